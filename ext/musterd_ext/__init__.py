@@ -1,0 +1,1 @@
+"""musterd's compiled core. Internal."""

@@ -1,0 +1,1 @@
+"""A fast job server for BOINC projects."""

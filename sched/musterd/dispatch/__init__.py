@@ -1,0 +1,1 @@
+"""Which tasks a host gets. No I/O."""

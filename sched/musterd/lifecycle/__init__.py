@@ -1,0 +1,1 @@
+"""What becomes of a job: transitions, quorum, credit. No I/O."""

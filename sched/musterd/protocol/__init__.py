@@ -1,0 +1,1 @@
+"""The BOINC wire and file formats."""

@@ -1,0 +1,46 @@
+"""Apps and their versions. These structs are stored as JSON, so a field may be added but never renamed."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from musterd.protocol.jobs import InputFile, OutputFile
+
+
+class App(Struct, frozen=True, kw_only=True):
+    id: int = 0
+    name: str
+    title: str = ""
+    outputs: tuple[OutputFile, ...] = ()
+    """The default for its jobs."""
+    hr_type: Literal[0, 1, 2] = 0
+    """Homogeneous redundancy: 1 fine, 2 coarse, 0 as the project's setting says."""
+    homogeneous_app_version: bool = False
+    min_version: int = 0
+    beta: bool = False
+    deprecated: bool = False
+    non_cpu_intensive: bool = False
+    fraction_done_exact: bool = False
+
+
+class AppVersion(Struct, frozen=True, kw_only=True):
+    id: int = 0
+    app_id: int
+    platform: str
+    version_num: int
+    plan_class: str = ""
+    files: tuple[InputFile, ...]
+    api_version: str = ""
+    beta: bool = False
+    deprecated: bool = False
+    min_client_version: int = 0
+    max_client_version: int = 0
+    file_prefix: str = ""
+    is_wrapper: bool = False
+    needs_network: bool = False
+    dont_throttle: bool = False
+
+
+def anonymous_version_id(app_id: int, resource: int) -> int:
+    """Stands in for a version id where the host brings its own program."""
+    return -(app_id * 16 + resource)

@@ -1,0 +1,92 @@
+"""What a job is. These structs are stored as JSON, so a field may be added but never renamed."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from musterd.clock import DAY
+
+
+class InputFile(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A file that hosts download: a job's input or a part of an app version."""
+
+    name: str
+    """Its permanent name on hosts and in storage. One name never stands for two contents."""
+    open_name: str = ""
+    nbytes: int
+    md5: str
+    copy: bool = True
+    sticky: bool = False
+    executable: bool = False
+    main_program: bool = False
+    signature: str = ""
+    """Every file of an app version has one."""
+    urls: tuple[str, ...] = ()
+    """Empty: served by this project."""
+
+
+class OutputFile(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    open_name: str
+    max_nbytes: int = 2**30
+    copy: bool = True
+    optional: bool = False
+    gzip_when_done: bool = False
+    no_validate: bool = False
+
+
+class Target(IntEnum):
+    """Who alone may run a job."""
+
+    EVERYONE = 0  # only for a broadcast
+    HOST = 1
+    USER = 2
+    TEAM = 3
+
+
+class JobSpec(Struct, frozen=True, kw_only=True):
+    """What the jobs of one submission share."""
+
+    app_id: int
+    queue: str = "default"
+    owner: str = "operator"
+    args: str = ""
+    inputs: tuple[InputFile, ...] = ()
+    outputs: tuple[OutputFile, ...] = ()
+    report_immediately: bool = False
+
+    fpops: float = 3.6e12
+    fpops_bound: float = 8.64e13
+    memory: float = 5e8
+    disk: float = 1e9
+    bandwidth: float = 0.0
+    deadline: float = 7 * DAY
+    """Seconds from sending."""
+    ncpus: int = 1
+    """For cluster queues, as is `walltime`, where 0 is no limit."""
+    walltime: float = 0.0
+
+    quorum: int = 1
+    replicas: int = 1
+    max_errors: int = 3
+    max_tasks: int = 10
+    max_successes: int = 6
+    credit: float = 0.0
+    """0: by the app's scheme."""
+
+    version_num: int = 0
+    """0: any current version."""
+    size_class: int = -1
+    keywords: tuple[int, ...] = ()
+    target: Target | None = None
+    target_id: int = 0
+    broadcast: bool = False
+    """Sent once to every host of the target. Such a job ends only when it is cancelled."""
+
+
+def task_name(job_name: str, replica: int) -> str:
+    return f"{job_name}_{replica}"
+
+
+def upload_name(task: str, job_id: int, index: int) -> str:
+    """The name under which a host uploads output number `index`."""
+    return f"{task}_{job_id}_{index}"

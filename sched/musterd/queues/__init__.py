@@ -1,0 +1,1 @@
+"""Whose job goes next: the PBS cycle. No I/O."""

@@ -1,0 +1,1 @@
+"""The serving processes and their HTTP routes."""

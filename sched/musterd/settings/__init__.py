@@ -1,0 +1,15 @@
+"""The settings in musterd.toml. The file is flat; here they are grouped by who reads them."""
+
+from msgspec import Struct
+
+from musterd.settings.dispatch import DispatchSettings
+from musterd.settings.lifecycle import LifecycleSettings
+from musterd.settings.queues import QueueSettings
+from musterd.settings.server import ServerSettings
+
+
+class Settings(Struct, frozen=True):
+    server: ServerSettings = ServerSettings()
+    dispatch: DispatchSettings = DispatchSettings()
+    lifecycle: LifecycleSettings = LifecycleSettings()
+    queues: QueueSettings = QueueSettings()

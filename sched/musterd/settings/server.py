@@ -1,0 +1,23 @@
+"""Where the project lives and how it is served."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from musterd.settings.kinds import Amount, Count
+
+
+class ServerSettings(Struct, frozen=True, kw_only=True):
+    long_name: str = "musterd"
+    master_url: str = ""
+    """Empty: the address that each host called. Otherwise it ends with a slash."""
+    database: str = ""
+    """A PostgreSQL DSN. Empty: the embedded server."""
+    listen: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8000
+    workers: Annotated[int, Meta(ge=0, le=256)] = 0
+    """0: one for every two cores."""
+    shmem_work_items: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
+    max_request_bytes: Count = 64 * 2**20
+    maintenance_delay: Amount = 60.0
+    disable_account_creation: bool = False

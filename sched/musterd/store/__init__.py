@@ -1,0 +1,1 @@
+"""All SQL, embedded PostgreSQL and file storage."""

@@ -1,0 +1,1 @@
+"""Synthetic hosts: the client model, the load tester and the simulators."""

@@ -1,0 +1,11 @@
+from Cython.Build import cythonize
+from setuptools import setup
+
+setup(
+    ext_modules=cythonize(
+        "ext/**/*.pyx",
+        include_path=["ext"],
+        build_dir="build",
+        compiler_directives={"language_level": 3},
+    )
+)
