@@ -34,6 +34,36 @@ class Outcome(IntEnum):
     PROJECT_ABORT = 6
 
 
+class Verdict(IntEnum):
+    """What validation made of a task."""
+
+    NONE = 0  # it was no success, or its job ended without an answer
+    PENDING = 1
+    INCONCLUSIVE = 2  # sound by itself, but too few others agree so far
+    VALID = 3
+    INVALID = 4
+
+
+class Ending(IntEnum):
+    """How a job ended. Every value above CANCELLED is a failure."""
+
+    DONE = 1
+    CANCELLED = 2
+    TOO_MANY_ERRORS = 3
+    TOO_MANY_TASKS = 4
+    NO_AGREEMENT = 5
+
+    @property
+    def state(self) -> str:
+        return "failed" if self > Ending.CANCELLED else self.name.lower()
+
+
+class Chore(IntEnum):
+    VALIDATE = 1
+    ASSIMILATE = 2
+    TIDY = 3  # release its inputs, and delete the outputs that are not the answer
+
+
 class Abort(IntEnum):
     NO = 0
     IF_NOT_STARTED = 1
