@@ -1,1 +1,78 @@
-"""The command line: one thin module per command."""
+"""The command line: one thin module per command.
+
+A module here that defines `command`, a function or a `typer.Typer`, is the command of that name.
+"""
+
+import importlib
+import pkgutil
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from musterd.cli import common
+from musterd.errors import MusterdError
+
+
+class _Commands(Mapping[str, Any]):
+    """Imports a command only when it is asked for, so that each starts quickly."""
+
+    def __init__(self) -> None:
+        self._modules = {
+            module.name.replace("_", "-"): module.name for module in pkgutil.iter_modules(__path__)
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        command = vars(importlib.import_module(f"{__name__}.{self._modules[name]}"))["command"]
+        holder = typer.Typer(add_completion=False, rich_markup_mode=None)
+        if isinstance(command, typer.Typer):
+            holder.add_typer(command, name=name)
+        else:
+            holder.command(name)(command)
+        return typer.main.get_group(holder).commands[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._modules if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+class _Root(TyperGroup):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{**options, "commands": _Commands()})
+
+
+_app = typer.Typer(cls=_Root, add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("musterd", version("musterd"))
+        raise typer.Exit
+
+
+@_app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def _root(
+    folder: Annotated[Path, typer.Option("-C", metavar="DIR", help="The project's folder.")] = Path(),
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """A fast job server for BOINC projects. Try `musterd demo`."""
+    common.choose_project(folder)
+
+
+def main() -> None:
+    try:
+        typer.main.get_command(_app).main(prog_name="musterd")
+    except MusterdError as error:
+        sys.exit(f"musterd: {common.printable(str(error))}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"musterd: {common.printable(place)}{error.strerror or error}")

@@ -1,8 +1,10 @@
 """Where the project lives and how it is served."""
 
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 from musterd.settings.kinds import Amount, Count
 
@@ -21,3 +23,12 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     max_request_bytes: Count = 64 * 2**20
     maintenance_delay: Amount = 60.0
     disable_account_creation: bool = False
+
+    def __post_init__(self) -> None:
+        if self.master_url:
+            url = urlsplit(self.master_url)
+            if url.scheme not in ("http", "https") or not url.hostname or url.query or url.fragment:
+                raise ValueError("master_url must be an address such as https://example.org/project/")
+            force_setattr(self, "master_url", self.master_url.rstrip("/") + "/")
+        if self.database and not self.database.startswith(("postgresql://", "postgres://")):
+            raise ValueError("database must be a DSN such as postgresql://user:password@host/name")

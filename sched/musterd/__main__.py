@@ -1,0 +1,3 @@
+from musterd.cli import main
+
+main()

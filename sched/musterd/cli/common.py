@@ -1,0 +1,123 @@
+"""What the commands share: the project, the event loop, progress bars and output."""
+
+import re
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import msgspec
+import typer
+
+from musterd.errors import MusterdError
+from musterd.store.project import Project
+
+if TYPE_CHECKING:
+    from musterd.store.database import Connection
+
+T = TypeVar("T")
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
+]
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+_project_folder = Path()
+
+
+def choose_project(folder: Path) -> None:
+    global _project_folder
+    _project_folder = folder
+
+
+def project_folder() -> Path:
+    """The folder that `-C` names, or the current one."""
+    return _project_folder
+
+
+def open_project(overrides: Iterable[str] | None = None) -> Project:
+    return Project.open(_project_folder, overrides or ())
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Runs a command's asynchronous part. Ctrl-C cancels it."""
+    import asyncpg
+    import uvloop
+
+    try:
+        return uvloop.run(work)
+    except (
+        asyncpg.PostgresConnectionError,
+        asyncpg.OperatorInterventionError,
+        asyncpg.InsufficientResourcesError,
+    ) as error:
+        raise MusterdError(f"the database failed: {error.args[0]}") from error
+
+
+def with_connection(project: Project, work: "Callable[[Connection], Awaitable[T]]") -> T:
+    from musterd.store.database import connect
+
+    async def connected() -> T:
+        async with connect(project) as connection:
+            return await work(connection)
+
+    return run(connected())
+
+
+@contextmanager
+def progress(description: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+    """Yields `advance(amount)`. The bar is drawn on stderr, and only if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda amount: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(description), total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def printable(text: str) -> str:
+    """Escapes what would steer a terminal or start a new line."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.encode(value).decode())
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns, one line a row and never cut, so that grep and awk work. Numbers go to the right."""
+    values = list(rows)
+    lines = [list(headings), *([_cell(value) for value in row] for row in values)]
+    for index in range(len(headings)):
+        width = max(len(line[index]) for line in lines)
+        numeric = any(isinstance(row[index], int | float) for row in values)
+        for line in lines:
+            line[index] = line[index].rjust(width) if numeric else line[index].ljust(width)
+    for line in lines:
+        print("  ".join(line).rstrip())
+
+
+def print_listing(rows: Sequence[Mapping[str, object]], as_json: bool, *, empty: str = "None.") -> None:
+    """A JSON array, or a table headed by the rows' keys."""
+    if as_json:
+        print_json([dict(row) for row in rows])
+    elif rows:
+        print_table(list(rows[0].keys()), (list(row.values()) for row in rows))
+    else:
+        print(empty, file=sys.stderr)
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return printable(f"{value:.6g}" if isinstance(value, float) else str(value))

@@ -1,0 +1,112 @@
+"""Connections to a project's database, embedded or not."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TypeAlias
+
+import asyncpg
+
+from musterd.errors import MusterdError
+from musterd.store.embedded import EmbeddedPostgres
+from musterd.store.migrate import migrate
+from musterd.store.project import Project
+
+Connection: TypeAlias = (
+    "asyncpg.Connection[asyncpg.Record] | asyncpg.pool.PoolConnectionProxy[asyncpg.Record]"
+)
+Pool: TypeAlias = "asyncpg.Pool[asyncpg.Record]"
+
+OLDEST_POSTGRES = 15
+CONNECT_SECONDS = 15
+CLOSE_SECONDS = 5
+
+
+@contextmanager
+def database_dsn(project: Project) -> Iterator[str]:
+    """An embedded server runs at least until the block ends."""
+    if project.settings.server.database:
+        yield project.settings.server.database
+    else:
+        with EmbeddedPostgres(project.database_folder) as server:
+            yield server.dsn
+
+
+@asynccontextmanager
+async def connect(project: Project) -> AsyncIterator[Connection]:
+    with database_dsn(project) as dsn:
+        async with connect_to(dsn) as connection:
+            yield connection
+
+
+@asynccontextmanager
+async def open_pool(project: Project, size: int) -> AsyncIterator[Pool]:
+    """A connection that goes back to the pool is rolled back, but keeps its session's locks and settings."""
+    with database_dsn(project) as dsn:
+        async with connect_to(dsn):
+            pass
+        pool = await asyncpg.create_pool(
+            dsn,
+            min_size=0,
+            max_size=size,
+            max_inactive_connection_lifetime=0,
+            reset=_keep_session,
+            timeout=CONNECT_SECONDS,
+            server_settings=_SESSION,
+        )
+        try:
+            yield pool
+        finally:
+            try:
+                await asyncio.wait_for(pool.close(), CLOSE_SECONDS)
+            except TimeoutError:
+                pool.terminate()
+
+
+@asynccontextmanager
+async def connect_to(dsn: str) -> AsyncIterator[Connection]:
+    """Connects, and brings the schema up to date."""
+    connection = await _open(dsn)
+    try:
+        version = connection.get_server_version().major
+        if version < OLDEST_POSTGRES:
+            raise MusterdError(
+                f"{_name(dsn)} is PostgreSQL {version}; musterd needs {OLDEST_POSTGRES} or later"
+            )
+        if (encoding := connection.get_settings().server_encoding) != "UTF8":
+            raise MusterdError(f"{_name(dsn)} has the encoding {encoding}: create it with ENCODING 'UTF8'")
+        try:
+            await migrate(connection)
+        except asyncpg.PostgresError as error:
+            raise MusterdError(f"cannot make the tables in {_name(dsn)}: {error.args[0]}") from error
+        yield connection
+    finally:
+        await connection.close(timeout=CLOSE_SECONDS)
+
+
+# Compiling a query takes longer than running any of ours, and claims are written for READ COMMITTED.
+_SESSION = {"application_name": "musterd", "jit": "off", "default_transaction_isolation": "read committed"}
+
+
+async def _open(dsn: str) -> "asyncpg.Connection[asyncpg.Record]":
+    try:
+        return await asyncpg.connect(dsn, timeout=CONNECT_SECONDS, server_settings=_SESSION)
+    except ValueError:  # its text may quote a piece of the password
+        cause = "the DSN is malformed; percent-encode any of @ : / ? # in the password"
+    except TimeoutError:
+        cause = f"no answer in {CONNECT_SECONDS} s"
+    except OSError as error:
+        cause = error.strerror or str(error)
+    except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        cause = error.args[0]
+    raise MusterdError(f"cannot connect to {_name(dsn)}: {cause}")
+
+
+def _name(dsn: str) -> str:
+    """Leaves out the user and the parameters: either may hold a password."""
+    before_parameters = dsn.partition("://")[2].partition("password=")[0]
+    return "the database " + before_parameters.rpartition("@")[2].partition("?")[0].lstrip("/")
+
+
+async def _keep_session(connection: object) -> None:
+    """Spares the round trip that asyncpg would make on every release."""

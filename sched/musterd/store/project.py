@@ -1,0 +1,70 @@
+"""A project is a folder: its settings, keys, files and, by default, its database."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from musterd.errors import MusterdError
+from musterd.settings import Settings
+from musterd.settings.loader import load_settings
+
+SETTINGS_FILE = "musterd.toml"
+
+_HEADING = "# One `name = value` a line. musterd's docs/settings.md lists the names.\n"
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    settings: Settings
+
+    @classmethod
+    def open(cls, folder: Path | str, overrides: Iterable[str] = ()) -> "Project":
+        """Each override is `KEY=VALUE`."""
+        folder = Path(folder).resolve()
+        if not (folder / SETTINGS_FILE).is_file():
+            raise MusterdError(
+                f"{folder} has no {SETTINGS_FILE}: make a project with `musterd init DIR`,"
+                " or name one with `musterd -C DIR`"
+            )
+        return cls(folder, load_settings(folder / SETTINGS_FILE, overrides))
+
+    @classmethod
+    def create(cls, folder: Path | str, *, name: str = "", url: str = "", database: str = "") -> "Project":
+        """Writes the keys and the settings. The database is made on first use."""
+        from musterd.store.keys import create_keys  # imports cryptography, which most commands do without
+
+        folder = Path(folder).resolve()
+        if (folder / SETTINGS_FILE).exists():
+            raise MusterdError(f"{folder} is already a project: choose another folder")
+        chosen = {"long_name": name or folder.name, "master_url": url, "database": database}
+        project = cls(folder, load_settings(None, (f"{key}={value}" for key, value in chosen.items())))
+        if project.keys_folder.exists():
+            raise MusterdError(f"{project.keys_folder} is in the way: move it, or choose another folder")
+        project.files_folder.mkdir(parents=True, exist_ok=True)
+        project.keys_folder.mkdir(mode=0o700)
+        create_keys(project.keys_folder)
+        # A JSON string is a TOML string too.
+        lines = (f"{key} = {msgspec.json.encode(value).decode()}\n" for key, value in chosen.items() if value)
+        (folder / SETTINGS_FILE).touch(mode=0o600)  # a DSN may hold a password
+        (folder / SETTINGS_FILE).write_text(_HEADING + "".join(lines), encoding="utf-8")
+        return project
+
+    @property
+    def database_folder(self) -> Path:
+        return self.folder / "database"
+
+    @property
+    def files_folder(self) -> Path:
+        return self.folder / "files"
+
+    @property
+    def keys_folder(self) -> Path:
+        return self.folder / "keys"
+
+    @property
+    def run_folder(self) -> Path:
+        """For what matters only while `serve` runs, which makes it."""
+        return self.folder / "run"

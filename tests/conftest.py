@@ -1,0 +1,86 @@
+"""Fixtures that every test may use. Those named `module_...` are shared by the tests of one file."""
+
+import os
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from musterd.store.database import connect, open_pool
+from musterd.store.embedded import EmbeddedPostgres
+from musterd.store.project import Project
+from tests.support.commands import Cli, Server
+from tests.support.postgres import Databases
+
+
+@pytest.fixture(scope="session")
+def databases(tmp_path_factory):
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    with EmbeddedPostgres(folder / "postgres") as server:
+        yield Databases(server, folder)
+
+
+@pytest.fixture(scope="session")
+def new_project(databases, tmp_path_factory):
+    """`with new_project() as project` gives a project on a database of its own."""
+
+    @contextmanager
+    def make():
+        with databases.fresh() as dsn:
+            yield Project.create(tmp_path_factory.mktemp("project"), name="Test", database=dsn)
+
+    return make
+
+
+@contextmanager
+def _servers(project):
+    with ExitStack() as stack:
+        yield lambda *flags, **settings: stack.enter_context(Server(project.folder, *flags, **settings))
+
+
+@pytest.fixture
+def project(new_project):
+    with new_project() as project:
+        yield project
+
+
+@pytest.fixture
+async def connection(project):
+    async with connect(project) as connection:
+        yield connection
+
+
+@pytest.fixture
+async def pool(project):
+    async with open_pool(project, 4) as pool:
+        yield pool
+
+
+@pytest.fixture
+def cli(project):
+    return Cli(project.folder)
+
+
+@pytest.fixture
+def serve(project):
+    """`serve("--no-backend", daily_result_quota=5)` starts a `Server`, which stops with the test."""
+    with _servers(project) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def module_project(new_project):
+    with new_project() as project:
+        yield project
+
+
+@pytest.fixture(scope="module")
+def module_cli(module_project):
+    return Cli(module_project.folder)
+
+
+@pytest.fixture(scope="module")
+def module_serve(module_project):
+    with _servers(module_project) as start:
+        yield start

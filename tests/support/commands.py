@@ -1,0 +1,90 @@
+"""Runs the real command line."""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+MUSTERD = (sys.executable, "-m", "musterd")
+
+
+def wait_for(condition, seconds=60):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"{condition} stayed false for {seconds} s"
+        time.sleep(0.05)
+    return value
+
+
+class Cli:
+    """Runs `musterd -C FOLDER ...`."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, *arguments, check=True, **options):
+        command = [*MUSTERD, "-C", str(self.folder), *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+        assert "Traceback (most recent call last)" not in result.stderr, result.stderr
+        assert not check or result.returncode == 0, result.stderr
+        return result
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json").stdout)
+
+    def refused(self, *arguments, **options):
+        """The one line with which the command fails."""
+        result = self(*arguments, check=False, **options)
+        assert result.returncode != 0, result.stdout
+        assert len(result.stderr.splitlines()) == 1, result.stderr
+        return result.stderr.strip()
+
+
+class Server:
+    """A running `musterd serve`, on a free port unless the flags name one. `url` ends with a slash."""
+
+    def __init__(self, folder, *flags, **settings):
+        command = [*MUSTERD, "-C", str(folder), "serve", "--port", "0", "--workers", "1", *map(str, flags)]
+        for name, value in settings.items():
+            command += ["--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}"]
+        with tempfile.NamedTemporaryFile(dir=folder, prefix="serve-", suffix=".log", delete=False) as output:
+            self._log = Path(output.name)
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, process_group=0)
+        self.pid = self.process.pid
+        try:
+            self.url, port = wait_for(self._address).groups()
+        except BaseException:
+            self.stop()
+            raise
+        self.port = int(port)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+        print(self.log)  # pytest shows it if the test has failed
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def pids(self, role):
+        """Every process that has been started as "worker", "feeder" or "backend", oldest first."""
+        return [int(pid) for pid in re.findall(rf"started {role} (\d+)", self.log)]
+
+    def stop(self):
+        """Returns the exit status."""
+        self.process.terminate()
+        try:
+            return self.process.wait(60)
+        finally:
+            self.process.kill()
+
+    def _address(self):
+        assert self.process.poll() is None, self.log
+        return re.search(r"Serving .* at (http://\S+:(\d+)/)", self.log)
