@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from musterd.protocol.handling import Handling
 from musterd.protocol.jobs import InputFile, OutputFile
 
 
@@ -21,6 +22,7 @@ class App(Struct, frozen=True, kw_only=True):
     deprecated: bool = False
     non_cpu_intensive: bool = False
     fraction_done_exact: bool = False
+    handling: Handling = Handling()
 
 
 class AppVersion(Struct, frozen=True, kw_only=True):
@@ -39,6 +41,15 @@ class AppVersion(Struct, frozen=True, kw_only=True):
     is_wrapper: bool = False
     needs_network: bool = False
     dont_throttle: bool = False
+
+    @property
+    def label(self) -> str:
+        plan_class = f" ({self.plan_class})" if self.plan_class else ""
+        return f"{version_text(self.version_num)} for {self.platform}{plan_class}"
+
+
+def version_text(version_num: int) -> str:
+    return f"{version_num // 100}.{version_num % 100:02}"
 
 
 def anonymous_version_id(app_id: int, resource: int) -> int:

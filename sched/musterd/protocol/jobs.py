@@ -83,6 +83,22 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     """Sent once to every host of the target. Such a job ends only when it is cancelled."""
 
 
+class NewJob(Struct, frozen=True, kw_only=True, gc=False):
+    """What sets one job apart from the rest of its submission."""
+
+    name: str = ""
+    """Empty: the batch's name and a number."""
+    args: str | None = None
+    """None: the spec's."""
+    inputs: tuple[InputFile, ...] = ()
+    """They follow the spec's."""
+    priority: int | None = None
+    spec: JobSpec | None = None
+    """Takes the place of the submission's. It has the same app and owner."""
+    origin: str = ""
+    """Where it was written, for error messages."""
+
+
 def task_name(job_name: str, replica: int) -> str:
     return f"{job_name}_{replica}"
 
