@@ -82,3 +82,13 @@ class TrackRecord(Struct, gc=False):
     """The mean of elapsed time over the job's estimate."""
     turnaround_samples: int = 0
     turnaround: float = 0.0
+    unclaimed: float = 0.0
+    """Operations by which its unreplicated tasks were credited below their estimates."""
+
+
+class VersionRecord(Struct, gc=False):
+    """How an app version has done on all hosts: a row of `version_record`."""
+
+    samples: int = 0
+    peak_ratio: float = 0.0
+    """The mean of elapsed time * peak FLOPS over the job's estimate."""

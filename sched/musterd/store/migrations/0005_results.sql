@@ -1,5 +1,7 @@
 -- What became of tasks and jobs. Whoever ends a job or judges a task holds the lock in store/ending.py.
 
+ALTER TABLE host_version ADD unclaimed float8 NOT NULL DEFAULT 0;
+
 -- Every task that has ended. A late report replaces its NO_REPLY.
 CREATE TABLE task (
     job_id      bigint NOT NULL,
