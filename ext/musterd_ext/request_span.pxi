@@ -1,0 +1,93 @@
+# Stretches of the text being scanned, and searches that stay inside them.
+
+ctypedef unsigned char byte
+
+
+cdef struct Span:
+    const byte* start
+    const byte* end
+
+
+cdef inline Span span_of(bytes data) noexcept:
+    cdef const byte* start = data
+    return Span(start, start + len(data))
+
+
+cdef inline bytes bytes_of(Span text):
+    return PyBytes_FromStringAndSize(<const char*>text.start, length(text))
+
+
+cdef inline Py_ssize_t length(Span text) noexcept:
+    return text.end - text.start
+
+
+cdef inline Span head(Span text, Py_ssize_t size) noexcept:
+    return Span(text.start, text.start + min(size, length(text)))
+
+
+cdef inline Span tail(Span text, Py_ssize_t size) noexcept:
+    return Span(text.end - min(size, length(text)), text.end)
+
+
+cdef inline bint is_space(byte c) noexcept:
+    return c == b" " or b"\t" <= c <= b"\r"
+
+
+cdef inline bint is_digit(byte c) noexcept:
+    return b"0" <= c <= b"9"
+
+
+cdef inline Span skip_space(Span text) noexcept:
+    while text.start < text.end and is_space(text.start[0]):
+        text.start += 1
+    return text
+
+
+cdef inline Span trim_end(Span text) noexcept:
+    while text.start < text.end and is_space(text.end[-1]):
+        text.end -= 1
+    return text
+
+
+cdef inline Span trim(Span text) noexcept:
+    return trim_end(skip_space(text))
+
+
+cdef inline bint equal(Span one, Span other) noexcept:
+    return length(one) == length(other) and memcmp(one.start, other.start, length(one)) == 0
+
+
+cdef inline bint starts_with(Span text, const char* word) noexcept:
+    cdef Py_ssize_t size = strlen(word)
+    return length(text) >= size and memcmp(text.start, word, size) == 0
+
+
+cdef inline bint ends_with(Span text, const char* word) noexcept:
+    return starts_with(tail(text, strlen(word)), word)
+
+
+cdef inline bint skip_word(Span* text, const char* word) noexcept:
+    """Moves past `word` if it comes next."""
+    if not starts_with(text[0], word):
+        return False
+    text.start += strlen(word)
+    return True
+
+
+cdef inline const byte* find_byte(Span text, byte wanted) noexcept:
+    if text.start < text.end and text.start[0] == wanted:  # so common that the call is worth saving
+        return text.start
+    return <const byte*>memchr(text.start, wanted, length(text))
+
+
+cdef bint skip_past(Span* text, const char* word) noexcept:
+    """Moves past the first `word`, if there is one."""
+    cdef Span rest = text[0]
+    while True:
+        rest.start = find_byte(rest, word[0])
+        if rest.start == NULL:
+            return False
+        if skip_word(&rest, word):
+            text[0] = rest
+            return True
+        rest.start += 1
