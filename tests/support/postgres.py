@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import asyncpg
 
-from musterd.store.database import connect_to
+from musterd.store.database import check_database
 from musterd.store.locks import lock
 
 
@@ -24,7 +24,7 @@ class Databases:
             if not self._ask("SELECT true FROM pg_database WHERE datname = 'migrated'"):
                 self._ask("DROP DATABASE IF EXISTS draft")
                 self._ask("CREATE DATABASE draft")
-                run_apart(self._migrate("draft"))
+                run_apart(check_database(server.dsn_of("draft")))
                 self._ask("ALTER DATABASE draft RENAME TO migrated")
 
     @contextmanager
@@ -36,10 +36,6 @@ class Databases:
             yield self._server.dsn_of(name)
         finally:
             self._ask(f"DROP DATABASE {name} WITH (FORCE)")
-
-    async def _migrate(self, name):
-        async with connect_to(self._server.dsn_of(name)):
-            pass
 
     def _ask(self, statement):
         async def ask():

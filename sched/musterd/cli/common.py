@@ -1,6 +1,5 @@
 """What the commands share: the project, the event loop, progress bars and output."""
 
-import re
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import msgspec
 import typer
 
 from musterd.errors import MusterdError
+from musterd.printable import printable as printable
 from musterd.store.project import Project
 
 if TYPE_CHECKING:
@@ -22,8 +22,6 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
 ]
-
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 _project_folder = Path()
 
@@ -81,11 +79,6 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(escape(description), total=total)
         yield lambda amount: bar.advance(task, amount)
-
-
-def printable(text: str) -> str:
-    """Escapes what would steer a terminal or start a new line."""
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def print_json(value: object) -> None:

@@ -8,7 +8,7 @@ import typer
 
 from musterd.cli.common import project_folder, run
 from musterd.settings.loader import load_settings
-from musterd.store.database import connect_to
+from musterd.store.database import check_database
 from musterd.store.project import Project
 
 
@@ -24,12 +24,7 @@ def command(
     folder = project_folder() / folder
     load_settings(None, [f"master_url={url}", f"database={database}"])
     if database:
-        run(_try_database(database))
+        run(check_database(database))
     project = Project.create(folder, name=name, url=url, database=database)
     print(f"Made the project in {project.folder}. Start it with:")
     print(f"    musterd -C {shlex.quote(str(folder))} serve")
-
-
-async def _try_database(dsn: str) -> None:
-    async with connect_to(dsn):
-        pass

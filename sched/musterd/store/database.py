@@ -43,8 +43,7 @@ async def connect(project: Project) -> AsyncIterator[Connection]:
 async def open_pool(project: Project, size: int) -> AsyncIterator[Pool]:
     """A connection that goes back to the pool is rolled back, but keeps its session's locks and settings."""
     with database_dsn(project) as dsn:
-        async with connect_to(dsn):
-            pass
+        await check_database(dsn)
         pool = await asyncpg.create_pool(
             dsn,
             min_size=0,
@@ -82,6 +81,12 @@ async def connect_to(dsn: str) -> AsyncIterator[Connection]:
         yield connection
     finally:
         await connection.close(timeout=CLOSE_SECONDS)
+
+
+async def check_database(dsn: str) -> None:
+    """Raises unless the database can be reached and has, or can be given, our tables."""
+    async with connect_to(dsn):
+        pass
 
 
 # Compiling a query takes longer than running any of ours, and claims are written for READ COMMITTED.

@@ -41,10 +41,8 @@ class Project:
             raise MusterdError(f"{folder} is already a project: choose another folder")
         chosen = {"long_name": name or folder.name, "master_url": url, "database": database}
         project = cls(folder, load_settings(None, (f"{key}={value}" for key, value in chosen.items())))
-        if project.keys_folder.exists():
-            raise MusterdError(f"{project.keys_folder} is in the way: move it, or choose another folder")
         project.files_folder.mkdir(parents=True, exist_ok=True)
-        project.keys_folder.mkdir(mode=0o700)
+        project.keys_folder.mkdir(mode=0o700, exist_ok=True)
         create_keys(project.keys_folder)
         # A JSON string is a TOML string too.
         lines = (f"{key} = {msgspec.json.encode(value).decode()}\n" for key, value in chosen.items() if value)

@@ -1,0 +1,131 @@
+"""The supervisor's processes. They are forked, so they share its loaded code and start in milliseconds."""
+
+import asyncio
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import uvloop
+
+from musterd.errors import MusterdError
+from musterd.server.context import ProcessContext
+
+STOP_SECONDS = 30.0
+"""How long a process has to finish before it is killed."""
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 5.0
+HEALTHY_SECONDS = 10.0
+"""A process that has lived this long is restarted at once."""
+
+SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
+log = logging.getLogger(__name__)
+
+
+class Role(NamedTuple):
+    name: str
+    run: Callable[[ProcessContext], Coroutine[Any, Any, None]]
+    listens: bool = False
+
+
+class Lifeline:
+    """A pipe that only the supervisor holds open, so that its children see it die."""
+
+    def __init__(self) -> None:
+        self._read_end, self._write_end = os.pipe()
+
+    def watch(self) -> None:
+        os.close(self._write_end)
+        threading.Thread(target=self._exit_when_cut, daemon=True).start()
+
+    def _exit_when_cut(self) -> None:
+        os.read(self._read_end, 1)
+        os._exit(1)
+
+
+class Child:
+    def __init__(self, role: Role, context: ProcessContext, lifeline: Lifeline) -> None:
+        self.role = role
+        self.started_at = time.monotonic()
+        self.kill_at: float | None = None
+        """Set once it has been asked to stop."""
+        self.process = multiprocessing.get_context("fork").Process(
+            target=_main, args=(role, context, lifeline), name=role.name
+        )
+        signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # until the child has handlers of its own
+        try:
+            self.process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+        assert self.process.pid is not None
+        self.pid = self.process.pid
+        log.info("started %s %d", role.name, self.pid)
+
+    def ask_to_stop(self) -> None:
+        if self.kill_at is None:
+            self.kill_at = time.monotonic() + STOP_SECONDS
+            self.process.terminate()
+
+    def kill_if_late(self) -> None:
+        if self.kill_at is not None and time.monotonic() > self.kill_at:
+            log.warning("%s %d did not stop in %d s: killing it", self.role.name, self.pid, STOP_SECONDS)
+            self.process.kill()
+
+    def fate(self) -> str:
+        status = self.process.exitcode or 0
+        return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+class Post:
+    """A place for one process of a role. It is filled again, ever more slowly, whenever the process dies."""
+
+    def __init__(self, role: Role) -> None:
+        self.role = role
+        self.child: Child | None = None
+        self.fill_at = 0.0
+        self.early_deaths = 0
+
+    def vacate(self, child: Child) -> None:
+        now = time.monotonic()
+        self.child = None
+        if child.kill_at is not None or now - child.started_at > HEALTHY_SECONDS:
+            self.early_deaths = 0
+        else:
+            self.fill_at = now + min(FIRST_PAUSE * 2 ** min(self.early_deaths, 10), LONGEST_PAUSE)
+            self.early_deaths += 1
+
+
+def _main(role: Role, context: ProcessContext, lifeline: Lifeline) -> None:
+    signal.set_wakeup_fd(-1)
+    # A terminal signals the whole group. The supervisor alone decides what follows.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    lifeline.watch()
+    if not role.listens:
+        context.listener.close()
+    try:
+        uvloop.run(_until_terminated(role, context))
+    except MusterdError as error:
+        log.error("%s", error)
+        sys.exit(1)
+    except Exception:
+        log.exception("failed")
+        sys.exit(1)
+
+
+async def _until_terminated(role: Role, context: ProcessContext) -> None:
+    task = asyncio.create_task(role.run(context))
+    terminated = asyncio.Event()  # cancels once, though a service manager signals as well as the supervisor
+    waiter = asyncio.create_task(terminated.wait())
+    waiter.add_done_callback(lambda _: task.cancel())
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+    with suppress(asyncio.CancelledError):
+        await task

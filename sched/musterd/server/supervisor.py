@@ -1,0 +1,203 @@
+"""Starts the workers, the feeder and the backend, and keeps them and the embedded database running."""
+
+import gc
+import logging
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from multiprocessing.connection import wait
+from typing import Any
+
+import uvloop
+from msgspec import structs
+from musterd_ext.slots import SlotArray
+
+from musterd.clock import Clock
+from musterd.errors import MusterdError
+from musterd.server import resources
+from musterd.server.children import SIGNALS, Child, Lifeline, Post, Role
+from musterd.server.context import ProcessContext
+from musterd.store.database import check_database
+from musterd.store.embedded import EmbeddedPostgres
+from musterd.store.keys import Keys
+from musterd.store.project import Project
+
+MOST_DEFAULT_WORKERS = 16
+TICK_SECONDS = 0.5
+FAILED_STARTS = 4
+"""So many deaths of one process, before the server has first answered, end the attempt."""
+
+_FIXED_AT_START = ("database", "listen", "port", "workers", "shmem_work_items")
+
+log = logging.getLogger(__name__)
+
+
+def usual_roles(project: Project, *, with_backend: bool = True) -> list[Role]:
+    from musterd.server import feeder, worker
+
+    workers = project.settings.server.workers or min((os.cpu_count() or 1) // 2, MOST_DEFAULT_WORKERS) or 1
+    roles = [Role("feeder", feeder.run), *[Role("worker", worker.run, listens=True)] * workers]
+    if with_backend:
+        from musterd.server import backend
+
+        roles.append(Role("backend", backend.run))
+    return roles
+
+
+def supervise(
+    open_project: Callable[[], Project],
+    roles: Sequence[Role],
+    on_ready: Callable[[str], None],
+    clock: Clock = time.time,
+) -> None:
+    """Serves until SIGINT or SIGTERM. SIGHUP opens the project again. `on_ready` is given the local URL."""
+    project = open_project()
+    settings = project.settings.server
+    Keys.load(project.keys_folder)
+    resources.allow_many_connections()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        stack.enter_context(resources.sole_server(project))
+        listener = stack.enter_context(resources.listen(settings))
+        postgres = None
+        if not settings.database:
+            postgres = stack.enter_context(EmbeddedPostgres(project.database_folder))
+        uvloop.run(check_database(postgres.dsn if postgres else settings.database))
+        slots_path = stack.enter_context(resources.slots_file(project))
+        slots = SlotArray.create(slots_path, settings.shmem_work_items)
+        gc.freeze()  # or each child's collector would copy the pages that they share
+        context = ProcessContext(project, clock, slots_path, listener)
+        _Supervisor(context, roles, slots, postgres, open_project).run(on_ready)
+
+
+class _Supervisor:
+    def __init__(
+        self,
+        context: ProcessContext,
+        roles: Sequence[Role],
+        slots: SlotArray,
+        postgres: EmbeddedPostgres | None,
+        open_project: Callable[[], Project],
+    ) -> None:
+        self._context = context
+        self._slots = slots
+        self._postgres = postgres
+        self._open_project = open_project
+        self._posts = [Post(role) for role in roles]
+        self._children: list[Child] = []
+        self._lifeline = Lifeline()
+        self._signals, self._signal_writer = socket.socketpair()
+        self._signal_writer.setblocking(False)
+
+    def run(self, on_ready: Callable[[str], None]) -> None:
+        signal.set_wakeup_fd(self._signal_writer.fileno())
+        for number in SIGNALS:
+            signal.signal(number, lambda *_: None)  # they arrive through the socket
+        try:
+            host, port = resources.local_address(self._context.listener)
+            if self._serve_until_answering((host, port)):
+                on_ready(f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/")
+                while self._step():
+                    pass
+        finally:
+            self._stop()
+
+    def _serve_until_answering(self, address: tuple[str, int]) -> bool:
+        """A request of our own waits in the backlog until a worker is ready for it."""
+        while True:
+            with socket.create_connection(address) as probe, suppress(ConnectionError):
+                probe.sendall(b"HEAD /robots.txt HTTP/1.0\r\n\r\n")
+                while not wait([probe], 0):
+                    if not self._step(probe):
+                        return False
+                    for post in self._posts:
+                        if post.early_deaths >= FAILED_STARTS:
+                            raise MusterdError(f"the {post.role.name} cannot start: see the lines above")
+                if probe.recv(1024):
+                    return True
+
+    def _step(self, *also: socket.socket) -> bool:
+        """Puts things right, then waits for the next event. False means stop."""
+        self._bury_the_dead()
+        self._revive_postgres()
+        now = time.monotonic()
+        pause = TICK_SECONDS
+        for post in self._posts:
+            if post.child is None and post.fill_at <= now:
+                self._fill(post)
+            elif post.child is None:
+                pause = min(pause, post.fill_at - now)
+        received = self._wait(pause, *also)
+        if received == {signal.SIGHUP}:
+            self._reload()
+        return not received - {signal.SIGHUP}
+
+    def _wait(self, seconds: float, *also: socket.socket) -> set[int]:
+        """Returns the signals that came."""
+        events: list[Any] = [self._signals, *also, *(child.process.sentinel for child in self._children)]
+        return set(self._signals.recv(256)) if self._signals in wait(events, seconds) else set()
+
+    def _fill(self, post: Post) -> None:
+        try:
+            post.child = Child(post.role, self._context, self._lifeline)
+        except OSError as error:
+            log.error("cannot start a %s: %s", post.role.name, error)
+        else:
+            self._children.append(post.child)
+
+    def _bury_the_dead(self) -> None:
+        for child in list(self._children):
+            if child.process.is_alive():
+                child.kill_if_late()
+                continue
+            self._children.remove(child)
+            self._slots.release_owner(child.pid)
+            if child.kill_at is None:
+                log.warning("%s %d %s", child.role.name, child.pid, child.fate())
+            child.process.close()
+            for post in self._posts:
+                if post.child is child:
+                    post.vacate(child)
+
+    def _revive_postgres(self) -> None:
+        try:
+            if self._postgres and self._postgres.start_if_stopped():
+                log.warning("the embedded database had stopped: starting it again")
+        except (OSError, MusterdError) as error:
+            log.error("cannot start the embedded database: %s", error)
+
+    def _reload(self) -> None:
+        """New workers start while the old ones finish, and the port stays open throughout."""
+        try:
+            project = self._open_project()
+            Keys.load(project.keys_folder)
+        except (OSError, MusterdError) as error:
+            log.error("keeping the old settings: %s", error)
+            return
+        fixed = {name: getattr(self._context.project.settings.server, name) for name in _FIXED_AT_START}
+        for name, value in fixed.items():
+            if getattr(project.settings.server, name) != value:
+                log.warning("the new value of %s takes effect at the next start", name)
+        settings = structs.replace(project.settings, server=structs.replace(project.settings.server, **fixed))
+        self._context = replace(self._context, project=replace(project, settings=settings))
+        log.info("read the settings again")
+        for child in self._children:
+            child.ask_to_stop()
+        for post in self._posts:
+            if post.role.listens:
+                post.child = None
+
+    def _stop(self) -> None:
+        log.info("stopping")
+        self._context.listener.close()
+        for child in self._children:
+            child.ask_to_stop()
+        while self._children:
+            if signal.SIGINT in self._wait(TICK_SECONDS):  # a second Ctrl-C
+                for child in self._children:
+                    child.process.kill()
+            self._bury_the_dead()
