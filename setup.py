@@ -1,3 +1,5 @@
+import os
+
 from Cython.Build import cythonize
 from setuptools import setup
 
@@ -7,5 +9,6 @@ setup(
         include_path=["ext"],
         build_dir="build",
         compiler_directives={"language_level": 3},
-    )
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
 )

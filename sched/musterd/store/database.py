@@ -1,9 +1,11 @@
 """Connections to a project's database, embedded or not."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import TypeAlias
+from urllib.parse import urlsplit
 
 import asyncpg
 
@@ -20,6 +22,13 @@ Pool: TypeAlias = "asyncpg.Pool[asyncpg.Record]"
 OLDEST_POSTGRES = 15
 CONNECT_SECONDS = 15
 CLOSE_SECONDS = 5
+
+# Compiling a query takes longer than running any of ours, and claims are written for READ COMMITTED.
+_SESSION = {"application_name": "musterd", "jit": "off", "default_transaction_isolation": "read committed"}
+
+# With a stray @, a piece of the password would be taken for a host's name, and looked up.
+_DSN = re.compile(r"\w+://([^@/?#]*@)?[^@#]*")
+_MALFORMED = "cannot connect: the DSN is malformed. In a name or password, write @ / ? # as %40 %2F %3F %23"
 
 
 @contextmanager
@@ -89,17 +98,17 @@ async def check_database(dsn: str) -> None:
         pass
 
 
-# Compiling a query takes longer than running any of ours, and claims are written for READ COMMITTED.
-_SESSION = {"application_name": "musterd", "jit": "off", "default_transaction_isolation": "read committed"}
-
-
 async def _open(dsn: str) -> "asyncpg.Connection[asyncpg.Record]":
+    if not _DSN.fullmatch(dsn):
+        raise MusterdError(_MALFORMED)
     try:
         return await asyncpg.connect(dsn, timeout=CONNECT_SECONDS, server_settings=_SESSION)
     except ValueError:  # its text may quote a piece of the password
-        cause = "the DSN is malformed; percent-encode any of @ : / ? # in the password"
+        raise MusterdError(_MALFORMED) from None
     except TimeoutError:
         cause = f"no answer in {CONNECT_SECONDS} s"
+    except ConnectionRefusedError:
+        cause = "Connection refused"
     except OSError as error:
         cause = error.strerror or str(error)
     except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
@@ -109,8 +118,8 @@ async def _open(dsn: str) -> "asyncpg.Connection[asyncpg.Record]":
 
 def _name(dsn: str) -> str:
     """Leaves out the user and the parameters: either may hold a password."""
-    before_parameters = dsn.partition("://")[2].partition("password=")[0]
-    return "the database " + before_parameters.rpartition("@")[2].partition("?")[0].lstrip("/")
+    url = urlsplit(dsn)
+    return "the database " + (url.netloc.rpartition("@")[2] + url.path).lstrip("/")
 
 
 async def _keep_session(connection: object) -> None:

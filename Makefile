@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Many tests only wait, for a client or a server, so more of them run at once than there are cores.
+TEST_JOBS ?= 4
+
+.PHONY: install demo test lint clean
+
+install: $(VENV)/installed
+
+demo: install
+	$(BIN)/musterd demo
+
+test: install
+	$(BIN)/pytest -n $(TEST_JOBS) --dist loadfile
+
+lint: $(VENV)/linters
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/cython-lint ext
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/mypy
+
+clean:
+	rm -rf $(VENV) build dist ext/musterd_ext/*.so sched/*.egg-info
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("musterd needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml setup.py $(wildcard $(addprefix ext/musterd_ext/*.,pyx pxd h)) | $(BIN)/pip
+	@echo "Installing musterd in $(VENV) and compiling its extensions. This takes a minute or two."
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test]'
+	@touch $@
+
+$(VENV)/linters: pyproject.toml | $(VENV)/installed
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["lint"], sep="\n")' > $@.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement $@.txt
+	@touch $@
