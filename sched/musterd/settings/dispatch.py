@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from musterd.settings.kinds import Amount, Count, Fraction
+from musterd.settings.patterns import Pattern
 
 
 class JobLimit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -67,3 +68,13 @@ class DispatchSettings(Struct, frozen=True, kw_only=True):
     request_time_stats_log: bool = False
     request_job_log: bool = False
     dont_store_success_stderr: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("ban_os", "ban_cpu", "file_delete_regex"):
+            for text in getattr(self, name):
+                if not text:
+                    raise ValueError(f"{name}: an empty pattern would match everything; remove it")
+                try:
+                    Pattern(text)
+                except ValueError as error:
+                    raise ValueError(f"{name}: {error}") from None
