@@ -1,6 +1,6 @@
 """Homogeneous redundancy: hosts of one class should compute the same bits.
 
-A class is a system's number plus a processor's. The numbers are BOINC's, and jobs store them, so none may change.
+A class is a system's number plus a processor's. Jobs store these numbers, so none may change.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""A user's preferences. Each text is XML without its outer tags; it may be empty or hostile, and nothing raises."""
+"""A user's preferences. Each text is XML without its outer tags. It may be hostile, and nothing raises."""
 
 import math
 import re

@@ -76,7 +76,7 @@ class PlanClasses:
         return usage
 
     def resource(self, name: str) -> str | None:
-        """The `Coproc.type` that the class needs, or the pattern for it. Empty for the CPU; None if unknown."""
+        """The `Coproc.type` that the class needs, or its pattern. Empty for the CPU; None if unknown."""
         if (plan := self._plan(name)) is None:
             return None
         return plan.gpu_type or (plan.gpu_type_regex.text if plan.gpu_type_regex else "")
@@ -104,7 +104,8 @@ def _user_refusal(plan: PlanClass, user_id: int, project_prefs: str, venue: str)
         if not (
             plan.project_prefs_default_true if value is None else plan.project_prefs_regex.occurs_in(value)
         ):
-            return f"needs the project preference {plan.project_prefs_tag} to match '{plan.project_prefs_regex.text}'"
+            wanted = plan.project_prefs_regex.text
+            return f"needs the project preference {plan.project_prefs_tag} to match '{wanted}'"
     return ""
 
 

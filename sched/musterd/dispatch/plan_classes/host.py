@@ -1,4 +1,4 @@
-"""What a plan class asks of a host apart from its GPU. Each check returns the reason to refuse, or nothing."""
+"""What a plan class asks of a host apart from its GPU. Each check returns why to refuse, or nothing."""
 
 from functools import lru_cache
 
