@@ -6,8 +6,6 @@ from musterd.dispatch.usage import Usage, resource_of
 from musterd.protocol.request import Coproc, OpenCL, SchedulerRequest
 from musterd.protocol.tasks import Resource
 
-_MAX_PEAK_FLOPS = 1e15
-_ASSUMED_PEAK_FLOPS = 1e11
 _NAMES = {
     "NVIDIA": "an NVIDIA GPU",
     "ATI": "an AMD GPU",
@@ -35,17 +33,6 @@ def gpu_usage(plan: PlanClass, request: SchedulerRequest, speed: float, utilizat
             reason = usage
     kind = plan.gpu_type_regex.text if plan.gpu_type_regex else plan.gpu_type
     return reason or f"needs {_NAMES.get(plan.gpu_type, f'a coprocessor of type {kind}')}"
-
-
-def peak_flops(coproc: Coproc) -> float:
-    """Worked out for clients too old to say, and replaced where it is absurd."""
-    peak = coproc.peak_flops
-    if peak <= 0 and coproc.multiprocessor_count:
-        per_cycle = 24 if coproc.major < 2 else 384 if coproc.major > 2 else 96 if coproc.minor else 64
-        peak = 1e3 * coproc.clock_rate * coproc.multiprocessor_count * per_cycle
-    elif peak <= 0:
-        peak = 1e6 * coproc.engine_clock * coproc.simd_count * coproc.wavefront_size * 5
-    return peak if 1 <= peak <= _MAX_PEAK_FLOPS else _ASSUMED_PEAK_FLOPS
 
 
 def opencl_refusal(plan: PlanClass, device: OpenCL) -> str:
@@ -85,8 +72,7 @@ def _runtime(plan: PlanClass, coproc: Coproc) -> str:
 
 
 def _nvidia(plan: PlanClass, coproc: Coproc) -> str:
-    # Old clients send no have_cuda, and list only the GPUs that have it.
-    if plan.cuda and coproc.have_opencl and not (coproc.have_cuda or coproc.cuda_version):
+    if plan.cuda and not (coproc.have_cuda or coproc.cuda_version):
         return "needs a GPU driver with CUDA"
     capability = 100 * coproc.major + coproc.minor
     return (
@@ -125,7 +111,7 @@ def _hardware(plan: PlanClass, coproc: Coproc) -> str:
     if needed and (memory := _memory(plan, coproc) / MB) < needed:
         return f"needs {needed:.0f} MB of GPU memory, and this computer has {memory:.0f} MB"
     low, high = plan.min_gpu_peak_flops / 1e9, plan.max_gpu_peak_flops / 1e9
-    return outside("GPU speed in GFLOPS", peak_flops(coproc) / 1e9, low, high)
+    return outside("GPU speed in GFLOPS", coproc.peak_flops / 1e9, low, high)
 
 
 def _usage(plan: PlanClass, coproc: Coproc, speed: float, utilization: float) -> Usage | str:
@@ -136,7 +122,7 @@ def _usage(plan: PlanClass, coproc: Coproc, speed: float, utilization: float) ->
         ngpus = (plan.ngpus or 1.0) * utilization
     if ngpus > coproc.count:
         return f"needs {ngpus:g} GPUs, and this computer has {coproc.count}"
-    gpu_flops = peak_flops(coproc) * plan.gpu_peak_flops_scale * ngpus
+    gpu_flops = max(1.0, coproc.peak_flops * plan.gpu_peak_flops_scale * ngpus)
     # The CPU's share of the operations and the GPU's take turns.
     cpu_time, gpu_time = plan.cpu_frac / speed, (1 - plan.cpu_frac) / gpu_flops
     ncpus = plan.avg_ncpus or cpu_time / (cpu_time + gpu_time)
