@@ -1,12 +1,14 @@
 """Reads musterd.toml and `--set KEY=VALUE`. A name goes to the group of `Settings` that has such a field."""
 
+import datetime
 import difflib
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, get_args, get_origin
+from types import UnionType
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import msgspec
 
@@ -31,20 +33,45 @@ SETTINGS = {
 }
 
 
+class _Given(NamedTuple):
+    name: str
+    value: object
+    place: str
+
+    @property
+    def group(self) -> str:
+        return SETTINGS[self.name].group
+
+
 def load_settings(path: Path | None, overrides: Iterable[str] = ()) -> Settings:
     """The defaults, then the file if there is one, then each `KEY=VALUE` in turn."""
-    groups: dict[str, dict[str, object]] = {setting.group: {} for setting in SETTINGS.values()}
-    for name, value in (*(_read_file(path) if path else ()), *map(_read_override, overrides)):
-        groups[SETTINGS[name].group][name] = value
+    given = _read_file(path) if path else {}
+    for override in overrides:
+        _apply_override(override, given)
+    return Settings(
+        **{
+            group.name: _make_group(group.type, [each for each in given.values() if each.group == group.name])
+            for group in msgspec.structs.fields(Settings)
+        }
+    )
+
+
+def _make_group(kind: Any, given: list[_Given]) -> Any:
+    values = {each.name: _convert(each) for each in given}
     try:
-        return Settings(
-            **{group.name: group.type(**groups[group.name]) for group in msgspec.structs.fields(Settings)}
-        )
-    except ValueError as error:  # a group's own check of one setting against another
-        raise MusterdError(f"{path}: {error}" if path else str(error)) from None
+        return kind(**values)
+    except ValueError as error:  # the group's own check
+        complaint = str(error)
+    for each in given:
+        try:
+            kind(**{each.name: values[each.name]})
+        except ValueError as error:
+            if str(error) == complaint:
+                raise MusterdError(f"{each.place}: bad value for {each.name}: {complaint}") from None
+    raise MusterdError(f"the settings disagree: {complaint}")
 
 
-def _read_file(path: Path) -> Iterator[tuple[str, object]]:
+def _read_file(path: Path) -> dict[str, _Given]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise MusterdError(f"{path} is over {MAX_FILE_BYTES:,} bytes, the limit for a settings file")
     try:
@@ -58,32 +85,38 @@ def _read_file(path: Path) -> Iterator[tuple[str, object]]:
         ) from None
     except RecursionError:
         raise MusterdError(f"{path} nests its values too deeply") from None
-    spellings: dict[str, str] = {}
+    given: dict[str, _Given] = {}
     for key, value in document.items():
         place = f"{path}:{_line_of(key, text)}"
-        if isinstance(value, dict) and _plain(key) not in SETTINGS:
-            raise MusterdError(f"{place}: the file has no sections: remove the heading [{key}]")
+        if isinstance(value, dict) and _plain(key) not in SETTINGS and value.keys() & SETTINGS.keys():
+            raise MusterdError(f"{place}: there is no section {key!r}: remove the heading [{key}]")
         name = _resolve(key, place)
-        if spellings.setdefault(name, key) != key:
-            raise MusterdError(f"{place}: {key} and {spellings[name]} are the same setting: keep one")
-        yield name, _convert(name, value, place)
+        if name in given:
+            raise MusterdError(f"{place}: {key} is the same setting as at {given[name].place}: keep one")
+        given[name] = _Given(name, value, place)
+    return given
 
 
 def _line_of(key: str, text: str) -> int:
-    match = re.search(rf"""^[ \t]*\[*[ \t]*["']?{re.escape(key)}["']?[ \t]*[=.\]]""", text, re.MULTILINE)
+    match = re.search(rf"""^[ \t\[]*["']?{re.escape(key)}["']?[ \t]*[=.\]]""", text, re.MULTILINE)
     return text.count("\n", 0, match.start() if match else 0) + 1
 
 
-def _read_override(override: str) -> tuple[str, object]:
+def _apply_override(override: str, given: dict[str, _Given]) -> None:
+    """`table.key=VALUE` changes one key of a table, and keeps the others."""
     key, equals, text = override.partition("=")
+    key, dot, inner_key = key.partition(".")
     name = _resolve(key, "--set")
     if not equals:
         raise MusterdError(f"--set: {name} needs a value, as in --set {name}=VALUE")
     value: object = text.strip()
-    if SETTINGS[name].type is not str:
+    if SETTINGS[name].type not in (str, str | None):
         with suppress(tomllib.TOMLDecodeError):  # then it is a bare word, as people type it in a shell
             value = tomllib.loads(f"value = {text}")["value"]
-    return name, _convert(name, value, "--set")
+    if dot:
+        table = given[name].value if name in given else None
+        value = {**(table if isinstance(table, dict) else {}), _plain(inner_key): value}
+    given[name] = _Given(name, value, "the command line")
 
 
 def _plain(key: str) -> str:
@@ -100,20 +133,22 @@ def _resolve(key: str, place: str) -> str:
     raise MusterdError(f"{place}: there is no setting {key!r}; {remedy}")
 
 
-def _convert(name: str, value: object, place: str) -> object:
+def _convert(given: _Given) -> object:
+    name, value, place = given
     kind = SETTINGS[name].type
-    if get_origin(kind) is tuple and not isinstance(value, list):
+    kinds = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    if any(get_origin(each) is tuple for each in kinds) and not isinstance(value, list):
         value = [value]
+    if isinstance(value, datetime.time):  # TOML's reading of a PBS duration such as 12:00:00
+        value = value.isoformat()
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise MusterdError(f"{place}: bad value for {name}: {error}{_choices(kind)}") from None
+        raise MusterdError(f"{place}: bad value for {name}: {error}{_choices(kinds)}") from None
 
 
-def _choices(kind: Any) -> str:
-    if kind is bool:
+def _choices(kinds: tuple[Any, ...]) -> str:
+    if bool in kinds:
         return "; use true or false"
-    words = get_args(kind)
-    if words and all(isinstance(word, str | int) for word in words):
-        return "; use one of " + ", ".join(map(str, words))
-    return ""
+    words = [str(word) for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
+    return "; use one of " + ", ".join(words) if words else ""

@@ -28,7 +28,7 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
         if self.master_url:
             url = urlsplit(self.master_url)
             if url.scheme not in ("http", "https") or not url.hostname or url.query or url.fragment:
-                raise ValueError("master_url must be an address such as https://example.org/project/")
+                raise ValueError("it must be an address such as https://example.org/project/")
             force_setattr(self, "master_url", self.master_url.rstrip("/") + "/")
         if self.database and not self.database.startswith(("postgresql://", "postgres://")):
-            raise ValueError("database must be a DSN such as postgresql://user:password@host/name")
+            raise ValueError("it must be a DSN such as postgresql://user:password@host/name")

@@ -34,6 +34,11 @@ def installed_programs() -> Path:
     return Path(spec.origin).parent / _INSTALLATION / "bin"
 
 
+def without_postgres_variables() -> dict[str, str]:
+    """Those in the user's environment are meant for another server."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PG")}
+
+
 def create(data: Path) -> None:
     """The folder gets its name only when it is whole."""
     draft = data.with_suffix(".new")
@@ -72,8 +77,7 @@ def launch(data: Path, log: Path, users_lock: Path, server_lock: BinaryIO) -> No
         subprocess.run(
             [str(word) for word in (*keeper, users_lock, server_lock.fileno(), *_account(), *postgres)],
             cwd=data,
-            env={name: value for name, value in os.environ.items() if not name.startswith("PG")}
-            | _ENVIRONMENT,
+            env=without_postgres_variables() | _ENVIRONMENT,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

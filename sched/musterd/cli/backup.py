@@ -1,0 +1,18 @@
+"""musterd backup"""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from musterd.cli.common import open_project, progress, run
+from musterd.store.backup import back_up
+
+
+def command(destination: Annotated[Path, typer.Argument(metavar="DEST", help="A new folder.")]) -> None:
+    """Copy the database, keys, settings and files, even while serving."""
+    project = open_project()
+    with progress("Backing up") as advance:
+        run(back_up(project, destination, partial(advance, 1)))
+    print(f"Backed up to {destination}. It holds the project's private keys.")

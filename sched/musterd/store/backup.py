@@ -1,0 +1,104 @@
+"""A backup is a folder: `project/`, a copy of the project's own files, and `database.dump`, from pg_dump.
+
+A file is stored before any row names it, and deletions wait while a backup runs. So the files, copied after
+the dump, include all that the dump names.
+"""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from musterd.errors import MusterdError
+from musterd.store.database import connect_to
+from musterd.store.deletion_lock import deletions_paused
+from musterd.store.embedded import EmbeddedPostgres
+from musterd.store.embedded.cluster import installed_programs, without_postgres_variables
+from musterd.store.project import SETTINGS_FILE, Project
+
+JOB_ID_GAP = 10**9
+"""Hosts may still upload for jobs that came after the backup. No new job may get one of their ids."""
+
+_DUMP = "database.dump"
+_COPY = "project"
+
+OnFile = Callable[[], None]
+
+
+async def back_up(project: Project, destination: Path, on_file: OnFile = lambda: None) -> None:
+    if project.settings.server.database:
+        raise MusterdError(
+            "this project's database is not the embedded one: back it up with PostgreSQL's own tools,"
+            f" then copy {project.folder}"
+        )
+    if destination.resolve().is_relative_to(project.folder):
+        raise MusterdError(f"{destination} is inside the project: choose a folder outside it")
+    with _new_folder(destination) as draft, EmbeddedPostgres(project.database_folder) as server:
+        async with connect_to(server.dsn) as connection, deletions_paused(connection):
+            _run("pg_dump", "--format=custom", f"--file={draft / _DUMP}", f"--dbname={server.dsn}")
+            passing = {project.database_folder, project.run_folder, project.files_folder / "incoming"}
+            _copy(project.folder, draft / _COPY, passing, on_file)
+
+
+async def restore(backup: Path, destination: Path, on_file: OnFile = lambda: None) -> None:
+    for part in (backup / _DUMP, backup / _COPY / SETTINGS_FILE):
+        if not part.is_file():
+            raise MusterdError(f"{part} is missing: name a folder that `musterd backup` made")
+    if destination.resolve().is_relative_to(backup.resolve()):
+        raise MusterdError(f"{destination} is inside the backup: choose a folder outside it")
+    with _new_folder(destination) as draft:
+        _copy(backup / _COPY, draft, set(), on_file)
+        with EmbeddedPostgres(Project.open(draft).database_folder) as server:
+            _run(
+                "pg_restore", "--single-transaction", f"--dbname={server.dsn}", str(backup.resolve() / _DUMP)
+            )
+            async with connect_to(server.dsn) as connection:
+                await connection.execute(
+                    "SELECT setval(ids, nextval(ids) + $1) FROM pg_get_serial_sequence('job', 'id') AS ids",
+                    JOB_ID_GAP,
+                )
+                await connection.execute("ANALYZE")
+
+
+@contextmanager
+def _new_folder(destination: Path) -> Iterator[Path]:
+    """Yields a private folder, which takes the name `destination` only when it is whole and on disk."""
+    if destination.exists() and any(destination.iterdir()):
+        raise MusterdError(f"{destination} is not empty: choose a new folder")
+    destination = destination.resolve()
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=f"{destination.name}.partial-", dir=destination.parent))
+    try:
+        yield draft
+        os.sync()
+        draft.rename(destination)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _copy(source: Path, target: Path, left_out: set[Path], on_file: OnFile) -> None:
+    """Follows links, since files/ is often one, to a larger disk."""
+    target.mkdir(exist_ok=True)
+    for path in source.iterdir():
+        if path in left_out:
+            continue
+        if path.is_dir():
+            _copy(path, target / path.name, left_out, on_file)
+            shutil.copymode(path, target / path.name)
+        elif path.is_file():
+            shutil.copy2(path, target / path.name)
+            on_file()
+
+
+def _run(program: str, *arguments: str) -> None:
+    result = subprocess.run(
+        [installed_programs() / program, *arguments],
+        env=without_postgres_variables(),
+        capture_output=True,
+        text=True,
+    )
+    if result.returncode:
+        raise MusterdError(" ".join(result.stderr.split()) or f"{program} was killed")
