@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Many tests only wait, for a client or a server, so more of them run at once than there are cores.
 TEST_JOBS ?= 4
 
-.PHONY: install demo test lint clean
+.PHONY: install demo test test-installs lint clean
 
 install: $(VENV)/installed
 
@@ -13,6 +13,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n $(TEST_JOBS) --dist loadfile
+
+# Slow: installs from a wheel, an sdist and a git URL, and runs the demo from each.
+test-installs: install
+	MUSTERD_TEST_INSTALLS=1 $(BIN)/pytest -v -rs tests/operations/test_installs.py
 
 lint: $(VENV)/linters
 	$(BIN)/ruff format --check .

@@ -17,8 +17,11 @@ def databases(tmp_path_factory):
     folder = tmp_path_factory.getbasetemp()
     if "PYTEST_XDIST_WORKER" in os.environ:
         folder = folder.parent
-    with EmbeddedPostgres(folder / "postgres") as server:
-        yield Databases(server, folder)
+    if dsn := os.environ.get("MUSTERD_TEST_DATABASE"):  # a superuser's, to try another PostgreSQL
+        yield Databases(dsn, folder)
+    else:
+        with EmbeddedPostgres(folder / "postgres") as server:
+            yield Databases(server.dsn, folder)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,8 @@
 """One PostgreSQL for the whole run, with a database for each project."""
 
 import asyncio
+import hashlib
+import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,6 +11,7 @@ import asyncpg
 
 from musterd.store.database import check_database
 from musterd.store.locks import lock
+from musterd.store.migrate import migrations
 
 
 def run_apart(coroutine):
@@ -18,28 +21,33 @@ def run_apart(coroutine):
 
 
 class Databases:
-    def __init__(self, server, folder):
-        self._server = server
+    def __init__(self, dsn, folder):
+        self._dsn = dsn
+        schema = b"".join(path.read_bytes() for path in migrations().values())
+        self._template = f"musterd_{hashlib.sha256(schema).hexdigest()[:16]}"
         with lock(folder / "template.lock"):  # pytest-xdist's workers share the server
-            if not self._ask("SELECT true FROM pg_database WHERE datname = 'migrated'"):
-                self._ask("DROP DATABASE IF EXISTS draft")
-                self._ask("CREATE DATABASE draft")
-                run_apart(check_database(server.dsn_of("draft")))
-                self._ask("ALTER DATABASE draft RENAME TO migrated")
+            if not self._ask(f"SELECT true FROM pg_database WHERE datname = '{self._template}'"):
+                self._ask("DROP DATABASE IF EXISTS musterd_draft")
+                self._ask("CREATE DATABASE musterd_draft")
+                run_apart(check_database(self._dsn_of("musterd_draft")))
+                self._ask(f"ALTER DATABASE musterd_draft RENAME TO {self._template}")
 
     @contextmanager
-    def fresh(self, template="migrated"):
+    def fresh(self, template=None):
         """Yields a new database's DSN. With "template0" it has no tables."""
         name = f"test_{uuid.uuid4().hex}"
-        self._ask(f"CREATE DATABASE {name} TEMPLATE {template}")
+        self._ask(f"CREATE DATABASE {name} TEMPLATE {template or self._template}")
         try:
-            yield self._server.dsn_of(name)
+            yield self._dsn_of(name)
         finally:
             self._ask(f"DROP DATABASE {name} WITH (FORCE)")
 
+    def _dsn_of(self, name):
+        return re.sub(r"(://[^/?]*)[^?]*", rf"\1/{name}", self._dsn, count=1)
+
     def _ask(self, statement):
         async def ask():
-            connection = await asyncpg.connect(self._server.dsn)
+            connection = await asyncpg.connect(self._dsn)
             try:
                 return await connection.fetchval(statement)
             finally:

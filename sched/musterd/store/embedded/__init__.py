@@ -58,11 +58,8 @@ class EmbeddedPostgres:
 
     @property
     def dsn(self) -> str:
-        return self.dsn_of("postgres")
-
-    def dsn_of(self, database: str) -> str:
         host = quote(os.fsencode(self._socket_folder))
-        return f"postgresql://{cluster.ROLE}@/{database}?host={host}&port={cluster.PORT}&sslmode=disable"
+        return f"postgresql://{cluster.ROLE}@/postgres?host={host}&port={cluster.PORT}&sslmode=disable"
 
     @property
     def pid(self) -> int | None:
