@@ -1,17 +1,28 @@
 """What every HTTP route can reach, as `request.app[SERVICES]`."""
 
+import asyncio
 import re
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 
+import asyncpg
 from aiohttp import web
 
 from musterd.clock import Clock
-from musterd.store.database import Pool
+from musterd.server.throttle import Throttle
+from musterd.store.database import Connection, Pool
 from musterd.store.files import FileStore
 from musterd.store.keys import Keys
 from musterd.store.project import Project
 
+DATABASE_SECONDS = 20
+
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]{1,150}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?")
+
+
+class DatabaseAway(Exception):
+    """The database failed, or did not answer in time."""
 
 
 @dataclass
@@ -21,6 +32,16 @@ class Services:
     clock: Clock
     files: FileStore
     keys: Keys
+    throttle: Throttle = field(default_factory=Throttle)
+
+    @asynccontextmanager
+    async def briefly_connected(self) -> AsyncIterator[Connection]:
+        """A connection for a few quick statements. Any failure to get them done is `DatabaseAway`."""
+        try:
+            async with asyncio.timeout(DATABASE_SECONDS), self.pool.acquire() as connection:
+                yield connection
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            raise DatabaseAway(type(error).__name__) from error
 
     def master_url(self, host_header: str) -> str:
         """The project's address, ending with a slash. Unless set, it is the one that the host called."""

@@ -7,11 +7,13 @@ Every method blocks, so the event loop calls them in a thread. What they have st
     incoming/                                     whatever is still being written
 """
 
+import errno
 import fcntl
 import hashlib
 import os
 import re
 import secrets
+import shutil
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import BinaryIO, NamedTuple
@@ -24,6 +26,7 @@ _KEPT_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,8}")
 _NAME_DIGITS = 40
 _OUTPUT_FOLDERS = 1024
 _CHUNK_BYTES = 2**20
+_RESERVE_BYTES = 2**28
 
 
 class OutputKey(NamedTuple):
@@ -90,8 +93,12 @@ class FileStore:
             return size
         return 0
 
-    def start_upload(self, key: OutputKey, offset: int) -> "Upload":
+    def start_upload(self, key: OutputKey, offset: int, nbytes: int) -> "Upload":
+        """Fails like a full disk while there is still a little room, which the database may need."""
         make_folder(self._incoming)
+        disk = shutil.disk_usage(self._incoming)
+        if disk.free - (nbytes - offset) < min(_RESERVE_BYTES, disk.total // 50):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return Upload(self._partial_path(key), self._temporary_path(), self.output_path(key), offset)
 
     def sweep(self, written_before: float) -> None:

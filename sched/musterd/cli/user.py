@@ -1,0 +1,52 @@
+"""`musterd user`: volunteers' accounts."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from musterd.cli.common import open_project, with_connection
+from musterd.errors import MusterdError
+from musterd.protocol.accounts import MIN_PASSWORD_LENGTH, clean_email, clean_name, login_hash
+from musterd.store.accounts import create_account, find_account, hash_password
+
+command = typer.Typer(help="Manage volunteers' accounts.", no_args_is_help=True)
+
+
+@command.command()
+def add(
+    email: str,
+    name: Annotated[str, typer.Option(help="Shown in the client. Default: the email's first part.")] = "",
+    password: Annotated[str, typer.Option(help="Lets the user attach without the key.")] = "",
+    team: Annotated[str, typer.Option(help="The team to join. It is made if it is new.")] = "",
+) -> None:
+    """Make an account and print its key."""
+    project = open_project()
+    email = clean_email(email)
+    name = name and clean_name(name, "user name")
+    team = team and clean_name(team, "team name")
+    if 0 < len(password) < MIN_PASSWORD_LENGTH:
+        raise MusterdError(f"--password needs at least {MIN_PASSWORD_LENGTH} characters")
+    password_hash = password and hash_password(login_hash(password, email))
+    account = with_connection(
+        project,
+        lambda connection: create_account(
+            connection, email, now=time.time(), name=name, password_hash=password_hash, team=team
+        ),
+    )
+    if account is None:
+        raise MusterdError(f"{email} already has an account: `musterd user key {email}` prints its key")
+    print(account.authenticator)
+
+
+@command.command()
+def key(
+    email: str,
+    weak: Annotated[bool, typer.Option("--weak", help="The key for machines that others can read.")] = False,
+) -> None:
+    """Print an account's key."""
+    email = clean_email(email)
+    account = with_connection(open_project(), lambda connection: find_account(connection, email))
+    if account is None:
+        raise MusterdError(f"{email} has no account: make one with `musterd user add {email}`")
+    print(account.weak_authenticator if weak else account.authenticator)

@@ -1,0 +1,1 @@
+"""HTTP routes. The worker mounts the `routes` of every module here."""

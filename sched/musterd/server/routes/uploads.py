@@ -1,0 +1,137 @@
+"""Resumable uploads of outputs, streamed to the file store."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+
+from aiohttp import StreamReader, web
+from aiohttp.http import HttpProcessingError
+
+from musterd.protocol import uploads as wire
+from musterd.protocol.signing import is_certified
+from musterd.protocol.uploads import SizeQuery, UploadHeader, UploadName, UploadRefused
+from musterd.server.services import SERVICES, DatabaseAway, Services
+from musterd.store.files import OutputKey, Upload, UploadBusy, UploadGap
+from musterd.store.uploads import is_running, kept_running
+
+routes = web.RouteTableDef()
+log = logging.getLogger(__name__)
+
+HEADER_SECONDS = 60
+IDLE_SECONDS = 120
+
+_TRANSIENT: dict[type[Exception], str] = {
+    UploadBusy: "another upload of this file is under way",
+    UploadGap: "the upload starts beyond the bytes that the project holds",
+    DatabaseAway: "the project is down",
+}
+
+
+@routes.post("/file_upload_handler")
+async def file_upload_handler(request: web.Request) -> web.Response:
+    try:
+        reply = await _serve(request.app[SERVICES], request.content)
+    except UploadRefused as refusal:
+        reply = refusal.reply()
+    except (UploadBusy, UploadGap, DatabaseAway) as error:
+        reply = UploadRefused(_TRANSIENT[type(error)], permanent=False).reply()
+    except OSError as error:
+        log.warning("cannot store an upload: %s", error)
+        reply = UploadRefused("the project cannot store files just now", permanent=False).reply()
+    return web.Response(body=reply, content_type="text/plain")
+
+
+async def _serve(services: Services, body: StreamReader) -> bytes:
+    text, first_bytes = await _read_header(body)
+    header = wire.parse_header(text)
+    if isinstance(header, SizeQuery):
+        if not await _is_running(services, header.name):
+            return wire.size_reply(0)
+        return wire.size_reply(await asyncio.to_thread(services.files.held_bytes, _key(header.name)))
+    if not is_certified(services.keys.upload_secret, header.name.text, header.max_nbytes, header.certificate):
+        raise UploadRefused("the upload certificate is not valid", permanent=True)
+    chunks = _read_file(body, first_bytes, header.nbytes - header.offset)
+    if not await _is_running(services, header.name):
+        async for _ in chunks:  # a client that is still sending would miss the answer and try for ever
+            pass
+        raise _task_ended()
+    upload = await asyncio.to_thread(
+        services.files.start_upload, _key(header.name), header.offset, header.nbytes
+    )
+    try:
+        await _receive(upload, header, chunks)
+        await _publish(services, upload, header.name)
+    finally:
+        await asyncio.to_thread(upload.close)
+    return wire.UPLOADED
+
+
+async def _receive(upload: Upload, header: UploadHeader, chunks: AsyncIterator[bytes]) -> None:
+    missing = header.nbytes - header.offset
+    last_chunk = b""
+    async for chunk in chunks:
+        missing -= len(chunk)
+        if missing:
+            await asyncio.to_thread(upload.write, chunk)
+        else:
+            last_chunk = chunk
+    md5 = await asyncio.to_thread(upload.seal, last_chunk)
+    if header.md5 not in ("", md5):
+        # After a resumption the fault may lie in the earlier part, which has now been dropped.
+        raise UploadRefused("the file does not match its MD5", permanent=header.offset == 0)
+
+
+async def _publish(services: Services, upload: Upload, name: UploadName) -> None:
+    async with services.briefly_connected() as connection, kept_running(connection, name) as running:
+        if not running:
+            raise _task_ended()
+        await asyncio.to_thread(upload.publish)
+    await asyncio.to_thread(upload.sync)
+
+
+async def _read_header(body: StreamReader) -> tuple[bytes, bytes]:
+    deadline = asyncio.get_running_loop().time() + HEADER_SECONDS
+    text = b""
+    while len(text) <= wire.MAX_HEADER_BYTES and (chunk := await _read(body, deadline)):
+        text += chunk
+        if parts := wire.split_header(text):
+            return parts
+    return text, b""
+
+
+async def _read_file(body: StreamReader, first_bytes: bytes, missing: int) -> AsyncIterator[bytes]:
+    """Yields exactly `missing` bytes, or raises."""
+    loop = asyncio.get_running_loop()
+    while chunk := first_bytes or await _read(body, loop.time() + IDLE_SECONDS):
+        first_bytes = b""
+        missing -= len(chunk)
+        if missing < 0:
+            raise UploadRefused("the upload is longer than its header says", permanent=True)
+        yield chunk
+    if missing:
+        raise _cut_short()
+
+
+async def _read(body: StreamReader, deadline: float) -> bytes:
+    try:
+        async with asyncio.timeout_at(deadline):
+            return await body.readany()
+    except (OSError, HttpProcessingError, web.RequestPayloadError):
+        raise _cut_short() from None
+
+
+async def _is_running(services: Services, name: UploadName) -> bool:
+    async with services.briefly_connected() as connection:
+        return await is_running(connection, name)
+
+
+def _key(name: UploadName) -> OutputKey:
+    return OutputKey(name.job_id, name.replica, name.number)
+
+
+def _cut_short() -> UploadRefused:
+    return UploadRefused("the upload was cut short", permanent=False)
+
+
+def _task_ended() -> UploadRefused:
+    return UploadRefused("this file's task is no longer in progress", permanent=True)

@@ -1,0 +1,61 @@
+"""Bounds on what strangers can make a worker do with passwords."""
+
+import asyncio
+import ipaddress
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+from aiohttp import web
+
+MAX_CALLERS = 100_000
+MAX_WAITING_HASHES = 50
+
+T = TypeVar("T")
+
+
+class Throttled(Exception):
+    """The caller should try again in a minute."""
+
+
+class Throttle:
+    def __init__(self) -> None:
+        self._minute = 0.0
+        self._calls: Counter[str] = Counter()
+        self._hashing = asyncio.Lock()
+        self._waiting = 0
+
+    def count_call(self, caller: str, now: float, per_minute: int) -> None:
+        if now // 60 != self._minute:
+            self._minute, self._calls = now // 60, Counter()
+        calls = self._calls[caller]
+        if calls >= per_minute or (calls == 0 and len(self._calls) >= MAX_CALLERS):
+            raise Throttled
+        self._calls[caller] += 1
+
+    async def hash(self, work: Callable[[], T]) -> T:
+        """Runs `work` in a thread, one at a time, so that hashing never takes more than a core."""
+        if self._waiting >= MAX_WAITING_HASHES:
+            raise Throttled
+        self._waiting += 1
+        try:
+            async with self._hashing:
+                return await asyncio.to_thread(work)
+        finally:
+            self._waiting -= 1
+
+
+def caller_of(request: web.Request) -> str:
+    """An IPv4 address or an IPv6 network. Only a proxy on this machine is believed about who called it."""
+    try:
+        address = _address(request.remote or "")
+        if address.is_loopback and (forwarded := request.headers.getall("X-Forwarded-For", None)):
+            address = _address(forwarded[-1].rpartition(",")[2].strip())
+    except ValueError:
+        return ""
+    return str(address) if address.version == 4 else address.packed[:8].hex()
+
+
+def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    address = ipaddress.ip_address(text)
+    return (address.ipv4_mapped or address) if isinstance(address, ipaddress.IPv6Address) else address

@@ -1,0 +1,53 @@
+import errno
+import hashlib
+import io
+import time
+from pathlib import Path
+
+from musterd.store.files import FileStore, OutputKey
+
+CONTENT = bytes(range(256)) * 4000
+
+
+async def test_serves_a_file_whole_and_from_an_offset(http, services):
+    stored = services.files.add_program(io.BytesIO(CONTENT), "data.gz")
+    response = await http.get(f"/download/{stored.name}")
+    assert (await response.read(), response.headers.get("Content-Encoding")) == (CONTENT, None)
+    response = await http.get(f"/download/{stored.name}", headers={"Range": "bytes=1000-"})
+    assert (response.status, await response.read()) == (206, CONTENT[1000:])
+
+
+async def test_only_a_missing_file_is_a_permanent_failure(http, services, monkeypatch):
+    def fail(*arguments):
+        raise OSError(errno.EMFILE, "too many open files")
+
+    stored = services.files.add_input(io.BytesIO(CONTENT))
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", fail)
+        assert (await http.get(f"/download/{stored.name}")).status == 503
+    services.files.delete_input(stored.name)
+    assert (await http.get(f"/download/{stored.name}")).status == 404
+
+
+def test_inputs_are_stored_by_content_and_apart_from_programs(tmp_path):
+    files = FileStore(tmp_path)
+    one, same = files.add_input(io.BytesIO(CONTENT), "a"), files.add_input(io.BytesIO(CONTENT), "b")
+    other, program = files.add_input(io.BytesIO(b"other"), "a"), files.add_program(io.BytesIO(CONTENT), "a")
+    assert (one.nbytes, one.md5) == (len(CONTENT), hashlib.md5(CONTENT).hexdigest())
+    assert one.name == same.name
+    assert len({one.name, other.name, program.name}) == 3
+    assert not files.delete_input(one.name, added_before=time.time() - 1000)
+    assert files.delete_input(one.name)
+    assert not files.input_path(one.name).exists()
+    assert files.input_path(program.name).read_bytes() == CONTENT
+
+
+def test_a_sweep_removes_only_old_partial_files(tmp_path):
+    files, key = FileStore(tmp_path), OutputKey(1, 0, 0)
+    upload = files.start_upload(key, 0, 10)
+    upload.write(b"12345")
+    upload.close()
+    files.sweep(written_before=time.time() - 1000)
+    assert files.held_bytes(key) == 5
+    files.sweep(written_before=time.time() + 1000)
+    assert files.held_bytes(key) == 0

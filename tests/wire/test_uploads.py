@@ -1,0 +1,212 @@
+import asyncio
+import errno
+import io
+import os
+import random
+import re
+import shutil
+import tracemalloc
+
+import pytest
+
+from musterd.protocol.jobs import upload_name
+from musterd.protocol.signing import upload_certificate
+from musterd.protocol.uploads import MAX_HEADER_BYTES
+from musterd.store.files import OutputKey, Upload
+from tests.support.uploads import size_query, upload_body
+
+JOB = 2**32 + 5
+KEY = OutputKey(JOB, 1, 0)
+NAME = upload_name("my_job_1", JOB, 0)
+LIMIT = 10**8
+CONTENT = b"<data>\n</file_upload>\0" + random.Random(1).randbytes(600_000)
+DONE, TRANSIENT, PERMANENT = 0, 1, -1
+
+
+class Host:
+    def __init__(self, http, services):
+        self.http, self.services = http, services
+        self.path = services.files.output_path(KEY)
+
+    def certificate(self, name=NAME, limit=LIMIT):
+        return upload_certificate(self.services.keys.upload_secret, name.encode(), limit).decode()
+
+    def body(self, content=CONTENT, name=NAME, limit=LIMIT, **fields):
+        return upload_body(name, self.certificate(name, limit), limit, content, **fields)
+
+    async def ask(self, body, tag, **options):
+        response = await self.http.post("/file_upload_handler", data=body, **options)
+        assert response.status == 200
+        return int(re.search(f"<{tag}>(.*)</{tag}>", await response.text())[1])
+
+    async def post(self, body, **options):
+        return await self.ask(body, "status", **options)
+
+    async def held(self):
+        return await self.ask(size_query(NAME), "file_size")
+
+    async def start_and_stall(self, body, sent):
+        """Returns the upload's task, once its first bytes are stored, and the event that lets it go on."""
+        go_on = asyncio.Event()
+
+        async def parts():
+            yield body[:sent]
+            await go_on.wait()
+            yield body[sent:]
+
+        task = asyncio.create_task(self.post(parts()))
+        while not await self.held():
+            await asyncio.sleep(0.01)
+        return task, go_on
+
+    def stored(self):
+        return [path for path in self.services.project.files_folder.rglob("*") if path.is_file()]
+
+    async def report(self):
+        await self.services.pool.execute("DELETE FROM running_task")
+
+
+@pytest.fixture
+async def host(http, services, pool):
+    await pool.execute(
+        """
+        INSERT INTO running_task (job_id, replica, name, host_id, user_id, line_id, version_id,
+                                  sent_at, deadline, peak_flops, estimate)
+        VALUES ($1, 1, 'my_job_1', 1, 1, 1, 1, 0, 0, 0, 0)
+        """,
+        JOB,
+    )
+    return Host(http, services)
+
+
+async def test_stores_a_file_and_replaces_it_until_the_report(host):
+    assert await host.held() == 0
+    for content in b"", CONTENT, b"again":
+        assert await host.post(host.body(content), expect100=True) == DONE
+        assert host.path.read_bytes() == content
+        assert await host.held() == len(content)
+    await host.report()
+    assert await host.post(host.body()) == PERMANENT
+    assert host.path.read_bytes() == b"again"
+    assert await host.held() == 0
+    assert host.stored() == [host.path]
+
+
+async def test_file_and_folder_are_synced_before_the_answer(host, monkeypatch):
+    synced, fsync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda fd: (fsync(fd), synced.append(os.fstat(fd).st_ino)))
+    assert await host.post(host.body()) == DONE
+    assert host.path.stat().st_ino in synced
+    assert synced[-1] == host.path.parent.stat().st_ino
+
+
+async def test_resumes_a_cut_upload(host):
+    assert await host.post(host.body()[:-1000]) == TRANSIENT
+    assert not host.path.exists()
+    offset = await host.held()
+    assert offset == len(CONTENT) - 1000
+    assert await host.post(host.body(offset=offset + 1)) == TRANSIENT
+    assert await host.post(host.body(offset=offset)) == DONE
+    assert host.path.read_bytes() == CONTENT
+
+
+async def test_a_resumption_of_other_bytes_starts_over(host):
+    await host.post(host.body(bytes(len(CONTENT)))[:-1000])
+    assert await host.post(host.body(offset=await host.held())) == TRANSIENT
+    assert await host.held() == 0
+
+
+async def test_refusals_store_nothing(host):
+    refused = {
+        "forged certificate": upload_body(NAME, "0" * 32, LIMIT, CONTENT),
+        "no certificate": upload_body(NAME, "", LIMIT, CONTENT),
+        "another file's certificate": upload_body(NAME, host.certificate(NAME[:-1] + "1"), LIMIT, CONTENT),
+        "raised limit": upload_body(NAME, host.certificate(limit=10), LIMIT, CONTENT),
+        "wrong MD5": host.body(md5_cksum="0" * 32),
+        "over its limit": host.body(limit=len(CONTENT) - 1),
+        "longer than it says": host.body(b"12345", limit=5) + b"6",
+        "negative size": host.body(nbytes=-1),
+        "offset past the end": host.body(b"1", offset=2),
+        "path upwards": host.body(name=f"../../{NAME}"),
+        "absolute path": host.body(name=f"{host.path.parent}/{NAME}"),
+        "another task's name": host.body(name=f"x{NAME}"),
+        "long header": b" " * MAX_HEADER_BYTES + host.body(),
+        "path in a size query": size_query("../keys/upload_secret"),
+    }
+    for case, body in refused.items():
+        assert await host.post(body) == PERMANENT, case
+        assert not any(path.stat().st_size for path in host.stored()), case
+    assert not host.path.exists()
+    assert await host.post(b"\xff garbage") == TRANSIENT
+
+
+async def test_concurrent_uploads_of_one_file_are_kept_apart(host):
+    first, go_on = await host.start_and_stall(host.body(), 100_000)
+    assert await host.post(host.body(b"other")) == TRANSIENT
+    go_on.set()
+    assert await first == DONE
+    assert host.path.read_bytes() == CONTENT
+
+
+async def test_an_upload_that_outlasts_its_report_changes_nothing(host):
+    upload, go_on = await host.start_and_stall(host.body(), 100_000)
+    await host.report()
+    go_on.set()
+    assert await upload == PERMANENT
+    assert host.stored() == []
+
+
+async def test_a_report_waits_while_a_file_is_being_published(host, monkeypatch):
+    loop, publish, could_report = asyncio.get_running_loop(), Upload.publish, []
+
+    def try_to_report_then_publish(upload):
+        query = host.services.pool.fetchval("SELECT true FROM running_task FOR UPDATE SKIP LOCKED")
+        could_report.append(bool(asyncio.run_coroutine_threadsafe(query, loop).result()))
+        publish(upload)
+
+    monkeypatch.setattr(Upload, "publish", try_to_report_then_publish)
+    assert await host.post(host.body()) == DONE
+    assert could_report == [False]
+
+
+async def test_disk_trouble_is_transient_and_never_looks_like_a_whole_file(host, monkeypatch):
+    def fail(*arguments):
+        raise OSError(errno.EIO, "broken")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fail)
+        assert await host.post(host.body()) == TRANSIENT
+        assert await host.post(host.body()) == TRANSIENT
+    assert await host.held() < len(CONTENT)
+    too_big = shutil.disk_usage(host.services.project.folder).total
+    assert await host.post(host.body(b"", limit=too_big, nbytes=too_big)) == TRANSIENT
+    assert host.stored() == []
+    assert await host.post(host.body()) == DONE
+
+
+async def test_a_database_outage_is_transient(host):
+    await host.services.pool.close()
+    assert await host.post(host.body()) == TRANSIENT
+    assert await host.post(size_query(NAME)) == TRANSIENT
+
+
+async def test_memory_does_not_grow_with_the_file(host):
+    body = io.BytesIO(host.body(bytes(40 * 2**20)))
+
+    async def parts():
+        while part := body.read(2**16):
+            yield part
+
+    tracemalloc.start()
+    try:
+        assert await host.post(parts()) == DONE
+        assert tracemalloc.get_traced_memory()[1] < 8 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+async def test_an_output_cannot_be_downloaded(host, http):
+    await host.post(host.body())
+    relative = f"../upload/{host.path.parent.name}/{host.path.name}"
+    for name in NAME, host.path.name, relative.replace("/", "%2F"), f"../{relative}".replace("/", "%2F"):
+        assert (await http.get(f"/download/{name}")).status == 404
