@@ -1,4 +1,4 @@
-"""A user's preferences. Each text is XML without its outer tags. It may be hostile, and nothing raises."""
+"""A user's preferences. Each text is XML without its outer tags. Reading a hostile one never raises."""
 
 import math
 import re
@@ -9,6 +9,7 @@ from xml.sax.saxutils import escape
 from lxml import etree
 from msgspec import Struct
 
+from musterd.errors import MusterdError
 from musterd.protocol.request import Preferences
 from musterd.protocol.tasks import Resource
 
@@ -16,7 +17,7 @@ MAX_PREFERENCES = 65_536
 """Characters. A longer text counts as empty."""
 
 _MAX_DEPTH = 8
-_REFUSALS = {
+REFUSALS = {
     "no_cpu": {Resource.CPU},
     "no_cuda": {Resource.NVIDIA},
     "no_ati": {Resource.AMD},
@@ -63,6 +64,13 @@ def number(text: str | None) -> float:
     except ValueError:
         return 0.0
     return value if 0 < value < math.inf else 0.0
+
+
+def checked_venue(name: str) -> str:
+    """For a name that an operator typed; an empty one is no venue."""
+    if name and not _PLAIN_NAME.fullmatch(name):
+        raise MusterdError(f"{name!r} cannot name a venue; use one word, such as home, school or work")
+    return name
 
 
 def tidy(xml: str, mod_time: float | None = None) -> str:
@@ -130,7 +138,7 @@ def _project_preferences(xml: str, venue: str) -> ProjectPreferences:
         allow_non_preferred_apps=flag("allow_non_preferred_apps"),
         allow_beta_work=flag("allow_beta_work"),
         refused=frozenset(
-            resource for tag, refused in _REFUSALS.items() if flag(tag) for resource in refused
+            resource for tag, refused in REFUSALS.items() if flag(tag) for resource in refused
         ),
         max_jobs=min(counts("max_jobs"), default=0),
         max_cpus=min(counts("max_cpus"), default=0),

@@ -1,0 +1,73 @@
+"""musterd host"""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from musterd.cli.common import JsonOption, open_project, printable, with_connection
+from musterd.cli.listing import MAX_ID, PAGE, AfterOption, LimitOption, print_page
+from musterd.errors import MusterdError
+from musterd.protocol.preferences import checked_venue
+from musterd.store import roster
+from musterd.store.database import Connection
+
+command = typer.Typer(help="See and manage volunteers' computers.", no_args_is_help=True)
+
+HostArgument = Annotated[int, typer.Argument(min=1, max=MAX_ID, help="A host's id.")]
+
+
+class LogKind(StrEnum):
+    JOB = "job"
+    TIME_STATS = "time_stats"
+
+
+@command.command("list")
+def list_hosts(
+    user: Annotated[str | None, typer.Option(help="Only this user's: an email address or an id.")] = None,
+    after: AfterOption = 0,
+    limit: LimitOption = PAGE,
+    as_json: JsonOption = False,
+) -> None:
+    """List hosts."""
+
+    async def read(connection: Connection) -> list[dict[str, Any]]:
+        user_id = None if user is None else await roster.find_user_id(connection, user)
+        return await roster.list_hosts(connection, user_id=user_id, after=after, limit=limit)
+
+    print_page(with_connection(open_project(), read), as_json, limit, time_column="seen")
+
+
+@command.command()
+def ban(host: HostArgument) -> None:
+    """Refuse a host's requests, its reports included."""
+    with_connection(open_project(), lambda connection: roster.set_banned(connection, host, True))
+
+
+@command.command()
+def unban(host: HostArgument) -> None:
+    """Serve a banned host again."""
+    with_connection(open_project(), lambda connection: roster.set_banned(connection, host, False))
+
+
+@command.command()
+def venue(host: HostArgument, name: Annotated[str, typer.Argument(help='A venue, or "" for none.')]) -> None:
+    """Choose which block of its user's preferences a host follows."""
+    chosen = checked_venue(name)
+    with_connection(open_project(), lambda connection: roster.set_host_venue(connection, host, chosen))
+
+
+@command.command()
+def merge(old: HostArgument, new: HostArgument) -> None:
+    """Fold one record of a computer into another of the same user."""
+    with_connection(open_project(), lambda connection: roster.merge_hosts(connection, old, new))
+
+
+@command.command()
+def log(host: HostArgument, kind: LogKind) -> None:
+    """Print the latest part of a log that a host sent."""
+    lines = with_connection(open_project(), lambda connection: roster.load_host_log(connection, host, kind))
+    if lines is None:
+        raise MusterdError(f"host {host} has sent no {kind} log; the setting request_{kind}_log asks for it")
+    for line in lines.strip().splitlines():
+        print(printable(line))
