@@ -14,7 +14,9 @@ def rotate() -> None:
     """Replace the code-signing key and sign every program again. Stop the server first."""
     project = open_project()
     with sole_server(project):
-        stranded = with_connection(project, lambda connection: rotate_code_key(connection, project.keys_folder))
+        stranded = with_connection(
+            project, lambda connection: rotate_code_key(connection, project.keys_folder)
+        )
     print("The code-signing key is new. Hosts take it with their next request for work.")
     for name in stranded:
         print(f"Hosts that still hold {name} must attach again: its private half is not here.")

@@ -15,7 +15,9 @@ command = typer.Typer(help="Exchange messages with running tasks.", no_args_is_h
 @command.command()
 def send(task: str, text: str) -> None:
     """Send a message to a running task, with its host's next request. It is delivered at most once."""
-    host = with_connection(open_project(), lambda connection: send_trickle(connection, task, text, time.time()))
+    host = with_connection(
+        open_project(), lambda connection: send_trickle(connection, task, text, time.time())
+    )
     print(f"The message waits for host {host}.")
 
 

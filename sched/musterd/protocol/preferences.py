@@ -137,9 +137,7 @@ def _project_preferences(xml: str, venue: str) -> ProjectPreferences:
         app_ids=frozenset(int(app_id) for app_id in map(number, values.get("app_id", ())) if app_id >= 1),
         allow_non_preferred_apps=flag("allow_non_preferred_apps"),
         allow_beta_work=flag("allow_beta_work"),
-        refused=frozenset(
-            resource for tag, refused in REFUSALS.items() if flag(tag) for resource in refused
-        ),
+        refused=frozenset(resource for tag, refused in REFUSALS.items() if flag(tag) for resource in refused),
         max_jobs=min(counts("max_jobs"), default=0),
         max_cpus=min(counts("max_cpus"), default=0),
         keywords_yes=counts("yes"),
