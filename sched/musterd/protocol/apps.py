@@ -1,9 +1,11 @@
 """Apps and their versions. These structs are stored as JSON, so a field may be added but never renamed."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
 
+from musterd.errors import MusterdError
 from musterd.protocol.handling import Handling
 from musterd.protocol.jobs import InputFile, OutputFile
 
@@ -46,6 +48,15 @@ class AppVersion(Struct, frozen=True, kw_only=True):
     def label(self) -> str:
         plan_class = f" ({self.plan_class})" if self.plan_class else ""
         return f"{version_text(self.version_num)} for {self.platform}{plan_class}"
+
+
+def parse_version(text: str) -> int:
+    """As BOINC numbers versions: 1.5 and 1.05 are both 105, and a whole number stands for itself."""
+    match = re.fullmatch(r"([0-9]{1,7})(?:\.([0-9]{1,2}))?", text.strip())
+    number = 0 if not match else 100 * int(match[1]) + int(match[2]) if match[2] else int(match[1])
+    if not number:
+        raise MusterdError(f"{text!r} is not a version: write one such as 1.02, from 0.01 up")
+    return number
 
 
 def version_text(version_num: int) -> str:

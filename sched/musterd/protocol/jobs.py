@@ -64,6 +64,10 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     ncpus: int = 1
     """For cluster queues, as is `walltime`, where 0 is no limit."""
     walltime: float = 0.0
+    nodes: int = 0
+    """1: a whole node."""
+    node: str = ""
+    """The name of the only node that may run it."""
 
     quorum: int = 1
     replicas: int = 1

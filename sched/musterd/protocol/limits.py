@@ -138,6 +138,9 @@ def check_spec(spec: JobSpec) -> None:
     check_range("deadline", spec.deadline, math.ulp(1), MAX_DEADLINE)
     check_range("walltime", spec.walltime, 0, MAX_DEADLINE)
     check_range("ncpus", spec.ncpus, 1, 65_536)
+    check_range("nodes", spec.nodes, 0, _INT32)
+    if spec.node:
+        check_name("node", spec.node)
     check_range("version", spec.version_num, 0, _INT32)
     check_range("size_class", spec.size_class, -1, 9)
     check_range("the target's id", spec.target_id, 0, 2**63 - 1)

@@ -61,3 +61,15 @@ async def find_app(connection: Connection, name: str) -> App:
         known = f"the apps are {', '.join(apps)}" if apps else "add one with `musterd app add`"
         raise MusterdError(f"there is no app {name!r}; {known}")
     return apps[name]
+
+
+async def app_for_jobs(connection: Connection, name: str) -> App:
+    app = await find_app(connection, name)
+    if app.deprecated:
+        raise MusterdError(f"{name} is deprecated; undo that with `musterd app set {name} --no-deprecated`")
+    return app
+
+
+async def lock_catalog(connection: Connection) -> None:
+    """Until the transaction ends, so that an app is not changed by another between reading and writing it."""
+    await connection.execute("SELECT FROM catalog FOR UPDATE")

@@ -1,0 +1,109 @@
+"""musterd fetch"""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from musterd.cli.common import JsonOption, open_project, print_json, progress, with_connection
+from musterd.cli.status import BatchOption, OwnerOption
+from musterd.errors import MusterdError
+from musterd.store.answers import Answer, FetchProgress, fetch_progress, mark_fetched, read_answers
+from musterd.store.database import Connection
+from musterd.store.files import FileStore
+from musterd.store.progress import find_batches
+
+_PAGE = 1000
+
+
+@dataclass
+class _Fetcher:
+    files: FileStore
+    destination: Path
+    jobs: int = 0
+    copied: int = 0
+    missing: int = 0
+    first_missing: str = ""
+
+    async def fetch(
+        self, connection: Connection, batch: FetchProgress, after: int, advance: Callable[[int], None]
+    ) -> int:
+        """Returns the position up to which everything has been delivered."""
+        delivered, gap = batch.fetched, False
+        while after < batch.ended and (
+            answers := await read_answers(connection, batch.batch_id, after, _PAGE)
+        ):
+            for answer in answers:
+                gap |= not self._deliver(answer, batch.fetched)
+                if not gap:
+                    delivered = answer.job.position
+            advance(answers[-1].job.position - after)
+            after = answers[-1].job.position
+        return delivered
+
+    def _deliver(self, answer: Answer, fetched: int) -> bool:
+        job, whole = answer.job, True
+        self.jobs += job.state == "done"
+        for output, key in zip(job.outputs, answer.keys, strict=True):
+            source, target = self.files.output_path(key), self.destination / job.name / output.name
+            if source.exists():
+                self._copy(source, target)
+            elif job.position > fetched and not target.exists():
+                whole = False
+                self.missing += 1
+                self.first_missing = self.first_missing or f"{job.name}/{output.name}"
+        return whole
+
+    def _copy(self, source: Path, target: Path) -> None:
+        stored = source.stat()
+        if target.exists():
+            held = target.stat()
+            if (held.st_size, int(held.st_mtime)) == (stored.st_size, int(stored.st_mtime)):
+                return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = self.destination / f".partial-{os.getpid()}"
+        try:
+            shutil.copyfile(source, partial)
+            os.utime(partial, ns=(stored.st_atime_ns, stored.st_mtime_ns))
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+        self.copied += 1
+
+
+def command(
+    destination: Annotated[Path, Argument(metavar="DEST", help="Gets a folder for each job.")],
+    batch: BatchOption = None,
+    owner: OwnerOption = None,
+    new: Annotated[bool, Option("--new", help="Only what has not been fetched before, to anywhere.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Copy the outputs of finished jobs to DEST/<job>/<file>. Run it as often as you like."""
+    project = open_project()
+    fetcher = _Fetcher(FileStore(project.files_folder), destination)
+
+    async def fetch(connection: Connection) -> None:
+        ids = None if batch is None else await find_batches(connection, batch)
+        destination.mkdir(parents=True, exist_ok=True)
+        batches = await fetch_progress(connection, ids, owner)
+        with progress("Fetching", sum(one.ended - new * one.fetched for one in batches)) as advance:
+            delivered = [await fetcher.fetch(connection, one, new * one.fetched, advance) for one in batches]
+        further = [(one, end) for one, end in zip(batches, delivered, strict=True) if end > one.fetched]
+        if further:
+            os.sync()  # the copies must be safe before retention may delete the originals
+        for one, end in further:
+            await mark_fetched(connection, one.batch_id, end)
+
+    with_connection(project, fetch)
+    if as_json:
+        print_json({"jobs": fetcher.jobs, "copied": fetcher.copied, "missing": fetcher.missing})
+    else:
+        print(f"Finished jobs: {fetcher.jobs:,}. Files copied to {destination}: {fetcher.copied:,}.")
+    if fetcher.missing:
+        raise MusterdError(
+            f"{project.files_folder} lacks {fetcher.missing} of the outputs, such as {fetcher.first_missing}"
+        )

@@ -1,0 +1,47 @@
+"""musterd status"""
+
+from typing import Annotated
+
+from msgspec.structs import asdict
+from typer import Option
+
+from musterd.cli.common import JsonOption, open_project, print_json, print_listing, printable, with_connection
+from musterd.protocol.views import BatchStatus, Counts
+from musterd.store.database import Connection
+from musterd.store.progress import Trouble, count_jobs, find_batches, list_batches, list_troubles
+
+BatchOption = Annotated[str | None, Option(metavar="B", help="Only the batch with this number or name.")]
+OwnerOption = Annotated[str | None, Option(metavar="O", help="Only this owner's.")]
+
+
+def command(
+    batch: BatchOption = None,
+    owner: OwnerOption = None,
+    limit: Annotated[int, Option(metavar="N", min=0, max=2**31, help="Batches to list; 0 for all.")] = 20,
+    as_json: JsonOption = False,
+) -> None:
+    """Count the jobs in each state, and show the progress of the newest batches."""
+
+    async def read(connection: Connection) -> tuple[Counts, list[BatchStatus], list[Trouble]]:
+        async with connection.transaction(isolation="repeatable_read", readonly=True):
+            ids = None if batch is None else await find_batches(connection, batch)
+            return (
+                await count_jobs(connection, ids, owner),
+                await list_batches(connection, ids, owner, limit=limit or None),
+                await list_troubles(connection),
+            )
+
+    counts, batches, troubles = with_connection(open_project(), read)
+    if as_json:
+        print_json({"jobs": counts, "batches": batches, "troubles": troubles})
+        return
+    print("Jobs:", ", ".join(f"{count:,} {state}" for state, count in asdict(counts).items()), end="\n\n")
+    rows = [
+        {"batch": one.id, "name": one.name, "app": one.app, "owner": one.owner, "jobs": one.total}
+        | asdict(one.jobs)
+        | {"ended": f"{100 * one.ended // max(one.total, 1)}%"}
+        for one in batches
+    ]
+    print_listing(rows, False, empty="No batches: submit one with `musterd submit`.")
+    for trouble in troubles:
+        print(f"\nCannot {trouble.step} {trouble.jobs:,} of {trouble.app}'s jobs: {printable(trouble.error)}")

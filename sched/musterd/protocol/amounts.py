@@ -1,0 +1,57 @@
+"""Numbers, sizes and durations as people type them and as spreadsheets save them."""
+
+import re
+
+from musterd.clock import DAY, HOUR
+from musterd.errors import MusterdError
+
+_PLAIN = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}([,.'\u2019\s_])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_UNIT = re.compile(r"(.*?)\s*([a-z]*)", re.DOTALL)
+_CLOCK = re.compile(r"(\d{1,6}):([0-5]\d):([0-5]\d)")
+
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
+}
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": HOUR, "d": DAY}
+
+
+def parse_number(text: str) -> float:
+    text = text.strip().replace("\u2212", "-")
+    if _AMBIGUOUS.fullmatch(text):
+        whole, fraction = re.split("[.,]", text)
+        raise MusterdError(
+            f"{text!r} can be read in two ways: write {whole}{fraction} or {whole}.{fraction}0"
+        )
+    if _PLAIN.fullmatch(text):
+        return float(text.replace(",", "."))
+    if grouped := _GROUPED.fullmatch(text):
+        return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")
+    raise MusterdError(f"{text!r} is not a number")
+
+
+def parse_whole_number(text: str) -> int:
+    number = parse_number(text)
+    if not number.is_integer():
+        raise MusterdError(f"{text!r} is not a whole number")
+    return int(number)
+
+
+def parse_bytes(text: str) -> float:
+    return _with_unit(text, _BYTES, "a size, such as 500000, 200MB or 2GiB")
+
+
+def parse_seconds(text: str) -> float:
+    if clock := _CLOCK.fullmatch(text.strip()):
+        return int(clock[1]) * HOUR + int(clock[2]) * 60 + int(clock[3])
+    return _with_unit(text, _SECONDS, "a duration, such as 3600, 90m, 12h, 7d or 01:30:00")
+
+
+def _with_unit(text: str, units: dict[str, float], expected: str) -> float:
+    match = _UNIT.fullmatch(text.strip().lower()[:100])
+    if not match or not match[1] or match[2] not in units or ":" in text:
+        raise MusterdError(f"{text!r} is not {expected}")
+    return parse_number(match[1]) * units[match[2]]

@@ -1,0 +1,89 @@
+"""What commands print as JSON and the API returns. A field may be added but never renamed."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+State = Literal["waiting", "running", "done", "failed", "cancelled"]
+Time = Annotated[float, Meta(description="Unix seconds.")]
+
+
+class Counts(Struct, frozen=True):
+    """Jobs by state. A job is running from the moment a host gets it until its result has been judged."""
+
+    waiting: int
+    running: int
+    done: int
+    failed: int
+    cancelled: int
+
+
+class BatchStatus(Struct, frozen=True, kw_only=True):
+    id: int
+    name: str
+    app: str
+    owner: str
+    created_at: Time
+    total: int
+    jobs: Counts
+
+    @property
+    def ended(self) -> int:
+        return self.total - self.jobs.waiting - self.jobs.running
+
+
+class JobSummary(Struct, frozen=True, kw_only=True):
+    id: int
+    name: str
+    batch: int
+    app: str
+    owner: str
+    queue: str
+    state: State
+    tasks: Annotated[int, Meta(description="How many have been sent.")]
+    exit_status: Annotated[int | None, Meta(description="Of its answer, or else of its latest failure.")]
+    stderr: Annotated[str, Meta(description="The end of that task's stderr.")]
+    comment: Annotated[str, Meta(description="Why it waits or failed, or where it runs.")]
+
+
+class TaskDetail(Struct, frozen=True, kw_only=True):
+    name: str
+    host: int
+    user: int
+    sent_at: Time
+    ended_at: Time | None
+    outcome: str
+    verdict: str
+    remark: str
+    exit_status: int | None
+    elapsed: float
+    cpu_time: float
+    credit: float
+    stderr: str
+
+
+class JobDetail(JobSummary, frozen=True, kw_only=True):
+    args: str
+    inputs: list[str]
+    outputs: list[str]
+    quorum: int
+    fpops: float
+    memory: float
+    disk: float
+    deadline: float
+    history: list[TaskDetail]
+
+
+class Output(Struct, frozen=True):
+    name: str
+    nbytes: int
+
+
+class EndedJob(Struct, frozen=True, kw_only=True):
+    position: Annotated[int, Meta(description="Counts a batch's jobs from 1, in the order that they end.")]
+    id: int
+    name: str
+    args: str
+    state: State
+    reason: Annotated[str, Meta(description="Why it failed.")]
+    outputs: list[Output]

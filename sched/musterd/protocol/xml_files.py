@@ -1,0 +1,75 @@
+"""Reads the XML files that people write for BOINC."""
+
+import re
+from pathlib import Path
+
+from lxml import etree
+
+from musterd.errors import MusterdError
+
+MAX_BYTES = 1_000_000
+
+_PROLOG = re.compile(r"^\s*(?:<\?xml[^>]*>)?(?:\s*<!DOCTYPE[^>\[]*>)?")
+
+Element = etree._Element
+
+
+class XmlFile:
+    """As in BOINC, the root element may be left out."""
+
+    def __init__(self, path: Path, root: str) -> None:
+        self.path = path
+        if path.stat().st_size > MAX_BYTES:
+            raise MusterdError(f"{path} is larger than {MAX_BYTES} bytes")
+        parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+        try:
+            text = _PROLOG.sub(lambda prolog: "\n" * prolog[0].count("\n"), path.read_text("utf-8-sig"))
+            self.root = etree.fromstring(f"<{root}>{text}</{root}>", parser)
+        except UnicodeDecodeError:
+            raise MusterdError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+        except etree.XMLSyntaxError as error:
+            raise MusterdError(f"{path}, line {error.lineno}: {error.msg.partition(', line ')[0]}") from None
+        for element in self.root.iter(etree.Element):
+            element.tag = etree.QName(element).localname.lower()
+        if len(self.root) == 1 and self.root[0].tag == root:
+            self.root = self.root[0]
+
+    def error(self, element: Element, problem: str) -> MusterdError:
+        return MusterdError(f"{self.path}, line {element.sourceline}: {problem}")
+
+    def expect(self, parent: Element, *tags: str) -> None:
+        """Refuses any other child, which is most often a misspelling."""
+        for child in parent:
+            if child.tag not in tags:
+                raise self.error(
+                    child, f"<{parent.tag!s}> cannot hold <{child.tag!s}>; it takes {', '.join(tags)}"
+                )
+
+    def flag(self, parent: Element, tag: str) -> bool:
+        element = parent.find(tag)
+        if element is None:
+            return False
+        value = (element.text or "").strip().lower()
+        if value not in ("", "0", "1", "true", "false"):
+            raise self.error(element, f"<{tag}> must be empty, 0 or 1")
+        return value not in ("0", "false")
+
+    def number(self, parent: Element, tag: str) -> float | None:
+        element = parent.find(tag)
+        if element is None:
+            return None
+        try:
+            number = float(element.text or "")
+        except ValueError:
+            number = float("nan")
+        if not abs(number) < float("inf"):
+            raise self.error(element, f"<{tag}> must be a number, not {element.text or ''!r}")
+        return number
+
+
+def text(parent: Element, tag: str) -> str:
+    return parent.findtext(tag, "").strip()
+
+
+def texts(parent: Element, tag: str) -> tuple[str, ...]:
+    return tuple((element.text or "").strip() for element in parent.findall(tag))

@@ -1,0 +1,169 @@
+"""Finds jobs, and describes them and their tasks for people."""
+
+from collections.abc import Iterable, Sequence
+
+import asyncpg
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from musterd.errors import MusterdError
+from musterd.protocol.jobs import InputFile, JobSpec, task_name
+from musterd.protocol.tasks import Chore, Ending, Outcome, Verdict
+from musterd.protocol.views import JobDetail, JobSummary, State, TaskDetail
+from musterd.store.database import Connection
+from musterd.store.progress import BUSY_JOBS, as_id
+from musterd.store.project import Project
+
+_STDERR_IN_SUMMARY = 2000
+
+_IDS_BY_STATE: dict[State | None, str] = {
+    None: "SELECT id FROM job",
+    "waiting": f"SELECT id FROM open_job WHERE NOT EXISTS (SELECT FROM {BUSY_JOBS} busy WHERE job_id = id)",
+    "running": f"SELECT id FROM open_job WHERE id IN {BUSY_JOBS}",
+    "done": f"SELECT job_id AS id FROM ended_job WHERE ending = {Ending.DONE}",
+    "failed": f"SELECT job_id AS id FROM ended_job WHERE ending > {Ending.CANCELLED}",
+    "cancelled": f"SELECT job_id AS id FROM ended_job WHERE ending = {Ending.CANCELLED}",
+}
+_CHOSEN_BATCHES = """
+SELECT array_agg(b.id), min(first_job), max(last_job) FROM batch b JOIN app ON app.id = app_id
+WHERE ($1::bigint[] IS NULL OR b.id = ANY ($1)) AND ($2::text IS NULL OR app.name = $2)
+  AND ($3::text IS NULL OR owner = $3)
+"""
+_FIND = """
+SELECT coalesce(named.id, numbered.id)
+FROM unnest($1::text[], $2::bigint[]) WITH ORDINALITY AS wanted (name, id, place)
+LEFT JOIN job named ON named.name = wanted.name COLLATE "C" LEFT JOIN job numbered ON numbered.id = wanted.id
+ORDER BY place
+"""
+_JOBS = f"""
+SELECT j.id, j.name, j.batch_id, app.name AS app, b.owner, s.definition->>'queue' AS queue,
+       e.ending, e.canonical, o.sent, c.kind, c.error,
+       j.id IN (SELECT job_id FROM {BUSY_JOBS} busy WHERE job_id = ANY ($1)) AS busy
+FROM job j JOIN batch b ON b.id = j.batch_id JOIN app ON app.id = b.app_id JOIN job_spec s ON s.id = spec_id
+LEFT JOIN open_job o ON o.id = j.id LEFT JOIN ended_job e ON e.job_id = j.id
+LEFT JOIN LATERAL (SELECT kind, error FROM chore WHERE job_id = j.id AND error IS NOT NULL LIMIT 1) c ON true
+WHERE j.id = ANY ($1::bigint[]) ORDER BY j.id
+"""
+# A task may be in several of these tables at once; its latest news counts.
+_TASKS = """
+SELECT DISTINCT ON (job_id, replica) * FROM (
+    SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, verdict, remark, exit_status,
+           elapsed, cpu_time, credit, right(stderr, $2) AS stderr
+    FROM task WHERE job_id = ANY ($1::bigint[])
+    UNION ALL
+    SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, NULL, NULL, exit_status,
+           elapsed, cpu_time, 0, right(stderr, $2)
+    FROM ended_task WHERE job_id = ANY ($1)
+    UNION ALL
+    SELECT job_id, replica, host_id, user_id, sent_at, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, ''
+    FROM running_task WHERE job_id = ANY ($1)
+) news ORDER BY job_id, replica, ended_at DESC NULLS LAST
+"""
+_DESCRIPTION = "SELECT args, inputs, definition FROM job JOIN job_spec s ON s.id = spec_id WHERE job.id = $1"
+
+
+class JobFilter(Struct, frozen=True, kw_only=True):
+    state: State | None = None
+    batches: Sequence[int] | None = None
+    app: str | None = None
+    owner: str | None = None
+
+
+async def find_jobs(connection: Connection, references: Sequence[str]) -> list[int]:
+    """Each is a job's name or its number."""
+    ids = [row[0] for row in await connection.fetch(_FIND, references, [as_id(text) for text in references])]
+    if None in ids:
+        raise MusterdError(f"there is no job {references[ids.index(None)]!r}; `musterd jobs` lists them")
+    return ids
+
+
+async def select_jobs(connection: Connection, chosen: JobFilter, after: int, limit: int) -> list[int]:
+    """The ids of a page of jobs, ascending."""
+    query = f"SELECT id FROM ({_IDS_BY_STATE[chosen.state]}) s"
+    if (chosen.batches, chosen.app, chosen.owner) == (None, None, None):
+        rows = await connection.fetch(f"{query} WHERE id > $1 ORDER BY id LIMIT $2", after, limit)
+    else:
+        batches, first, last = (
+            await connection.fetch(_CHOSEN_BATCHES, chosen.batches, chosen.app, chosen.owner)
+        )[0]
+        query += " JOIN job USING (id) WHERE s.id BETWEEN $1 AND $2 AND job.id BETWEEN $1 AND $2"
+        query += " AND batch_id = ANY ($3::bigint[]) ORDER BY id LIMIT $4"
+        rows = await connection.fetch(query, max(first or 0, after + 1), last, batches, limit)
+    return [row["id"] for row in rows]
+
+
+def failure_reason(ending: Ending) -> str:
+    return ending.name.lower().replace("_", " ") if ending.state == "failed" else ""
+
+
+def _has_failed(task: asyncpg.Record) -> bool:
+    return bool(task["outcome"] == Outcome.ERROR or task["verdict"] == Verdict.INVALID)
+
+
+def _summary(job: asyncpg.Record, tasks: Sequence[asyncpg.Record], comment: str) -> JobSummary:
+    if job["canonical"] is not None:
+        shown = next((task for task in tasks if task["replica"] == job["canonical"]), None)
+    else:
+        shown = max(filter(_has_failed, tasks), key=lambda task: task["ended_at"], default=None)
+    state: State = "running" if job["busy"] else "waiting"
+    if job["ending"] is not None:
+        state = msgspec.convert(Ending(job["ending"]).state, State)  # type: ignore[arg-type]
+        comment = comment or failure_reason(Ending(job["ending"]))
+    remarks = [comment, shown["remark"] if shown else ""]
+    if job["error"] is not None:
+        remarks.append(f"cannot {Chore(job['kind']).name.lower()}: {job['error']}")
+    return JobSummary(
+        **{field: job[field] for field in ("id", "name", "app", "owner", "queue")},
+        batch=job["batch_id"],
+        state=state,
+        tasks=job["sent"] or len(tasks),
+        exit_status=shown["exit_status"] if shown else None,
+        stderr=shown["stderr"] if shown else "",
+        comment="; ".join(filter(None, remarks)),
+    )
+
+
+async def summarise_jobs(
+    connection: Connection, project: Project, ids: Sequence[int], now: float
+) -> list[JobSummary]:
+    async with connection.transaction(isolation="repeatable_read", readonly=True):
+        jobs = await connection.fetch(_JOBS, ids)
+        tasks: dict[int, list[asyncpg.Record]] = {job_id: [] for job_id in ids}
+        for task in await connection.fetch(_TASKS, ids, _STDERR_IN_SUMMARY):
+            tasks[task["job_id"]].append(task)
+        comments: dict[int, str] = {}
+    return [_summary(job, tasks[job["id"]], comments.get(job["id"], "")) for job in jobs]
+
+
+def _history(job_name: str, tasks: Iterable[asyncpg.Record]) -> list[TaskDetail]:
+    copied = ("sent_at", "ended_at", "exit_status", "elapsed", "cpu_time", "credit", "stderr")
+    return [
+        TaskDetail(
+            name=task_name(job_name, task["replica"]),
+            host=task["host_id"],
+            user=task["user_id"],
+            outcome=Outcome(task["outcome"]).name.lower() if task["outcome"] else "running",
+            verdict=Verdict(task["verdict"]).name.lower() if task["verdict"] else "",
+            remark=task["remark"] or "",
+            **{field: task[field] for field in copied},
+        )
+        for task in tasks
+    ]
+
+
+async def describe_job(connection: Connection, project: Project, job_id: int, now: float) -> JobDetail | None:
+    summaries = await summarise_jobs(connection, project, [job_id], now)
+    row = await connection.fetchrow(_DESCRIPTION, job_id)
+    if not summaries or row is None:
+        return None
+    spec = msgspec.json.decode(row["definition"], type=JobSpec)
+    inputs = spec.inputs + msgspec.json.decode(row["inputs"] or "[]", type=tuple[InputFile, ...])
+    return JobDetail(
+        **asdict(summaries[0]),
+        **{field: getattr(spec, field) for field in ("quorum", "fpops", "memory", "disk", "deadline")},
+        args=spec.args if row["args"] is None else row["args"],
+        inputs=[file.open_name or file.name for file in inputs],
+        outputs=[output.open_name for output in spec.outputs],
+        history=_history(summaries[0].name, await connection.fetch(_TASKS, [job_id], 2**31 - 1)),
+    )
