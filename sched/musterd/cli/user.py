@@ -5,10 +5,12 @@ from typing import Annotated
 
 import typer
 
-from musterd.cli.common import open_project, with_connection
+from musterd.cli.common import JsonOption, open_project, with_connection
+from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
 from musterd.errors import MusterdError
 from musterd.protocol.accounts import MIN_PASSWORD_LENGTH, clean_email, clean_name, login_hash
 from musterd.store.accounts import create_account, find_account, hash_password
+from musterd.store.roster import list_users
 
 command = typer.Typer(help="Manage volunteers' accounts.", no_args_is_help=True)
 
@@ -50,3 +52,12 @@ def key(
     if account is None:
         raise MusterdError(f"{email} has no account: make one with `musterd user add {email}`")
     print(account.weak_authenticator if weak else account.authenticator)
+
+
+@command.command("list")
+def list_accounts(after: AfterOption = 0, limit: LimitOption = PAGE, as_json: JsonOption = False) -> None:
+    """List accounts."""
+    rows = with_connection(
+        open_project(), lambda connection: list_users(connection, after=after, limit=limit)
+    )
+    print_page(rows, as_json, limit)

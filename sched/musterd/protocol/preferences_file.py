@@ -27,7 +27,7 @@ def read_preferences(data: bytes, source: str, now: float) -> tuple[Literal["glo
             elif element.tag == "venue" and not checked_venue(element.get("name", "")):
                 raise MusterdError('a <venue> needs name="..."')
         except ValueError as error:
-            raise error_at(source, element, f"<{element.tag}> cannot be {text!r}: {error}") from None
+            raise error_at(source, element, f"<{element.tag!s}> cannot be {text!r}: {error}") from None
         except MusterdError as error:
             raise error_at(source, element, str(error)) from None
     inner = "".join(etree.tostring(child, encoding="unicode") for child in root)

@@ -17,7 +17,7 @@ def parse_file(data: bytes, source: str, *roots: str, max_bytes: int) -> etree._
         element.tag = etree.QName(element).localname.lower()
     if root.tag not in roots:
         expected = " or ".join(f"<{name}>" for name in roots)
-        raise error_at(source, root, f"expected {expected}, found <{root.tag}>")
+        raise error_at(source, root, f"expected {expected}, found <{root.tag!s}>")
     return root
 
 

@@ -26,14 +26,13 @@ FROM account WHERE id > $1 ORDER BY id LIMIT $2
 
 async def find_user_id(connection: Connection, user: str) -> int:
     """By email address or by id."""
-    user_id: int | None
     if user.isdecimal() and len(user) < 19:
         user_id = await connection.fetchval("SELECT id FROM account WHERE id = $1", int(user))
     else:
         user_id = await connection.fetchval("SELECT id FROM account WHERE email = $1", user.strip().lower())
     if user_id is None:
         raise MusterdError(f"there is no user {user!r}; `musterd user list` shows them")
-    return user_id
+    return int(user_id)
 
 
 async def require_host(connection: Connection, host_id: int) -> None:

@@ -21,14 +21,14 @@ def read_plan_classes(data: bytes, source: str) -> tuple[dict[str, PlanClass], d
     unknown: dict[str, str] = {}
     for element in parse_file(data, source, "plan_classes", max_bytes=MAX_FILE_BYTES):
         if element.tag != "plan_class":
-            raise error_at(source, element, f"expected <plan_class>, found <{element.tag}>")
+            raise error_at(source, element, f"expected <plan_class>, found <{element.tag!s}>")
         plan = _plan_class(element, source)
         if plan.name in classes:
             raise error_at(source, element, f"the class {plan.name} is defined twice; rename or remove one")
         classes[plan.name] = plan
         for child in element:
             if child.tag not in _KINDS:
-                unknown.setdefault(plan.name, f"<{child.tag}> ({source}, line {child.sourceline})")
+                unknown.setdefault(plan.name, f"<{child.tag!s}> ({source}, line {child.sourceline})")
     return classes, unknown
 
 
@@ -52,7 +52,8 @@ def _plan_class(element: etree._Element, source: str) -> PlanClass:
         raise error_at(source, element, "this <plan_class> needs a <name>")
     if values.get("ngpus", 1) < 0 and not (values.get("gpu_ram_used_mb") or values.get("min_gpu_ram_mb")):
         raise error_at(source, element, "a negative <ngpus> needs <gpu_ram_used_mb>")
-    return PlanClass(**values | {"gpu_type": client_spelling(values.get("gpu_type", ""))})
+    values["gpu_type"] = client_spelling(values.get("gpu_type", ""))
+    return PlanClass(**values)
 
 
 def _value(text: str, kind: Any) -> object:
