@@ -1,0 +1,93 @@
+"""What a queue takes, and how the cycle sees it."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import structs
+
+from musterd.errors import MusterdError
+from musterd.protocol.apps import AppVersion
+from musterd.protocol.jobs import JobSpec, OutputFile, Target
+from musterd.protocol.launcher import LAUNCHER_NAME, STATUS_FILE, cluster_args
+from musterd.queues.model import Job, Queue
+
+REFERENCE_FLOPS = 1e9
+UNPLACED = 0
+"""The host at which a cluster job is targeted until it is placed."""
+
+_STATUS_OUTPUT = OutputFile(open_name=STATUS_FILE, max_nbytes=64, no_validate=True)
+
+
+def find_queue(queues: Mapping[str, Queue], name: str) -> Queue:
+    if name not in queues:
+        others = ", ".join(list(queues)[:10])
+        raise MusterdError(
+            f"there is no queue {name!r}; make it with `musterd queue add`, or use one of: {others}"
+        )
+    return queues[name]
+
+
+def admit(queue: Queue, spec: JobSpec, versions: Iterable[AppVersion]) -> JobSpec:
+    """The spec as it is to be stored. `versions` are those of its app."""
+    if not queue.cluster:
+        if spec.nodes or spec.node or spec.ncpus > 1:
+            raise MusterdError(
+                f"ncpus, nodes and node need a cluster queue, and {queue.name!r} is not one; "
+                "for volunteers, a plan class sets the CPUs"
+            )
+        return spec
+    if spec.nodes > 1:
+        raise MusterdError("a job runs on one node, since clients cannot start together; ask for nodes=1")
+    if spec.replicas > 1:
+        raise MusterdError(
+            f"a job in the cluster queue {queue.name!r} runs once; leave quorum and replicas at 1"
+        )
+    if spec.target is not None:
+        raise MusterdError(f"a job in the cluster queue {queue.name!r} takes no target; name a node instead")
+    spec = structs.replace(
+        spec,
+        target=Target.HOST,
+        target_id=UNPLACED,
+        report_immediately=True,
+        max_errors=0,
+        deadline=max(spec.deadline, 2 * spec.walltime),
+    )
+    if not all(_is_launched(version) for version in versions if not version.deprecated):
+        return spec
+    # A task that fails, even for a missing output, would silence its node for minutes.
+    outputs = (*(structs.replace(output, optional=True) for output in spec.outputs), _STATUS_OUTPUT)
+    spec = structs.replace(spec, outputs=outputs)
+    return structs.replace(spec, args=job_args(spec, spec.args))
+
+
+def job_args(admitted: JobSpec, args: str) -> str:
+    """The arguments to store for a job of this spec."""
+    return f"{cluster_args(admitted.walltime)} {args}".rstrip() if keeps_own_time(admitted) else args
+
+
+def keeps_own_time(admitted: JobSpec) -> bool:
+    """Whether the launcher enforces its walltime."""
+    return admitted.outputs[-1:] == (_STATUS_OUTPUT,)
+
+
+def _is_launched(version: AppVersion) -> bool:
+    return any(file.main_program and file.open_name == LAUNCHER_NAME for file in version.files)
+
+
+def requested_cput(spec: JobSpec) -> float:
+    return spec.walltime * spec.ncpus or spec.fpops / REFERENCE_FLOPS
+
+
+def job_of(spec: JobSpec, job_id: int = 0, submitted_at: float = 0.0, priority: int = 0) -> Job:
+    return Job(
+        id=job_id,
+        queue=spec.queue,
+        owner=spec.owner,
+        submitted_at=submitted_at,
+        priority=priority,
+        cput=requested_cput(spec),
+        walltime=spec.walltime,
+        ncpus=spec.ncpus,
+        mem=spec.memory,
+        nodes=spec.nodes,
+        host=spec.node,
+    )

@@ -1,0 +1,190 @@
+"""One scheduling cycle: which waiting jobs start, where, and why the others do not."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from operator import attrgetter
+
+from msgspec import Struct
+
+from musterd.queues import order
+from musterd.queues.limits import Tally
+from musterd.queues.model import Job, Node, Queue, Reason, Running, held_back_for
+from musterd.queues.nodes import NodePool
+from musterd.queues.policy import Policy
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    now: float
+    queues: Sequence[Queue]
+    """In the server's order."""
+    waiting: Sequence[Job]
+    """In the order of submission."""
+    running: Iterable[Running] = ()
+    nodes: Sequence[Node] | None = None
+    """None: jobs need no node."""
+    usage: Mapping[str, float] = {}
+    node_position: int = 0
+    """From the last cycle's Decisions."""
+
+
+class Start(Struct, gc=False):
+    job: Job
+    nodes: tuple[str, ...]
+
+
+class Decisions(Struct):
+    starts: list[Start] = []
+    """In the order in which they were made."""
+    waiting: dict[int, str] = {}
+    """Reasons by job id."""
+    failed: dict[int, str] = {}
+    """Jobs that can never run, with the reason."""
+    node_position: int = 0
+
+
+def run_cycle(policy: Policy, snapshot: Snapshot, *, explain: bool = True) -> Decisions:
+    """Without `explain` it makes the same starts, but may stop early and leave jobs unexamined."""
+    return _Cycle(policy, snapshot).run(explain)
+
+
+class _Cycle:
+    def __init__(self, policy: Policy, snapshot: Snapshot) -> None:
+        self._policy = policy
+        self._snapshot = snapshot
+        self._options = options = policy.options_at(snapshot.now)
+        self._boundary = policy.calendar.boundary(snapshot.now)
+        self._tally = Tally(policy, snapshot.queues, snapshot.running)
+        nodes = snapshot.nodes
+        self._pool = None if nodes is None else NodePool(nodes, options, snapshot.node_position)
+        self._decisions = Decisions()
+        self._blocked: set[str] = set()
+        self._held_back = ""
+        self._shares: dict[str, float] = {}
+        self._usage: dict[str, float] = {}
+        if options.fair_share or "fair_share" in options.sort_keys:
+            self._usage = {job.owner: 1.0 for job in snapshot.waiting} | dict(snapshot.usage)
+            self._shares = policy.tree.shares(self._usage)
+
+    def run(self, explain: bool) -> Decisions:
+        lists = self._candidates()
+        queues = len(self._snapshot.queues)
+        if self._options.help_starving_jobs:
+            lists = self._serve_starving(lists)
+        if explain or not self._held_back:
+            for job in self._in_order(lists):
+                self._consider(job)
+                if not explain and len(self._blocked) == queues:
+                    break
+        self._decisions.node_position = self._pool.position if self._pool else 0
+        return self._decisions
+
+    def _candidates(self) -> list[list[Job]]:
+        """The sorted jobs of each queue that may run now, or a single list of them all."""
+        options, snapshot = self._options, self._snapshot
+        queued: dict[str, list[Job]] = {queue.name: [] for queue in snapshot.queues}
+        for job in snapshot.waiting:
+            queued[job.queue].append(job)
+        lists = []
+        for queue in order.queue_order(snapshot.queues, options):
+            if reason := self._policy.exclusion(queue, snapshot.now):
+                self._decisions.waiting.update((job.id, reason) for job in queued[queue.name])
+            else:
+                lists.append(queued[queue.name])
+        if not (options.round_robin or options.by_queue):
+            lists = [list(chain.from_iterable(lists))]
+        keys = order.job_keys(options, self._shares)
+        if keys and options.help_starving_jobs:
+            starved_at = snapshot.now - self._policy.max_starve
+            keys.insert(0, lambda job: job.submitted_at if self._starves(job) else starved_at)
+        for jobs in lists:
+            order.sort_jobs(jobs, keys)
+        return lists
+
+    def _starves(self, job: Job) -> bool:
+        overdue = job.submitted_at + self._policy.max_starve < self._snapshot.now
+        return overdue and not self._policy.is_dedicated(job.queue)
+
+    def _serve_starving(self, lists: list[list[Job]]) -> list[list[Job]]:
+        """Starts starving jobs, longest wait first, until one must wait. Returns the other jobs."""
+        starving = sorted(filter(self._starves, chain(*lists)), key=attrgetter("submitted_at"))
+        idle = Tally(self._policy, self._snapshot.queues)
+        considered: set[int] = set()
+        stuck: set[str] = set()
+        for job in starving:
+            if job.queue in stuck:
+                continue
+            if not self._draining_helps(job, idle):
+                if self._options.strict_fifo:
+                    stuck.add(job.queue)
+                continue
+            considered.add(job.id)
+            if not self._consider(job):
+                self._held_back = held_back_for(job)
+                break
+        return [[job for job in jobs if job.id not in considered] for jobs in lists] if considered else lists
+
+    def _draining_helps(self, job: Job, idle: Tally) -> bool:
+        if (idle.limited and idle.refusal(job)) or self._overlaps_boundary(job):
+            return False
+        return self._pool is None or self._pool.fits_when_idle(job, only_in_service=True)
+
+    def _in_order(self, lists: list[list[Job]]) -> Iterable[Job]:
+        queues: Sequence[Iterable[Job]] = lists
+        if self._options.fair_share:
+            queues = [order.by_fair_share(jobs, self._shares, self._usage) for jobs in lists]
+        return order.in_turns(queues) if self._options.round_robin else chain(*queues)
+
+    def _consider(self, job: Job) -> bool:
+        reason = Reason.BEHIND if job.queue in self._blocked else self._start(job)
+        if reason is None:
+            return True
+        if job.id not in self._decisions.failed:
+            self._decisions.waiting[job.id] = reason
+        if self._options.strict_fifo:
+            self._blocked.add(job.queue)
+        return False
+
+    def _start(self, job: Job) -> str | None:
+        """Starts the job, or gives the first check that it fails."""
+        tally, pool = self._tally, self._pool
+        if tally.limited and (reason := tally.count_refusal(job)):
+            return reason
+        if self._boundary is not None and self._overlaps_boundary(job):
+            return Reason.BOUNDARY
+        if self._held_back:
+            return self._held_back
+        chosen = pool.choose(job) if pool else ()
+        if pool and not chosen:
+            return self._no_node(job, pool)
+        if tally.limited:
+            if reason := tally.resource_refusal(job):
+                return reason
+            tally.start(job)
+        if self._usage:
+            self._usage[job.owner] += job.cput
+        self._decisions.starts.append(Start(job, pool.assign(job, chosen) if pool else ()))
+        return None
+
+    def _overlaps_boundary(self, job: Job) -> bool:
+        if self._boundary is None:
+            return False
+        return not job.walltime or self._snapshot.now + job.walltime > self._boundary
+
+    def _no_node(self, job: Job, pool: NodePool) -> str:
+        if not self._snapshot.nodes:  # none has been enrolled yet, so nothing is known of their size
+            return Reason.FEW_NODES
+        if not pool.fits_when_idle(job):
+            self._decisions.failed[job.id] = _never_runnable(job)
+        return Reason.FEW_NODES if job.nodes else Reason.NODES_BUSY
+
+
+def _never_runnable(job: Job) -> str:
+    wants = [f"{job.ncpus} CPU{'s' if job.ncpus != 1 else ''}"]
+    if job.mem:
+        wants.append(f"{job.mem / 2**20:,.0f} MB of memory")
+    if job.arch is not None:
+        wants.append(f"one of the platforms {', '.join(sorted(job.arch))}")
+    if job.host:
+        wants.append(f"the name {job.host}")
+    subject = f"fewer than {job.nodes} nodes have" if job.nodes > 1 else "no node has"
+    return f"can never run: {subject} {' and '.join(wants)}"

@@ -1,0 +1,166 @@
+"""Chooses nodes for the jobs of one cycle.
+
+A set of nodes is an integer with a bit for each. Within a cycle nodes only fill up, so a node that was once
+too full for a request is struck from that request's set, and a choice costs about the same on any cluster.
+"""
+
+import bisect
+import math
+from collections.abc import Iterator, Sequence
+
+from musterd.queues.model import Job, Node
+from musterd.queues.policy import Options
+
+_Request = tuple[int, int, frozenset[str] | None, str]
+"""All that a job asks of nodes, apart from memory."""
+_MEMORY_STEPS = 32
+
+
+def _members(nodes: int) -> Iterator[int]:
+    while nodes:
+        lowest = nodes & -nodes
+        yield lowest.bit_length() - 1
+        nodes ^= lowest
+
+
+def _round_down(mem: float) -> float:
+    """To one of a few steps in each power of two, so that similar requests share a set."""
+    fraction, exponent = math.frexp(mem)
+    return math.ldexp(int(fraction * _MEMORY_STEPS) / _MEMORY_STEPS, exponent)
+
+
+class NodePool:
+    def __init__(self, nodes: Sequence[Node], options: Options, position: int = 0) -> None:
+        self.position = position
+        """The node used last, for `load_balancing_rr`."""
+        self._nodes = nodes
+        self._least_loaded = options.load_balancing
+        self._rotate = options.load_balancing_rr
+        self._load = [node.load for node in nodes]
+        self._mem_free = [node.mem - node.mem_assigned for node in nodes]
+        self._max_load = [node.capacity for node in nodes]
+        self._ideal_load = [
+            min(node.capacity, node.ncpus if node.ideal_load is None else node.ideal_load) for node in nodes
+        ]
+        self._free = sum(
+            1 << index for index, node in enumerate(nodes) if node.in_service and not node.exclusive
+        )
+        self._by_load: dict[float, int] = {}
+        for index, load in enumerate(self._load):
+            self._by_load[load] = self._by_load.get(load, 0) | 1 << index
+        self._loads = sorted(self._by_load)
+        self._by_name = {node.name: 1 << index for index, node in enumerate(nodes)}
+        self._by_arch: dict[frozenset[str] | None, int] = {None: (1 << len(nodes)) - 1}
+        self._under_ideal: dict[int, int] = {}
+        self._under_max: dict[int, int] = {}
+        self._with_memory: dict[float, int] = {}
+        self._most_memory_now: dict[_Request, float] = {}
+        self._most_memory_idle: dict[tuple[_Request, bool], float] = {}
+
+    def choose(self, job: Job) -> tuple[int, ...]:
+        """The nodes on which the job could start now, if any."""
+        request = (job.ncpus, job.nodes, job.arch, job.host)
+        if job.mem > self._most_memory_now.get(request, math.inf):
+            return ()
+        matching = self._matching(job) & self._free
+        if job.nodes:
+            matching &= self._by_load.get(0, 0)
+            chosen = self._whole_nodes(job, matching)
+        else:
+            chosen = self._shared_node(job, matching)
+        if not chosen:
+            roomy = matching & self._under_max.get(job.ncpus, -1)
+            free = [
+                self._mem_free[index]
+                for index in _members(roomy)
+                if self._load[index] + job.ncpus <= self._max_load[index]
+            ]
+            self._most_memory_now[request] = _enough_for(job, free)
+        return chosen
+
+    def assign(self, job: Job, chosen: tuple[int, ...]) -> tuple[str, ...]:
+        """Books what `choose` returned, and gives the nodes' names."""
+        if job.nodes:
+            self._free &= ~sum(1 << index for index in chosen)
+            return tuple(self._nodes[index].name for index in chosen)
+        index = self.position = chosen[0]
+        self._mem_free[index] -= job.mem
+        before = self._load[index]
+        after = self._load[index] = before + job.ncpus
+        by_load, bit = self._by_load, 1 << index
+        by_load[before] ^= bit
+        if not by_load[before]:
+            del by_load[before]
+            self._loads.remove(before)
+        if after in by_load:
+            by_load[after] |= bit
+        else:
+            by_load[after] = bit
+            bisect.insort(self._loads, after)
+        return (self._nodes[index].name,)
+
+    def fits_when_idle(self, job: Job, *, only_in_service: bool = False) -> bool:
+        key = ((job.ncpus, job.nodes, job.arch, job.host), only_in_service)
+        if key not in self._most_memory_idle:
+            nodes = [self._nodes[index] for index in _members(self._matching(job))]
+            sizes = [
+                node.mem
+                for node in nodes
+                if job.ncpus <= node.capacity and (node.in_service or not only_in_service)
+            ]
+            self._most_memory_idle[key] = _enough_for(job, sizes)
+        return job.mem <= self._most_memory_idle[key]
+
+    def _matching(self, job: Job) -> int:
+        if job.arch is not None and job.arch not in self._by_arch:
+            self._by_arch[job.arch] = sum(
+                1 << index for index, node in enumerate(self._nodes) if node.arch & job.arch
+            )
+        matching = self._by_arch[job.arch]
+        return matching & self._by_name.get(job.host, 0) if job.host else matching
+
+    def _whole_nodes(self, job: Job, idle: int) -> tuple[int, ...]:
+        chosen = []
+        for index in _members(idle):
+            if job.ncpus <= self._max_load[index] and job.mem <= self._mem_free[index]:
+                chosen.append(index)
+                if len(chosen) == job.nodes:
+                    return tuple(chosen)
+        return ()
+
+    def _shared_node(self, job: Job, matching: int) -> tuple[int, ...]:
+        step = _round_down(job.mem)
+        matching &= self._with_memory.setdefault(step, -1)
+        if self._least_loaded and (roomy := matching & self._under_ideal.setdefault(job.ncpus, -1)):
+            by_load = self._by_load
+            for load in self._loads:
+                if (equals := roomy & by_load[load]) and (
+                    chosen := self._first(job, step, equals, self._ideal_load, self._under_ideal)
+                ):
+                    return chosen
+        roomy = matching & self._under_max.setdefault(job.ncpus, -1)
+        return self._first(job, step, roomy, self._max_load, self._under_max)
+
+    def _first(
+        self, job: Job, step: float, nodes: int, ceiling: list[float], under: dict[int, int]
+    ) -> tuple[int, ...]:
+        """The first of `nodes` with room, striking those without from the sets that wrongly held them."""
+        after = self.position + 1 if self._rotate else 0
+        while nodes:
+            ahead = (nodes >> after << after or nodes) if after else nodes
+            bit = ahead & -ahead
+            index = bit.bit_length() - 1
+            if self._load[index] + job.ncpus > ceiling[index]:
+                under[job.ncpus] &= ~bit
+            elif job.mem <= self._mem_free[index]:
+                return (index,)
+            elif step > self._mem_free[index]:
+                self._with_memory[step] &= ~bit
+            nodes ^= bit
+        return ()
+
+
+def _enough_for(job: Job, sizes: list[float]) -> float:
+    """The most memory that as many nodes as the job needs can each give. Negative if they are too few."""
+    needed = job.nodes or 1
+    return sorted(sizes)[-needed] if len(sizes) >= needed else -1.0

@@ -1,0 +1,41 @@
+"""Finds PBS's files in the project folder."""
+
+from datetime import tzinfo
+from pathlib import Path
+
+from musterd.errors import MusterdError
+from musterd.queues import files
+from musterd.queues.calendar import Calendar
+from musterd.queues.policy import Policy, make_policy
+from musterd.settings.queues import QueueSettings
+
+FILE_NAMES = ("sched_config", "resource_group", "holidays", "dedicated_time")
+MAX_FILE_BYTES = 16 * 2**20
+
+
+def load_policy(folder: Path, settings: QueueSettings, zone: tzinfo | None = None) -> Policy:
+    """Each of the files is optional. Raises MusterdError, naming the file and line of a mistake."""
+    config, groups, holidays, dedicated = (folder / name for name in FILE_NAMES)
+    return make_policy(
+        settings,
+        files.parse_sched_config(_read(config), str(config)) if config.exists() else None,
+        files.parse_resource_group(_read(groups), str(groups)),
+        Calendar(
+            holidays=files.parse_holidays(_read(holidays), str(holidays)),
+            windows=files.parse_dedicated_time(_read(dedicated), str(dedicated), zone),
+            zone=zone,
+        ),
+    )
+
+
+def _read(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise MusterdError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB; shorten it")
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError:
+        raise MusterdError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise MusterdError(f"cannot read {path}: {error.strerror}") from None

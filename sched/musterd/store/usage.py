@@ -1,0 +1,44 @@
+"""Fair-share usage. It is written with each batch of reports, so a restart loses none."""
+
+from collections.abc import Iterable
+
+from musterd.queues.admission import REFERENCE_FLOPS
+from musterd.queues.shares import Usage
+from musterd.store.database import Connection
+
+_LEAST_CHARGE = 1.0  # clients report 0 for short tasks
+
+_CHARGE = f"""
+INSERT INTO owner_usage
+SELECT owner, sum(greatest(task.seconds, {_LEAST_CHARGE})), sum(fpops) / {REFERENCE_FLOPS}
+FROM unnest($1::bigint[], $2::float8[]) task (line_id, seconds) JOIN line ON line.id = line_id
+GROUP BY owner ORDER BY owner
+ON CONFLICT (owner) DO UPDATE
+SET seconds = owner_usage.seconds + excluded.seconds, declared = owner_usage.declared + excluded.declared
+"""
+_DECAY = """
+UPDATE owner_usage SET seconds = new.seconds, declared = declared * new.seconds / owner_usage.seconds
+FROM unnest($1::text[], $2::float8[]) new (owner, seconds) WHERE owner_usage.owner = new.owner
+"""
+
+
+async def charge(connection: Connection, tasks: Iterable[tuple[int, float]]) -> None:
+    """Takes the line and the CPU seconds of each task that has ended."""
+    if columns := list(zip(*tasks, strict=True)):
+        await connection.execute(_CHARGE, *columns)
+
+
+async def load_usage(connection: Connection) -> dict[str, float]:
+    return {row["owner"]: row["seconds"] for row in await connection.fetch("SELECT * FROM owner_usage")}
+
+
+async def decay_usage(connection: Connection, now: float, half_life: float) -> None:
+    if await connection.fetchval("SELECT decayed_at + $1 > $2 FROM usage_decay", half_life, now):
+        return
+    async with connection.transaction():
+        await connection.execute("LOCK owner_usage IN EXCLUSIVE MODE")
+        decayed_at = await connection.fetchval("SELECT coalesce(decayed_at, $1) FROM usage_decay", now)
+        usage = Usage(decayed_at, await load_usage(connection))
+        if usage.decay(now, half_life):
+            await connection.execute(_DECAY, list(usage.seconds), list(usage.seconds.values()))
+        await connection.execute("UPDATE usage_decay SET decayed_at = $1", usage.decayed_at)

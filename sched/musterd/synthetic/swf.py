@@ -1,0 +1,120 @@
+"""Reads traces in the Standard Workload Format of the Parallel Workloads Archive."""
+
+import gzip
+import io
+import math
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, timedelta, timezone, tzinfo
+from functools import partial
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+from musterd.errors import MusterdError
+
+MAX_JOBS = 20_000_000
+MAX_LINE = 65_536
+_FIELDS = 18
+_MAX_VALUE = 1e11
+
+
+class TraceJob(Struct, gc=False):
+    number: int
+    submitted: float
+    run_time: float
+    cpus: int
+    requested_time: float
+    """The run time, where the trace gives no request."""
+    memory: float
+    """Bytes, for all its CPUs; 0 if unknown."""
+    user: str
+
+
+class Trace(Struct):
+    jobs: list[TraceJob] = []
+    """In the order of submission."""
+    skipped: int = 0
+    epoch: float = 0.0
+    """The Unix time of the trace's second 0."""
+    zone: tzinfo = UTC
+
+
+def read_trace(path: Path) -> Trace:
+    with path.open("rb") as file:
+        packed = file.peek(2).startswith(b"\x1f\x8b")
+        stream = gzip.GzipFile(fileobj=file) if packed else file
+        try:
+            with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
+                trace = _read_lines(iter(partial(text.readline, MAX_LINE), ""), path)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise MusterdError(f"{path} is a damaged gzip file ({error}); fetch it again") from None
+    if not trace.jobs:
+        raise MusterdError(f"{path} has no job with a run time and a processor count")
+    trace.jobs.sort(key=lambda job: job.submitted)
+    return trace
+
+
+def _read_lines(lines: Iterable[str], path: Path) -> Trace:
+    trace = Trace()
+    header: dict[str, str] = {}
+    for number, line in enumerate(lines, 1):
+        row, _, comment = line.partition(";")
+        try:
+            if len(line) == MAX_LINE or len(trace.jobs) == MAX_JOBS:
+                raise ValueError(f"a trace has up to {MAX_JOBS:,} jobs and {MAX_LINE:,} characters a line")
+            if not row.strip():
+                name, _, value = comment.partition(":")
+                header.setdefault(name.strip().lower(), value.strip())
+            elif job := _read_row(row.split()):
+                trace.jobs.append(job)
+            else:
+                trace.skipped += 1
+        except ValueError as error:
+            raise MusterdError(f"{path}:{number}: {error}") from None
+    with suppress(ValueError):
+        trace.epoch = _number(header.get("unixstarttime", ""))
+    trace.zone = _zone(header)
+    return trace
+
+
+def _zone(header: dict[str, str]) -> tzinfo:
+    with suppress(KeyError, ValueError, OSError):
+        return ZoneInfo(header["timezonestring"])
+    with suppress(KeyError, ValueError):
+        return timezone(timedelta(seconds=_number(header["timezone"])))
+    return UTC
+
+
+def _number(word: str) -> float:
+    with suppress(ValueError):
+        if abs(value := float(word)) < _MAX_VALUE:
+            return value
+    raise ValueError(f"{word[:40]!r} is not a number below {_MAX_VALUE:g}; write -1 for an unknown value")
+
+
+def _read_row(words: list[str]) -> TraceJob | None:
+    if len(words) < _FIELDS:
+        raise ValueError(
+            f"a job has {_FIELDS} numbers with spaces between them, and this line has {len(words)}; "
+            "a comment starts with ;"
+        )
+    number, submitted, _, run_time, cpus, _, used_kb, asked_cpus, asked_time, asked_kb = map(
+        _number, words[:10]
+    )
+    cpus = math.ceil(cpus if cpus > 0 else asked_cpus)
+    if run_time < 0 or cpus <= 0:
+        return None
+    if submitted < 0:
+        raise ValueError(f"job {words[0]} has no submit time; give it one, or remove the line")
+    return TraceJob(
+        number=int(number),
+        submitted=submitted,
+        run_time=run_time,
+        cpus=int(cpus),
+        requested_time=asked_time if asked_time > 0 else run_time,
+        memory=max(0, asked_kb if asked_kb > 0 else used_kb) * 1024 * cpus,
+        user=words[11],
+    )
