@@ -24,6 +24,7 @@ from musterd.server.context import ProcessContext
 from musterd.store.database import check_database
 from musterd.store.embedded import EmbeddedPostgres
 from musterd.store.keys import Keys
+from musterd.store.policy import load_policy
 from musterd.store.project import Project
 
 MOST_DEFAULT_WORKERS = 16
@@ -57,7 +58,7 @@ def supervise(
     """Serves until SIGINT or SIGTERM. SIGHUP opens the project again. `on_ready` is given the local URL."""
     project = open_project()
     settings = project.settings.server
-    Keys.load(project.keys_folder)
+    _check_files(project)
     resources.allow_many_connections()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
@@ -72,6 +73,12 @@ def supervise(
         gc.freeze()  # or each child's collector would copy the pages that they share
         context = ProcessContext(project, clock, slots_path, listener)
         _Supervisor(context, roles, slots, postgres, open_project).run(on_ready)
+
+
+def _check_files(project: Project) -> None:
+    """A mistake found here gets one line. Found by the processes, it would stop each of them in turn."""
+    Keys.load(project.keys_folder)
+    load_policy(project.folder, project.settings.queues)
 
 
 class _Supervisor:
@@ -174,7 +181,7 @@ class _Supervisor:
         """New workers start while the old ones finish, and the port stays open throughout."""
         try:
             project = self._open_project()
-            Keys.load(project.keys_folder)
+            _check_files(project)
         except (OSError, MusterdError) as error:
             log.error("keeping the old settings: %s", error)
             return
