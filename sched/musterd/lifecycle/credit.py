@@ -13,7 +13,7 @@ _SAMPLES_TO_CLAIM = 10
 
 
 def _claim(task: Task, record: TrackRecord, estimate: float) -> float:
-    """The job's size in operations, judged by how long this host usually takes. Its benchmarks play no part."""
+    """The job's operations, judged by how long this host usually takes. Its benchmarks play no part."""
     if record.speed_samples < _SAMPLES_TO_CLAIM:
         return estimate
     return min(

@@ -25,6 +25,7 @@ class Task(Struct, gc=False):
     verdict: int = Verdict.NONE
     credit: float = 0.0
     remark: str | None = None
+    exit_status: int = 0
 
 
 class Job(Struct, gc=False):
@@ -56,6 +57,12 @@ class Job(Struct, gc=False):
     def judged(self, *verdicts: Verdict) -> list[Task]:
         return [task for task in self.tasks.values() if task.verdict in verdicts]
 
+    def give_up(self, ending: Ending) -> None:
+        """End it without an answer."""
+        self.ending, self.unsent = ending, 0
+        for task in self.judged(Verdict.PENDING, Verdict.INCONCLUSIVE):
+            task.verdict = Verdict.NONE
+
     def to_examine(self) -> list[Task]:
         """The tasks that a validator must see now: the new ones, and those to compare them with."""
         if self.spec.broadcast:
@@ -72,6 +79,8 @@ class Findings(Struct, gc=False):
     """For each replica that it saw, what is wrong with it, or None."""
     disagreements: Set[tuple[int, int]] = frozenset()
     """Pairs of replicas, the lower first."""
+    exit_statuses: dict[int, int] | None = None
+    """For faulty replicas whose program failed, and said so in a file."""
 
     def agree(self, one: Task, other: Task) -> bool:
         return (min(one.replica, other.replica), max(one.replica, other.replica)) not in self.disagreements

@@ -58,6 +58,9 @@ class Lifecycle:
             if task.verdict == _PENDING and task.replica in faults:
                 if (fault := faults[task.replica]) is None:
                     sound.append(task)
+                elif findings.exit_statuses and task.replica in findings.exit_statuses:
+                    task.outcome, task.verdict, task.remark = Outcome.ERROR, Verdict.NONE, fault
+                    task.exit_status = findings.exit_statuses[task.replica]
                 else:
                     self._reject(task, fault)
         if not sound:
@@ -128,9 +131,7 @@ class Lifecycle:
             return None
         wanted = tasks_to_send(job)
         if isinstance(wanted, Ending):
-            job.ending, job.unsent = wanted, 0
-            for task in job.judged(Verdict.PENDING, Verdict.INCONCLUSIVE):
-                task.verdict = Verdict.NONE
+            job.give_up(wanted)
             return None
         if job.stage == Stage.URGENT:
             if not wanted:

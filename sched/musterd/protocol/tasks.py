@@ -52,6 +52,7 @@ class Ending(IntEnum):
     TOO_MANY_ERRORS = 3
     TOO_MANY_TASKS = 4
     NO_AGREEMENT = 5
+    REFUSED = 6  # by its queue, for the reason that is stored with it
 
     @property
     def state(self) -> str:

@@ -1,4 +1,4 @@
--- What became of tasks and jobs. Whoever ends a job or judges a task holds the lock in store/ending.py.
+-- What became of tasks and jobs. Whoever ends a job or judges a task holds the lock in store/ledger.py.
 
 ALTER TABLE host_version ADD unclaimed float8 NOT NULL DEFAULT 0;
 
@@ -20,7 +20,7 @@ CREATE TABLE task (
     verdict     smallint NOT NULL,  -- a Verdict
     stderr      text NOT NULL,
     outputs     bytea,              -- as in ended_task
-    remark      text,               -- why it is invalid
+    remark      text,               -- why it is invalid, or how its program failed
     PRIMARY KEY (job_id, replica)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 
@@ -34,6 +34,7 @@ CREATE TABLE ended_job (
     ended_at  float8 NOT NULL,
     canonical integer,            -- the replica whose outputs are the answer; NULL unless done
     ending    smallint NOT NULL,  -- an Ending
+    reason    text,               -- for REFUSED
     UNIQUE (batch_id, position)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 
@@ -60,7 +61,7 @@ CREATE TABLE chore (
     autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 5000,
     vacuum_index_cleanup = on, vacuum_truncate = off
 );
-CREATE INDEX ON chore (kind, app_id, due_at);
+CREATE INDEX ON chore (app_id, kind, due_at);
 
 -- A stored input is deleted, under this row's lock, once nothing uses it.
 CREATE TABLE input_file (

@@ -1,0 +1,107 @@
+"""Validates and assimilates. Each app has its own lanes, so one app's broken code delays no other."""
+
+import asyncio
+import logging
+
+from musterd.lifecycle.model import Findings
+from musterd.printable import printable
+from musterd.protocol.tasks import Chore
+from musterd.server.backend.duty import Duty, Workplace
+from musterd.server.results.handlers import Validation, assimilate
+from musterd.server.results.project_code import CodeFailed, CodeRunner
+from musterd.store import chores
+from musterd.store.chores import Case
+from musterd.store.database import Connection
+from musterd.store.settle import apply_findings
+
+WINDOW = 500
+"""The most chores that one lane holds."""
+IDLE_REST = 0.1
+BUSY_REST = 0.05
+LINGER_SECONDS = 30.0
+"""How long an idle lane keeps its processes."""
+LONGEST_ERROR = 500
+
+_CODE_NAMES = {Chore.VALIDATE: "the validator", Chore.ASSIMILATE: "the assimilator"}
+
+log = logging.getLogger(__name__)
+
+
+class _Lane:
+    """One app's chores of one kind. Each job is worked on by itself, and outcomes are written in batches."""
+
+    def __init__(self, workplace: Workplace, kind: Chore, app_id: int) -> None:
+        self._place, self._kind, self._app_id = workplace, kind, app_id
+        project = workplace.project
+        self._runner = CodeRunner(project.folder, project.settings.lifecycle.project_code_processes)
+        self.held: dict[int, asyncio.Task[Findings | str | None]] = {}
+        self.used_at = self._renewed_at = workplace.clock()
+
+    async def take_more(self, connection: Connection) -> None:
+        now = self.used_at = self._place.clock()
+        if room := WINDOW - len(self.held):
+            for case in await chores.lease_chores(connection, self._kind, self._app_id, now, room):
+                if case.job.id not in self.held:
+                    self.held[case.job.id] = asyncio.create_task(self._work_on(case))
+
+    async def _work_on(self, case: Case) -> Findings | str | None:
+        """A string is an error."""
+        try:
+            if self._kind is Chore.VALIDATE:
+                return await Validation(case, self._place.files, self._runner).findings()
+            await assimilate(case, self._place.files, self._runner)
+        except CodeFailed as failure:
+            return printable(f"{_CODE_NAMES[self._kind]} {failure}"[:LONGEST_ERROR])
+        except Exception as error:
+            return printable(f"{_CODE_NAMES[self._kind]} could not run: {error}"[:LONGEST_ERROR])
+        return None
+
+    async def write_outcomes(self, connection: Connection) -> None:
+        """An outcome is kept until it is written, so a database outage repeats no work."""
+        place, now = self._place, self._place.clock()
+        outcomes = {job_id: task.result() for job_id, task in self.held.items() if task.done()}
+        if findings := {job_id: found for job_id, found in outcomes.items() if isinstance(found, Findings)}:
+            await apply_findings(connection, place.project.settings, place.random, now, findings)
+        if assimilated := [job_id for job_id, outcome in outcomes.items() if outcome is None]:
+            await chores.finish_chores(connection, self._kind, assimilated)
+        if errors := {job_id: error for job_id, error in outcomes.items() if isinstance(error, str)}:
+            await chores.fail_chores(connection, self._kind, errors, now)
+            log.warning("job %d: %s", *next(iter(errors.items())))
+        for job_id in outcomes:
+            del self.held[job_id]
+        if self.held and abs(now - self._renewed_at) > chores.LEASE_SECONDS / 4:
+            await chores.renew_leases(connection, self._kind, self.held, now)
+            self._renewed_at = now
+
+    async def close(self) -> None:
+        for task in self.held.values():
+            task.cancel()
+        await asyncio.gather(*self.held.values(), return_exceptions=True)
+        await self._runner.close()
+
+
+class ChoreDuty(Duty):
+    def __init__(self, workplace: Workplace) -> None:
+        super().__init__(workplace)
+        self._lanes: dict[tuple[Chore, int], _Lane] = {}
+
+    @property
+    def busy(self) -> bool:
+        return any(lane.held for lane in self._lanes.values())
+
+    async def step(self) -> float:
+        now = self.workplace.clock()
+        async with self.workplace.pool.acquire() as connection:
+            for key, lane in list(self._lanes.items()):
+                await lane.write_outcomes(connection)
+                if not lane.held and now - lane.used_at > LINGER_SECONDS:
+                    await self._lanes.pop(key).close()
+            for key in await chores.due_chores(connection, list(_CODE_NAMES), now):
+                if key not in self._lanes:
+                    self._lanes[key] = _Lane(self.workplace, *key)
+                await self._lanes[key].take_more(connection)
+        return BUSY_REST if self.busy else IDLE_REST
+
+    async def close(self) -> None:
+        for lane in self._lanes.values():
+            await lane.close()

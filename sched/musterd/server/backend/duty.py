@@ -1,0 +1,62 @@
+"""What the backend's duties have in common."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from random import Random
+
+import asyncpg
+
+from musterd.clock import Clock
+from musterd.store.database import Pool
+from musterd.store.files import FileStore
+from musterd.store.project import Project
+
+PAUSE_AFTER_ERROR = 1.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Workplace:
+    project: Project
+    pool: Pool
+    files: FileStore
+    clock: Clock
+    random: Random
+
+
+class Duty(ABC):
+    def __init__(self, workplace: Workplace) -> None:
+        self.workplace = workplace
+        self.settings = workplace.project.settings
+
+    @abstractmethod
+    async def step(self) -> float:
+        """Does a bounded piece of work, and returns the seconds to rest. It may fail at any point."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Ends whatever it has started."""
+
+
+async def keep_doing(duty: Duty) -> None:
+    """Steps until cancelled. A failure, such as a database outage, is logged once however long it lasts."""
+    name, failure = type(duty).__name__, None
+    try:
+        while True:
+            try:
+                rest = await duty.step()
+            except Exception as error:
+                if repr(error) != failure:
+                    failure = repr(error)
+                    outside = isinstance(error, OSError | asyncpg.PostgresError | asyncpg.InterfaceError)
+                    log.warning("%s will try again after %s", name, failure, exc_info=not outside)
+                rest = PAUSE_AFTER_ERROR
+            else:
+                if failure:
+                    log.info("%s works again", name)
+                failure = None
+            await asyncio.sleep(rest)
+    finally:
+        await duty.close()

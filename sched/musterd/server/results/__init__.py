@@ -1,0 +1,1 @@
+"""Looks at results: the checks of outputs, validators and assimilators."""

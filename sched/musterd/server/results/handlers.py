@@ -1,0 +1,133 @@
+"""Validates and assimilates one job, as its app's `Handling` says."""
+
+import asyncio
+from collections.abc import Mapping
+from itertools import combinations
+from pathlib import Path
+
+from musterd.lifecycle.model import Findings
+from musterd.protocol.launcher import STATUS_FILE
+from musterd.protocol.results import TaskResult
+from musterd.protocol.tasks import Verdict
+from musterd.server.results import scripts
+from musterd.server.results.code_process import Answer, CallFunction, CompareNumbers, RunScript
+from musterd.server.results.comparisons import same_outputs
+from musterd.server.results.outputs import Inspection, inspect_outputs, stored_outputs
+from musterd.server.results.project_code import CodeFailed, CodeRunner
+from musterd.store.chores import Case
+from musterd.store.files import FileStore
+
+
+def _result(case: Case, state: str, replica: int | None, paths: Mapping[str, Path]) -> TaskResult:
+    job = case.job
+    return TaskResult(
+        job_id=job.id,
+        job_name=case.name,
+        batch_id=job.batch_id,
+        args=case.args,
+        state=state,
+        replica=replica,
+        elapsed=0.0 if replica is None else job.tasks[replica].elapsed,
+        files={name: str(path.absolute()) for name, path in paths.items()},
+    )
+
+
+def _script_failure(answer: Answer) -> str:
+    status = answer.exit_status
+    how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    return f"{how}: {answer.output}" if answer.output else how
+
+
+class Validation:
+    def __init__(self, case: Case, files: FileStore, runner: CodeRunner) -> None:
+        self._case, self._files, self._runner = case, files, runner
+        self._handling = case.job.handling
+
+    async def findings(self) -> Findings:
+        case = self._case
+        inspections = await asyncio.to_thread(self._inspect)
+        faults = {replica: inspection.fault for replica, inspection in inspections.items()}
+        ignored = {output.open_name for output in case.job.spec.outputs if output.no_validate}
+        sound = {}
+        for replica, inspection in inspections.items():
+            paths = {name: path for name, path in inspection.paths.items() if name not in ignored}
+            result = _result(case, "running", replica, paths)
+            if not faults[replica] and case.job.tasks[replica].verdict == Verdict.PENDING:
+                faults[replica] = await self._fault(result)
+            if not faults[replica]:
+                sound[replica] = result
+        pairs = [] if case.job.spec.broadcast else combinations(sorted(sound), 2)
+        return Findings(
+            faults,
+            {
+                (a, b)
+                for a, b in pairs
+                if case.job.canonical in (None, a, b) and not await self._agree(sound[a], sound[b])
+            },
+            {replica: i.exit_status for replica, i in inspections.items() if i.exit_status is not None},
+        )
+
+    def _inspect(self) -> dict[int, Inspection]:
+        return {
+            task.replica: inspect_outputs(self._files, self._case, task.replica)
+            if task.verdict == Verdict.PENDING
+            else Inspection(stored_outputs(self._files, self._case, task.replica))
+            for task in self._case.job.to_examine()
+        }
+
+    async def _fault(self, result: TaskResult) -> str | None:
+        handling = self._handling
+        if ":" in handling.validator:
+            return None if await self._ask_function(result, None) else "the validator rejected it"
+        if handling.validator == "script" and handling.init_script:
+            answer = await self._ask_script(
+                scripts.init_command(self._runner.folder, handling.init_script, result)
+            )
+            if answer.exit_status:
+                return f"the validator {_script_failure(answer)}".replace("\0", "")
+        return None
+
+    async def _agree(self, one: TaskResult, other: TaskResult) -> bool:
+        handling = self._handling
+        packed = [output.open_name for output in self._case.job.spec.outputs if output.gzip_when_done]
+        if handling.validator == "bytewise":
+            return await asyncio.to_thread(same_outputs, one, other, packed)
+        if handling.validator == "numeric":
+            call = CompareNumbers((one, other), packed, (handling.tolerance, handling.absolute_tolerance))
+            return bool((await self._runner.call(call, handling.time_limit)).truth)
+        if ":" in handling.validator:
+            return await self._ask_function(one, other)
+        if handling.validator == "script" and handling.compare_script:
+            command = scripts.compare_command(self._runner.folder, handling.compare_script, one, other)
+            return (await self._ask_script(command)).exit_status == 0
+        return True
+
+    async def _ask_function(self, one: TaskResult, other: TaskResult | None) -> bool:
+        call = CallFunction(self._handling.validator, (one, other))
+        truth = (await self._runner.call(call, self._handling.time_limit)).truth
+        if truth is None:
+            raise CodeFailed("returned None; it must return True or False")
+        return truth
+
+    async def _ask_script(self, command: list[str]) -> Answer:
+        answer = await self._runner.call(RunScript(command), self._handling.time_limit)
+        if answer.exit_status < 0 or answer.exit_status == scripts.TRY_LATER:
+            raise CodeFailed(_script_failure(answer))
+        return answer
+
+
+async def assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:
+    job, handling = case.job, case.job.handling
+    assert job.ending
+    paths = (
+        {} if job.canonical is None else await asyncio.to_thread(stored_outputs, files, case, job.canonical)
+    )
+    paths.pop(STATUS_FILE, None)
+    result = _result(case, job.ending.state, job.canonical, paths)
+    if ":" in handling.assimilator:
+        await runner.call(CallFunction(handling.assimilator, (result,)), handling.time_limit)
+    elif handling.assimilator == "script":
+        command = scripts.assimilate_command(runner.folder, handling.assimilate_script, result, job.ending)
+        answer = await runner.call(RunScript(command), handling.time_limit)
+        if answer.exit_status:
+            raise CodeFailed(_script_failure(answer))

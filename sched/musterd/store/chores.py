@@ -1,0 +1,108 @@
+"""The queue of work on jobs that happens outside a transaction. A chore is leased, so it outlives a crash."""
+
+from collections.abc import Collection, Mapping
+
+import msgspec
+from msgspec import Struct
+
+from musterd.protocol.tasks import Chore
+from musterd.store.database import Connection
+from musterd.store.ledger import Ledger, StoredJob
+from musterd.store.planning import keyed_transaction
+
+LEASE_SECONDS = 20.0
+FIRST_PAUSE = 2.0
+LONGEST_PAUSE = 3600.0
+
+_DUE = """
+SELECT kind, id FROM app, unnest($1::smallint[]) AS k (kind),
+LATERAL (SELECT FROM chore c WHERE c.kind = k.kind AND app_id = app.id AND due_at <= $2 LIMIT 1) AS due
+"""
+_LEASE = """
+UPDATE chore SET due_at = $5 WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM chore WHERE kind = $1 AND app_id = $2 AND due_at <= $3
+    ORDER BY due_at LIMIT $4 FOR UPDATE SKIP LOCKED
+))
+RETURNING job_id
+"""
+# The lock order of one statement is not the ledger's, so a busy row waits for the next renewal.
+_RENEW = """
+UPDATE chore SET due_at = $3 WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM chore WHERE job_id = ANY ($1) AND kind = $2 FOR UPDATE SKIP LOCKED
+))
+"""
+_FAIL = f"""
+UPDATE chore SET attempts = attempts + 1, error = $3,
+    due_at = $4::float8 + least({FIRST_PAUSE} * 2 ^ least(attempts, 20), {LONGEST_PAUSE})
+WHERE job_id = $1 AND kind = $2
+"""
+_DETAILS = "SELECT id, name, args FROM job WHERE id = ANY ($1)"
+_REPORTED = "SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND outputs IS NOT NULL"
+
+_decode_outputs = msgspec.msgpack.Decoder(list[tuple[str, float, str]]).decode
+
+
+class Case(Struct):
+    """A job, with all that a validator or an assimilator is told of it."""
+
+    job: StoredJob
+    name: str
+    args: str
+    reported: dict[int, list[tuple[str, float, str]]] = {}
+    """By replica: the upload name, size and MD5 of each output, as its host reported them."""
+
+
+async def due_chores(connection: Connection, kinds: Collection[Chore], now: float) -> list[tuple[Chore, int]]:
+    """The kinds and apps that have work to do."""
+    async with keyed_transaction(connection):
+        return [(Chore(kind), app_id) for kind, app_id in await connection.fetch(_DUE, kinds, now)]
+
+
+async def lease_chores(
+    connection: Connection, kind: Chore, app_id: int, now: float, limit: int
+) -> list[Case]:
+    async with keyed_transaction(connection):
+        ids = [
+            row[0] for row in await connection.fetch(_LEASE, kind, app_id, now, limit, now + LEASE_SECONDS)
+        ]
+        if not ids:
+            return []
+        ledger = Ledger(connection)
+        await ledger.load(ids, lock=False)
+        await ledger.load_tasks(ledger.jobs.values())
+        cases = {}
+        for job_id, name, args in await connection.fetch(_DETAILS, ids):
+            job = ledger.jobs[job_id]
+            cases[job_id] = Case(job, name, job.spec.args if args is None else args)
+        if kind is Chore.VALIDATE:
+            for job_id, replica, outputs in await connection.fetch(_REPORTED, ids):
+                cases[job_id].reported[replica] = _decode_outputs(outputs)
+    return list(cases.values())
+
+
+async def renew_leases(connection: Connection, kind: Chore, job_ids: Collection[int], now: float) -> None:
+    async with keyed_transaction(connection):
+        await connection.execute(_RENEW, list(job_ids), kind, now + LEASE_SECONDS)
+
+
+async def finish_chores(connection: Connection, kind: Chore, job_ids: Collection[int]) -> None:
+    async with keyed_transaction(connection):
+        await connection.execute(
+            "DELETE FROM chore WHERE job_id = ANY ($1) AND kind = $2", list(job_ids), kind
+        )
+
+
+async def fail_chores(connection: Connection, kind: Chore, errors: Mapping[int, str], now: float) -> None:
+    """Each is tried again later, after twice the pause before."""
+    async with keyed_transaction(connection):
+        await connection.executemany(
+            _FAIL, [(job_id, kind, errors[job_id], now) for job_id in sorted(errors)]
+        )
+
+
+async def retry_failed_chores(connection: Connection, app_id: int, now: float) -> None:
+    await connection.execute(
+        "UPDATE chore SET due_at = least(due_at, $2), attempts = 0 WHERE app_id = $1 AND error IS NOT NULL",
+        app_id,
+        now,
+    )

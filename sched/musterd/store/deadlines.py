@@ -1,0 +1,38 @@
+"""Tasks that are past their deadline."""
+
+from musterd.protocol.tasks import Abort, Outcome
+from musterd.store.database import Connection
+from musterd.store.planning import keyed_transaction
+
+_CARRIED = "job_id, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate, replica"
+_TIME_OUT = f"""
+WITH late AS (
+    UPDATE running_task SET overdue = true, abort = greatest(abort, {Abort.IF_NOT_STARTED})
+    WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM running_task WHERE deadline < $1 AND NOT overdue
+        ORDER BY deadline LIMIT $2 FOR UPDATE SKIP LOCKED
+    ))
+    RETURNING {_CARRIED}
+), told AS (
+    INSERT INTO ended_task ({_CARRIED}, ended_at, outcome)
+    SELECT *, greatest(deadline, sent_at), {Outcome.NO_REPLY} FROM late
+)
+SELECT count(*) FROM late
+"""
+_ABANDON = """
+DELETE FROM running_task WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM running_task WHERE overdue AND deadline < $1 FOR UPDATE SKIP LOCKED
+))
+"""
+
+
+async def time_out_tasks(connection: Connection, now: float, limit: int) -> int:
+    """Sends a NO_REPLY to the inbox for each, and returns how many there were."""
+    async with keyed_transaction(connection):
+        count: int = await connection.fetchval(_TIME_OUT, now, limit)
+    return count
+
+
+async def abandon_tasks(connection: Connection, due_before: float) -> None:
+    """Stops waiting for a late report."""
+    await connection.execute(_ABANDON, due_before)

@@ -1,0 +1,75 @@
+"""What hosts, users and teams have earned: track records and credit. Needs the ledger's lock."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import astuple
+
+from musterd.clock import DAY
+from musterd.lifecycle.credit import HALF_LIFE
+from musterd.lifecycle.model import Task
+from musterd.lifecycle.rules import Lifecycle
+from musterd.protocol.tasks import TrackRecord, VersionRecord
+from musterd.store.database import Connection
+
+_FIELDS = "quota, streak, speed_samples, seconds_per_fpop, turnaround_samples, turnaround, unclaimed"
+_LOAD_RECORDS = f"SELECT host_id, version_id, {_FIELDS} FROM host_version WHERE host_id = ANY ($1)"
+_SAVE_RECORDS = f"""
+INSERT INTO host_version (host_id, version_id, {_FIELDS})
+SELECT host_id, version_id, least(quota, {2**31 - 1}), least(streak, {2**30}), least(speed_samples, {2**30}),
+       seconds_per_fpop, least(turnaround_samples, {2**30}), turnaround, unclaimed
+FROM unnest(
+    $1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::float8[], $7::bigint[],
+    $8::float8[], $9::float8[]
+) AS u (host_id, version_id, {_FIELDS})
+ON CONFLICT (host_id, version_id) DO UPDATE SET ({_FIELDS}) = (excluded.{_FIELDS.replace(" ", " excluded.")})
+"""
+_LOAD_VERSIONS = "SELECT version_id, samples, peak_ratio FROM version_record WHERE version_id = ANY ($1)"
+_SAVE_VERSIONS = """
+INSERT INTO version_record SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::float8[])
+ON CONFLICT (version_id) DO UPDATE SET samples = excluded.samples, peak_ratio = excluded.peak_ratio
+"""
+# Each grant adds to the average and then decays, so the result does not depend on how grants are batched.
+_GRANT = f"""
+UPDATE {{table}} t SET total_credit = total_credit + credit, expavg_time = greatest(expavg_time, $3),
+    expavg_credit = credit * {math.log(2) * DAY / HALF_LIFE}
+        + expavg_credit * 0.5 ^ least(greatest($3 - expavg_time, 0) / {HALF_LIFE}, 64)
+FROM unnest($1::bigint[], $2::float8[]) AS u (id, credit) WHERE t.id = u.id
+"""
+_GRANT_HOSTS = _GRANT.format(table="host")
+_GRANT_USERS = _GRANT.format(table="account") + "RETURNING team_id, credit"
+_GRANT_TEAMS = _GRANT.format(table="team")
+
+
+async def load_records(connection: Connection, lifecycle: Lifecycle, tasks: Iterable[Task]) -> None:
+    keys = {(task.host_id, task.version_id) for task in tasks}
+    for row in await connection.fetch(_LOAD_RECORDS, list({host_id for host_id, _ in keys})):
+        if (key := row[:2]) in keys:
+            lifecycle.records[key] = TrackRecord(*row[2:])
+    for version_id, *fields in await connection.fetch(_LOAD_VERSIONS, list({key[1] for key in keys})):
+        lifecycle.versions[version_id] = VersionRecord(*fields)
+
+
+async def save_records(connection: Connection, lifecycle: Lifecycle) -> None:
+    if records := [key + astuple(record) for key, record in lifecycle.records.items()]:
+        await connection.execute(_SAVE_RECORDS, *zip(*records, strict=True))
+    if versions := [(key, *astuple(record)) for key, record in lifecycle.versions.items()]:
+        await connection.execute(_SAVE_VERSIONS, *zip(*versions, strict=True))
+
+
+async def grant_credit(connection: Connection, tasks: list[Task], now: float) -> None:
+    if not tasks:
+        return
+    hosts: dict[int, float] = defaultdict(float)
+    users: dict[int, float] = defaultdict(float)
+    teams: dict[int, float] = defaultdict(float)
+    for task in tasks:
+        hosts[task.host_id] += task.credit
+        users[task.user_id] += task.credit
+    for team_id, credit in await connection.fetch(_GRANT_USERS, list(users), list(users.values()), now):
+        if team_id is not None:
+            teams[team_id] += credit
+    await connection.execute(_GRANT_HOSTS, list(hosts), list(hosts.values()), now)
+    if teams:
+        await connection.execute(_GRANT_TEAMS, list(teams), list(teams.values()), now)

@@ -1,0 +1,104 @@
+"""Applies ended tasks, and validators' findings, to their jobs: a batch in one transaction."""
+
+from collections.abc import Mapping
+from random import Random
+
+from musterd.lifecycle.model import Findings, Job, Task
+from musterd.lifecycle.rules import Lifecycle
+from musterd.settings import Settings
+from musterd.store.database import Connection
+from musterd.store.ledger import TASK_COLUMNS, Ledger, ledger_transaction
+from musterd.store.records import grant_credit, load_records, save_records
+
+_INBOX = f"""
+SELECT id, job_id, line_id, cpu_time, {TASK_COLUMNS} FROM ended_task WHERE id > $1 ORDER BY id LIMIT $2
+"""
+# The two sides match one to one. FULL only rules out a nested loop.
+_MOVE = f"""
+WITH moved AS (DELETE FROM ended_task WHERE id = ANY ($1) RETURNING *)
+INSERT INTO task (job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, verdict, credit)
+SELECT job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, verdict, credit
+FROM moved FULL JOIN unnest($1::bigint[], $2::smallint[], $3::float8[]) AS u (id, verdict, credit) USING (id)
+"""
+_BUILT_IN_VALIDATORS = frozenset({"bytewise", "numeric", "any"})
+
+
+def _nothing_to_examine(job: Job) -> bool:
+    return not job.spec.outputs and job.handling.validator in _BUILT_IN_VALIDATORS
+
+
+async def fold_inbox(
+    connection: Connection, settings: Settings, random: Random, now: float, *, after: int = 0, limit: int
+) -> list[int]:
+    """Takes ended tasks from the inbox, and returns their ids there, in order."""
+    async with ledger_transaction(connection):
+        rows = await connection.fetch(_INBOX, after, limit)
+        if not rows:
+            return []
+        arrivals = [(row[0], row[1], Task(*row[4:])) for row in rows]
+        ledger = Ledger(connection)
+        await ledger.load([row[1] for row in rows])
+        # A job that wants nothing and has had one task, which ends only now, has no history.
+        await ledger.load_tasks(
+            (job for job in ledger.jobs.values() if job.sent != 1 or job.unsent),
+            [(job_id, task.replica) for _, job_id, task in arrivals],
+        )
+        lifecycle = Lifecycle(settings, random)
+        history = [task for job in ledger.jobs.values() for task in job.tasks.values()]
+        await load_records(connection, lifecycle, history + [task for _, _, task in arrivals])
+
+        credited = await _record(connection, ledger, lifecycle, arrivals)
+        await ledger.save_jobs(now, avoid_seconds=settings.lifecycle.retry_elsewhere_seconds)
+        await save_records(connection, lifecycle)
+        await grant_credit(connection, credited, now)
+    return [row[0] for row in rows]
+
+
+async def _record(
+    connection: Connection, ledger: Ledger, lifecycle: Lifecycle, arrivals: list[tuple[int, int, Task]]
+) -> list[Task]:
+    """Moves the tasks into history, and returns those that earned credit."""
+    jobs, recorded, superseded = ledger.jobs, [], []
+    for inbox_id, job_id, task in arrivals:
+        if job := jobs.get(job_id):
+            late = task.replica in job.tasks
+            if lifecycle.record(job, task):
+                recorded.append((inbox_id, job, task))
+                if late:
+                    superseded.append((job_id, task.replica))
+    credited = []
+    for job in jobs.values():
+        if _nothing_to_examine(job):
+            credited += lifecycle.judge(job, Findings(dict.fromkeys(job.tasks)))
+        job.retry = lifecycle.replenish(job)
+
+    if superseded:
+        await connection.executemany("DELETE FROM task WHERE job_id = $1 AND replica = $2", superseded)
+    kept = [(i, task.verdict, task.credit) for i, job, task in recorded if job.tasks[task.replica] is task]
+    if kept:
+        await connection.execute(_MOVE, *zip(*kept, strict=True))
+    if len(kept) < len(arrivals):
+        await connection.execute("DELETE FROM ended_task WHERE id = ANY ($1)", [i for i, _, _ in arrivals])
+    return credited
+
+
+async def apply_findings(
+    connection: Connection, settings: Settings, random: Random, now: float, findings: Mapping[int, Findings]
+) -> None:
+    """Ends the jobs' validation chores. Findings that are out of date, or come twice, change nothing."""
+    async with ledger_transaction(connection):
+        ledger = Ledger(connection)
+        await ledger.load(list(findings))
+        await ledger.load_tasks(ledger.jobs.values())
+        lifecycle = Lifecycle(settings, random)
+        tasks = (task for job in ledger.jobs.values() for task in job.tasks.values())
+        await load_records(connection, lifecycle, tasks)
+        credited = []
+        for job in ledger.jobs.values():
+            credited += lifecycle.judge(job, findings[job.id])
+            job.retry = lifecycle.replenish(job)
+        await ledger.save_jobs(
+            now, avoid_seconds=settings.lifecycle.retry_elsewhere_seconds, examined=findings
+        )
+        await save_records(connection, lifecycle)
+        await grant_credit(connection, credited, now)
