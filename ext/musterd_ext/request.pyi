@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterable
 from enum import IntEnum
-from typing import Any
+from typing import Any, Final
 
 class ScanError(ValueError): ...
 
@@ -17,6 +17,13 @@ class Kind(IntEnum):
     RAW = 9
 
 class Rule:
+    tag: Final[bytes]
+    kind: Final[Kind]
+    attribute: Final[str]
+    max_bytes: Final[int]
+    max_count: Final[int]
+    make: Final[Callable[..., object] | None]
+    children: Final[tuple[Rule, ...]]
     def __init__(
         self,
         tag: str,

@@ -45,13 +45,14 @@ cdef inline size_t hash_name(Span name) noexcept:
 cdef class Rule:
     """How to read one element, and in which attribute of the enclosing object to put it."""
 
-    cdef bytes tag
+    cdef readonly bytes tag
+    cdef readonly Kind kind
+    cdef readonly str attribute
+    cdef readonly Py_ssize_t max_bytes
+    cdef readonly Py_ssize_t max_count  # 0: a single value, not a tuple
+    cdef readonly object make
+    cdef readonly tuple children  # owns what `table` points to
     cdef Span name
-    cdef Kind kind
-    cdef str attribute
-    cdef Py_ssize_t max_bytes, max_count
-    cdef object make
-    cdef tuple children  # owns what `table` points to
     cdef PyObject* table[TABLE_SIZE]
 
     def __cinit__(self, str tag, Kind kind, str attribute="", *, max_bytes=0, max_count=0, make=None,

@@ -71,7 +71,7 @@ cdef str read_stderr(Span text, Py_ssize_t max_bytes):
     if starts_with(window, "<message>") and skip_past(&window, "</message>"):
         message.end = window.start
         text = skip_space(Span(message.end, text.end))
-    kept = unwrap_output(text, max_bytes * LONGEST_ESCAPE)
+    kept = unwrap_output(text, max_bytes * LONGEST_ESCAPE + MAX_MESSAGE_BYTES)
     if len(kept) > max_bytes:
         kept = kept[len(kept) - max_bytes:]
     kept = join_lines(unescape(message, True), kept)

@@ -45,7 +45,7 @@ class MalformedRequest(Exception):
 
 def parse_request(body: bytes) -> wire.SchedulerRequest:
     try:
-        request: wire.SchedulerRequest = scan(_REQUEST, body, MAX_ITEMS)
+        request: wire.SchedulerRequest = scan(REQUEST_RULE, body, MAX_ITEMS)
     except ScanError as error:
         raise MalformedRequest(f"The request cannot be read: {error}.") from None
     for coproc in request.coprocs:
@@ -162,7 +162,7 @@ _HOST_VERSION = [
 
 _QUEUED_TASK = [*_fields(wire.QueuedTask), _rule("cpu_time_remaining", Kind.FLOAT, "time_remaining")]
 
-_REQUEST = _record(
+REQUEST_RULE = _record(
     "scheduler_request",
     wire.SchedulerRequest,
     _fields(
