@@ -1,0 +1,88 @@
+"""Whether a host can run a job."""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport INT64_MAX, int32_t, int64_t
+
+from musterd_ext.layout cimport Detail, Needs, Room, Traits
+
+
+cdef class Bid:
+    """A host's offer to run one app's jobs with one version.
+
+    `delay` is the time until the version's resource is free; at 0 the deadline is not checked.
+    With a `workload`, the EDF simulation replaces the simple deadline check.
+    """
+
+    def __init__(self, int64_t app_id, int64_t version_id, int32_t version_num, int32_t hr_class,
+                 double memory, double seconds_per_fpop, bint reliable=False, bint pinned_only=False,
+                 int32_t size_class=-1, tuple job_range=None):
+        self.app_id, self.version_id, self.version_num = app_id, version_id, version_num
+        self.hr_class, self.size_class = hr_class, size_class
+        self.memory, self.seconds_per_fpop = memory, seconds_per_fpop
+        self.reliable, self.reserved_too, self.pinned_only = reliable, reliable, pinned_only
+        if job_range is not None:
+            self.min_job, self.max_job, self.min_batch, self.max_batch = job_range
+        self.max_job = self.max_job or INT64_MAX
+        self.max_batch = self.max_batch or INT64_MAX
+
+
+cdef class Asker:
+    """The host that asks. Jobs that list `bar` are not for it, nor are those in `passed_over`."""
+
+    def __init__(self, int64_t host_id, int64_t bar, double now, double disk, double bandwidth,
+                 int64_t reliable_priority=0, frozenset keywords_yes=None, frozenset keywords_no=None):
+        self.host_id, self.bar, self.now, self.disk = host_id, bar, now, disk
+        self.bandwidth = bandwidth if bandwidth > 0 else INFINITY
+        self.reliable_priority = reliable_priority or INT64_MAX
+        self.keywords_yes, self.keywords_no = keywords_yes, keywords_no
+        self.passed_over = set()
+
+
+cdef void measure_room(Asker asker, Bid bid, Room *room) noexcept:
+    room.memory, room.disk, room.bandwidth = bid.memory, asker.disk, asker.bandwidth
+    room.seconds_per_fpop = bid.seconds_per_fpop
+    room.priority_limit = INT64_MAX if bid.reserved_too else asker.reliable_priority
+    if bid.delay <= 0:
+        room.delay = -INFINITY
+    else:
+        room.delay = bid.delay if bid.workload is None else 0
+
+
+cdef Refusal check_traits(Asker asker, Bid bid, const Traits *traits) noexcept:
+    cdef int32_t n
+    if traits.version_id and traits.version_id != bid.version_id:
+        return PINNED_VERSION
+    if traits.version_num and traits.version_num != bid.version_num:
+        return PINNED_VERSION
+    if bid.pinned_only and not (traits.version_id or traits.version_num):
+        return PINNED_VERSION
+    if traits.hr_class and traits.hr_class != bid.hr_class:
+        return HR_CLASS
+    if traits.stage == URGENT and not (bid.reliable and bid.fast):
+        return NOT_RELIABLE
+    if asker.keywords_no:
+        for n in range(traits.keyword_count):
+            if traits.keywords[n] in asker.keywords_no:
+                return KEYWORD
+    return NONE
+
+
+cdef Refusal check_needs(const Room *room, const Needs *needs) noexcept:
+    return quick_check(room, &needs.memory, &needs.disk, &needs.bandwidth, &needs.fpops, &needs.deadline)
+
+
+cdef Refusal check_detail(Asker asker, Bid bid, const Detail *detail, double fpops, double deadline) noexcept:
+    cdef int32_t n
+    for n in range(detail.bar_count):
+        if detail.barred[n] == asker.bar:
+            return HAS_REPLICA
+    if asker.passed_over and detail.job_id in asker.passed_over:
+        return HAS_REPLICA
+    if detail.avoid_host == asker.host_id and asker.now < detail.avoid_until:
+        return FAILED_HERE
+    if not (bid.min_job <= detail.job_id <= bid.max_job and bid.min_batch <= detail.batch_id <= bid.max_batch):
+        return JOB_RANGE
+    if bid.workload is not None and bid.delay > 0:
+        if not bid.workload.admits(fpops * bid.seconds_per_fpop, deadline):
+            return DEADLINE
+    return NONE

@@ -1,0 +1,198 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True
+"""Finds the best job for a host: the highest score, then the highest priority, then the lowest rank.
+
+The scan takes no lock. It checks every page number that it reads, and the claim checks its result.
+"""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport INT32_MAX, int32_t
+
+from musterd_ext.checks cimport (
+    Asker, Bid, Refusal, check_detail, check_needs, check_traits, measure_room, quick_check,
+)
+from musterd_ext.layout cimport (
+    READY, Detail, Lane, Needs, Page, Room, Traits, Want,
+    goes_before, load_acquire, read_detail, read_needs, read_traits,
+)
+from musterd_ext.score cimport Weights, score_lane, score_slot
+from musterd_ext.slots cimport Place, SlotArray, handle_of
+
+
+cdef enum:
+    MAX_RACES = 100  # claims lost to other workers before a request gives up
+    MAX_WANTS = 16  # lanes that one request may ask the feeder about
+
+ctypedef struct Best:
+    double score
+    double rank
+    int32_t priority
+    int32_t bid
+    Place place
+
+
+cdef inline bint _beats(const Best *best, double score, int32_t priority, double rank) noexcept:
+    return score > best.score or (score == best.score and goes_before(priority, rank, best.priority, best.rank))
+
+
+cdef class Scan:
+    """One request's view of the array. With `claim` off it only looks. `start` is a random number."""
+
+    cdef SlotArray array
+    cdef Asker asker
+    cdef Weights weights
+    cdef bint claim
+    cdef unsigned int start
+    cdef Best best
+    cdef int budget
+    cdef readonly int examined
+
+    def __cinit__(self, SlotArray array not None, Asker asker not None, Weights weights not None,
+                  bint claim=True, unsigned int start=0):
+        self.array, self.asker, self.weights, self.claim, self.start = array, asker, weights, claim, start
+
+    def take(self, list bids, double at_least=-INFINITY):
+        """The best job that scores `at_least`, as (bid, handle, payload), or None. Earlier bids win ties."""
+        for _ in range(MAX_RACES):
+            self._find(bids, at_least)
+            if self.best.bid < 0:
+                return None
+            payload = self.array.copy_out(&self.best.place, self.claim)
+            if payload is not None:
+                return bids[self.best.bid], handle_of(&self.best.place), payload
+        return None
+
+    cdef int _find(self, list bids, double at_least) except -1:
+        cdef int32_t lanes = load_acquire(&self.array.header.lane_limit), n, index, generation, b
+        cdef Lane *lane
+        cdef Bid bid
+        cdef Room room
+        self.best.bid, self.best.score, self.best.priority, self.best.rank = -1, at_least, -INT32_MAX, INFINITY
+        self.examined, self.budget = 0, self.weights.max_slots or INT32_MAX
+        for b in range(len(bids)):
+            bid = <Bid?>bids[b]
+            measure_room(self.asker, bid, &room)
+            index = self.start % lanes if lanes else 0
+            for n in range(lanes):
+                index = index + 1 if index + 1 < lanes else 0
+                lane = &self.array.header.lanes[index]
+                generation = load_acquire(&lane.generation)
+                if (generation & 1 and lane.traits.app_id == bid.app_id
+                        and not check_traits(self.asker, bid, &lane.traits)
+                        and not check_needs(&room, &lane.easiest)):
+                    self._scan_lane(index, generation, bid, b, &room)
+        return 0
+
+    cdef void _scan_lane(self, int32_t index, int32_t generation, Bid bid, int32_t b,
+                         const Room *room) noexcept:
+        cdef Lane *lane = &self.array.header.lanes[index]
+        cdef double lane_score = score_lane(self.weights, self.asker, bid, &lane.traits), bound
+        cdef int32_t stage = lane.traits.stage, hops = self.array.page_count
+        cdef Place place = Place(index, generation, load_acquire(&lane.first_page), 0, 0)
+        cdef Page *page
+        while 0 <= place.page < self.array.page_count and hops and self.examined < self.budget:
+            page, hops = &self.array.pages[place.page], hops - 1
+            place.page_generation = load_acquire(&page.generation)
+            if page.lane == index:
+                bound = score_slot(self.weights, self.asker, bid, lane_score, stage, page.best_priority)
+                if not _beats(&self.best, bound, page.best_priority, page.best_rank):
+                    return
+                self._scan_page(page, &place, bid, b, room, lane_score, stage)
+                place.page = load_acquire(&page.next)
+            else:  # recycled under us
+                place.page = load_acquire(&lane.first_page)
+
+    cdef inline void _scan_page(self, Page *page, Place *place, Bid bid, int32_t b, const Room *room,
+                                double lane_score, int32_t stage) noexcept:
+        cdef int32_t slot, used = load_acquire(&page.used), examined = 0
+        cdef double score
+        for slot in range(used):
+            if page.state[slot] != READY:
+                continue
+            examined += 1
+            if page.priority[slot] >= room.priority_limit or quick_check(
+                    room, &page.memory[slot], &page.disk[slot], &page.bandwidth[slot], &page.fpops[slot],
+                    &page.deadline[slot]):
+                continue
+            score = score_slot(self.weights, self.asker, bid, lane_score, stage, page.priority[slot])
+            if _beats(&self.best, score, page.priority[slot], page.rank[slot]) and not check_detail(
+                    self.asker, bid, &page.detail[slot], page.fpops[slot], page.deadline[slot]):
+                place.slot = slot
+                self.best = Best(score, page.rank[slot], page.priority[slot], b, place[0])
+                if self.weights.min_slots:
+                    self.budget = min(self.budget, self.weights.min_slots)
+        self.examined += examined
+
+    def judge(self, Bid bid not None, job):
+        """(refusal, score) for a job that is not in the array."""
+        cdef Traits traits
+        cdef Needs needs
+        cdef Detail detail
+        cdef Room room
+        cdef int32_t priority = job.priority
+        read_traits(job, &traits)
+        read_needs(job, &needs)
+        read_detail(job, &detail)
+        measure_room(self.asker, bid, &room)
+        cdef Refusal refusal = check_traits(self.asker, bid, &traits) or self._check_job(
+            bid, &room, &needs, &detail, priority)
+        cdef double lane_score = score_lane(self.weights, self.asker, bid, &traits)
+        return refusal, score_slot(self.weights, self.asker, bid, lane_score, traits.stage, priority)
+
+    cdef Refusal _check_job(self, Bid bid, const Room *room, const Needs *needs, const Detail *detail,
+                            int32_t priority) noexcept:
+        if priority >= room.priority_limit:
+            return Refusal.NOT_RELIABLE
+        return check_needs(room, needs) or check_detail(self.asker, bid, detail, needs.fpops, needs.deadline)
+
+    def refusals(self, Bid bid not None):
+        """For each lane of the bid's app, (refusal, needs) of its first job. NONE: no job there is refused."""
+        cdef list found = []
+        cdef int32_t index
+        cdef Lane *lane
+        cdef Room room
+        cdef Needs needs
+        cdef Refusal refusal
+        measure_room(self.asker, bid, &room)
+        for index in range(load_acquire(&self.array.header.lane_limit)):
+            lane = &self.array.header.lanes[index]
+            if load_acquire(&lane.generation) & 1 and lane.traits.app_id == bid.app_id:
+                needs = lane.easiest
+                refusal = (check_traits(self.asker, bid, &lane.traits) or check_needs(&room, &needs)
+                           or self._check_head(lane, bid, &room, &needs))
+                found.append((refusal, needs))
+        return found
+
+    cdef Refusal _check_head(self, Lane *lane, Bid bid, const Room *room, Needs *needs) noexcept:
+        cdef int32_t at = load_acquire(&lane.first_page), hops = self.array.page_count, slot
+        cdef Page *page
+        while 0 <= at < self.array.page_count and hops:
+            page, hops = &self.array.pages[at], hops - 1
+            for slot in range(load_acquire(&page.used)):
+                if page.state[slot] == READY:
+                    needs[0] = Needs(page.memory[slot], page.disk[slot], page.bandwidth[slot],
+                                     page.fpops[slot], page.deadline[slot])
+                    return self._check_job(bid, room, needs, &page.detail[slot], page.priority[slot])
+            at = load_acquire(&page.next)
+        return Refusal.NONE
+
+    def ask_feeder(self, list bids):
+        """Have the feeder look deeper in the lanes that may hold a job for this host. Returns how many."""
+        cdef int32_t lanes = load_acquire(&self.array.header.lane_limit), n, posted = 0
+        cdef Lane *lane
+        cdef Bid bid
+        cdef Want want
+        want.bar, want.host_id = self.asker.bar, self.asker.host_id
+        for bid in bids:
+            measure_room(self.asker, bid, &want.room)
+            want.min_job, want.max_job = bid.min_job, bid.max_job
+            want.min_batch, want.max_batch = bid.min_batch, bid.max_batch
+            for n in range(lanes):
+                want.lane = (self.start % lanes + n) % lanes
+                lane = &self.array.header.lanes[want.lane]
+                want.generation = load_acquire(&lane.generation)
+                if (posted < MAX_WANTS and want.generation & 1 and lane.traits.app_id == bid.app_id
+                        and not check_traits(self.asker, bid, &lane.traits)
+                        and not check_needs(&want.room, &lane.easiest)):
+                    self.array.post(&want)
+                    posted += 1
+        return posted

@@ -1,0 +1,39 @@
+"""The attributes that the compiled core reads from Python objects. For type checkers only."""
+
+from typing import Protocol
+
+class Needs(Protocol):
+    @property
+    def memory(self) -> float: ...
+    @property
+    def disk(self) -> float: ...
+    @property
+    def bandwidth(self) -> float: ...
+    @property
+    def fpops(self) -> float: ...
+    @property
+    def deadline(self) -> float: ...
+
+class Traits(Protocol):
+    @property
+    def app_id(self) -> int: ...
+    @property
+    def version_id(self) -> int: ...
+    @property
+    def version_num(self) -> int: ...
+    @property
+    def hr_class(self) -> int: ...
+    @property
+    def stage(self) -> int: ...
+    @property
+    def size_class(self) -> int: ...
+    @property
+    def keywords(self) -> tuple[int, ...]: ...
+
+class Job(Needs, Traits, Protocol):
+    id: int
+    batch_id: int
+    priority: int
+    barred: tuple[int, ...]
+    avoid_host: int
+    avoid_until: float
