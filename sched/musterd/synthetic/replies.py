@@ -172,18 +172,42 @@ def _schema(struct: msgspec.inspect.Type) -> "Schema":
     return schema
 
 
+def _only(schema: "Schema", tags: str, **inner: str) -> "Schema":
+    kept = {tag.encode(): schema[tag.encode()] for tag in tags.split()}
+    for tag, children in inner.items():
+        key, kind, nested = schema[tag.encode()]
+        kept[tag.encode()] = key, kind, _only(nested or {}, children)
+    return kept
+
+
 _SCHEMA = _schema(type_info(SchedulerReply))
+_BRIEF = _only(
+    _SCHEMA,
+    "hostid userid request_delay project_is_down cross_project_id code_sign_key message result_ack",
+    app_version="app_name version_num platform plan_class avg_ncpus flops coproc",
+    workunit="name app_name rsc_memory_bound rsc_disk_bound",
+    result="name wu_name platform version_num plan_class file_ref",
+)
 _START, _END = b"<scheduler_reply>", b"</scheduler_reply>"
 
 
 def parse_reply(body: bytes) -> SchedulerReply:
+    return _parse(body, _SCHEMA)
+
+
+def parse_brief_reply(body: bytes) -> SchedulerReply:
+    """Reads only what it takes to check the tasks and report them, in half the time."""
+    return _parse(body, _BRIEF)
+
+
+def _parse(body: bytes, schema: "Schema") -> SchedulerReply:
     start, end = body.find(_START), body.rfind(_END)
     if start < 0:
         raise MalformedReply("not a scheduler reply")
     if end < start:
         raise MalformedReply("the reply is cut short")
     try:
-        elements = read_elements(body, start + len(_START), end, _SCHEMA)
+        elements = read_elements(body, start + len(_START), end, schema)
         return msgspec.convert(elements, SchedulerReply, strict=False)
     except (ValueError, msgspec.ValidationError) as error:
         raise MalformedReply(f"malformed reply: {error}") from None

@@ -1,0 +1,187 @@
+"""Fleets: the groups in a fleet file, and the machines drawn from them."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from random import Random
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import replace
+
+from musterd.clock import DAY, HOUR
+from musterd.errors import MusterdError
+from musterd.protocol.request import (
+    Coproc,
+    DiskUsage,
+    HostInfo,
+    NetStats,
+    Preferences,
+    SchedulerRequest,
+    TimeStats,
+)
+from musterd.settings.kinds import Fraction
+from musterd.synthetic.descriptions import read_description
+from musterd.synthetic.hardware import CARDS, GB, PROCESSORS, SYSTEMS
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
+
+MODELS_PER_GROUP = 64
+"""Hosts share their machine descriptions, which keeps a large fleet small in memory."""
+
+Cores = Annotated[int, Meta(ge=1, le=1024)]
+Size = Annotated[float, Meta(gt=0, le=1e6)]
+Hours = Annotated[float, Meta(ge=0, le=240)]
+Availability = Annotated[float, Meta(ge=0.01, le=1)]
+
+
+class Group(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Hosts of one kind. Where a pair is allowed, it is the range that values are drawn from."""
+
+    name: str = ""
+    weight: Size = 1.0
+    os: str = "linux"
+    cpu: str = ""
+    cpus: Cores | tuple[Cores, Cores] = 4
+    gflops: Size | tuple[Size, Size] = 4.0
+    memory_gb: Size | tuple[Size, Size] = 16.0
+    disk_gb: Size | tuple[Size, Size] = 200.0
+    download_mbit: Size | tuple[Size, Size] = 50.0
+    gpu: str = ""
+    gpus: Annotated[int, Meta(ge=1, le=64)] = 1
+    availability: Availability | tuple[Availability, Availability] = 1.0
+    buffer_hours: Hours | tuple[Hours, Hours] = 2.4
+    extra_buffer_hours: Hours | tuple[Hours, Hours] = 12.0
+    client: Annotated[str, Meta(pattern=r"^[7-9]\.\d\d?\.\d\d?$")] = "8.0.2"
+    anonymous: tuple[Annotated[str, Meta(pattern=r"^[\w.+-]{1,200}$")], ...] = ()
+    other_projects: Annotated[int, Meta(ge=0, le=20)] = 0
+    max_tasks_reported: Annotated[int, Meta(ge=0, le=10**6)] = 0
+    trickle_hours: Hours = 0.0
+    fail: Fraction = 0.0
+    cheat: Fraction = 0.0
+    vanish: Fraction = 0.0
+    lose_replies: Fraction = 0.0
+
+    def __post_init__(self) -> None:
+        _check_choice("os", self.os, SYSTEMS)
+        _check_choice("cpu", self.cpu or "amd", PROCESSORS)
+        _check_choice("gpu", self.gpu or "amd", CARDS)
+        if self.fail + self.cheat > 1:
+            raise ValueError("fail and cheat add up to more than 1")
+
+
+def _check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value.lower() not in choices:
+        raise ValueError(f"{name} cannot be {value!r}; use one of {', '.join(choices)}")
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """What does not change about a host. Its identity is not here, so that hosts can share one."""
+
+    group: Group
+    info: HostInfo
+    card: Coproc | None
+    time_stats: TimeStats
+    net_stats: NetStats
+    buffer: float
+    extra_buffer: float
+
+    @cached_property
+    def platforms(self) -> tuple[str, ...]:
+        return SYSTEMS[self.group.os.lower()].platforms
+
+    @cached_property
+    def usable_memory(self) -> float:
+        return 0.9 * self.info.m_nbytes
+
+    @cached_property
+    def blank_request(self) -> SchedulerRequest:
+        """A request that names no host and asks for nothing. Copy it with `replace`."""
+        major, minor, release = map(int, self.group.client.split("."))
+        return SchedulerRequest(
+            major_version=major,
+            minor_version=minor,
+            release=release,
+            platform_name="anonymous" if self.group.anonymous else self.platforms[0],
+            alt_platforms=() if self.group.anonymous else self.platforms[1:],
+            client_cap_plan_class=True,
+            working_preferences=Preferences(
+                disk_max_used_pct=90.0,
+                disk_min_free_gb=1.0,
+                work_buf_min_days=self.buffer / DAY,
+                ram_max_used_busy_pct=50.0,
+                ram_max_used_idle_pct=90.0,
+                max_ncpus_pct=100.0,
+            ),
+            time_stats=self.time_stats,
+            net_stats=self.net_stats,
+            disk_usage=DiskUsage(d_boinc_used_total=2.0**26),
+            host_info=self.info,
+            coprocs=(self.card,) if self.card else (),
+            held=(),
+        )
+
+    def identified(self, cpid: str) -> HostInfo:
+        return replace(self.info, host_cpid=cpid, domain_name=f"host-{cpid[:12]}")
+
+
+class Fleet(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    seed: int = 1
+    groups: Annotated[tuple[Group, ...], Meta(min_length=1, max_length=100)] = field(name="group")
+
+    def machines(self, count: int) -> list[Machine]:
+        """The machine of each host. A larger fleet starts with the hosts of a smaller one."""
+        random = Random(self.seed)
+        models = [_draw(group, random) for group in self.groups for _ in range(MODELS_PER_GROUP)]
+        return random.choices(models, [model.group.weight for model in models], k=count)
+
+
+def load_fleet(name: str) -> Fleet:
+    """A preset by its name, or a fleet file by its path."""
+    path = PRESETS.get(name.lower(), Path(name))
+    if not path.is_file():
+        raise MusterdError(f"{name} is neither a fleet file nor a preset ({', '.join(PRESETS)})")
+    return read_description(path, Fleet)
+
+
+def host_cpid(site: str, serial: int) -> str:
+    """A host's cross-project id: a hash of its MAC address and its data folder, for which `site` stands."""
+    mac = (0x02 << 40 | serial).to_bytes(6).hex(":")
+    return hashlib.md5(f"{mac}{site}".encode(), usedforsecurity=False).hexdigest()
+
+
+def _draw(group: Group, random: Random) -> Machine:
+    def pick(value: float | tuple[float, float]) -> float:
+        return random.uniform(*value) if isinstance(value, tuple) else value
+
+    system = SYSTEMS[group.os.lower()]
+    processor = PROCESSORS[group.cpu.lower() or system.usual_cpu]
+    flops, disk, bandwidth = pick(group.gflops) * 1e9, pick(group.disk_gb) * GB, pick(group.download_mbit)
+    info = HostInfo(
+        timezone=3600 * random.randint(-8, 9),
+        ip_addr="192.168.1.10",
+        p_ncpus=round(pick(group.cpus)),
+        p_vendor=processor.vendor,
+        p_model=processor.model,
+        p_features=processor.features,
+        p_fpops=flops,
+        p_iops=3 * flops,
+        m_nbytes=pick(group.memory_gb) * GB,
+        m_swap=2 * GB,
+        d_total=2 * disk,
+        d_free=disk,
+        os_name=system.name,
+        os_version=system.version,
+    )
+    return Machine(
+        group=group,
+        info=info,
+        card=replace(CARDS[group.gpu.lower()], count=group.gpus) if group.gpu else None,
+        time_stats=TimeStats(on_frac=pick(group.availability), active_frac=1.0, gpu_active_frac=1.0),
+        net_stats=NetStats(bwup=bandwidth * 1e6 / 32, bwdown=bandwidth * 1e6 / 8),
+        buffer=pick(group.buffer_hours) * HOUR,
+        extra_buffer=pick(group.extra_buffer_hours) * HOUR,
+    )

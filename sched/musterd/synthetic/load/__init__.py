@@ -1,0 +1,1 @@
+"""The load tester: synthetic hosts that call a real project over HTTP."""
