@@ -34,7 +34,7 @@ def command(
         Workload,
         typer.Option(
             case_sensitive=False,
-            help="Report and fetch 1 task a call (steady), 10 (bulk), none (idle), or as a client would (fleet).",
+            help="Tasks a call: 1 (steady), 10 (bulk), none (idle), or what a client wants (fleet).",
         ),
     ] = Workload.STEADY,
     fleet: Annotated[str, typer.Option(help=f"A fleet file, or one of {', '.join(PRESETS)}.")] = "uniform",

@@ -176,8 +176,8 @@ class Client:
             resource, delay = processor.resource, processor.outlook.delay
             if delay > buffer:
                 soonest = min(soonest, now + delay - buffer + _LEAST_STEP)
-            elif project := self._lender(processor):
-                return self._call(project, Reason.WORK)
+            elif lender := self._lender(processor):
+                return self._call(lender, Reason.WORK)
             else:
                 for project in self.projects:
                     time = max(project.quiet_until, project.dry_until[resource])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from random import Random
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
@@ -31,6 +31,9 @@ PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets"
 MODELS_PER_GROUP = 64
 """Hosts share their machine descriptions, which keeps a large fleet small in memory."""
 
+T = TypeVar("T")
+# Not tuple[T, T]: in a union with a bounded number, msgspec misreads the bounds.
+Range = Annotated[tuple[T, ...], Meta(min_length=2, max_length=2)]
 Cores = Annotated[int, Meta(ge=1, le=1024)]
 Size = Annotated[float, Meta(gt=0, le=1e6)]
 Hours = Annotated[float, Meta(ge=0, le=240)]
@@ -44,16 +47,16 @@ class Group(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     weight: Size = 1.0
     os: str = "linux"
     cpu: str = ""
-    cpus: Cores | tuple[Cores, Cores] = 4
-    gflops: Size | tuple[Size, Size] = 4.0
-    memory_gb: Size | tuple[Size, Size] = 16.0
-    disk_gb: Size | tuple[Size, Size] = 200.0
-    download_mbit: Size | tuple[Size, Size] = 50.0
+    cpus: Cores | Range[Cores] = 4
+    gflops: Size | Range[Size] = 4.0
+    memory_gb: Size | Range[Size] = 16.0
+    disk_gb: Size | Range[Size] = 200.0
+    download_mbit: Size | Range[Size] = 50.0
     gpu: str = ""
     gpus: Annotated[int, Meta(ge=1, le=64)] = 1
-    availability: Availability | tuple[Availability, Availability] = 1.0
-    buffer_hours: Hours | tuple[Hours, Hours] = 2.4
-    extra_buffer_hours: Hours | tuple[Hours, Hours] = 12.0
+    availability: Availability | Range[Availability] = 1.0
+    buffer_hours: Hours | Range[Hours] = 2.4
+    extra_buffer_hours: Hours | Range[Hours] = 12.0
     client: Annotated[str, Meta(pattern=r"^[7-9]\.\d\d?\.\d\d?$")] = "8.0.2"
     anonymous: tuple[Annotated[str, Meta(pattern=r"^[\w.+-]{1,200}$")], ...] = ()
     other_projects: Annotated[int, Meta(ge=0, le=20)] = 0
@@ -154,7 +157,7 @@ def host_cpid(site: str, serial: int) -> str:
 
 
 def _draw(group: Group, random: Random) -> Machine:
-    def pick(value: float | tuple[float, float]) -> float:
+    def pick(value: float | tuple[float, ...]) -> float:
         return random.uniform(*value) if isinstance(value, tuple) else value
 
     system = SYSTEMS[group.os.lower()]

@@ -10,7 +10,7 @@ _MOMENT = 1e-3
 
 
 class Processor:
-    """All instances of one resource. Tasks run in the order they came, or by deadline if one would be late."""
+    """All instances of one resource. Tasks run as they came, or by deadline if one would be late."""
 
     __slots__ = ("available", "idle_seconds", "instances", "outlook", "resource", "running", "spare", "tasks")
 

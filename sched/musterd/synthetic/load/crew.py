@@ -40,9 +40,11 @@ class _RemoteShard:
     """A shard in another process."""
 
     def __init__(self, *arguments: object) -> None:
-        context = multiprocessing.get_context("spawn")
+        context = multiprocessing.get_context("fork")
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve_shard, args=(far_end, *arguments), daemon=True)
+        self._process = context.Process(
+            target=_serve_shard, args=(far_end, self._pipe, *arguments), daemon=True
+        )
         self._process.start()
         far_end.close()
 
@@ -52,18 +54,22 @@ class _RemoteShard:
         self._pipe.close()
 
     def run(self, phase: Phase) -> Iterator[Tally]:
-        self._pipe.send(phase)
+        self._order(phase)
         return iter(self._receive, None)
 
     def registered(self) -> int:
-        self._pipe.send("registered")
+        self._order("registered")
         return int(self._receive())
 
     @property
     def ledger(self) -> NameLedger:
-        self._pipe.send("ledger")
+        self._order("ledger")
         ledger: NameLedger = self._receive()
         return ledger
+
+    def _order(self, order: Phase | str) -> None:
+        with suppress(ConnectionError):  # the next `_receive` says why
+            self._pipe.send(order)
 
     def _receive(self) -> Any:
         try:
@@ -75,7 +81,10 @@ class _RemoteShard:
         return answer
 
 
-def _serve_shard(pipe: Connection, plan: Plan, scheduler_url: str, site: str, number: int) -> None:
+def _serve_shard(
+    pipe: Connection, near_end: Connection, plan: Plan, scheduler_url: str, site: str, number: int
+) -> None:
+    near_end.close()  # or this process would not notice its parent's death
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(EOFError, ConnectionError):
         try:
@@ -117,7 +126,7 @@ class Crew:
     def ledgers(self) -> list[NameLedger]:
         return [shard.ledger for shard in self._shards]
 
-    def run(self, phase: Phase, watch: Watcher) -> Stretch:
+    def run(self, phase: Phase, watch: Watcher = lambda stretch: None) -> Stretch:
         stretch, start = Stretch(phase, []), time.monotonic()
         runs = [shard.run(self._part(phase, number)) for number, shard in enumerate(self._shards)]
         for tallies in zip_longest(*runs):

@@ -10,7 +10,6 @@ import socket
 import ssl
 import time
 import zlib
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 from urllib.parse import urljoin

@@ -23,7 +23,7 @@ def headline(findings: Findings) -> list[tuple[str, str]]:
                 f"{findings.highest_rate:,g}",
                 f"requests a second with p99 within {_ms(findings.p99_bound_ms)}",
             ),
-            (_ms(best and best.p99_ms), "p99 latency at that rate"),
+            (_ms(best.p99_ms if best else None), "p99 latency at that rate"),
         ]
     figures = [
         (f"{findings.rpc_per_s:,.0f}", "requests a second"),
@@ -94,7 +94,8 @@ def _charts(findings: Findings) -> list[Chart]:
 
 def render_html(findings: Findings) -> str:
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    return jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return environment.from_string(source).render(
         findings=findings,
         description=description(findings),
         headline=headline(findings),

@@ -78,7 +78,7 @@ def total(tallies: Iterable[Tally]) -> Tally:
 
 
 class NameLedger:
-    """Every task name received, as bare text in bins, so that millions fit and one bin is checked at a time."""
+    """Every task name received, as bare text, so that millions fit. One bin is checked at a time."""
 
     def __init__(self) -> None:
         self.bins = [bytearray() for _ in range(256)]

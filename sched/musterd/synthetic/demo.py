@@ -1,0 +1,111 @@
+"""A throwaway project with a running server, for `musterd demo`."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from asyncio import Runner
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvloop
+
+from musterd.errors import MusterdError
+from musterd.protocol.apps import App
+from musterd.protocol.jobs import JobSpec
+from musterd.protocol.launcher import API_VERSION
+from musterd.protocol.version_folders import this_platform
+from musterd.protocol.views import Counts
+from musterd.store.accounts import create_account
+from musterd.store.apps import add_app
+from musterd.store.database import Connection, connect
+from musterd.store.files import FileStore
+from musterd.store.keys import Keys
+from musterd.store.programs import ProgramStore, add_versions
+from musterd.store.progress import count_jobs
+from musterd.store.project import Project
+from musterd.store.submit import copies, submit
+from musterd.synthetic.hardware import SYSTEMS
+
+USERS = 50
+_PROGRAM = '#!/bin/sh\necho "Hello from $(uname -n)"\n'
+_STOP_SECONDS = 40
+
+
+@dataclass
+class DemoProject:
+    project: Project
+    keys: tuple[str, ...]
+    _app: App
+    _runner: Runner
+    _connection: Connection
+
+    def submit(self, count: int) -> None:
+        spec = JobSpec(app_id=self._app.id, fpops=1e10, memory=1e8, disk=1e7)
+        self._runner.run(submit(self._connection, spec, copies(count), now=time.time(), name="hello"))
+
+    def counts(self) -> Counts:
+        return self._runner.run(count_jobs(self._connection))
+
+
+@contextmanager
+def demo_project() -> Iterator[DemoProject]:
+    """A project in a temporary folder, with an app and some users. Its database runs until the end."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="musterd-demo-"))
+        project = Project.create(folder, name="Demo")
+        runner = stack.enter_context(Runner(loop_factory=uvloop.new_event_loop))
+        connecting = connect(project)
+        connection = runner.run(connecting.__aenter__())
+        stack.callback(lambda: runner.run(connecting.__aexit__(None, None, None)))
+        app = runner.run(_add_app(project, connection))
+        yield DemoProject(project, runner.run(_add_users(connection)), app, runner, connection)
+
+
+async def _add_app(project: Project, connection: Connection) -> App:
+    program = project.folder / "hello.sh"
+    program.write_text(_PROGRAM)
+    files = ProgramStore(FileStore(project.files_folder), Keys.load(project.keys_folder)).add_ordinary(
+        program
+    )
+    platforms = [SYSTEMS["linux"].platforms[0], this_platform()]
+    async with connection.transaction():
+        app = await add_app(connection, App(name="hello"))
+        await add_versions(connection, app, files, platforms, now=time.time(), api_version=API_VERSION)
+    return app
+
+
+async def _add_users(connection: Connection) -> tuple[str, ...]:
+    async with connection.transaction():
+        emails = [f"user{number}@example.org" for number in range(USERS)]
+        accounts = [await create_account(connection, email, now=time.time()) for email in emails]
+    return tuple(account.authenticator for account in accounts if account)
+
+
+@contextmanager
+def serving(folder: Path) -> Iterator[str]:
+    """Runs `musterd serve` on a free port, and yields its master URL."""
+    command = [sys.executable, "-m", "musterd", "-C", str(folder), "serve", "--port", "0"]
+    log = folder / "serve.log"
+    with (
+        log.open("wb") as errors,
+        subprocess.Popen(
+            [*command, "--set", "daily_result_quota=0"], stdout=subprocess.PIPE, stderr=errors, text=True
+        ) as server,
+    ):
+        try:
+            assert server.stdout
+            address = re.search(r"http://\S+/", server.stdout.readline())
+            if not address:
+                last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise MusterdError(f"the server did not start: {last_line}")
+            yield address[0]
+        finally:
+            server.terminate()
+            try:
+                server.wait(_STOP_SECONDS)
+            finally:
+                server.kill()
