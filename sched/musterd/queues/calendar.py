@@ -58,3 +58,8 @@ class Calendar(Struct, frozen=True, kw_only=True):
             if now < window.end:
                 return window.end if window.start < now else window.start
         return None
+
+    def would_overlap(self, now: float, walltime: float) -> bool:
+        """Whether a job that starts now may run past the next boundary. With no walltime, it may."""
+        boundary = self.boundary(now)
+        return boundary is not None and (not walltime or now + walltime > boundary)

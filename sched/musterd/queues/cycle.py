@@ -52,7 +52,7 @@ class _Cycle:
         self._policy = policy
         self._snapshot = snapshot
         self._options = options = policy.options_at(snapshot.now)
-        self._boundary = policy.calendar.boundary(snapshot.now)
+        self._boundary_ahead = policy.calendar.boundary(snapshot.now) is not None
         self._tally = Tally(policy, snapshot.queues, snapshot.running)
         nodes = snapshot.nodes
         self._pool = None if nodes is None else NodePool(nodes, options, snapshot.node_position)
@@ -149,7 +149,7 @@ class _Cycle:
         tally, pool = self._tally, self._pool
         if tally.limited and (reason := tally.count_refusal(job)):
             return reason
-        if self._boundary is not None and self._overlaps_boundary(job):
+        if self._boundary_ahead and self._overlaps_boundary(job):
             return Reason.BOUNDARY
         if self._held_back:
             return self._held_back
@@ -166,9 +166,7 @@ class _Cycle:
         return None
 
     def _overlaps_boundary(self, job: Job) -> bool:
-        if self._boundary is None:
-            return False
-        return not job.walltime or self._snapshot.now + job.walltime > self._boundary
+        return self._policy.calendar.would_overlap(self._snapshot.now, job.walltime)
 
     def _no_node(self, job: Job, pool: NodePool) -> str:
         if not self._snapshot.nodes:  # none has been enrolled yet, so nothing is known of their size

@@ -80,6 +80,10 @@ class Node(Struct, frozen=True, kw_only=True):
     def capacity(self) -> float:
         return self.ncpus if self.max_load is None else self.max_load
 
+    @property
+    def ideal(self) -> float:
+        return min(self.capacity, self.ncpus if self.ideal_load is None else self.ideal_load)
+
 
 class Reason(StrEnum):
     """Why a job waits."""

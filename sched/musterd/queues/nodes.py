@@ -39,9 +39,7 @@ class NodePool:
         self._load = [node.load for node in nodes]
         self._mem_free = [node.mem - node.mem_assigned for node in nodes]
         self._max_load = [node.capacity for node in nodes]
-        self._ideal_load = [
-            min(node.capacity, node.ncpus if node.ideal_load is None else node.ideal_load) for node in nodes
-        ]
+        self._ideal_load = [node.ideal for node in nodes]
         self._free = sum(
             1 << index for index, node in enumerate(nodes) if node.in_service and not node.exclusive
         )

@@ -9,7 +9,7 @@ from musterd.protocol import limits
 from musterd.protocol.apps import AppVersion
 from musterd.protocol.jobs import JobSpec
 from musterd.queues import admission
-from musterd.queues.model import Limits, Queue
+from musterd.queues.model import Limits, Queue, Running
 from musterd.store.apps import load_versions
 from musterd.store.database import Connection
 
@@ -23,6 +23,11 @@ FROM line JOIN (
     FROM open_job GROUP BY line_id
 ) counts ON line_id = line.id
 GROUP BY queue
+"""
+_RUNNING = """
+SELECT queue, owner, tasks, tasks * memory, tasks
+FROM (SELECT line_id, count(*) AS tasks FROM running_task WHERE NOT overdue GROUP BY line_id) counts
+JOIN line ON line.id = line_id JOIN queue ON queue.name = queue WHERE NOT cluster
 """
 _HOLD = """
 UPDATE open_job SET held = $2
@@ -99,3 +104,8 @@ class Admission:
 async def set_held(connection: Connection, job_ids: list[int], held: bool) -> int:
     """Returns how many jobs it changed. A task that is already out runs on."""
     return int((await connection.execute(_HOLD, job_ids, held)).split()[-1])
+
+
+async def load_running(connection: Connection) -> list[Running]:
+    """The tasks that are out with volunteers. Each counts as one CPU and the least memory of its line."""
+    return [Running(*row) for row in await connection.fetch(_RUNNING)]

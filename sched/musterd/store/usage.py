@@ -42,3 +42,8 @@ async def decay_usage(connection: Connection, now: float, half_life: float) -> N
         if usage.decay(now, half_life):
             await connection.execute(_DECAY, list(usage.seconds), list(usage.seconds.values()))
         await connection.execute("UPDATE usage_decay SET decayed_at = $1", usage.decayed_at)
+
+
+async def load_owners(connection: Connection) -> list[str]:
+    """Everybody who has submitted a job."""
+    return [row["owner"] for row in await connection.fetch("SELECT DISTINCT owner FROM line")]

@@ -54,3 +54,7 @@ END $$;
 CREATE TRIGGER unplace AFTER UPDATE ON open_job FOR EACH ROW
     WHEN (NEW.target_id > 0 AND (NEW.unsent > OLD.unsent OR NEW.held > OLD.held))
     EXECUTE FUNCTION unplace_cluster_job();
+
+-- The count tells a backend whether another has run a cycle since its own last one.
+CREATE TABLE cycle (count bigint NOT NULL, node_position integer NOT NULL);
+INSERT INTO cycle VALUES (0, 0);

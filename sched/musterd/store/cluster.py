@@ -1,0 +1,105 @@
+"""What the cluster cycle reads and writes."""
+
+from collections.abc import Iterable, Mapping
+
+from musterd.protocol.jobs import JobSpec, Target
+from musterd.protocol.tasks import Abort
+from musterd.queues.admission import UNPLACED, job_of
+from musterd.queues.model import Job
+from musterd.store.apps import load_versions
+from musterd.store.database import Connection
+from musterd.store.nodes import CYCLE_LOCK, load_specs
+
+MAX_CANDIDATES = 1_000_000
+
+_WAITING = f"target = {Target.HOST} AND target_id = {UNPLACED} AND unsent > 0 AND NOT held"
+_CANDIDATES = f"""
+SELECT array_agg(id), array_agg(-place)
+FROM (SELECT id, place FROM open_job WHERE {_WAITING} ORDER BY place, id LIMIT {MAX_CANDIDATES}) waiting
+"""
+_DETAILS = """
+SELECT job.id, job.name, spec_id, created_at
+FROM job JOIN batch ON batch.id = batch_id WHERE job.id = ANY ($1)
+"""
+_PLACE = f"""
+UPDATE open_job SET target_id = placement.host_id
+FROM unnest($1::bigint[], $2::bigint[]) placement (job_id, host_id)
+WHERE id = job_id
+  AND id IN (SELECT id FROM open_job WHERE id = ANY ($1) AND {_WAITING} ORDER BY id FOR UPDATE)
+RETURNING id
+"""
+_UNPLACE = f"""
+UPDATE open_job SET target_id = {UNPLACED}
+WHERE id IN (SELECT id FROM open_job WHERE id = ANY ($1) AND unsent > 0 FOR UPDATE SKIP LOCKED)
+"""
+_ABANDON = f"""
+UPDATE running_task SET deadline = least(deadline, $2), abort = {Abort.ALWAYS}
+WHERE (job_id, replica) IN (
+    SELECT job_id, replica FROM running_task
+    WHERE host_id = ANY ($1) AND NOT overdue AND deadline > $2 FOR UPDATE SKIP LOCKED
+)
+"""
+
+
+async def take_turn(connection: Connection) -> tuple[int, int] | None:
+    """Locks the cycle until the transaction ends. Gives its count and node position, unless it is taken."""
+    if not await connection.fetchval(f"SELECT pg_try_advisory_xact_lock({CYCLE_LOCK})"):
+        return None
+    row = (await connection.fetch("UPDATE cycle SET count = count + 1 RETURNING count, node_position"))[0]
+    return row["count"], row["node_position"]
+
+
+async def save_node_position(connection: Connection, position: int) -> None:
+    await connection.execute("UPDATE cycle SET node_position = $1 WHERE node_position <> $1", position)
+
+
+class Candidates:
+    """The cluster jobs that wait for a node. What cannot change about them is read once."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[Job, tuple[int, int]]] = {}
+
+    async def load(self, connection: Connection) -> list[Job]:
+        """In the order of submission."""
+        ids, priorities = (await connection.fetch(_CANDIDATES))[0]
+        waiting = dict(zip(ids or (), priorities or (), strict=True))
+        if new := waiting.keys() - self._known.keys():
+            await self._read(connection, new)
+        self._known = {job_id: self._known[job_id] for job_id in sorted(waiting) if job_id in self._known}
+        platforms = await _platforms(connection) if waiting else {}
+        for job, program in self._known.values():
+            job.priority, job.arch = waiting[job.id], platforms.get(program)
+        return [job for job, _ in self._known.values()]
+
+    async def _read(self, connection: Connection, ids: set[int]) -> None:
+        rows = await connection.fetch(_DETAILS, ids)
+        specs: Mapping[int, JobSpec] = await load_specs(connection, {row["spec_id"] for row in rows})
+        for job_id, name, spec_id, created_at in rows:
+            if spec := specs.get(spec_id):
+                job = job_of(spec, job_id, created_at)
+                job.name = name
+                self._known[job_id] = job, (spec.app_id, spec.version_num)
+
+
+async def _platforms(connection: Connection) -> dict[tuple[int, int], frozenset[str]]:
+    """By app and version number, where 0 is any."""
+    platforms: dict[tuple[int, int], frozenset[str]] = {}
+    for version in await load_versions(connection):
+        if not version.deprecated:
+            for key in ((version.app_id, 0), (version.app_id, version.version_num)):
+                platforms[key] = platforms.get(key, frozenset()) | {version.platform}
+    return platforms
+
+
+async def place_jobs(connection: Connection, hosts: Mapping[int, int]) -> set[int]:
+    """Takes hosts by job. Returns the jobs that were still waiting."""
+    return {row["id"] for row in await connection.fetch(_PLACE, list(hosts), list(hosts.values()))}
+
+
+async def unplace_jobs(connection: Connection, job_ids: Iterable[int]) -> None:
+    await connection.execute(_UNPLACE, list(job_ids))
+
+
+async def abandon_tasks(connection: Connection, host_ids: Iterable[int], now: float) -> None:
+    """They time out at once, and are aborted should their host return."""
+    await connection.execute(_ABANDON, list(host_ids), now)
