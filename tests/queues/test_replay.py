@@ -11,7 +11,8 @@ from tests.support.cycles import policy
 
 
 def row(number, submitted, run_time, cpus, *, asked_cpus=-1, asked_time=-1, user=1):
-    return f"{number} {submitted} -1 {run_time} {cpus} -1 -1 {asked_cpus} {asked_time} -1 1 {user} 1 -1 -1 -1 -1 -1\n"
+    fields = [number, submitted, -1, run_time, cpus, -1, -1, asked_cpus, asked_time, -1, 1, user, *[-1] * 6]
+    return " ".join(map(str, fields)) + "\n"
 
 
 TRACE = "; MaxProcs: 4\n\n" + "".join(
