@@ -13,6 +13,7 @@ from musterd.server.backend.chores import ChoreDuty
 from musterd.server.backend.duty import Workplace
 from musterd.store.accounts import create_account
 from musterd.store.files import FileStore, OutputKey
+from musterd.store.invariants import find_violations
 from musterd.store.project import Project
 
 START = 1_800_000_000.0
@@ -120,6 +121,10 @@ class Backend:
         assert task, f"job {job_id} has no task for host {host_id}"
         await self.report(task, *contents, **report)
         await self.settle()
+
+    async def violations(self):
+        async with self.pool.acquire() as connection:
+            return await find_violations(connection, self.files, self.project.settings)
 
     async def ending(self, job_id):
         ending = await self.pool.fetchval("SELECT ending FROM ended_job WHERE job_id = $1", job_id)

@@ -11,7 +11,7 @@ from musterd.protocol.jobs import Target
 from musterd.protocol.tasks import Ending, Outcome, Stage, TrackRecord, Verdict, VersionRecord
 from musterd.settings import Settings
 
-_UNREPORTED = (Outcome.NO_REPLY, Outcome.LOST)
+UNREPORTED = (Outcome.NO_REPLY, Outcome.LOST)
 # Reading a member from its enum costs as much as a function call, and these are read for every task.
 _SUCCESS, _PENDING, _VALID, _DONE = Outcome.SUCCESS, Verdict.PENDING, Verdict.VALID, Ending.DONE
 
@@ -34,7 +34,7 @@ class Lifecycle:
     def record(self, job: Job, task: Task) -> bool:
         """Add an ended task to its job. False if that is old news."""
         earlier = job.tasks.get(task.replica)
-        if earlier and (earlier.outcome not in _UNREPORTED or task.outcome in _UNREPORTED):
+        if earlier and (earlier.outcome not in UNREPORTED or task.outcome in UNREPORTED):
             return False
         job.tasks[task.replica] = task
         record = self.records[task.host_id, task.version_id]

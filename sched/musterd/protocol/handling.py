@@ -23,3 +23,8 @@ class Handling(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The quorum of an unreplicated job whose first result comes from a host that is not trusted."""
     credit: Literal["fixed", "runtime"] = "fixed"
     accelerate: bool = False
+
+    @property
+    def kept(self) -> bool:
+        """Whether outputs wait to be fetched, rather than go to project code."""
+        return self.assimilator == "keep"

@@ -1,6 +1,7 @@
 """The numbers stored with tasks, and a host's record with an app version."""
 
 from enum import IntEnum
+from typing import Literal
 
 from msgspec import Struct
 
@@ -55,8 +56,8 @@ class Ending(IntEnum):
     REFUSED = 6  # by its queue, for the reason that is stored with it
 
     @property
-    def state(self) -> str:
-        return "failed" if self > Ending.CANCELLED else self.name.lower()
+    def state(self) -> Literal["done", "failed", "cancelled"]:
+        return "done" if self is Ending.DONE else "cancelled" if self is Ending.CANCELLED else "failed"
 
 
 class Chore(IntEnum):

@@ -23,7 +23,7 @@ async def _give_up(
         async with ledger_transaction(connection):
             ledger = Ledger(connection)
             await ledger.load(ids[start : start + _CHUNK])
-            jobs = [job for job in ledger.jobs.values() if not job.ending]
+            jobs = [job for job in ledger.jobs.values() if job.stored_unsent is not None]
             await ledger.load_tasks(job for job in jobs if job.sent and not job.spec.broadcast)
             for job in jobs:
                 job.give_up(ending)

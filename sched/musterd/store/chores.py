@@ -1,13 +1,13 @@
 """The queue of work on jobs that happens outside a transaction. A chore is leased, so it outlives a crash."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 from msgspec import Struct
 
 from musterd.protocol.tasks import Chore
 from musterd.store.database import Connection
-from musterd.store.ledger import Ledger, StoredJob
+from musterd.store.ledger import Ledger, StoredJob, ledger_transaction
 from musterd.store.planning import keyed_transaction
 
 LEASE_SECONDS = 20.0
@@ -50,6 +50,8 @@ class Case(Struct):
     args: str
     reported: dict[int, list[tuple[str, float, str]]] = {}
     """By replica: the upload name, size and MD5 of each output, as its host reported them."""
+    stored: dict[int, list[tuple[str, float, str]]] = {}
+    """The same, as a validator found them."""
 
 
 async def due_chores(connection: Connection, kinds: Collection[Chore], now: float) -> list[tuple[Chore, int]]:
@@ -78,6 +80,20 @@ async def lease_chores(
             for job_id, replica, outputs in await connection.fetch(_REPORTED, ids):
                 cases[job_id].reported[replica] = _decode_outputs(outputs)
     return list(cases.values())
+
+
+async def correct_outputs(connection: Connection, cases: Iterable[Case]) -> None:
+    """Whoever lists a task's outputs later need not trust its host."""
+    corrections = [
+        (case.job.id, replica, msgspec.msgpack.encode(stored))
+        for case in cases
+        for replica, stored in case.stored.items()
+        if sorted(stored) != sorted(case.reported.get(replica, ()))
+    ]
+    if corrections:
+        async with ledger_transaction(connection):
+            correct = "UPDATE task SET outputs = $3 WHERE job_id = $1 AND replica = $2"
+            await connection.executemany(correct, corrections)
 
 
 async def renew_leases(connection: Connection, kind: Chore, job_ids: Collection[int], now: float) -> None:

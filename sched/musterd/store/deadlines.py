@@ -10,7 +10,7 @@ WITH late AS (
     UPDATE running_task SET overdue = true, abort = greatest(abort, {Abort.IF_NOT_STARTED})
     WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM running_task WHERE deadline < $1 AND NOT overdue
-        ORDER BY deadline LIMIT $2 FOR UPDATE SKIP LOCKED
+        ORDER BY deadline LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING {_CARRIED}
 ), told AS (

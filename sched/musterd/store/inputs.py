@@ -11,7 +11,8 @@ _HOLD = """
 INSERT INTO input_file AS f
 SELECT name, uses, CASE uses WHEN 0 THEN $3::float8 ELSE 0 END
 FROM unnest($1::text[], $2::bigint[]) AS u (name, uses) ORDER BY name COLLATE "C"
-ON CONFLICT (name) DO UPDATE SET uses = f.uses + excluded.uses, keep_until = excluded.keep_until
+ON CONFLICT (name) DO UPDATE
+SET uses = f.uses + excluded.uses, keep_until = excluded.keep_until, held_at = excluded.held_at
 """
 
 

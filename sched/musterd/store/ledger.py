@@ -44,11 +44,11 @@ SET done = p.done + excluded.done, failed = p.failed + excluded.failed,
     cancelled = p.cancelled + excluded.cancelled
 RETURNING batch_id, done + failed + cancelled
 """
-_ENDED_COLUMNS = ("job_id", "batch_id", "position", "ended_at", "canonical", "ending", "reason")
+_ENDED_COLUMNS = ("job_id", "batch_id", "position", "ended_at", "canonical", "ending", "reason", "kept")
 # A locked task is being reported.
 _ABORT = """
 UPDATE running_task SET abort = $2 WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM running_task WHERE job_id = ANY ($1) AND abort < $2 FOR UPDATE SKIP LOCKED
+    SELECT ctid FROM running_task WHERE job_id = ANY ($1) AND abort < $2 FOR NO KEY UPDATE SKIP LOCKED
 ))
 """
 _ADD_CHORES = """
@@ -182,7 +182,7 @@ class Ledger:
             done, cancelled = endings.count(_DONE), endings.count(Ending.CANCELLED)
             counts.append((batch_id, done, len(members) - done - cancelled, cancelled))
         records = [
-            (job.id, batch_id, position, now, job.canonical, job.ending, job.reason)
+            (job.id, batch_id, position, now, job.canonical, job.ending, job.reason, job.handling.kept)
             for batch_id, total in await self._connection.fetch(_COUNT_ENDED, *zip(*counts, strict=True))
             for position, job in enumerate(batches[batch_id], total - len(batches[batch_id]) + 1)
         ]
@@ -209,7 +209,7 @@ class Ledger:
                     break
         for job in ended:
             spec = job.spec
-            if job.handling.assimilator != "keep":
+            if not job.handling.kept:
                 chores.append((job.id, spec.app_id, Chore.ASSIMILATE, now))
             if spec.inputs or job.own_inputs or (spec.outputs and job.sent > 1 and job.ending is _DONE):
                 chores.append((job.id, spec.app_id, Chore.TIDY, now))

@@ -4,14 +4,19 @@ from collections.abc import Mapping
 from random import Random
 
 from musterd.lifecycle.model import Findings, Job, Task
-from musterd.lifecycle.rules import Lifecycle
+from musterd.lifecycle.rules import UNREPORTED, Lifecycle
 from musterd.settings import Settings
 from musterd.store.database import Connection
 from musterd.store.ledger import TASK_COLUMNS, Ledger, ledger_transaction
 from musterd.store.records import grant_credit, load_records, save_records
+from musterd.store.usage import charge
+
+_MOST_THREADS = 1024  # bounds the CPU time that a host can charge to a job's owner
 
 _INBOX = f"""
-SELECT id, job_id, line_id, cpu_time, {TASK_COLUMNS} FROM ended_task WHERE id > $1 ORDER BY id LIMIT $2
+SELECT id, job_id, line_id, least(coalesce(nullif(cpu_time, 0), elapsed), elapsed * {_MOST_THREADS}),
+    {TASK_COLUMNS}
+FROM ended_task WHERE id > $1 ORDER BY id LIMIT $2
 """
 # The two sides match one to one. FULL only rules out a nested loop.
 _MOVE = f"""
@@ -51,6 +56,7 @@ async def fold_inbox(
         await ledger.save_jobs(now, avoid_seconds=settings.lifecycle.retry_elsewhere_seconds)
         await save_records(connection, lifecycle)
         await grant_credit(connection, credited, now)
+        await charge(connection, ((row[2], row[3]) for row in rows if row[-1] not in UNREPORTED))
     return [row[0] for row in rows]
 
 

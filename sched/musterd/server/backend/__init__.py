@@ -6,15 +6,29 @@ Its duties are independent of each other, and any number of machines may run the
 import asyncio
 from random import Random
 
+from musterd.server.backend.acceleration import AccelerationDuty
 from musterd.server.backend.chores import ChoreDuty
+from musterd.server.backend.cluster import ClusterDuty
 from musterd.server.backend.deadlines import DeadlineDuty
 from musterd.server.backend.duty import Duty, Workplace, keep_doing
 from musterd.server.backend.inbox import InboxDuty
+from musterd.server.backend.purge import PurgeDuty
+from musterd.server.backend.sweep import SweepDuty
+from musterd.server.backend.tidy import TidyDuty
 from musterd.server.context import ProcessContext
 from musterd.store.database import open_pool
 from musterd.store.files import FileStore
 
-DUTIES: tuple[type[Duty], ...] = (DeadlineDuty, InboxDuty, ChoreDuty)
+DUTIES: tuple[type[Duty], ...] = (
+    DeadlineDuty,
+    InboxDuty,
+    ChoreDuty,
+    ClusterDuty,
+    AccelerationDuty,
+    TidyDuty,
+    PurgeDuty,
+    SweepDuty,
+)
 _CONNECTIONS = 6
 
 

@@ -34,7 +34,7 @@ class _Lane:
         self._place, self._kind, self._app_id = workplace, kind, app_id
         project = workplace.project
         self._runner = CodeRunner(project.folder, project.settings.lifecycle.project_code_processes)
-        self.held: dict[int, asyncio.Task[Findings | str | None]] = {}
+        self.held: dict[int, tuple[Case, asyncio.Task[Findings | str | None]]] = {}
         self.used_at = self._renewed_at = workplace.clock()
 
     async def take_more(self, connection: Connection) -> None:
@@ -42,7 +42,7 @@ class _Lane:
         if room := WINDOW - len(self.held):
             for case in await chores.lease_chores(connection, self._kind, self._app_id, now, room):
                 if case.job.id not in self.held:
-                    self.held[case.job.id] = asyncio.create_task(self._work_on(case))
+                    self.held[case.job.id] = case, asyncio.create_task(self._work_on(case))
 
     async def _work_on(self, case: Case) -> Findings | str | None:
         """A string is an error."""
@@ -59,8 +59,9 @@ class _Lane:
     async def write_outcomes(self, connection: Connection) -> None:
         """An outcome is kept until it is written, so a database outage repeats no work."""
         place, now = self._place, self._place.clock()
-        outcomes = {job_id: task.result() for job_id, task in self.held.items() if task.done()}
+        outcomes = {job_id: task.result() for job_id, (_, task) in self.held.items() if task.done()}
         if findings := {job_id: found for job_id, found in outcomes.items() if isinstance(found, Findings)}:
+            await chores.correct_outputs(connection, (self.held[job_id][0] for job_id in findings))
             await apply_findings(connection, place.project.settings, place.random, now, findings)
         if assimilated := [job_id for job_id, outcome in outcomes.items() if outcome is None]:
             await chores.finish_chores(connection, self._kind, assimilated)
@@ -74,9 +75,10 @@ class _Lane:
             self._renewed_at = now
 
     async def close(self) -> None:
-        for task in self.held.values():
+        tasks = [task for _, task in self.held.values()]
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self.held.values(), return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
         await self._runner.close()
 
 

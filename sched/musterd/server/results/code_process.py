@@ -1,5 +1,7 @@
 """The process in which project code runs: one call a line on stdin, one answer a line on stdout."""
 
+import asyncio
+import inspect
 import os
 import pkgutil
 import queue
@@ -25,6 +27,10 @@ class CallFunction(Struct, tag=True):
     arguments: tuple[TaskResult | None, ...]
 
 
+class FindFunction(Struct, tag=True):
+    function: str
+
+
 class RunScript(Struct, tag=True):
     command: list[str]
 
@@ -35,7 +41,7 @@ class CompareNumbers(Struct, tag=True):
     tolerances: tuple[float, float]
 
 
-Call = CallFunction | RunScript | CompareNumbers
+Call = CallFunction | FindFunction | RunScript | CompareNumbers
 
 
 class Answer(Struct):
@@ -60,7 +66,12 @@ def _answer(call: Call) -> Answer:
             return _run_script(call.command)
         if isinstance(call, CompareNumbers):
             return Answer(same_outputs(*call.results, call.packed, call.tolerances))
-        value = pkgutil.resolve_name(call.function)(*call.arguments)
+        function = pkgutil.resolve_name(call.function)
+        if isinstance(call, FindFunction):
+            return Answer(callable(function))
+        value = function(*call.arguments)
+        if inspect.iscoroutine(value):
+            value = asyncio.run(value)
         return Answer(None if value is None else bool(value))
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -30,18 +30,21 @@ def stored_outputs(files: FileStore, case: Case, replica: int) -> dict[str, Path
 
 
 def inspect_outputs(files: FileStore, case: Case, replica: int) -> Inspection:
-    """Whether the outputs are those that the host reported."""
+    """Whether the outputs are those that the host reported. Lists them in `case.stored`."""
     paths = stored_outputs(files, case, replica)
-    reported = {name: md5.lower() for name, _, md5 in case.reported.get(replica, ())}
+    reported = {name: md5 for name, _, md5 in case.reported.get(replica, ())}
+    stored = case.stored[replica] = []
+    fault = None
     for number, output in enumerate(case.job.spec.outputs):
-        path = paths.get(output.open_name)
-        md5 = reported.get(upload_name(task_name(case.name, replica), case.job.id, number))
-        if path is None:
-            if not output.optional:
-                return Inspection(paths, f"its output {output.open_name} was not uploaded")
-        elif md5 and md5 != _md5(path):
-            return Inspection(paths, f"its output {output.open_name} does not have the MD5 that it reported")
-    return _with_status(paths) if STATUS_FILE in paths else Inspection(paths)
+        name = upload_name(task_name(case.name, replica), case.job.id, number)
+        if path := paths.get(output.open_name):
+            md5 = reported.get(name, "")
+            stored.append((name, path.stat().st_size, md5))
+            if md5 and md5.lower() != _md5(path):
+                fault = f"its output {output.open_name} does not have the MD5 that it reported"
+        elif not output.optional:
+            fault = f"its output {output.open_name} was not uploaded"
+    return _with_status(paths) if STATUS_FILE in paths and not fault else Inspection(paths, fault)
 
 
 def _md5(path: Path) -> str:

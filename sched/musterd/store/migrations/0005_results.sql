@@ -34,6 +34,7 @@ CREATE TABLE ended_job (
     ended_at  float8 NOT NULL,
     canonical integer,            -- the replica whose outputs are the answer; NULL unless done
     ending    smallint NOT NULL,  -- an Ending
+    kept      boolean NOT NULL DEFAULT true,  -- for fetching, as no assimilator is given it
     reason    text,               -- for REFUSED
     UNIQUE (batch_id, position)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
@@ -47,6 +48,10 @@ CREATE TABLE batch_progress (
     purged    bigint NOT NULL DEFAULT 0,
     fetched   bigint NOT NULL DEFAULT 0  -- every job up to this position has been fetched
 ) WITH (fillfactor = 30);
+
+-- What purged tasks had earned, so that all credit can be accounted for.
+CREATE TABLE purged_credit (credit float8 NOT NULL);
+INSERT INTO purged_credit VALUES (0);
 
 -- Work on a job that needs files or project code, and so happens outside any transaction.
 CREATE TABLE chore (
@@ -67,6 +72,7 @@ CREATE INDEX ON chore (app_id, kind, due_at);
 CREATE TABLE input_file (
     name       text COLLATE "C" PRIMARY KEY,
     uses       bigint NOT NULL,  -- by jobs and app versions
-    keep_until float8 NOT NULL   -- an upload waits this long for its submission
+    keep_until float8 NOT NULL,  -- an upload waits this long for its submission
+    held_at    float8 NOT NULL DEFAULT extract(epoch FROM clock_timestamp())  -- real, to compare with file times
 );
 CREATE INDEX ON input_file (keep_until) WHERE uses = 0;

@@ -1,0 +1,18 @@
+"""Clears up after hosts that never came back."""
+
+import asyncio
+
+from musterd.clock import DAY, HOUR
+from musterd.server.backend.duty import Duty
+from musterd.store.deadlines import abandon_tasks
+
+PARTIAL_UPLOAD_SECONDS = 7 * DAY  # a host that returns later starts the file again
+
+
+class SweepDuty(Duty):
+    async def step(self) -> float:
+        now = self.workplace.clock()
+        async with self.workplace.pool.acquire() as connection:
+            await abandon_tasks(connection, now - self.settings.lifecycle.overdue_grace_days * DAY)
+        await asyncio.to_thread(self.workplace.files.sweep, now - PARTIAL_UPLOAD_SECONDS)
+        return HOUR
