@@ -32,7 +32,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("musterd needs Python 3.11 or later: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml setup.py $(wildcard $(addprefix ext/musterd_ext/*.,pyx pxd h)) | $(BIN)/pip
+$(VENV)/installed: pyproject.toml setup.py $(wildcard $(addprefix ext/musterd_ext/*.,pyx pxd pxi h)) | $(BIN)/pip
 	@echo "Installing musterd in $(VENV) and compiling its extensions. This takes a minute or two."
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test]'
 	@touch $@
