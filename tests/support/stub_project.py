@@ -122,7 +122,8 @@ class StubProject:
             platform = "sparc-sun-solaris"
         elif planted("missing_gpu"):
             plan_class, coproc = "cuda", "<coproc><type>NVIDIA</type><count>1</count></coproc>"
-        version = f"<platform>{platform}</platform><version_num>1</version_num><plan_class>{plan_class}</plan_class>"
+        version = f"<platform>{platform}</platform><version_num>1</version_num>"
+        version += f"<plan_class>{plan_class}</plan_class>"
         return f"""
             <file_info><name>input</name><url>{self._link("download/input")}</url>
               <nbytes>{len(INPUT)}</nbytes><md5_cksum>{hashlib.md5(INPUT).hexdigest()}</md5_cksum></file_info>

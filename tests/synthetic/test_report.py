@@ -9,7 +9,8 @@ import pytest
 from tests.support.commands import Cli
 from tests.support.stub_project import StubProject
 
-_FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+_FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+_FLAGS += ["--disable-background-networking", "--disable-component-update"]
 
 # The report allows no script, so a page around it does the measuring.
 _FRAME = """<iframe src="report.html" width="1200" height="900"></iframe><pre></pre><script>

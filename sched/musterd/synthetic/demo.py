@@ -86,9 +86,9 @@ async def _add_users(connection: Connection) -> tuple[str, ...]:
 
 
 @contextmanager
-def serving(folder: Path) -> Iterator[str]:
+def serving(folder: Path, *flags: str) -> Iterator[str]:
     """Runs `musterd serve` on a free port, and yields its master URL."""
-    command = [sys.executable, "-m", "musterd", "-C", str(folder), "serve", "--port", "0"]
+    command = [sys.executable, "-m", "musterd", "-C", str(folder), "serve", "--port", "0", *flags]
     log = folder / "serve.log"
     with (
         log.open("wb") as errors,
