@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from musterd import cli as root
 from musterd.errors import MusterdError
 from musterd.protocol.jobs import InputFile, JobSpec
+from tests.support.backend import Backend
 
 
 class QuickCli:
@@ -55,3 +56,9 @@ def stored_jobs(connection):
         return jobs
 
     return read
+
+
+@pytest.fixture
+async def backend(project, pool):
+    async with Backend(project, pool) as backend:
+        yield backend

@@ -20,7 +20,7 @@ SAVED = {
     ),
     "tabs and old line ends": (
         "fpops\tJob name\targuments\tmemory\tfile:In.dat\r"
-        '1.5e12\ta\t-x 1,2 "é b"\t2 MB\ta.dat\r2e9\tb\t-y;\t\tb.dat'
+        '1.5e12\ta\t-x 1,2 "é b"\t2000000 b\ta.dat\r2e9\tb\t-y;\t\tb.dat'
     ),
     "typed with spaces": (
         '\nname, args, input:In.dat, fpops, memory\na, "-x 1,2 ""é b""", a.dat , 1.5e12, "2,000,000"\n\n'
@@ -83,5 +83,5 @@ def test_another_encoding_is_refused_with_the_remedy(encoding):
 def test_amounts():
     numbers = ("0.125", "0,125", "1,234.5", "1.234,5", "1'234", "-3", "1E+3")
     assert list(map(parse_number, numbers)) == [0.125, 0.125, 1234.5, 1234.5, 1234, -3, 1000]
-    assert list(map(parse_bytes, ("5", "1e3", "2k", "1.5 GB", "1MiB"))) == [5, 1000, 2000, 1.5e9, 2**20]
+    assert list(map(parse_bytes, ("5", "1e3", "2k", "1.5 GB", "1MiB"))) == [5, 1000, 2048, 1.5 * 2**30, 2**20]
     assert list(map(parse_seconds, ("5", "90m", "2 h", "1d", "1:00:30"))) == [5, 5400, 7200, 86400, 3630]

@@ -48,14 +48,14 @@ async def test_a_name_used_again_numbers_its_jobs_on(connection, app):
 
 async def test_jobs_with_needs_of_their_own_share_a_line_that_suits_the_easiest(connection, app):
     spec = JobSpec(app_id=app.id)
-    jobs = [NewJob(spec=replace(spec, fpops=fpops)) for fpops in (3e9, 1e9, 2e9, 1e9)]
+    jobs = [NewJob(spec=replace(spec, fpops=fpops)) for fpops in (1.9e9, 1.1e9, 1.5e9, 1.1e9)]
     await submit(connection, spec, jobs, now=0)
-    assert await connection.fetchval("SELECT array_agg(fpops) FROM line") == [1e9]
+    assert await connection.fetchval("SELECT array_agg(fpops) FROM line") == [1.1e9]
     stored = """
         SELECT array_agg((definition->'fpops')::float8 ORDER BY job.id)
         FROM job JOIN job_spec ON job_spec.id = spec_id
     """
-    assert await connection.fetchval(stored) == [3e9, 1e9, 2e9, 1e9]
+    assert await connection.fetchval(stored) == [1.9e9, 1.1e9, 1.5e9, 1.1e9]
 
 
 async def test_a_large_submission_takes_bounded_memory_and_is_all_or_none(connection, app):

@@ -42,7 +42,7 @@ Outputs = Annotated[
     list[str] | None, Option(metavar="FILE", help="A file that each job writes, or stdout. May be repeated.")
 ]
 OptionalOutputs = Annotated[list[str] | None, Option(metavar="FILE", help="A file that a job may write.")]
-MaxOutput = Annotated[str | None, Option(metavar="BYTES", help="The limit for each output. Default: 1GiB.")]
+MaxOutput = Annotated[str | None, Option(metavar="BYTES", help="The limit for each output. Default: 1GB.")]
 Hr = Annotated[str | None, Option(metavar="TYPE", help="Homogeneous redundancy: fine, coarse or off.")]
 Beta = Annotated[bool | None, Option(help="Only for volunteers who allow test work.")]
 Homogeneous = Annotated[bool | None, Option(help="Run all replicas of a job with one version.")]

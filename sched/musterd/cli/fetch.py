@@ -12,7 +12,7 @@ from typer import Argument, Option
 from musterd.cli.common import JsonOption, open_project, print_json, progress, with_connection
 from musterd.cli.status import BatchOption, OwnerOption
 from musterd.errors import MusterdError
-from musterd.store.answers import Answer, FetchProgress, fetch_progress, mark_fetched, read_answers
+from musterd.store.answers import OutputPlace, read_broadcasts, FetchProgress, fetch_progress, mark_fetched, read_answers
 from musterd.store.database import Connection
 from musterd.store.files import FileStore
 from musterd.store.progress import find_batches
@@ -38,24 +38,25 @@ class _Fetcher:
             answers := await read_answers(connection, batch.batch_id, after, _PAGE)
         ):
             for answer in answers:
-                gap |= not self._deliver(answer, batch.fetched)
+                self.jobs += answer.job.state == "done"
+                gap |= not self.deliver(answer.job.name, answer.places, answer.job.position > batch.fetched)
                 if not gap:
                     delivered = answer.job.position
             advance(answers[-1].job.position - after)
             after = answers[-1].job.position
         return delivered
 
-    def _deliver(self, answer: Answer, fetched: int) -> bool:
-        job, whole = answer.job, True
-        self.jobs += job.state == "done"
-        for output, key in zip(job.outputs, answer.keys, strict=True):
-            source, target = self.files.output_path(key), self.destination / job.name / output.name
+    def deliver(self, folder: str, places: list[OutputPlace], awaited: bool) -> bool:
+        """Whether nothing is missing. Retention may have deleted what is no longer `awaited`."""
+        whole = True
+        for place in places:
+            source, target = self.files.output_path(place.key), self.destination / folder / place.name
             if source.exists():
                 self._copy(source, target)
-            elif job.position > fetched and not target.exists():
+            elif awaited and not place.optional and not target.exists():
                 whole = False
                 self.missing += 1
-                self.first_missing = self.first_missing or f"{job.name}/{output.name}"
+                self.first_missing = self.first_missing or f"{folder}/{place.name}"
         return whole
 
     def _copy(self, source: Path, target: Path) -> None:
@@ -92,6 +93,8 @@ def command(
         batches = await fetch_progress(connection, ids, owner)
         with progress("Fetching", sum(one.ended - new * one.fetched for one in batches)) as advance:
             delivered = [await fetcher.fetch(connection, one, new * one.fetched, advance) for one in batches]
+        for reply in await read_broadcasts(connection, ids, owner):
+            fetcher.deliver(f"{reply.job_name}/host_{reply.host_id}", reply.places, awaited=False)
         further = [(one, end) for one, end in zip(batches, delivered, strict=True) if end > one.fetched]
         if further:
             os.sync()  # the copies must be safe before retention may delete the originals

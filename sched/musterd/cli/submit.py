@@ -46,6 +46,10 @@ def _listed_jobs(job_list: Path, maker: JobMaker, files: FileStore) -> Iterator[
             yield maker.job(entry, origin, local.add)
 
 
+def announce(batch: Batch) -> None:
+    print(f"Submitted {batch.jobs:,} job{'s' * (batch.jobs > 1)} as batch {batch.id}, {batch.name}.")
+
+
 def command(
     context: typer.Context,
     app: Annotated[str, Argument(metavar="APP")],
@@ -120,4 +124,4 @@ def command(
     if as_json:
         print_json({"id": batch.id, "name": batch.name, "jobs": batch.jobs})
     else:
-        print(f"Submitted {batch.jobs:,} job{'s' * (batch.jobs > 1)} as batch {batch.id}, {batch.name}.")
+        announce(batch)

@@ -12,9 +12,7 @@ _UNIT = re.compile(r"(.*?)\s*([a-z]*)", re.DOTALL)
 _CLOCK = re.compile(r"(\d{1,6}):([0-5]\d):([0-5]\d)")
 
 _BYTES = {"": 1, "b": 1} | {
-    prefix + suffix: base**power
-    for power, prefix in enumerate("kmgt", 1)
-    for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
+    prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", 1) for suffix in ("", "b", "ib")
 }
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": HOUR, "d": DAY}
 
@@ -41,7 +39,7 @@ def parse_whole_number(text: str) -> int:
 
 
 def parse_bytes(text: str) -> float:
-    return _with_unit(text, _BYTES, "a size, such as 500000, 200MB or 2GiB")
+    return _with_unit(text, _BYTES, "a size, such as 500000, 200MB or 2GB")
 
 
 def parse_seconds(text: str) -> float:

@@ -1,13 +1,12 @@
 """Refuses apps and jobs that a client could not take, before they are stored."""
 
-import math
 import re
 from collections.abc import Sequence
 
 from musterd.clock import DAY
 from musterd.errors import MusterdError
 from musterd.protocol.apps import App, AppVersion
-from musterd.protocol.jobs import InputFile, JobSpec, OutputFile, Target
+from musterd.protocol.jobs import InputFile, JobSpec, NewJob, OutputFile, Target
 
 # A client needs "projects/<master URL>/<job>_<replica>_<job id>_<output>" to fit in 255 bytes.
 MAX_JOB_NAME = 128
@@ -27,7 +26,7 @@ _NAME = re.compile(r"[A-Za-z0-9_](?!.*\.\.)[A-Za-z0-9_.+=@,-]*(?<!\.)")
 _UNSAFE_IN_PATH = re.compile(r"""\.\.|[%<>&"\\\x00-\x1f\x7f\ud800-\udfff]""")
 _UNSAFE_IN_ARGS = re.compile(r"[<\x00-\x08\x0a-\x1f\ud800-\udfff]")
 _URL = re.compile(r"""https?://(?!.*file_upload_handler)[^\s<>"\x00-\x1f]+""")
-_WORD = re.compile(r""""[^"]*"?|'[^']*'?|\S+""")
+_WORD = re.compile(r""""([^"]*)"?|'([^']*)'?|(\S+)""")
 _MD5 = re.compile(r"[0-9a-f]{32}")
 _CLIENT_FILES = {"boinc_finish_called", "boinc_lockfile", "boinc_mmap_file", "init_data.xml"}
 
@@ -45,7 +44,12 @@ def check_name(kind: str, name: str, limit: int = MAX_BATCH_NAME) -> None:
 
 def check_range(what: str, value: float, low: float, high: float) -> None:
     if not low <= value <= high:
-        raise MusterdError(f"{what} must be between {low:g} and {high:g}, not {value}")
+        raise MusterdError(f"{what} must be between {low:,.10g} and {high:,.10g}, not {value}")
+
+
+def split_args(args: str) -> list[str]:
+    """As BOINC does: a word may be in quotes of either kind, and nothing is escaped."""
+    return ["".join(groups) for groups in _WORD.findall(args)]
 
 
 def check_args(args: str) -> None:
@@ -53,7 +57,7 @@ def check_args(args: str) -> None:
         raise MusterdError(f"a client cannot keep {unsafe[0]!r} in arguments; put that text in an input file")
     if len(args) <= MAX_ARGS_WORDS:
         return
-    if len(args.encode()) > MAX_ARGS or len(_WORD.findall(args)) > MAX_ARGS_WORDS:
+    if len(args.encode()) > MAX_ARGS or len(split_args(args)) > MAX_ARGS_WORDS:
         raise MusterdError(
             f"a client takes arguments of up to {MAX_ARGS} bytes and {MAX_ARGS_WORDS} words; "
             "put the rest in an input file"
@@ -107,8 +111,7 @@ def _check_size(what: str, args: str, inputs: Sequence[InputFile], outputs: Sequ
         )
 
 
-def check_contents(args: str, inputs: Sequence[InputFile], outputs: Sequence[OutputFile]) -> None:
-    """Checks the parts in which the jobs of one spec may differ."""
+def _check_contents(args: str, inputs: Sequence[InputFile], outputs: Sequence[OutputFile]) -> None:
     check_args(args)
     _check_inputs(inputs)
     _check_size("job", args, inputs, outputs)
@@ -135,7 +138,7 @@ def check_spec(spec: JobSpec) -> None:
         check_range(field, getattr(spec, field), 1, MAX_AMOUNT)
     for field in ("memory", "bandwidth", "credit"):
         check_range(field, getattr(spec, field), 0, MAX_AMOUNT)
-    check_range("deadline", spec.deadline, math.ulp(1), MAX_DEADLINE)
+    check_range("deadline", spec.deadline, 0.001, MAX_DEADLINE)
     check_range("walltime", spec.walltime, 0, MAX_DEADLINE)
     check_range("ncpus", spec.ncpus, 1, 65_536)
     check_range("nodes", spec.nodes, 0, _INT32)
@@ -149,7 +152,17 @@ def check_spec(spec: JobSpec) -> None:
         check_range("a keyword", keyword, 0, _INT32)
     _check_replication(spec)
     _check_outputs(spec.outputs)
-    check_contents(spec.args, spec.inputs, spec.outputs)
+    _check_contents(spec.args, spec.inputs, spec.outputs)
+
+
+def check_job(job: NewJob, spec: JobSpec) -> None:
+    """Checks what the job adds to a spec that has been checked."""
+    if job.name:
+        check_name("job name", job.name, MAX_JOB_NAME)
+    if job.priority is not None:
+        check_range("priority", job.priority, -MAX_PRIORITY, MAX_PRIORITY)
+    if job.args is not None or job.inputs:
+        _check_contents(spec.args if job.args is None else job.args, spec.inputs + job.inputs, spec.outputs)
 
 
 def check_app(app: App) -> None:

@@ -18,8 +18,8 @@ from musterd.protocol.limits import MAX_AMOUNT
 # A job that says nothing of itself fits a small machine, and may run for days.
 DEFAULT_FPOPS = 1e12
 DEFAULT_FPOPS_BOUND = 1e15
-DEFAULT_MEMORY = 250e6
-DEFAULT_DISK = 500e6
+DEFAULT_MEMORY = 250 * 2.0**20
+DEFAULT_DISK = 500 * 2.0**20
 BOUND_PER_ESTIMATE = 100
 
 _TARGET = re.compile(r"(host|user|team):([1-9][0-9]{0,17})")

@@ -77,6 +77,7 @@ class JobDetail(JobSummary, frozen=True, kw_only=True):
 class Output(Struct, frozen=True):
     name: str
     nbytes: int
+    content: Annotated[bytes | None, Meta(description="Given only for a small file.")] = None
 
 
 class EndedJob(Struct, frozen=True, kw_only=True):

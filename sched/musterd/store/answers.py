@@ -1,27 +1,34 @@
 """Reads a batch's ended jobs in the order that they ended, with the outputs that are their answers."""
 
-from functools import lru_cache
-
 import asyncpg
 import msgspec
 from msgspec import Struct
 
 from musterd.protocol.jobs import JobSpec
 from musterd.protocol.tasks import Ending
+from musterd.protocol.launcher import STATUS_FILE
+from musterd.protocol.tasks import Verdict
 from musterd.protocol.views import EndedJob, Output
 from musterd.store.database import Connection
 from musterd.store.files import OutputKey
-from musterd.store.listing import failure_reason
+from musterd.store.listing import outcome_of, submitted_args
+from musterd.store.ledger import load_specs
+from musterd.store.planning import keyed_transaction
 
 _ENDED = """
-SELECT e.job_id, position, ending, canonical, j.name, j.args, spec_id, t.outputs
-FROM ({}) e JOIN job j ON j.id = e.job_id
-LEFT JOIN task t ON t.job_id = e.job_id AND t.replica = canonical ORDER BY position
+SELECT job_id, position, ending, reason, canonical, name, args, spec_id
+FROM ({}) ended JOIN job ON job.id = job_id ORDER BY position
 """
 _PAGE = _ENDED.format(
     "SELECT * FROM ended_job WHERE batch_id = $1 AND position > $2 ORDER BY position LIMIT $3"
 )
 _ONE = _ENDED.format("SELECT * FROM ended_job WHERE job_id = $1")
+_BROADCASTS = f"""
+SELECT job.id, job.name, spec_id, replica, host_id
+FROM open_job JOIN job USING (id) JOIN batch ON batch.id = batch_id JOIN task ON job_id = job.id
+WHERE broadcast AND verdict = {Verdict.VALID}
+  AND ($1::bigint[] IS NULL OR batch_id = ANY ($1)) AND ($2::text IS NULL OR owner = $2)
+"""
 _PROGRESS = """
 SELECT b.id, done + failed + cancelled AS ended, fetched
 FROM batch b JOIN batch_progress ON batch_id = b.id
@@ -32,10 +39,24 @@ UPDATE batch_progress SET fetched = least($2, done + failed + cancelled) WHERE b
 """
 
 
+class OutputPlace(Struct, frozen=True):
+    """Where an output is stored, if it is."""
+
+    name: str
+    key: OutputKey
+    optional: bool
+
+
 class Answer(Struct, frozen=True):
     job: EndedJob
-    keys: list[OutputKey]
-    """Where each of the job's outputs is stored."""
+    """Its outputs are left empty, since only storage knows them."""
+    places: list[OutputPlace]
+
+
+class BroadcastAnswer(Struct, frozen=True):
+    job_name: str
+    host_id: int
+    places: list[OutputPlace]
 
 
 class FetchProgress(Struct, frozen=True):
@@ -44,41 +65,34 @@ class FetchProgress(Struct, frozen=True):
     fetched: int
 
 
-@lru_cache(maxsize=100)
-def _spec(definition: str) -> JobSpec:
-    return msgspec.json.decode(definition, type=JobSpec)
+def _places(spec: JobSpec, job_id: int, replica: int) -> list[OutputPlace]:
+    return [
+        OutputPlace(output.open_name + ".gz" * output.gzip_when_done, OutputKey(job_id, replica, index), output.optional)
+        for index, output in enumerate(spec.outputs)
+        if output.open_name != STATUS_FILE
+    ]
 
 
 def _answer(row: asyncpg.Record, spec: JobSpec) -> Answer:
-    reported = msgspec.msgpack.decode(row["outputs"]) if row["outputs"] else ()
-    sizes = {name.rpartition("_")[2]: int(nbytes) for name, nbytes, _ in reported}
-    outputs, keys = [], []
-    for index, output in enumerate(spec.outputs):
-        if str(index) in sizes:
-            outputs.append(Output(output.open_name + ".gz" * output.gzip_when_done, sizes[str(index)]))
-            keys.append(OutputKey(row["job_id"], row["canonical"], index))
-    ending = Ending(row["ending"])
+    state, reason = outcome_of(row)
+    args = spec.args if row["args"] is None else row["args"]
     job = EndedJob(
         position=row["position"],
         id=row["job_id"],
         name=row["name"],
-        args=spec.args if row["args"] is None else row["args"],
-        state=ending.state,
-        reason=failure_reason(ending),
-        outputs=outputs,
+        args=submitted_args(spec, args),
+        state=state,
+        reason=reason,
+        outputs=[],
     )
-    return Answer(job, keys)
+    return Answer(job, [] if row["canonical"] is None else _places(spec, row["job_id"], row["canonical"]))
 
 
 async def _read(connection: Connection, query: str, *arguments: int) -> list[Answer]:
-    async with connection.transaction(isolation="repeatable_read", readonly=True):
+    async with connection.transaction(isolation="repeatable_read"), keyed_transaction(connection):
         rows = await connection.fetch(query, *arguments)
-        specs = await connection.fetch(
-            "SELECT id, definition FROM job_spec WHERE id = ANY ($1::bigint[])",
-            {row["spec_id"] for row in rows},
-        )
-    decoded = {spec["id"]: _spec(spec["definition"]) for spec in specs}
-    return [_answer(row, decoded[row["spec_id"]]) for row in rows]
+        specs = await load_specs(connection, {row["spec_id"] for row in rows})
+    return [_answer(row, specs[row["spec_id"]]) for row in rows]
 
 
 async def read_answers(connection: Connection, batch_id: int, after: int, limit: int) -> list[Answer]:
@@ -88,6 +102,19 @@ async def read_answers(connection: Connection, batch_id: int, after: int, limit:
 
 async def read_answer(connection: Connection, job_id: int) -> Answer | None:
     return next(iter(await _read(connection, _ONE, job_id)), None)
+
+
+async def read_broadcasts(
+    connection: Connection, batch_ids: list[int] | None, owner: str | None
+) -> list[BroadcastAnswer]:
+    """A broadcast has an answer from each host, for as long as it is not cancelled."""
+    async with connection.transaction(isolation="repeatable_read"):
+        rows = await connection.fetch(_BROADCASTS, batch_ids, owner)
+        specs = await load_specs(connection, {row["spec_id"] for row in rows})
+    return [
+        BroadcastAnswer(name, host_id, _places(specs[spec_id], job_id, replica))
+        for job_id, name, spec_id, replica, host_id in rows
+    ]
 
 
 async def fetch_progress(

@@ -11,6 +11,7 @@ from musterd.errors import MusterdError
 from musterd.protocol.jobs import InputFile, JobSpec, task_name
 from musterd.protocol.tasks import Chore, Ending, Outcome, Verdict
 from musterd.protocol.views import JobDetail, JobSummary, State, TaskDetail
+from musterd.queues.admission import job_args
 from musterd.store.database import Connection
 from musterd.store.progress import BUSY_JOBS, as_id
 from musterd.store.project import Project
@@ -36,9 +37,12 @@ FROM unnest($1::text[], $2::bigint[]) WITH ORDINALITY AS wanted (name, id, place
 LEFT JOIN job named ON named.name = wanted.name COLLATE "C" LEFT JOIN job numbered ON numbered.id = wanted.id
 ORDER BY place
 """
+_OWNS = """
+SELECT true FROM job JOIN batch ON batch.id = batch_id WHERE job.id = $1 AND ($2::text IS NULL OR owner = $2)
+"""
 _JOBS = f"""
 SELECT j.id, j.name, j.batch_id, app.name AS app, b.owner, s.definition->>'queue' AS queue,
-       e.ending, e.canonical, o.sent, c.kind, c.error,
+       e.ending, e.reason, e.canonical, o.sent, c.kind, c.error,
        j.id IN (SELECT job_id FROM {BUSY_JOBS} busy WHERE job_id = ANY ($1)) AS busy
 FROM job j JOIN batch b ON b.id = j.batch_id JOIN app ON app.id = b.app_id JOIN job_spec s ON s.id = spec_id
 LEFT JOIN open_job o ON o.id = j.id LEFT JOIN ended_job e ON e.job_id = j.id
@@ -78,6 +82,10 @@ async def find_jobs(connection: Connection, references: Sequence[str]) -> list[i
     return ids
 
 
+async def has_job(connection: Connection, job_id: int, owner: str | None) -> bool:
+    return bool(await connection.fetchval(_OWNS, job_id, owner))
+
+
 async def select_jobs(connection: Connection, chosen: JobFilter, after: int, limit: int) -> list[int]:
     """The ids of a page of jobs, ascending."""
     query = f"SELECT id FROM ({_IDS_BY_STATE[chosen.state]}) s"
@@ -93,8 +101,17 @@ async def select_jobs(connection: Connection, chosen: JobFilter, after: int, lim
     return [row["id"] for row in rows]
 
 
-def failure_reason(ending: Ending) -> str:
-    return ending.name.lower().replace("_", " ") if ending.state == "failed" else ""
+def outcome_of(job: asyncpg.Record) -> tuple[State, str]:
+    """An ended job's state, and why it failed."""
+    ending = Ending(job["ending"])
+    if ending > Ending.CANCELLED:
+        return "failed", job["reason"] or ending.name.lower().replace("_", " ")
+    return "done" if ending is Ending.DONE else "cancelled", ""
+
+
+def submitted_args(spec: JobSpec, stored: str) -> str:
+    """Without what a cluster queue has put before them."""
+    return stored.removeprefix(job_args(spec, "")).lstrip()
 
 
 def _has_failed(task: asyncpg.Record) -> bool:
@@ -108,8 +125,8 @@ def _summary(job: asyncpg.Record, tasks: Sequence[asyncpg.Record], comment: str)
         shown = max(filter(_has_failed, tasks), key=lambda task: task["ended_at"], default=None)
     state: State = "running" if job["busy"] else "waiting"
     if job["ending"] is not None:
-        state = msgspec.convert(Ending(job["ending"]).state, State)  # type: ignore[arg-type]
-        comment = comment or failure_reason(Ending(job["ending"]))
+        state, reason = outcome_of(job)
+        comment = reason or comment
     remarks = [comment, shown["remark"] if shown else ""]
     if job["error"] is not None:
         remarks.append(f"cannot {Chore(job['kind']).name.lower()}: {job['error']}")
@@ -162,7 +179,7 @@ async def describe_job(connection: Connection, project: Project, job_id: int, no
     return JobDetail(
         **asdict(summaries[0]),
         **{field: getattr(spec, field) for field in ("quorum", "fpops", "memory", "disk", "deadline")},
-        args=spec.args if row["args"] is None else row["args"],
+        args=submitted_args(spec, spec.args if row["args"] is None else row["args"]),
         inputs=[file.open_name or file.name for file in inputs],
         outputs=[output.open_name for output in spec.outputs],
         history=_history(summaries[0].name, await connection.fetch(_TASKS, [job_id], 2**31 - 1)),

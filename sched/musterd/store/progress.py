@@ -74,6 +74,13 @@ async def find_batches(connection: Connection, reference: str, owner: str | None
     return list(numbered or named)
 
 
+async def batch_size(connection: Connection, batch_id: int, owner: str | None) -> int | None:
+    """None if there is no such batch, or it is not this owner's."""
+    query = "SELECT jobs FROM batch WHERE id = $1 AND ($2::text IS NULL OR owner = $2)"
+    size: int | None = await connection.fetchval(query, batch_id, owner)
+    return size
+
+
 def _counts(total: int, running: int, done: int, failed: int, cancelled: int) -> Counts:
     return Counts(total - running - done - failed - cancelled, running, done, failed, cancelled)
 

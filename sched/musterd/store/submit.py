@@ -12,12 +12,14 @@ from msgspec import Struct
 from musterd.errors import MusterdError
 from musterd.protocol import limits
 from musterd.protocol.jobs import InputFile, JobSpec, NewJob
+from musterd.queues.admission import job_args
 from musterd.store.database import Connection
 from musterd.store.files import FileStore
 from musterd.store.inputs import hold_inputs
 from musterd.store.lines import LineBook
+from musterd.store.queues import Admission
 
-MAX_JOBS = 100_000_000
+MAX_JOBS = 10_000_000
 _CHUNK_JOBS = 5000
 _CHUNK_BYTES = 4_000_000
 _JOBS_PER_TURN = 100  # of the event loop, which may be serving hosts too
@@ -39,6 +41,7 @@ class Batch(Struct, frozen=True):
     jobs: int
     first_job: int
     last_job: int
+    first_name: str
 
 
 class _StoredSpec(Struct, gc=False):
@@ -110,6 +113,7 @@ class _BatchWriter:
         self._uses = uses
         self._connection = connection
         self._lines = LineBook(connection)
+        self._admission = Admission(connection)
         self._batch_id = batch_id
         self._name = name
         self._numbers = itertools.count(first_number)
@@ -118,6 +122,7 @@ class _BatchWriter:
         self._rows: list[_Row] = []
         self._nbytes = 0
         self.written = self._first_job = self._last_job = 0
+        self._first_name = ""
 
     @property
     def full(self) -> bool:
@@ -129,7 +134,8 @@ class _BatchWriter:
             limits.check_spec(spec)
             if len(self._specs) >= _REMEMBERED_SPECS:
                 self._specs.clear()
-            stored = _StoredSpec(spec, await self._lines.line_for(spec), _sticky(spec.inputs))
+            admitted = await self._admission.admit(spec)
+            stored = _StoredSpec(admitted, await self._lines.line_for(admitted), _sticky(spec.inputs))
             self._specs[spec] = stored
             self._new_specs.append(stored)
             self._nbytes += len(spec.args) + 300 * (1 + len(spec.inputs) + len(spec.outputs))
@@ -137,15 +143,10 @@ class _BatchWriter:
 
     def add(self, job: NewJob, stored: _StoredSpec, priority: int) -> None:
         spec, sticky, inputs = stored.spec, stored.sticky, None
-        if job.name:
-            limits.check_name("job name", job.name, limits.MAX_JOB_NAME)
+        limits.check_job(job, spec)
         if job.priority is not None:
             priority = job.priority
-            limits.check_range("priority", priority, -limits.MAX_PRIORITY, limits.MAX_PRIORITY)
-        if job.args is not None or job.inputs:
-            args = spec.args if job.args is None else job.args
-            limits.check_contents(args, spec.inputs + job.inputs, spec.outputs)
-            self._nbytes += len(args)
+        self._nbytes += len(job.args or "")
         if job.inputs:
             inputs, sticky = _json(job.inputs), sticky + _sticky(job.inputs)
             self._nbytes += len(inputs)
@@ -153,16 +154,20 @@ class _BatchWriter:
             self._uses.add(spec.inputs + job.inputs)
         number = next(self._numbers)
         name = job.name or f"{self._name}_{number}"
-        self._rows.append(_Row(stored, name, job.args, inputs, -priority, sticky or None, job.origin))
+        args = None if job.args is None else job_args(spec, job.args)
+        self._rows.append(_Row(stored, name, args, inputs, -priority, sticky or None, job.origin))
 
     async def flush(self) -> int:
         if not self._rows:
             return 0
+        if self.written + len(self._rows) > MAX_JOBS:
+            raise MusterdError(f"a batch may have at most {MAX_JOBS:,} jobs; split it")
         await self._write_specs()
         ids = await self._connection.fetchval(_NEW_IDS, "job_id_seq", len(self._rows))
         await self._write_jobs(ids)
         await self._write_open_jobs(ids)
         self._first_job, self._last_job = self._first_job or ids[0], ids[-1]
+        self._first_name = self._first_name or self._rows[0].name
         self.written += len(ids)
         self._rows, self._nbytes = [], 0
         if self._uses.full:
@@ -205,11 +210,12 @@ class _BatchWriter:
 
     async def finish(self) -> Batch:
         await self.flush()
-        limits.check_range("the number of jobs", self.written, 1, MAX_JOBS)
-        batch = Batch(self._batch_id, self._name, self.written, self._first_job, self._last_job)
+        if not self.written:
+            raise MusterdError("there are no jobs to submit")
+        batch = Batch(self._batch_id, self._name, self.written, self._first_job, self._last_job, self._first_name)
         await self._connection.execute(
             "UPDATE batch SET name = $2, jobs = $3, first_job = $4, last_job = $5 WHERE id = $1",
-            *msgspec.structs.astuple(batch),
+            *(batch.id, batch.name, batch.jobs, batch.first_job, batch.last_job),
         )
         await self._connection.execute(
             "UPDATE batch_name SET jobs = $2 WHERE name = $1", self._name, next(self._numbers)

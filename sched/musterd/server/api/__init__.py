@@ -1,0 +1,1 @@
+"""The HTTP JSON API, for submitting jobs and collecting their results."""

@@ -1,0 +1,214 @@
+import asyncio
+import json
+import re
+import subprocess
+import sys
+from asyncio import to_thread
+from functools import partial
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestClient, TestServer
+
+from musterd import Client, Job, MusterdError
+from musterd.protocol.jobs import OutputFile
+from musterd.server.routes import api
+from musterd.server.services import SERVICES, Services
+from musterd.store.cancel import cancel_jobs
+from musterd.store.keys import Keys
+from musterd.store.tokens import add_token
+from tests.support.catalog import add_app, add_jobs
+
+LARGE = bytes(range(256)) * 100
+
+
+@pytest.fixture
+async def app(connection):
+    return await add_app(connection, outputs=(OutputFile(open_name="out"),))
+
+
+@pytest.fixture
+async def tokens(connection):
+    owners = {"operator": None, "ann": "ann", "bob": "bob"}
+    return {name: await add_token(connection, name, owner, 0) for name, owner in owners.items()}
+
+
+@pytest.fixture
+def lost_answers():
+    """Calls whose answers are cut off, once each, after they have been carried out."""
+    return set()
+
+
+@pytest.fixture
+async def http(project, pool, backend, app, lost_answers):
+    @web.middleware
+    async def lose_answers(request, handler):
+        response = await handler(request)
+        if request.path in lost_answers:
+            lost_answers.remove(request.path)
+            request.transport.abort()
+        return response
+
+    server = web.Application(middlewares=[lose_answers])
+    server[SERVICES] = Services(project, pool, lambda: backend.now, backend.files, Keys.load(project.keys_folder))
+    server.add_routes(api.routes)
+    async with TestClient(TestServer(server)) as client:
+        yield client
+
+
+@pytest.fixture
+def call(http, tokens):
+    async def call(who, method, path, headers=(), **request):
+        authorization = {"Authorization": f"Bearer {tokens.get(who, who)}"} if who else {}
+        async with http.request(method, f"/api/v1{path}", headers=authorization | dict(headers), **request) as reply:
+            is_json = reply.content_type == "application/json"
+            return reply.status, await (reply.json() if is_json else reply.read())
+
+    return call
+
+
+@pytest.fixture
+def client(http, tokens):
+    with Client(str(http.make_url("/")), tokens["ann"]) as client:
+        yield client
+
+
+async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(call, musterd, connection, backend, app):
+    done, waiting = await add_jobs(connection, app, 2, owner="ann")
+    await backend.run(done, (await backend.add_hosts(1))[0], b"secret")
+    revoked = (await musterd("token", "add", "old")).out.strip()
+    assert (await call(revoked, "GET", "/status"))[0] == 200
+    await musterd("token", "revoke", "old")
+
+    _, description = await call(None, "GET", "/openapi.json")
+    operations = [(method.upper(), path) for path, methods in description["paths"].items() for method in methods]
+    assert len(operations) == len(api.routes) - 1
+    bodies = {"/batches": {"app": "app", "count": 1, "owner": "ann"}, "/batches/1/fetched": {"position": 1}}
+    attempts = []
+    for method, template in operations:
+        path = template.removeprefix("/api/v1").format(batch=1, job=waiting if method == "POST" else done, name="out")
+        attempt = partial(call, method=method, path=path, json=bodies.get(path) if method == "POST" else None)
+        attempts.append(attempt)
+        for token in (None, "", "wrong", "é", revoked):
+            assert (await attempt(token))[0] == 401, path
+        if "{" in template:
+            assert (await attempt("bob"))[0] == 404, path
+    assert (await call("bob", "POST", "/batches", json=bodies["/batches"]))[0] == 403
+    assert (await call("bob", "POST", "/batches", json={"app": "app", "jobs": [{"broadcast": True}]}))[0] == 403
+    assert (await call("bob", "GET", "/batches"))[1]["batches"] == []
+    assert not any((await call("bob", "GET", "/status"))[1]["jobs"].values())
+    assert await connection.fetchval("SELECT cancelled + fetched FROM batch_progress") == 0
+    for who in ("ann", "operator"):
+        assert [(await attempt(who))[0] for attempt in attempts] == [200] * len(attempts)
+
+
+async def test_tokens_are_stored_hashed_and_listed(musterd, connection):
+    secret = (await musterd("token", "add", "lab", "--owner", "ann")).out.strip()
+    row = await connection.fetchrow("SELECT *, api_token::text FROM api_token")
+    assert secret not in row["api_token"] and secret.encode() not in row["digest"]
+    assert [(one["name"], one["owner"]) for one in await musterd.json("token", "list")] == [("lab", "ann")]
+    assert "already" in await musterd.refused("token", "add", "lab")
+
+
+async def test_the_description_defines_all_that_it_refers_to(call):
+    _, description = await call(None, "GET", "/openapi.json")
+    schemas = description["components"]["schemas"]
+    assert set(re.findall(r'"\$ref": "([^"]*)"', json.dumps(description))) == {
+        f"#/components/schemas/{name}" for name in schemas
+    }
+    assert "quorum" in schemas["JobEntry"]["properties"]
+
+
+async def test_a_submission_repeated_under_its_key_is_stored_once(call, connection):
+    def submit(who, count):
+        return call(who, "POST", "/batches", {"Idempotency-Key": "k"}, json={"app": "app", "count": count})
+
+    replies = await asyncio.gather(*(submit("ann", 500) for _ in range(4)))
+    assert {(status, batch["id"]) for status, batch in replies} == {(200, 1)}
+    assert (await submit("ann", 501))[0] == 409
+    assert (await submit("bob", 1))[1]["id"] == 2
+    assert await connection.fetchval("SELECT count(*) FROM job") == 501
+    pages = [(await call("operator", "GET", f"/batches?limit=1&before={before}"))[1] for before in (9, 2)]
+    assert [(page["batches"][0]["owner"], page["next"]) for page in pages] == [("bob", 2), ("ann", None)]
+    pages = [(await call("ann", "GET", f"/batches/1/jobs?limit=300&after={after}"))[1] for after in (0, 300)]
+    assert [(len(page["jobs"]), page["next"]) for page in pages] == [(300, 300), (200, None)]
+
+
+async def test_a_bad_request_is_refused_with_its_place_and_stores_nothing(call, connection):
+    _, upload = await call("ann", "POST", "/inputs", data=b"abc")
+    forged = json.dumps({"inputs": {"in": upload["id"].replace("-3-", "-4-")}})
+    for rest, message in [
+        ('{"quorum": "two"}', "line 3: Expected `int | null`, got `str` - at `$.quorum`"),
+        ('{"args": "cut', "line 3: Input data was truncated"),
+        ('{"args": "\\u0000"}', "line 3: a client cannot keep"),
+        ('{"queue": "none"}', "line 3: there is no queue 'none'"),
+        ('{"replicas": 99999999999999999999}', "line 3: "),
+        (forged, "is not the id of an upload"),
+    ]:
+        headers = {"Content-Type": "application/x-ndjson"}
+        status, problem = await call("ann", "POST", "/batches", headers, data=f'{{"app": "app"}}\n{{}}\n{rest}')
+        assert status == 400 and message in problem["error"]
+    for body, message in [({}, "no jobs"), ({"count": 10**9}, "between 1"), ({"count": 1, "jobs": [{}]}, "not both")]:
+        assert message in (await call("ann", "POST", "/batches", json={"app": "app"} | body))[1]["error"]
+    assert (await call("ann", "POST", "/batches", data=b" " * 1_000_001))[0] == 413
+    assert (await call("ann", "GET", "/batches?limit=0"))[0] == 400
+    assert (await call("ann", "GET", f"/batches/{10**30}"))[0] == 404
+    assert await connection.fetchval("SELECT count(*) FROM batch") == 0
+
+
+async def test_the_client_submits_and_collects(client, backend, connection, stored_jobs, tmp_path):
+    (tmp_path / "table").write_text("shared")
+    jobs = (Job(name=name, args=name, inputs={"seed": name.encode()}) for name in ("small", "large", "late"))
+    shared = Job(args="-v", inputs={"table": tmp_path / "table"}, fpops=1e9)
+    batch = await to_thread(client.submit, "app", jobs, shared=shared, name="n")
+    job = (await stored_jobs())["n_large"]
+    assert (job.owner, job.args, job.fpops) == ("ann", "-v large", 1e9)
+    contents = {file.open_name: backend.files.input_path(file.name).read_text() for file in job.inputs}
+    assert contents == {"table": "shared", "seed": "large"}
+
+    [host] = await backend.add_hosts(1)
+    await backend.run(2, host, LARGE)
+    await backend.run(1, host, b"42")
+    results = batch.results()
+    large = await to_thread(next, results)
+    await to_thread(large.save, tmp_path)
+    assert (tmp_path / "n_large/out").read_bytes() == await to_thread(large.read, "out") == LARGE
+    small = await to_thread(next, results)
+    with pytest.raises(TimeoutError):
+        await to_thread(next, batch.results(after=small.position, timeout=0))
+    assert (await to_thread(batch.status)).waiting == await to_thread(batch.cancel) == 1
+    assert [(one.name, one.state, one.outputs) for one in await to_thread(list, results)] == [
+        ("n_late", "cancelled", [])
+    ]
+    assert await connection.fetchval("SELECT fetched FROM batch_progress") == 1  # the second was not read
+    assert (small.args, small.read("out")) == ("-v small", b"42")
+
+
+async def test_results_come_exactly_once_whatever_order_jobs_end_in(client, connection, lost_answers):
+    lost_answers |= {"/api/v1/batches/1/results", "/api/v1/batches/1/fetched"}
+    batch = await to_thread(client.submit, "app", 2500)
+    collected = asyncio.create_task(to_thread(lambda: [result.id for result in batch.results(timeout=60)]))
+    for ids in (range(2001, 2501), range(1, 2001, 2), range(2, 2001, 2)):
+        await cancel_jobs(connection, ids, 0)
+    assert sorted(await collected) == list(range(1, 2501))
+    assert not lost_answers
+    assert await connection.fetchval("SELECT fetched FROM batch_progress") == 2500
+
+
+async def test_a_submission_whose_answer_is_lost_is_not_doubled(client, connection, lost_answers):
+    lost_answers.add("/api/v1/batches")
+    batch = await to_thread(client.submit, "app", [Job(inputs={"in": b"1"})])
+    assert (batch.id, lost_answers) == (1, set())
+    assert await connection.fetchval("SELECT count(*) FROM job") == 1
+
+
+async def test_the_client_names_what_is_wrong(http, client):
+    with pytest.raises(MusterdError, match="there is no app 'other'"):
+        await to_thread(client.submit, "other", 1)
+    with Client(str(http.make_url("/")), "wrong") as stranger, pytest.raises(MusterdError, match="token is unknown"):
+        await to_thread(stranger.submit, "app", [Job(inputs={"in": LARGE * 400})])
+
+
+def test_importing_the_package_loads_no_library():
+    check = "import sys, musterd; assert not {'msgspec', 'http.client'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
