@@ -1,19 +1,21 @@
 """A fast job server for BOINC projects. These names are its Python API; everything else is internal."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from musterd.errors import MusterdError
 
 if TYPE_CHECKING:
     from musterd.client import Batch, Client, Job, Result
+    from musterd.protocol.results import TaskResult
 
-__all__ = ["Batch", "Client", "Job", "MusterdError", "Result"]
+__all__ = ["Batch", "Client", "Job", "MusterdError", "Result", "TaskResult"]
 
 
 def __getattr__(name: str) -> object:
-    """Every command and server process imports this package, and none of them needs the client."""
+    """Every command and server process imports this package, so these are loaded on first use."""
     if name not in __all__:
         raise AttributeError(f"module 'musterd' has no attribute {name!r}")
-    from musterd import client
-
-    return getattr(client, name)
+    return getattr(
+        import_module("musterd.protocol.results" if name == "TaskResult" else "musterd.client"), name
+    )

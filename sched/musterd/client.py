@@ -63,7 +63,12 @@ class _Line:
         self._reached = False
 
     def call(
-        self, method: str, path: str, kind: type[T], body: BinaryIO | None = None, headers: Mapping[str, str] = {}
+        self,
+        method: str,
+        path: str,
+        kind: type[T],
+        body: BinaryIO | None = None,
+        headers: Mapping[str, str] = {},
     ) -> T:
         reply = io.BytesIO()
         self.transfer(method, path, reply, body, headers)
@@ -73,20 +78,27 @@ class _Line:
             raise MusterdError(f"{self._url} does not answer as musterd does: {error}") from None
 
     def transfer(
-        self, method: str, path: str, reply: BinaryIO, body: BinaryIO | None = None, headers: Mapping[str, str] = {}
+        self,
+        method: str,
+        path: str,
+        reply: BinaryIO,
+        body: BinaryIO | None = None,
+        headers: Mapping[str, str] = {},
     ) -> None:
-        waited = 0.0
-        for pause in _pauses():
+        waited, pauses = 0.0, _pauses()
+        while True:
             try:
                 return self._attempt(method, path, reply, body, headers)
             except (OSError, http.client.HTTPException) as error:
                 self.connection.close()
                 if not self._reached or waited >= self._patience:  # a wrong address should fail at once
                     raise MusterdError(f"no answer from {self._url}: {error}") from error
-            time.sleep(pause)
+            time.sleep(pause := next(pauses))
             waited += pause
 
-    def _attempt(self, method: str, path: str, reply: BinaryIO, body: BinaryIO | None, headers: Mapping[str, str]) -> None:
+    def _attempt(
+        self, method: str, path: str, reply: BinaryIO, body: BinaryIO | None, headers: Mapping[str, str]
+    ) -> None:
         length = 0
         if body is not None:
             length = body.seek(0, os.SEEK_END)
@@ -145,7 +157,9 @@ class Result:
 
     def _copy(self, name: str, file: BinaryIO) -> None:
         if name not in self._contents:
-            raise MusterdError(f"{self.name} is {self.state}, and its outputs are {self.outputs}, not {name!r}")
+            raise MusterdError(
+                f"{self.name} is {self.state}, and its outputs are {self.outputs}, not {name!r}"
+            )
         if (content := self._contents[name]) is None:
             self._line.transfer("GET", f"/jobs/{self.id}/outputs/{quote(name)}", file)
         else:
@@ -249,7 +263,9 @@ class Client:
 
         def entry(job: Job) -> JobEntry:
             inputs = {
-                open_name: self._upload(io.BytesIO(source)) if isinstance(source, bytes) else upload(source)
+                open_name: self._upload(io.BytesIO(source))
+                if isinstance(source, bytes)
+                else upload(Path(source))
                 for open_name, source in job.inputs.items()
             }
             return JobEntry(name=job.name, args=job.args, inputs=inputs, **given_options(job))
@@ -262,8 +278,8 @@ class Client:
                 body.write(msgspec.json.encode(line) + b"\n")
             return Batch(self._line, self._line.call("POST", "/batches", BatchStatus, body, headers))
 
-    def _upload_path(self, path: str | os.PathLike[str]) -> str:
-        with open(path, "rb") as file:
+    def _upload_path(self, path: Path) -> str:
+        with path.open("rb") as file:
             return self._upload(file)
 
     def _upload(self, content: BinaryIO) -> str:

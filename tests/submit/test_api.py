@@ -50,7 +50,9 @@ async def http(project, pool, backend, app, lost_answers):
         return response
 
     server = web.Application(middlewares=[lose_answers])
-    server[SERVICES] = Services(project, pool, lambda: backend.now, backend.files, Keys.load(project.keys_folder))
+    server[SERVICES] = Services(
+        project, pool, lambda: backend.now, backend.files, Keys.load(project.keys_folder)
+    )
     server.add_routes(api.routes)
     async with TestClient(TestServer(server)) as client:
         yield client
@@ -60,7 +62,9 @@ async def http(project, pool, backend, app, lost_answers):
 def call(http, tokens):
     async def call(who, method, path, headers=(), **request):
         authorization = {"Authorization": f"Bearer {tokens.get(who, who)}"} if who else {}
-        async with http.request(method, f"/api/v1{path}", headers=authorization | dict(headers), **request) as reply:
+        async with http.request(
+            method, f"/api/v1{path}", headers=authorization | dict(headers), **request
+        ) as reply:
             is_json = reply.content_type == "application/json"
             return reply.status, await (reply.json() if is_json else reply.read())
 
@@ -73,7 +77,9 @@ def client(http, tokens):
         yield client
 
 
-async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(call, musterd, connection, backend, app):
+async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(
+    call, musterd, connection, backend, app
+):
     done, waiting = await add_jobs(connection, app, 2, owner="ann")
     await backend.run(done, (await backend.add_hosts(1))[0], b"secret")
     revoked = (await musterd("token", "add", "old")).out.strip()
@@ -81,12 +87,16 @@ async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(call, mus
     await musterd("token", "revoke", "old")
 
     _, description = await call(None, "GET", "/openapi.json")
-    operations = [(method.upper(), path) for path, methods in description["paths"].items() for method in methods]
+    operations = [
+        (method.upper(), path) for path, methods in description["paths"].items() for method in methods
+    ]
     assert len(operations) == len(api.routes) - 1
     bodies = {"/batches": {"app": "app", "count": 1, "owner": "ann"}, "/batches/1/fetched": {"position": 1}}
     attempts = []
     for method, template in operations:
-        path = template.removeprefix("/api/v1").format(batch=1, job=waiting if method == "POST" else done, name="out")
+        path = template.removeprefix("/api/v1").format(
+            batch=1, job=waiting if method == "POST" else done, name="out"
+        )
         attempt = partial(call, method=method, path=path, json=bodies.get(path) if method == "POST" else None)
         attempts.append(attempt)
         for token in (None, "", "wrong", "é", revoked):
@@ -94,7 +104,9 @@ async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(call, mus
         if "{" in template:
             assert (await attempt("bob"))[0] == 404, path
     assert (await call("bob", "POST", "/batches", json=bodies["/batches"]))[0] == 403
-    assert (await call("bob", "POST", "/batches", json={"app": "app", "jobs": [{"broadcast": True}]}))[0] == 403
+    assert (await call("bob", "POST", "/batches", json={"app": "app", "jobs": [{"broadcast": True}]}))[
+        0
+    ] == 403
     assert (await call("bob", "GET", "/batches"))[1]["batches"] == []
     assert not any((await call("bob", "GET", "/status"))[1]["jobs"].values())
     assert await connection.fetchval("SELECT cancelled + fetched FROM batch_progress") == 0
@@ -146,9 +158,15 @@ async def test_a_bad_request_is_refused_with_its_place_and_stores_nothing(call, 
         (forged, "is not the id of an upload"),
     ]:
         headers = {"Content-Type": "application/x-ndjson"}
-        status, problem = await call("ann", "POST", "/batches", headers, data=f'{{"app": "app"}}\n{{}}\n{rest}')
+        status, problem = await call(
+            "ann", "POST", "/batches", headers, data=f'{{"app": "app"}}\n{{}}\n{rest}'
+        )
         assert status == 400 and message in problem["error"]
-    for body, message in [({}, "no jobs"), ({"count": 10**9}, "between 1"), ({"count": 1, "jobs": [{}]}, "not both")]:
+    for body, message in [
+        ({}, "no jobs"),
+        ({"count": 10**9}, "between 1"),
+        ({"count": 1, "jobs": [{}]}, "not both"),
+    ]:
         assert message in (await call("ann", "POST", "/batches", json={"app": "app"} | body))[1]["error"]
     assert (await call("ann", "POST", "/batches", data=b" " * 1_000_001))[0] == 413
     assert (await call("ann", "GET", "/batches?limit=0"))[0] == 400
@@ -205,7 +223,10 @@ async def test_a_submission_whose_answer_is_lost_is_not_doubled(client, connecti
 async def test_the_client_names_what_is_wrong(http, client):
     with pytest.raises(MusterdError, match="there is no app 'other'"):
         await to_thread(client.submit, "other", 1)
-    with Client(str(http.make_url("/")), "wrong") as stranger, pytest.raises(MusterdError, match="token is unknown"):
+    with (
+        Client(str(http.make_url("/")), "wrong") as stranger,
+        pytest.raises(MusterdError, match="token is unknown"),
+    ):
         await to_thread(stranger.submit, "app", [Job(inputs={"in": LARGE * 400})])
 
 

@@ -44,7 +44,12 @@ OUTPUTS = (
 @pytest.fixture
 async def app(connection, musterd):
     Path("templates").mkdir()
-    for name, content in {"templates/sim_in": INPUT, "templates/sim_out": OUTPUT, "table": "t", "one": "1"}.items():
+    for name, content in {
+        "templates/sim_in": INPUT,
+        "templates/sim_out": OUTPUT,
+        "table": "t",
+        "one": "1",
+    }.items():
         Path(name).write_text(content)
     return await add_app(connection, "sim")
 
@@ -79,11 +84,24 @@ async def test_each_line_of_standard_input_is_a_job(cli, app, connection, stored
         "--wu_name mine --wu_template bare_in --result_template bare_out --target_host 8\n"
         "one\n"
     )
-    words = ("create-work", "--appname", "sim", "--wu_name", "w", "--command_line", "-v", "--batch", 7, "--stdin")
+    words = (
+        "create-work",
+        "--appname",
+        "sim",
+        "--wu_name",
+        "w",
+        "--command_line",
+        "-v",
+        "--batch",
+        7,
+        "--stdin",
+    )
     assert "line 4: templates/sim_in takes 2 input files, not 1" in cli.refused(*words, input=lines)
     assert await stored_jobs() == {}
     printed = cli(*words, "--continue_on_error", input=lines)
-    assert "skipped standard input, line 4" in printed.stderr and "2 jobs as batch 2, batch_7" in printed.stdout
+    assert (
+        "skipped standard input, line 4" in printed.stderr and "2 jobs as batch 2, batch_7" in printed.stdout
+    )
     jobs = await stored_jobs()
     assert (jobs["w_0"].args, jobs["w_0"].inputs[0].name) == ("-v -n 1", f"jf_{MD5}")
     assert (jobs["mine"].deadline, jobs["mine"].outputs, jobs["mine"].target_id) == (99, (), 8)

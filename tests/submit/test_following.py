@@ -30,11 +30,15 @@ async def fail(backend, job, host):
 
 
 def tree(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {
+        str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
+    }
 
 
 async def test_status_and_jobs_agree_on_every_state(musterd, connection, backend, app, host):
-    done, failed, cancelled, sent, reported, waiting = await add_jobs(connection, app, 6, name="a", max_errors=0)
+    done, failed, cancelled, sent, reported, waiting = await add_jobs(
+        connection, app, 6, name="a", max_errors=0
+    )
     [other] = await add_jobs(connection, app, name="b", owner="ann")
     await backend.run(done, host, b"42")
     await fail(backend, failed, host)
@@ -89,7 +93,10 @@ async def test_a_failure_shows_harmlessly_from_its_report_to_the_end(musterd, co
     await assert_shown("failed")
     detail = await musterd.json("jobs", job)
     assert detail["comment"] == "too many errors"
-    assert [(task["name"], task["host"]) for task in detail["history"]] == [("j_0_0", host), ("j_0_1", second_host)]
+    assert [(task["name"], task["host"]) for task in detail["history"]] == [
+        ("j_0_0", host),
+        ("j_0_1", second_host),
+    ]
 
 
 async def test_fetch_is_repeatable_and_marks_only_what_it_delivered(musterd, connection, backend, app, host):
@@ -106,7 +113,12 @@ async def test_fetch_is_repeatable_and_marks_only_what_it_delivered(musterd, con
     shutil.move("aside", stored)
 
     assert await musterd.json("fetch", "here") == {"jobs": 3, "copied": 1, "missing": 0}
-    assert tree("here") == {"j_0/out": b"one", "j_0/logs/extra": b"log", "j_1/out": b"two", "j_2/out": b"three"}
+    assert tree("here") == {
+        "j_0/out": b"one",
+        "j_0/logs/extra": b"log",
+        "j_1/out": b"two",
+        "j_2/out": b"three",
+    }
     assert await connection.fetchval("SELECT fetched FROM batch_progress") == 3
     assert (await musterd.json("fetch", "elsewhere", "--new"))["copied"] == 0
     await musterd("fetch", "elsewhere")

@@ -10,6 +10,7 @@ import typer
 from msgspec.structs import asdict, replace
 from typer import Argument, Option
 
+from musterd.cli import handling
 from musterd.cli.common import JsonOption, open_project, print_json, print_listing, progress, with_connection
 from musterd.errors import MusterdError
 from musterd.protocol import signing
@@ -32,6 +33,7 @@ from musterd.store.keys import Keys
 from musterd.store.programs import ProgramStore, add_versions
 
 command = typer.Typer(help="Add, change and list apps.", no_args_is_help=True, rich_markup_mode=None)
+command.command("results")(handling.results)
 
 _HR_TYPES = {"off": 0, "fine": 1, "coarse": 2, "0": 0, "1": 1, "2": 2}
 _SWITCHES = ("beta", "deprecated", "homogeneous_app_version", "non_cpu_intensive", "fraction_done_exact")

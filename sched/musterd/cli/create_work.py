@@ -93,7 +93,9 @@ def create_work(context: typer.Context) -> None:
         jobs = _piped_jobs(work, maker) if piped else [maker.job(work, job_name)]
         with progress("Submitting") as advance:
             spec = JobSpec(app_id=app.id, owner=owner)
-            return await submit(connection, spec, jobs, now=time.time(), name=name, files=files, progress=advance)
+            return await submit(
+                connection, spec, jobs, now=time.time(), name=name, files=files, progress=advance
+            )
 
     batch = with_connection(project, store)
     if piped:

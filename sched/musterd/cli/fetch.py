@@ -12,7 +12,14 @@ from typer import Argument, Option
 from musterd.cli.common import JsonOption, open_project, print_json, progress, with_connection
 from musterd.cli.status import BatchOption, OwnerOption
 from musterd.errors import MusterdError
-from musterd.store.answers import OutputPlace, read_broadcasts, FetchProgress, fetch_progress, mark_fetched, read_answers
+from musterd.store.answers import (
+    FetchProgress,
+    OutputPlace,
+    fetch_progress,
+    mark_fetched,
+    read_answers,
+    read_broadcasts,
+)
 from musterd.store.database import Connection
 from musterd.store.files import FileStore
 from musterd.store.progress import find_batches

@@ -29,14 +29,14 @@ class Upload(Struct):
 
 
 class Submission(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A batch. Give `count` or `jobs`; as JSON Lines, this is the first line and each further one is a job."""
+    """Give `count` or `jobs`. As JSON Lines, this is the first line and each further one is a job."""
 
     app: str
     name: str = ""
     owner: Annotated[str | None, Meta(description="Default: the token's owner, or else operator.")] = None
     shared: JobEntry | None = None
     count: int | None = None
-    jobs: list[JobEntry] = []  # noqa: RUF012
+    jobs: list[JobEntry] = []
 
 
 class BatchQuery(Struct, forbid_unknown_fields=True):

@@ -40,11 +40,11 @@ _BOINC_NEEDS = {
 class Work(Struct, kw_only=True):
     """What the words of a command or a line ask for."""
 
-    flags: dict[str, str] = {}  # noqa: RUF012
-    options: dict[str, Any] = {}  # noqa: RUF012
+    flags: dict[str, str] = {}
+    options: dict[str, Any] = {}
     """Fields of JobOptions."""
     args: str = ""
-    files: list[str | InputFile] = []  # noqa: RUF012
+    files: list[str | InputFile] = []
     """Paths, and files on other servers."""
 
 

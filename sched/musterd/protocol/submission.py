@@ -107,7 +107,7 @@ def make_spec(app: App, owner: str, options: JobOptions, input_bytes: int = 0) -
 
 def default_disk(input_bytes: int) -> float:
     """Leaves room for the inputs, their copies and as much output. It takes few values, to keep specs few."""
-    return DEFAULT_DISK * 2 ** math.ceil(math.log2(max(1, 3 * input_bytes / DEFAULT_DISK)))
+    return math.ldexp(DEFAULT_DISK, math.ceil(math.log2(max(1, 3 * input_bytes / DEFAULT_DISK))))
 
 
 def _outputs(app: App, names: Iterable[str] | None) -> tuple[OutputFile, ...]:

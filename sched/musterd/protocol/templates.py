@@ -113,7 +113,7 @@ def read_output_template(path: Path) -> OutputTemplate:
     xml = XmlFile(path, "output_template")
     result = _only(xml, "result")
     xml.expect(result, "file_ref", "report_immediately")
-    references = {}
+    references: dict[str, Element] = {}
     for reference in result.findall("file_ref"):
         name = _upload_name(xml, reference, "file_name")
         if references.setdefault(name, reference) is not reference:

@@ -1,18 +1,16 @@
 """Reads a batch's ended jobs in the order that they ended, with the outputs that are their answers."""
 
 import asyncpg
-import msgspec
 from msgspec import Struct
 
 from musterd.protocol.jobs import JobSpec
-from musterd.protocol.tasks import Ending
 from musterd.protocol.launcher import STATUS_FILE
 from musterd.protocol.tasks import Verdict
-from musterd.protocol.views import EndedJob, Output
+from musterd.protocol.views import EndedJob
 from musterd.store.database import Connection
 from musterd.store.files import OutputKey
-from musterd.store.listing import outcome_of, submitted_args
 from musterd.store.ledger import load_specs
+from musterd.store.listing import outcome_of, submitted_args
 from musterd.store.planning import keyed_transaction
 
 _ENDED = """
@@ -67,7 +65,11 @@ class FetchProgress(Struct, frozen=True):
 
 def _places(spec: JobSpec, job_id: int, replica: int) -> list[OutputPlace]:
     return [
-        OutputPlace(output.open_name + ".gz" * output.gzip_when_done, OutputKey(job_id, replica, index), output.optional)
+        OutputPlace(
+            output.open_name + ".gz" * output.gzip_when_done,
+            OutputKey(job_id, replica, index),
+            output.optional,
+        )
         for index, output in enumerate(spec.outputs)
         if output.open_name != STATUS_FILE
     ]

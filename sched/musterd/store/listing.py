@@ -12,6 +12,7 @@ from musterd.protocol.jobs import InputFile, JobSpec, task_name
 from musterd.protocol.tasks import Chore, Ending, Outcome, Verdict
 from musterd.protocol.views import JobDetail, JobSummary, State, TaskDetail
 from musterd.queues.admission import job_args
+from musterd.store.comments import explain_jobs
 from musterd.store.database import Connection
 from musterd.store.progress import BUSY_JOBS, as_id
 from musterd.store.project import Project
@@ -149,7 +150,7 @@ async def summarise_jobs(
         tasks: dict[int, list[asyncpg.Record]] = {job_id: [] for job_id in ids}
         for task in await connection.fetch(_TASKS, ids, _STDERR_IN_SUMMARY):
             tasks[task["job_id"]].append(task)
-        comments: dict[int, str] = {}
+        comments = await explain_jobs(connection, project, list(ids), now)
     return [_summary(job, tasks[job["id"]], comments.get(job["id"], "")) for job in jobs]
 
 

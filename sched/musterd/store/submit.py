@@ -212,7 +212,9 @@ class _BatchWriter:
         await self.flush()
         if not self.written:
             raise MusterdError("there are no jobs to submit")
-        batch = Batch(self._batch_id, self._name, self.written, self._first_job, self._last_job, self._first_name)
+        batch = Batch(
+            self._batch_id, self._name, self.written, self._first_job, self._last_job, self._first_name
+        )
         await self._connection.execute(
             "UPDATE batch SET name = $2, jobs = $3, first_job = $4, last_job = $5 WHERE id = $1",
             *(batch.id, batch.name, batch.jobs, batch.first_job, batch.last_job),

@@ -64,4 +64,6 @@ async def lock_key(connection: Connection, owner: str, key: str) -> EarlierSubmi
 
 
 async def record_key(connection: Connection, owner: str, key: str, digest: bytes, batch_id: int) -> None:
-    await connection.execute("INSERT INTO submission_key VALUES ($1, $2, $3, $4)", owner, key, digest, batch_id)
+    await connection.execute(
+        "INSERT INTO submission_key VALUES ($1, $2, $3, $4)", owner, key, digest, batch_id
+    )

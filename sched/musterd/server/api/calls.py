@@ -103,7 +103,9 @@ class Endpoint:
 async def _authenticate(request: web.Request, services: Services) -> Token:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
-        raise Refusal(HTTPStatus.UNAUTHORIZED, "send `Authorization: Bearer TOKEN`; `musterd token add` makes one")
+        raise Refusal(
+            HTTPStatus.UNAUTHORIZED, "send `Authorization: Bearer TOKEN`; `musterd token add` makes one"
+        )
     async with services.briefly_connected() as connection:
         token = await find_token(connection, secret.strip())
     if token is None:
@@ -120,7 +122,9 @@ def decode(content: bytes, kind: type[T], origin: str) -> T:
 
 def json_response(value: object, status: int = HTTPStatus.OK) -> web.Response:
     headers = {"Cache-Control": "no-store"}
-    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json", headers=headers)
+    return web.Response(
+        body=msgspec.json.encode(value), status=status, content_type="application/json", headers=headers
+    )
 
 
 def problem(status: HTTPStatus, text: str) -> web.Response:

@@ -54,7 +54,9 @@ async def list_batches(call: Call) -> api.BatchPage:
     """List batches, newest first."""
     query = call.query(api.BatchQuery)
     async with call.services.briefly_connected() as connection:
-        found = await progress.list_batches(connection, None, call.token.owner, before=query.before, limit=query.limit + 1)
+        found = await progress.list_batches(
+            connection, None, call.token.owner, before=query.before, limit=query.limit + 1
+        )
     page = found[: query.limit]
     return api.BatchPage(page, page[-1].id if page != found else None)
 

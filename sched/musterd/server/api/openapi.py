@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
@@ -13,17 +12,22 @@ from musterd.server.api.calls import Endpoint
 
 def describe(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
     bodies = [kind for one in endpoints for kind in (one.returns, one.body) if kind and kind is not bytes]
-    _, schemas = msgspec.json.schema_components([Problem, *bodies], ref_template="#/components/schemas/{name}")
+    _, schemas = msgspec.json.schema_components(
+        [Problem, *bodies], ref_template="#/components/schemas/{name}"
+    )
     paths: dict[str, dict[str, Any]] = {}
     for endpoint in endpoints:
         path = PREFIX + re.sub(r":[^}]*", "", endpoint.path)
         paths.setdefault(path, {})[endpoint.method.lower()] = _operation(endpoint)
     return {
         "openapi": "3.1.0",
-        "info": {"title": "musterd", "version": version("musterd")},
+        "info": {"title": "musterd", "version": "1"},
         "security": [{"token": []}],
         "paths": paths,
-        "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
     }
 
 
@@ -35,7 +39,12 @@ def _content(kind: type) -> dict[str, Any]:
 
 def _operation(endpoint: Endpoint) -> dict[str, Any]:
     parameters: list[dict[str, Any]] = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string" if name == "name" else "integer"}}
+        {
+            "name": name,
+            "in": "path",
+            "required": True,
+            "schema": {"type": "string" if name == "name" else "integer"},
+        }
         for name in re.findall(r"{(\w+)", endpoint.path)
     ]
     if endpoint.query:
@@ -54,5 +63,7 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
         operation["requestBody"] = {"required": True, "content": _content(endpoint.body)}
     if endpoint.body is Submission:
         operation["requestBody"]["content"][JSON_LINES] = {"schema": {"type": "string"}}
-        parameters.append({"name": KEY_HEADER, "in": "header", "schema": {"type": "string", "maxLength": 200}})
+        parameters.append(
+            {"name": KEY_HEADER, "in": "header", "schema": {"type": "string", "maxLength": 200}}
+        )
     return operation

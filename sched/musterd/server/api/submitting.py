@@ -96,7 +96,11 @@ def _permitted(call: Call, entry: JobEntry) -> JobEntry:
 
 
 async def _store(
-    call: Call, connection: Connection, owner: str, submission: Submission, entries: Iterator[tuple[str, JobEntry]]
+    call: Call,
+    connection: Connection,
+    owner: str,
+    submission: Submission,
+    entries: Iterator[tuple[str, JobEntry]],
 ) -> int:
     find_input = partial(_uploaded_file, call.services.keys.upload_secret)
     shared = _permitted(call, submission.shared or JobEntry())
@@ -132,7 +136,9 @@ async def submit_batch(call: Call) -> BatchStatus:
             earlier = await lock_key(connection, owner, key) if key else None
             if earlier and earlier.digest != digest:
                 raise Refusal(HTTPStatus.CONFLICT, f"batch {earlier.batch_id} has this key and other jobs")
-            batch_id = earlier.batch_id if earlier else await _store(call, connection, owner, submission, entries)
+            batch_id = (
+                earlier.batch_id if earlier else await _store(call, connection, owner, submission, entries)
+            )
             if key and not earlier:
                 await record_key(connection, owner, key, digest, batch_id)
             return (await list_batches(connection, [batch_id]))[0]

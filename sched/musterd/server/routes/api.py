@@ -17,7 +17,9 @@ ENDPOINTS = (
     Endpoint("GET", "/batches", following.list_batches, api.BatchPage, query=api.BatchQuery),
     Endpoint("GET", "/batches/{batch}", following.get_batch, views.BatchStatus),
     Endpoint("GET", "/batches/{batch}/jobs", following.list_jobs, api.JobPage, query=api.JobQuery),
-    Endpoint("GET", "/batches/{batch}/results", following.list_results, api.ResultPage, query=api.ResultQuery),
+    Endpoint(
+        "GET", "/batches/{batch}/results", following.list_results, api.ResultPage, query=api.ResultQuery
+    ),
     Endpoint("POST", "/batches/{batch}/fetched", following.mark_fetched, api.Fetched, body=api.Fetched),
     Endpoint("POST", "/batches/{batch}/cancel", following.cancel_batch, api.Cancelled),
     Endpoint("GET", "/jobs/{job}", following.get_job, views.JobDetail),
