@@ -8,7 +8,7 @@ from msgspec import Struct
 from musterd.protocol.tasks import Chore
 from musterd.store.database import Connection
 from musterd.store.ledger import Ledger, StoredJob, ledger_transaction
-from musterd.store.planning import keyed_transaction
+from musterd.store.planning import execute_each, keyed_transaction
 
 LEASE_SECONDS = 20.0
 FIRST_PAUSE = 2.0
@@ -93,7 +93,7 @@ async def correct_outputs(connection: Connection, cases: Iterable[Case]) -> None
     if corrections:
         async with ledger_transaction(connection):
             correct = "UPDATE task SET outputs = $3 WHERE job_id = $1 AND replica = $2"
-            await connection.executemany(correct, corrections)
+            await execute_each(connection, correct, corrections)
 
 
 async def renew_leases(connection: Connection, kind: Chore, job_ids: Collection[int], now: float) -> None:
@@ -111,8 +111,8 @@ async def finish_chores(connection: Connection, kind: Chore, job_ids: Collection
 async def fail_chores(connection: Connection, kind: Chore, errors: Mapping[int, str], now: float) -> None:
     """Each is tried again later, after twice the pause before."""
     async with keyed_transaction(connection):
-        await connection.executemany(
-            _FAIL, [(job_id, kind, errors[job_id], now) for job_id in sorted(errors)]
+        await execute_each(
+            connection, _FAIL, [(job_id, kind, errors[job_id], now) for job_id in sorted(errors)]
         )
 
 

@@ -14,7 +14,7 @@ from musterd.protocol.handling import Handling
 from musterd.protocol.jobs import JobSpec
 from musterd.protocol.tasks import Abort, Chore, Ending, Verdict
 from musterd.store.database import Connection
-from musterd.store.planning import keyed_transaction
+from musterd.store.planning import execute_each, keyed_transaction
 
 TASK_COLUMNS = "replica, host_id, user_id, version_id, sent_at, ended_at, elapsed, peak_flops, outcome"
 """The first fields of a Task."""
@@ -147,8 +147,7 @@ class Ledger:
             for job_id, task, verdict in self._stored_tasks
             if task.verdict != verdict
         ]
-        if changed:
-            await self._connection.executemany(_JUDGE_TASK, changed)
+        await execute_each(self._connection, _JUDGE_TASK, changed)
         were_open = [job for job in self.jobs.values() if job.stored_unsent is not None]
         await self._requeue([job for job in were_open if not job.ending], now + avoid_seconds)
         ended = [job for job in were_open if job.ending]
@@ -165,12 +164,10 @@ class Ledger:
                 retries.append((job.id, job.unsent, job.stage, *changes))
             elif job.unsent != job.stored_unsent:
                 others.append((job.id, job.unsent, job.stage))
-        if retries:
-            await self._connection.executemany(_REQUEUE, retries)
-        if others:
-            await self._connection.executemany(
-                "UPDATE open_job SET unsent = $2, stage = $3 WHERE id = $1", others
-            )
+        await execute_each(self._connection, _REQUEUE, retries)
+        await execute_each(
+            self._connection, "UPDATE open_job SET unsent = $2, stage = $3 WHERE id = $1", others
+        )
 
     async def _end(self, jobs: list[StoredJob], now: float) -> None:
         batches = defaultdict(list)

@@ -1,6 +1,6 @@
 """Transactions whose statements keep their speed while tables fill and empty."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 
 from musterd.store.database import Connection
@@ -18,3 +18,11 @@ async def keyed_transaction(connection: Connection) -> AsyncIterator[None]:
     async with connection.transaction():
         await connection.execute(_SETTINGS)
         yield
+
+
+async def execute_each(connection: Connection, statement: str, rows: Collection[Sequence[object]]) -> None:
+    """In a keyed transaction, runs a statement for each row. It is planned once, as it names one key."""
+    if rows:
+        await connection.execute("SET LOCAL plan_cache_mode = force_generic_plan")
+        await connection.executemany(statement, rows)
+        await connection.execute("SET LOCAL plan_cache_mode = force_custom_plan")

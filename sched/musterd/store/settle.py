@@ -8,6 +8,7 @@ from musterd.lifecycle.rules import UNREPORTED, Lifecycle
 from musterd.settings import Settings
 from musterd.store.database import Connection
 from musterd.store.ledger import TASK_COLUMNS, Ledger, ledger_transaction
+from musterd.store.planning import execute_each
 from musterd.store.records import grant_credit, load_records, save_records
 from musterd.store.usage import charge
 
@@ -78,8 +79,7 @@ async def _record(
             credited += lifecycle.judge(job, Findings(dict.fromkeys(job.tasks)))
         job.retry = lifecycle.replenish(job)
 
-    if superseded:
-        await connection.executemany("DELETE FROM task WHERE job_id = $1 AND replica = $2", superseded)
+    await execute_each(connection, "DELETE FROM task WHERE job_id = $1 AND replica = $2", superseded)
     kept = [(i, task.verdict, task.credit) for i, job, task in recorded if job.tasks[task.replica] is task]
     if kept:
         await connection.execute(_MOVE, *zip(*kept, strict=True))

@@ -13,7 +13,7 @@ from musterd.store.deletion_lock import may_delete_files
 from musterd.store.files import FileStore, OutputKey
 from musterd.store.inputs import UPLOAD_GRACE
 from musterd.store.ledger import Ledger, StoredJob
-from musterd.store.planning import keyed_transaction
+from musterd.store.planning import execute_each, keyed_transaction
 
 _TAKE = f"""
 SELECT job_id,
@@ -62,7 +62,7 @@ async def _release_inputs(connection: Connection, inputs: dict[int, list[str]]) 
     busy -= {row[0] for row in await connection.fetch(f"{_INPUTS} FOR UPDATE SKIP LOCKED", names)}
     released = [job_id for job_id in inputs if busy.isdisjoint(inputs[job_id])]
     uses = Counter(name for job_id in released for name in inputs[job_id])
-    await connection.executemany("UPDATE input_file SET uses = uses - $2 WHERE name = $1", uses.items())
+    await execute_each(connection, "UPDATE input_file SET uses = uses - $2 WHERE name = $1", uses.items())
     return released
 
 

@@ -8,13 +8,14 @@ from musterd.printable import printable
 from musterd.protocol.tasks import Chore
 from musterd.server.backend.duty import Duty, Workplace
 from musterd.server.results.handlers import Validation, assimilate
+from musterd.server.results.outputs import Inspection, inspect_small_jobs
 from musterd.server.results.project_code import CodeFailed, CodeRunner
 from musterd.store import chores
 from musterd.store.chores import Case
 from musterd.store.database import Connection
 from musterd.store.settle import apply_findings
 
-WINDOW = 500
+WINDOW = 1000
 """The most chores that one lane holds."""
 IDLE_REST = 0.1
 BUSY_REST = 0.05
@@ -37,18 +38,27 @@ class _Lane:
         self.held: dict[int, tuple[Case, asyncio.Task[Findings | str | None]]] = {}
         self.used_at = self._renewed_at = workplace.clock()
 
+    @property
+    def backlogged(self) -> bool:
+        return sum(task.done() for _, task in self.held.values()) > WINDOW / 2
+
     async def take_more(self, connection: Connection) -> None:
         now = self.used_at = self._place.clock()
         if room := WINDOW - len(self.held):
-            for case in await chores.lease_chores(connection, self._kind, self._app_id, now, room):
-                if case.job.id not in self.held:
-                    self.held[case.job.id] = case, asyncio.create_task(self._work_on(case))
+            cases = await chores.lease_chores(connection, self._kind, self._app_id, now, room)
+            cases = [case for case in cases if case.job.id not in self.held]
+            inspected = {}
+            if self._kind is Chore.VALIDATE:
+                inspected = await asyncio.to_thread(inspect_small_jobs, self._place.files, cases)
+            for case in cases:
+                work = self._work_on(case, inspected.get(case.job.id))
+                self.held[case.job.id] = case, asyncio.create_task(work)
 
-    async def _work_on(self, case: Case) -> Findings | str | None:
+    async def _work_on(self, case: Case, inspections: dict[int, Inspection] | None) -> Findings | str | None:
         """A string is an error."""
         try:
             if self._kind is Chore.VALIDATE:
-                return await Validation(case, self._place.files, self._runner).findings()
+                return await Validation(case, self._place.files, self._runner).findings(inspections)
             await assimilate(case, self._place.files, self._runner)
         except CodeFailed as failure:
             return printable(f"{_CODE_NAMES[self._kind]} {failure}"[:LONGEST_ERROR])
@@ -102,6 +112,9 @@ class ChoreDuty(Duty):
                 if key not in self._lanes:
                     self._lanes[key] = _Lane(self.workplace, *key)
                 await self._lanes[key].take_more(connection)
+        await asyncio.sleep(0)  # most chores need no more than this
+        if any(lane.backlogged for lane in self._lanes.values()):
+            return 0
         return BUSY_REST if self.busy else IDLE_REST
 
     async def close(self) -> None:

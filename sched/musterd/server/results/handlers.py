@@ -1,9 +1,7 @@
 """Validates and assimilates one job, as its app's `Handling` says."""
 
 import asyncio
-from collections.abc import Mapping
 from itertools import combinations
-from pathlib import Path
 
 from musterd.lifecycle.model import Findings
 from musterd.protocol.launcher import STATUS_FILE
@@ -12,13 +10,13 @@ from musterd.protocol.tasks import Verdict
 from musterd.server.results import scripts
 from musterd.server.results.code_process import Answer, CallFunction, CompareNumbers, RunScript
 from musterd.server.results.comparisons import same_outputs
-from musterd.server.results.outputs import Inspection, inspect_outputs, stored_outputs
+from musterd.server.results.outputs import Inspection, inspect_job, stored_outputs
 from musterd.server.results.project_code import CodeFailed, CodeRunner
 from musterd.store.chores import Case
 from musterd.store.files import FileStore
 
 
-def _result(case: Case, state: str, replica: int | None, paths: Mapping[str, Path]) -> TaskResult:
+def _result(case: Case, state: str, replica: int | None, paths: dict[str, str]) -> TaskResult:
     job = case.job
     return TaskResult(
         job_id=job.id,
@@ -28,7 +26,7 @@ def _result(case: Case, state: str, replica: int | None, paths: Mapping[str, Pat
         state=state,
         replica=replica,
         elapsed=0.0 if replica is None else job.tasks[replica].elapsed,
-        files={name: str(path.absolute()) for name, path in paths.items()},
+        files=paths,
     )
 
 
@@ -43,9 +41,10 @@ class Validation:
         self._case, self._files, self._runner = case, files, runner
         self._handling = case.job.handling
 
-    async def findings(self) -> Findings:
+    async def findings(self, inspections: dict[int, Inspection] | None) -> Findings:
         case = self._case
-        inspections = await asyncio.to_thread(self._inspect)
+        if inspections is None:
+            inspections = await asyncio.to_thread(inspect_job, self._files, case)
         faults = {replica: inspection.fault for replica, inspection in inspections.items()}
         ignored = {output.open_name for output in case.job.spec.outputs if output.no_validate}
         sound = {}
@@ -66,14 +65,6 @@ class Validation:
             },
             {replica: i.exit_status for replica, i in inspections.items() if i.exit_status is not None},
         )
-
-    def _inspect(self) -> dict[int, Inspection]:
-        return {
-            task.replica: inspect_outputs(self._files, self._case, task.replica)
-            if task.verdict == Verdict.PENDING
-            else Inspection(stored_outputs(self._files, self._case, task.replica))
-            for task in self._case.job.to_examine()
-        }
 
     async def _fault(self, result: TaskResult) -> str | None:
         handling = self._handling
