@@ -66,51 +66,37 @@ class _Cycle:
             self._shares = policy.tree.shares(self._usage)
 
     def run(self, explain: bool) -> Decisions:
-        lists = self._candidates()
-        queues = len(self._snapshot.queues)
-        if self._options.help_starving_jobs:
-            lists = self._serve_starving(lists)
+        queued = self._candidates()
+        served = self._serve_starving(queued) if self._options.help_starving_jobs else set()
         if explain or not self._held_back:
-            for job in self._in_order(lists):
+            for job in self._in_order(self._sorted(queued, served)):
                 self._consider(job)
-                if not explain and len(self._blocked) == queues:
+                if not explain and len(self._blocked) == len(queued):
                     break
         self._decisions.node_position = self._pool.position if self._pool else 0
         return self._decisions
 
-    def _candidates(self) -> list[list[Job]]:
-        """The sorted jobs of each queue that may run now, or a single list of them all."""
-        options, snapshot = self._options, self._snapshot
+    def _candidates(self) -> dict[str, list[Job]]:
+        """The jobs of each queue that may run now."""
+        snapshot = self._snapshot
         queued: dict[str, list[Job]] = {queue.name: [] for queue in snapshot.queues}
         for job in snapshot.waiting:
             queued[job.queue].append(job)
-        lists = []
-        for queue in order.queue_order(snapshot.queues, options):
+        for queue in snapshot.queues:
             if reason := self._policy.exclusion(queue, snapshot.now):
-                self._decisions.waiting.update((job.id, reason) for job in queued[queue.name])
-            else:
-                lists.append(queued[queue.name])
-        if not (options.round_robin or options.by_queue):
-            lists = [list(chain.from_iterable(lists))]
-        keys = order.job_keys(options, self._shares)
-        if keys and options.help_starving_jobs:
-            starved_at = snapshot.now - self._policy.max_starve
-            keys.insert(0, lambda job: job.submitted_at if self._starves(job) else starved_at)
-        for jobs in lists:
-            order.sort_jobs(jobs, keys)
-        return lists
+                self._decisions.waiting.update((job.id, reason) for job in queued.pop(queue.name))
+        return queued
 
-    def _starves(self, job: Job) -> bool:
-        overdue = job.submitted_at + self._policy.max_starve < self._snapshot.now
-        return overdue and not self._policy.is_dedicated(job.queue)
-
-    def _serve_starving(self, lists: list[list[Job]]) -> list[list[Job]]:
-        """Starts starving jobs, longest wait first, until one must wait. Returns the other jobs."""
-        starving = sorted(filter(self._starves, chain(*lists)), key=attrgetter("submitted_at"))
+    def _serve_starving(self, queued: dict[str, list[Job]]) -> set[int]:
+        """Starts starving jobs, longest wait first, until one must wait. Returns those that it considered."""
+        starving: list[Job] = []
+        for queue, jobs in queued.items():
+            before = self._policy.starving_before(queue, self._snapshot.now)
+            starving += [job for job in jobs if job.submitted_at < before]
         idle = Tally(self._policy, self._snapshot.queues)
         considered: set[int] = set()
         stuck: set[str] = set()
-        for job in starving:
+        for job in sorted(starving, key=attrgetter("submitted_at")):
             if job.queue in stuck:
                 continue
             if not self._draining_helps(job, idle):
@@ -121,7 +107,25 @@ class _Cycle:
             if not self._consider(job):
                 self._held_back = held_back_for(job)
                 break
-        return [[job for job in jobs if job.id not in considered] for jobs in lists] if considered else lists
+        return considered
+
+    def _sorted(self, queued: dict[str, list[Job]], served: set[int]) -> list[list[Job]]:
+        """A list for each queue, or a single one."""
+        options, now = self._options, self._snapshot.now
+        lists = [
+            [job for job in queued[queue.name] if job.id not in served]
+            for queue in order.queue_order(self._snapshot.queues, options)
+            if queue.name in queued
+        ]
+        if not (options.round_robin or options.by_queue):
+            lists = [list(chain.from_iterable(lists))]
+        keys = order.job_keys(options, self._shares)
+        if keys and options.help_starving_jobs:
+            before = {queue: self._policy.starving_before(queue, now) for queue in queued}
+            keys.insert(0, lambda job: job.submitted_at if job.submitted_at < before[job.queue] else now)
+        for jobs in lists:
+            order.sort_jobs(jobs, keys)
+        return lists
 
     def _draining_helps(self, job: Job, idle: Tally) -> bool:
         if (idle.limited and idle.refusal(job)) or self._overlaps_boundary(job):

@@ -1,5 +1,6 @@
 """The queue policy in force: the defaults, under a `sched_config` file, under the settings."""
 
+import math
 from typing import Any, TypeVar
 
 from msgspec import Struct, structs
@@ -54,6 +55,10 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     def is_dedicated(self, queue: str) -> bool:
         return bool(self.dedicated_prefix) and queue.startswith(self.dedicated_prefix)
+
+    def starving_before(self, queue: str, now: float) -> float:
+        """A job of this queue starves if it was submitted before then."""
+        return -math.inf if self.is_dedicated(queue) else now - self.max_starve
 
     def exclusion(self, queue: Queue, now: float) -> Reason | None:
         """Why no job of this queue may start now."""

@@ -58,3 +58,5 @@ CREATE TRIGGER unplace AFTER UPDATE ON open_job FOR EACH ROW
 -- The count tells a backend whether another has run a cycle since its own last one.
 CREATE TABLE cycle (count bigint NOT NULL, node_position integer NOT NULL);
 INSERT INTO cycle VALUES (0, 0);
+
+CREATE TRIGGER revise AFTER INSERT OR UPDATE OR DELETE ON queue EXECUTE FUNCTION revise_catalog();
