@@ -204,14 +204,18 @@ async def test_a_late_result_during_assimilation_is_credited_and_the_job_taken_o
     assert json.loads((project.folder / "taken").read_text()) == ["j_0", "done", ["42"]]
 
 
-async def test_an_assimilation_that_a_stop_cut_short_is_repeated(backend, jobs, project):
+@pytest.mark.parametrize("crash", [False, True])
+async def test_an_assimilation_that_was_cut_short_is_repeated(backend, jobs, project, connection, crash):
     [job] = await jobs(assimilator="science:assimilate")
     (project.folder / "wait").touch()
     await backend.report(await backend.send(job, *await backend.add_hosts(1)), b"42")
     taken = project.folder / "taken"
     await step_until(backend, lambda: asyncio.to_thread(lambda: taken.exists() and taken.read_text()))
+    lease = await connection.fetchval("SELECT due_at FROM chore")
     await backend.restart()
+    if crash:
+        await connection.execute("UPDATE chore SET due_at = $1", lease)
     (project.folder / "wait").unlink()
-    await backend.settle(21)
+    await backend.settle(21 * crash)
     assert len(taken.read_text().splitlines()) == 2
     assert await backend.ending(job) is Ending.DONE

@@ -96,9 +96,9 @@ async def correct_outputs(connection: Connection, cases: Iterable[Case]) -> None
             await execute_each(connection, correct, corrections)
 
 
-async def renew_leases(connection: Connection, kind: Chore, job_ids: Collection[int], now: float) -> None:
+async def set_leases(connection: Connection, kind: Chore, job_ids: Collection[int], until: float) -> None:
     async with keyed_transaction(connection):
-        await connection.execute(_RENEW, list(job_ids), kind, now + LEASE_SECONDS)
+        await connection.execute(_RENEW, list(job_ids), kind, until)
 
 
 async def finish_chores(connection: Connection, kind: Chore, job_ids: Collection[int]) -> None:

@@ -45,8 +45,7 @@ _RULES = {
         EXCEPT SELECT job_id FROM running_task WHERE NOT overdue EXCEPT SELECT job_id FROM ended_task
         EXCEPT SELECT job_id FROM task WHERE verdict = {Verdict.PENDING}""",
     "the job has a result that nothing will validate": f"""
-        SELECT job_id FROM task JOIN job ON job.id = job_id {_SPEC}
-        WHERE verdict = {Verdict.PENDING} AND NOT (definition -> 'broadcast')::boolean
+        SELECT job_id FROM task WHERE verdict = {Verdict.PENDING}
         EXCEPT SELECT job_id FROM chore WHERE kind = {Chore.VALIDATE}""",
     _ONE_PER_USER: f"""
         SELECT job_id FROM {_TASKS} JOIN job ON job.id = job_id {_SPEC}

@@ -194,7 +194,8 @@ class Ledger:
             await self._connection.execute(_ABORT, unanswered, Abort.ALWAYS)
 
     async def _save_chores(self, ended: list[StoredJob], examined: Collection[int], now: float) -> None:
-        if finished := [*examined, *(job.id for job in ended if job.ending is not _DONE and job.sent)]:
+        given_up = (job.id for job in ended if job.ending is not _DONE and not job.spec.broadcast)
+        if finished := [*examined, *given_up]:
             await self._connection.execute(_DROP_VALIDATION, finished)
         chores = []
         for job in self.jobs.values():

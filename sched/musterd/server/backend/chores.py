@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from musterd.lifecycle.model import Findings
 from musterd.printable import printable
@@ -21,6 +22,7 @@ IDLE_REST = 0.1
 BUSY_REST = 0.05
 LINGER_SECONDS = 30.0
 """How long an idle lane keeps its processes."""
+HAND_BACK_SECONDS = 3.0
 LONGEST_ERROR = 500
 
 _CODE_NAMES = {Chore.VALIDATE: "the validator", Chore.ASSIMILATE: "the assimilator"}
@@ -69,7 +71,11 @@ class _Lane:
     async def write_outcomes(self, connection: Connection) -> None:
         """An outcome is kept until it is written, so a database outage repeats no work."""
         place, now = self._place, self._place.clock()
-        outcomes = {job_id: task.result() for job_id, (_, task) in self.held.items() if task.done()}
+        outcomes = {
+            job_id: task.result()
+            for job_id, (_, task) in self.held.items()
+            if task.done() and not task.cancelled()
+        }
         if findings := {job_id: found for job_id, found in outcomes.items() if isinstance(found, Findings)}:
             await chores.correct_outputs(connection, (self.held[job_id][0] for job_id in findings))
             await apply_findings(connection, place.project.settings, place.random, now, findings)
@@ -81,7 +87,7 @@ class _Lane:
         for job_id in outcomes:
             del self.held[job_id]
         if self.held and abs(now - self._renewed_at) > chores.LEASE_SECONDS / 4:
-            await chores.renew_leases(connection, self._kind, self.held, now)
+            await chores.set_leases(connection, self._kind, self.held, now + chores.LEASE_SECONDS)
             self._renewed_at = now
 
     async def close(self) -> None:
@@ -90,6 +96,10 @@ class _Lane:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._runner.close()
+
+    async def hand_back(self, connection: Connection) -> None:
+        await self.write_outcomes(connection)
+        await chores.set_leases(connection, self._kind, self.held, self._place.clock())
 
 
 class ChoreDuty(Duty):
@@ -120,3 +130,8 @@ class ChoreDuty(Duty):
     async def close(self) -> None:
         for lane in self._lanes.values():
             await lane.close()
+        if self.busy:
+            with suppress(Exception):  # the leases then run out
+                async with asyncio.timeout(HAND_BACK_SECONDS), self.workplace.pool.acquire() as connection:
+                    for lane in self._lanes.values():
+                        await lane.hand_back(connection)
