@@ -14,7 +14,6 @@ from typing import Any
 
 import uvloop
 from msgspec import structs
-from musterd_ext.slots import SlotArray
 
 from musterd.clock import Clock
 from musterd.errors import MusterdError
@@ -26,6 +25,7 @@ from musterd.store.embedded import EmbeddedPostgres
 from musterd.store.keys import Keys
 from musterd.store.policy import load_policy
 from musterd.store.project import Project
+from musterd_ext.slots import SlotArray
 
 MOST_DEFAULT_WORKERS = 16
 TICK_SECONDS = 0.5

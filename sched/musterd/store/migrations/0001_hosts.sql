@@ -60,10 +60,12 @@ CREATE TABLE host_description (
     host_id   bigint PRIMARY KEY,
     user_id   bigint NOT NULL,
     host_cpid text COLLATE "C" NOT NULL,
+    likeness  bigint,  -- a hash of its name, address, system, CPU and memory; NULL if it withheld one
     fpops     float8 NOT NULL,
     request   jsonb NOT NULL  -- the lasting part of its SchedulerRequest
 );
 CREATE INDEX ON host_description (user_id, host_cpid);
+CREATE INDEX ON host_description (user_id, likeness);
 
 -- A TrackRecord. Written by the backend alone.
 CREATE TABLE host_version (

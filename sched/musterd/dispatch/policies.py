@@ -1,0 +1,42 @@
+"""The three ways to choose among the jobs that a host can run. Each is only a set of weights for the scan."""
+
+from msgspec import Struct
+
+from musterd.settings.dispatch import DispatchSettings
+from musterd_ext.score import Weights
+
+_ABOVE_ANY_PRIORITY = 1e10
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    weights: Weights
+    beta: float
+    locality: float
+    unselected: float | None
+    """For an app that the user did not select but allows. None: only if nothing else was sent."""
+    per_gflops: float = 0.0
+    resource_by_resource: bool = False
+
+
+def policy_for(settings: DispatchSettings) -> Policy:
+    if settings.policy == "array":
+        # Each weight outweighs all those after it together, which makes them passes.
+        weights = Weights(
+            reliable=8000, started=2000, keyword=1, size_equal=50, size_larger=-20, size_smaller=-10
+        )
+        return Policy(weights=weights, beta=4000, locality=1000, unselected=None)
+    is_matchmaker = settings.policy == "matchmaker"
+    weights = Weights(
+        reliable=_ABOVE_ANY_PRIORITY,
+        started=1,
+        priority=0 if is_matchmaker else 1,
+        keyword=1,
+        size_equal=5,
+        size_larger=-2,
+        size_smaller=-1,
+        min_slots=settings.mm_min_slots if is_matchmaker else 0,
+        max_slots=settings.mm_max_slots if is_matchmaker else 0,
+    )
+    if is_matchmaker:
+        return Policy(weights=weights, beta=0, locality=10, unselected=-1, per_gflops=1)
+    return Policy(weights=weights, beta=1, locality=10, unselected=-1, resource_by_resource=True)

@@ -1,0 +1,272 @@
+"""Fills one request with tasks: lost ones, targeted ones, and then the best that the scan finds."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from musterd.clock import DAY
+from musterd.dispatch.capacity import CPU
+from musterd.dispatch.limits import InProgress
+from musterd.dispatch.policies import Policy
+from musterd.dispatch.versions import Choice, Rejection, VersionChooser
+from musterd.protocol.apps import App
+from musterd.protocol.hosts import RunningTask
+from musterd.protocol.reply import Task
+from musterd.protocol.work import Job, decode_job, render_bounds
+from musterd_ext.checks import Asker, Bid, Refusal
+from musterd_ext.edf import Workload
+from musterd_ext.scan import Scan
+from musterd_ext.slots import SlotArray
+
+MAX_REPLY_BYTES = 8 * 2**20
+"""Of job descriptions; the task that passes it is the last."""
+
+_NO_FLOOR = float("-inf")
+
+
+class Selection:
+    def __init__(
+        self,
+        chooser: VersionChooser,
+        policy: Policy,
+        slots: SlotArray,
+        asker: Asker,
+        scan: Scan,
+        in_progress: InProgress | None,
+        sent_today: dict[int, int],
+        room: int,
+        work_buffer_days: float,
+    ) -> None:
+        self.chooser = chooser
+        self.asker = asker
+        self.scan = scan
+        self.tasks: list[Task] = []
+        self.handles: dict[int, int] = {}
+        """By job id, for the tasks that came from slots."""
+        self._policy = policy
+        self._slots = slots
+        self._in_progress = in_progress
+        self._sent_today = sent_today
+        self._room = room
+        self._bytes = 0
+        self._by_app: dict[int, list[Choice]] = {}
+        self._by_bid: dict[Bid, Choice] = {}
+        self._workload: Workload | None = None
+        request, settings = chooser.request, chooser.settings
+        if settings.workload_sim and request.workload is not None:
+            queued = [
+                (task.report_deadline - asker.now, task.time_remaining)
+                for task in request.workload
+                if not (task.ncudas or task.natis or task.nintel_gpus)
+            ]
+            self._workload = Workload(chooser.capacity.cpus, work_buffer_days * DAY, queued)
+
+    def choices(self, app_id: int) -> list[Choice]:
+        if (choices := self._by_app.get(app_id)) is None:
+            app = self.chooser.catalog.apps.get(app_id)
+            choices = self._by_app[app_id] = self.chooser.choose(app) if app and self._allows(app) else []
+            for choice in choices:
+                self._prepare(choice)
+        return choices
+
+    def all_choices(self) -> list[Choice]:
+        return list(self._by_bid.values())
+
+    def _is_selected(self, app: App) -> bool:
+        selected = self.chooser.preferences.app_ids
+        return (
+            not selected or app.id in selected or (app.beta and not self.chooser.settings.distinct_beta_apps)
+        )
+
+    def _allows(self, app: App) -> bool:
+        preferences = self.chooser.preferences
+        if self.chooser.host.node:
+            return True
+        if app.beta and not preferences.allow_beta_work:
+            reason = "is a test app, which your preferences do not allow"
+        elif not (preferences.allow_non_preferred_apps or self._is_selected(app)):
+            reason = "is not selected in your preferences"
+        else:
+            return True
+        self.chooser.rejections.append(Rejection(app, None, reason))
+        return False
+
+    def _prepare(self, choice: Choice) -> None:
+        bid, policy = choice.bid, self._policy
+        self._by_bid[bid] = choice
+        bid.score = policy.per_gflops * choice.flops / 1e9 + (policy.beta if choice.app.beta else 0.0)
+        if policy.unselected and not self._is_selected(choice.app):
+            bid.score += policy.unselected
+        if not choice.usage.coproc:
+            bid.workload = self._workload
+        self._update_delay(choice)
+
+    def _update_delay(self, choice: Choice) -> None:
+        if not (self.chooser.settings.ignore_delay_bound or choice.app.non_cpu_intensive):
+            choice.bid.delay = choice.demand.delay
+
+    def obstacle(self, choice: Choice) -> str:
+        """What keeps a version that the host can run from getting another task."""
+        demand, version_id = choice.demand, choice.bid.version_id
+        if demand.seconds <= 0 and demand.idle <= 0 and not choice.app.non_cpu_intensive:
+            return f"runs on {choice.usage.coproc or 'CPU':.40}, for which no work was requested"
+        if 0 < choice.daily_limit <= self._sent_today.get(version_id, 0):
+            return f"has used up this computer's daily quota of {choice.daily_limit} tasks"
+        return self._in_progress.refusal(version_id) if self._in_progress else ""
+
+    def open_bids(self, choices: Iterable[Choice]) -> list[Bid]:
+        if len(self.tasks) >= self._room or self._bytes > MAX_REPLY_BYTES:
+            return []
+        return [choice.bid for choice in choices if not self.obstacle(choice)]
+
+    def resend(self, lost: RunningTask, job: Job) -> bool:
+        """Sends a task again, with the version that it had if that still fits. It counts against no limit."""
+        now, grace = self.asker.now, self.chooser.settings.report_grace_period
+        job = replace(job, barred=(), avoid_host=0, stage=0, priority=0)
+        choices = sorted(
+            self.choices(job.app_id), key=lambda choice: choice.bid.version_id != lost.version_id
+        )
+        for bound in lost.deadline - grace - now, job.deadline:
+            for choice in choices:
+                if bound > 0 and self._may_resend(choice, lost, replace(job, deadline=bound)):
+                    self._add(choice, job, bound).replica = lost.replica
+                    return True
+        return False
+
+    def _may_resend(self, choice: Choice, lost: RunningTask, job: Job) -> bool:
+        catalog = self.chooser.catalog
+        same_resource = catalog.kind_of(choice.bid.version_id) == catalog.kind_of(lost.version_id)
+        return (same_resource or not self._in_progress) and not self.scan.judge(choice.bid, job)[0]
+
+    def add_placements(self, jobs: Sequence[Job]) -> None:
+        """A cluster node gets what was placed on it, whatever it asked for."""
+        for job in jobs:
+            for choice in self.choices(job.app_id):
+                if self.scan.judge(choice.bid, job)[0] != Refusal.PINNED_VERSION:
+                    self._add(choice, job, job.deadline).report_immediately = True
+                    break
+
+    def add_targeted(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            bids = self.open_bids(self.choices(job.app_id))
+            if bid := next((bid for bid in bids if not self.scan.judge(bid, job)[0]), None):
+                self._add_new(self._by_bid[bid], job)
+
+    def fill(self, running: Iterable[RunningTask]) -> None:
+        ordinary: list[Choice] = []
+        last_resort: list[Choice] = []
+        for app_id in self._slots.waiting_apps():
+            if not (choices := self.choices(app_id)):
+                continue
+            app = choices[0].app
+            if app.non_cpu_intensive:
+                self._add_non_cpu_intensive(choices, running)
+            elif self._policy.unselected is None and not self._is_selected(app):
+                last_resort += choices
+            else:
+                ordinary += choices
+        demands = self.chooser.capacity.demands
+        if self._policy.resource_by_resource and len(demands) > 1:
+            for coproc in sorted(demands, key=lambda coproc: coproc == CPU):
+                self._fill_from([choice for choice in ordinary if choice.usage.coproc == coproc])
+        else:
+            self._fill_from(ordinary)
+        if last_resort and not self.tasks:
+            self._fill_from(last_resort)
+
+    def _add_non_cpu_intensive(self, choices: list[Choice], running: Iterable[RunningTask]) -> None:
+        app, catalog = choices[0].app, self.chooser.catalog
+        if any(catalog.kind_of(task.version_id)[0] == app.id for task in running):
+            self.chooser.rejections.append(Rejection(app, None, "runs one task at a time, and has one here"))
+            self._by_bid = {bid: choice for bid, choice in self._by_bid.items() if choice.app is not app}
+        elif bids := self.open_bids(choices):
+            self._add_best(bids)
+
+    def _fill_from(self, choices: list[Choice]) -> None:
+        while (bids := self.open_bids(choices)) and self._add_best(bids):
+            pass
+
+    def _add_best(self, bids: list[Bid]) -> bool:
+        local = self._best_local(bids) if self.chooser.host.local_jobs else None
+        while found := self.scan.take(bids, local[0] if local else _NO_FLOOR):
+            bid, handle, payload = found
+            job = decode_job(payload)
+            if self.asker.bar not in job.barred:  # a slot holds only the first few
+                self.handles[job.id] = handle
+                self._add_new(self._by_bid[bid], job)
+                return True
+            self._slots.release((handle,))
+            self.asker.passed_over.add(job.id)
+        if local:
+            self._add_new(self._by_bid[local[1]], local[2])
+        return local is not None
+
+    def _best_local(self, bids: list[Bid]) -> tuple[float, Bid, Job] | None:
+        best = None
+        for job in self.chooser.host.local_jobs:
+            for bid in bids:
+                if bid.app_id == job.app_id:
+                    refusal, score = self.scan.judge(bid, job)
+                    score += self._policy.locality
+                    if not refusal and (best is None or score > best[0]):
+                        best = score, bid, job
+        return best
+
+    def _add_new(self, choice: Choice, job: Job) -> None:
+        bound, version_id = job.deadline, choice.bid.version_id
+        if job.priority >= self.asker.reliable_priority and choice.bid.reliable:
+            bound = self._reduced_bound(choice, job)
+        self._add(choice, job, bound)
+        self._sent_today[version_id] = self._sent_today.get(version_id, 0) + 1
+        if self._in_progress:
+            self._in_progress.add(version_id)
+
+    def _reduced_bound(self, choice: Choice, job: Job) -> float:
+        """Hurries a job that needs a reliable host, if this host can still make it."""
+        fraction = self.chooser.settings.reliable_reduced_delay_bound
+        if fraction <= 0.01:
+            return job.deadline
+        bound, comfortable = job.deadline * fraction, 2 * job.fpops * choice.bid.seconds_per_fpop
+        if bound < comfortable < min(job.deadline, 2 * bound):
+            bound = comfortable
+        too_tight = comfortable / 2 > bound or self.scan.judge(choice.bid, replace(job, deadline=bound))[0]
+        return job.deadline if too_tight else bound
+
+    def _add(self, choice: Choice, job: Job, bound: float) -> Task:
+        bid, usage, demand, asker = choice.bid, choice.usage, choice.demand, self.asker
+        is_plain = choice.flops == usage.flops and not usage.memory
+        task = Task(
+            job,
+            choice.program,
+            bid.version_id,
+            0 if job.broadcast else bid.hr_class,
+            choice.app.homogeneous_app_version and not job.broadcast,
+            asker.now + bound,
+            job.fpops / choice.flops,
+            usage.peak_flops,
+            job.bounds if is_plain else _bounds_for(choice, job),
+            job.report_immediately,
+        )
+        self.tasks.append(task)
+        self._bytes += len(job.description)
+        asker.passed_over.add(job.id)
+        asker.disk -= job.disk
+        if not choice.app.non_cpu_intensive:
+            duration, instances = job.fpops * bid.seconds_per_fpop, usage.ngpus or usage.ncpus
+            demand.seconds -= duration * instances
+            demand.idle -= instances
+            demand.delay += duration * instances / demand.processors
+            if bid.workload is not None:
+                bid.workload.add(duration, bound)
+            for other in self._by_bid.values():
+                self._update_delay(other)
+        return task
+
+
+def _bounds_for(choice: Choice, job: Job) -> bytes:
+    """The client kills a task after its bound over its FLOPS. Reports may lengthen that, never shorten it."""
+    speed_up = choice.flops / choice.usage.flops
+    memory = choice.usage.memory or job.memory
+    if choice.bid.version_id < 0:  # the host goes by its own figure, so the job is scaled instead
+        return render_bounds(job.fpops / speed_up, job.fpops_bound / min(speed_up, 1.0), memory, job.disk)
+    return render_bounds(job.fpops, job.fpops_bound * max(speed_up, 1.0), memory, job.disk)

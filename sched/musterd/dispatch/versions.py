@@ -1,0 +1,235 @@
+"""Which versions of an app a host can run, how fast, and why not the others."""
+
+import random
+
+from msgspec import Struct
+
+from musterd.dispatch.capacity import CPU, Capacity, Demand
+from musterd.dispatch.catalog import ANONYMOUS, Catalog, Version
+from musterd.dispatch.hr import hr_class
+from musterd.dispatch.limits import daily_limit
+from musterd.dispatch.usage import Usage, resource_of
+from musterd.protocol.apps import App, anonymous_version_id, version_text
+from musterd.protocol.hosts import HostState
+from musterd.protocol.preferences import ProjectPreferences
+from musterd.protocol.reply import Program, VersionText, version_label
+from musterd.protocol.request import HostVersion, SchedulerRequest
+from musterd.protocol.tasks import Resource, TrackRecord
+from musterd.protocol.versions import dotted
+from musterd.settings.dispatch import DispatchSettings
+from musterd_ext.checks import Bid
+
+RELIABLE_STREAK = 10
+MAX_SPEED_UP = 250
+"""Over the planned speed, whatever a host's reports say."""
+
+_ENOUGH_HOST_SAMPLES = 10
+_ENOUGH_VERSION_SAMPLES = 100
+_MAX_FLOPS = 1e15
+_NO_RECORD = TrackRecord()
+_INFINITY = float("inf")
+
+
+class Choice(Struct, gc=False):
+    """A version that the host can run."""
+
+    app: App
+    source: Version | HostVersion
+    usage: Usage
+    demand: Demand
+    bid: Bid
+    program: Program
+    record: TrackRecord
+    flops: float
+    daily_limit: int
+    """0: none."""
+
+
+class Rejection(Struct, gc=False):
+    """Why a version, or with no `source` a whole app, is not for this host."""
+
+    app: App
+    source: Version | HostVersion | None
+    reason: str
+    """It follows the name of the version or app."""
+    notice: bool = False
+
+
+def source_label(source: Version | HostVersion | None) -> str:
+    if isinstance(source, HostVersion):
+        plan_class = f" ({source.plan_class})" if source.plan_class else ""
+        return f"{version_text(source.version_num)}{plan_class} in app_info.xml"
+    return source.definition.label if source else ""
+
+
+class VersionChooser(Struct, gc=False):
+    request: SchedulerRequest
+    host: HostState
+    capacity: Capacity
+    preferences: ProjectPreferences
+    catalog: Catalog
+    settings: DispatchSettings
+    rng: random.Random
+    rejections: list[Rejection] = []
+
+    def choose(self, app: App) -> list[Choice]:
+        """The best first."""
+        is_anonymous = self.request.platform_name == ANONYMOUS
+        choices = self._hosts_own(app) if is_anonymous else self._projects(app)
+        if len(choices) > 1:
+            choices.sort(key=_flops if is_anonymous else self._promise, reverse=True)
+        return choices
+
+    def _projects(self, app: App) -> list[Choice]:
+        request, choices, found = self.request, [], False
+        for platform in dict.fromkeys((request.platform_name, *request.alt_platforms)):
+            for version in self.catalog.offered.get((app.id, platform), ()):
+                found = True
+                if choice := self._try_version(app, version):
+                    choices.append(choice)
+            if self.settings.prefer_primary_platform and any(not c.bid.pinned_only for c in choices):
+                break
+        if not found:
+            reason = "is retired" if app.deprecated else f"has no version for {request.platform_name:.80}"
+            self.rejections.append(Rejection(app, None, reason))
+        return choices
+
+    def _try_version(self, app: App, version: Version) -> Choice | None:
+        definition, request, capacity = version.definition, self.request, self.capacity
+        usage: Usage | str
+        if definition.beta and not self.preferences.allow_beta_work:
+            self.rejections.append(Rejection(app, version, "is a test version, which you have not allowed"))
+            return None
+        if request.client_version < definition.min_client_version:
+            usage = f"needs BOINC {dotted(definition.min_client_version)} or later"
+        elif 0 < definition.max_client_version < request.client_version:
+            usage = f"needs BOINC {dotted(definition.max_client_version)} or earlier"
+        elif not definition.plan_class:
+            speed = capacity.speed
+            usage = Usage(resource=Resource.CPU, coproc=CPU, ncpus=1, ngpus=0, flops=speed, peak_flops=speed)
+        else:
+            usage = self.catalog.plan_classes.usage(
+                definition.plan_class,
+                request,
+                speed=capacity.speed,
+                usable_cpus=capacity.cpus,
+                user_id=self.host.account.id,
+                project_prefs=self.host.account.project_prefs,
+                rng=self.rng,
+                venue=self.host.venue,
+                usable_ram=capacity.memory,
+            )
+            if isinstance(usage, Usage) and not request.client_cap_plan_class:
+                usage = usage if usage.ncpus == 1 and not usage.coproc else "needs a newer BOINC client"
+        if isinstance(usage, str):
+            self.rejections.append(Rejection(app, version, usage, notice=True))
+            return None
+        return self._choice(app, version, definition.id, definition.version_num, usage, version.text)
+
+    def _hosts_own(self, app: App) -> list[Choice]:
+        listed = [version for version in self.request.app_versions if version.app_name == app.name]
+        reason = ""
+        if app.deprecated:
+            reason = "is retired"
+        elif app.homogeneous_app_version:
+            reason = "runs only with this project's own programs, not with app_info.xml"
+        elif not listed:
+            reason = "is not in this computer's app_info.xml"
+        if reason:
+            self.rejections.append(Rejection(app, None, reason, notice=not app.deprecated))
+            return []
+        return [choice for version in listed if (choice := self._try_own(app, version))]
+
+    def _try_own(self, app: App, version: HostVersion) -> Choice | None:
+        if version.version_num < app.min_version:
+            reason = f"is older than {version_text(app.min_version)}, the oldest that is accepted"
+            self.rejections.append(Rejection(app, version, reason, notice=True))
+            return None
+        coproc = version.coproc_type if version.coproc_count > 0 else CPU
+        coproc = "NVIDIA" if coproc == "CUDA" else coproc
+        ncpus = version.avg_ncpus if version.avg_ncpus > 0 else 1.0
+        ngpus = version.coproc_count if coproc else 0.0
+        gpu_peak = next((gpu.peak_flops for gpu in self.request.coprocs if gpu.type == coproc), 0.0)
+        usage = Usage(
+            resource=resource_of(coproc),
+            coproc=coproc,
+            ncpus=ncpus,
+            ngpus=ngpus,
+            flops=min(version.flops, _MAX_FLOPS) if version.flops >= 1 else self.capacity.speed,
+            peak_flops=min(ncpus * self.capacity.speed + ngpus * gpu_peak, _MAX_FLOPS),
+        )
+        text = VersionText(version_label(version.platform, version.version_num, version.plan_class))
+        version_id = anonymous_version_id(app.id, usage.resource)
+        return self._choice(app, version, version_id, version.version_num, usage, text)
+
+    def _choice(
+        self,
+        app: App,
+        source: Version | HostVersion,
+        version_id: int,
+        number: int,
+        usage: Usage,
+        text: VersionText,
+    ) -> Choice | None:
+        capacity, settings = self.capacity, self.settings
+        demand = capacity.demands.get(usage.coproc)
+        if demand is None or usage.resource in self.preferences.refused:
+            why = "this computer does not have" if demand is None else "your preferences exclude"
+            self.rejections.append(
+                Rejection(app, source, f"runs on {usage.coproc or 'CPU':.40}, which {why}")
+            )
+            return None
+        record = self.host.records.get(version_id, _NO_RECORD)
+        flops = self._projected_flops(version_id, usage, record)
+        hr_type = app.hr_type or settings.homogeneous_redundancy
+        memory = _INFINITY if 0 < usage.memory <= capacity.memory else capacity.memory
+        bid = Bid(
+            app.id,
+            version_id,
+            number,
+            hr_class(hr_type, self.request.host_info) if hr_type else 0,
+            min(memory, source.addressable) if isinstance(source, Version) else memory,
+            1 / (flops * demand.availability),
+            record.streak >= RELIABLE_STREAK and self._is_reliable(record),
+            isinstance(source, Version) and source.outdated,
+            self.catalog.census.size_class(capacity.speed * demand.availability)
+            if settings.size_classes
+            else -1,
+            source.job_range if isinstance(source, Version) else None,
+        )
+        bid.reserved_too = bid.reliable or app.beta
+        bid.fast = bid.reliable and capacity.speed >= self.catalog.census.median_speed
+        program = Program(text, usage.ncpus, flops, usage.coproc, usage.ngpus, usage.gpu_ram, usage.cmdline)
+        limit = 0
+        if settings.daily_result_quota:
+            processors = demand.processors * (settings.gpu_multiplier or 1) if usage.coproc else capacity.cpus
+            limit = daily_limit(record.quota or settings.daily_result_quota, processors)
+        return Choice(app, source, usage, demand, bid, program, record, flops, limit)
+
+    def _projected_flops(self, version_id: int, usage: Usage, record: TrackRecord) -> float:
+        if record.speed_samples > _ENOUGH_HOST_SAMPLES and record.seconds_per_fpop > 0:
+            return min(1 / record.seconds_per_fpop, MAX_SPEED_UP * usage.flops)
+        overall = self.catalog.census.version_records.get(version_id)
+        if overall and overall.samples > _ENOUGH_VERSION_SAMPLES and overall.peak_ratio > 0:
+            return min(usage.peak_flops / overall.peak_ratio, MAX_SPEED_UP * usage.flops)
+        return usage.flops
+
+    def _is_reliable(self, record: TrackRecord) -> bool:
+        slowest = self.settings.reliable_max_avg_turnaround
+        if slowest and record.turnaround_samples > _ENOUGH_HOST_SAMPLES and record.turnaround > slowest:
+            return False
+        return not 0 < record.quota < self.settings.daily_result_quota
+
+    def _promise(self, choice: Choice) -> float:
+        """Its speed, blurred while little is measured, so that every version gets tried."""
+        record = choice.record
+        samples = max(1, record.speed_samples)
+        measured = 1 / record.seconds_per_fpop if record.seconds_per_fpop > 0 else choice.flops
+        flops = ((samples - 1) * measured + choice.usage.flops) / samples
+        if not record.speed_samples and record.quota == 1 and self.rng.random() < 0.99:
+            flops *= 0.01  # it has only ever failed here
+        return flops * max(0.1, 1 + self.settings.version_select_random_factor * self.rng.gauss() / samples)
+
+
+def _flops(choice: Choice) -> float:
+    return choice.flops

@@ -1,0 +1,167 @@
+"""Takes a batch of RPCs from one read, through their decisions, to one commit."""
+
+import logging
+import random
+import time
+
+from msgspec import Struct
+
+from musterd.clock import Clock
+from musterd.dispatch.decide import Decision, Dispatcher
+from musterd.protocol.hosts import HostState
+from musterd.protocol.messages import Message
+from musterd.protocol.reply import Reply, refusal
+from musterd.server.rpc import Rpc
+from musterd.store.catalog import CatalogKeeper
+from musterd.store.database import Connection
+from musterd.store.hosts import WEAK, match_key
+from musterd.store.keys import Keys
+from musterd.store.project import Project
+from musterd.store.rpc_reads import ExtraReader, read_hosts
+from musterd.store.rpc_writes import commit_decisions
+from musterd.store.sessions import was_rolled_back
+from musterd_ext.slots import SlotArray
+
+MAX_WAITS = 3
+BUSY_HOST_SECONDS = 60.0
+FAULT_SECONDS = 600.0
+_FRESH_SURVEY = 0.03  # seconds within which no newer look at the queue is worth waiting for
+_ALL_TAKEN = Message("The tasks that were chosen for this computer have just gone to others.")
+
+log = logging.getLogger(__name__)
+
+
+def _fault() -> Reply:
+    return refusal("The server could not handle this request.", FAULT_SECONDS)
+
+
+class Outcomes(Struct):
+    """Filled as the batch goes, so that what was committed is answered even if a later step fails."""
+
+    replies: list[tuple[Rpc, Reply]] = []
+    unknown_hosts: list[Rpc] = []
+    for_feeder: list[Rpc] = []
+
+
+class BatchRunner:
+    def __init__(
+        self, project: Project, slots: SlotArray, keys: Keys, clock: Clock, rng: random.Random
+    ) -> None:
+        self._settings = project.settings.dispatch
+        self._slots = slots
+        self._clock = clock
+        self._catalog = CatalogKeeper(project)
+        self._extras = ExtraReader(self._settings)
+        self.dispatcher = Dispatcher(
+            self._settings, self._catalog.catalog, slots, rng, keys.code_sign_public, keys.rotation_signature
+        )
+
+    async def refresh_catalog(self, connection: Connection, revision: int | None = None) -> None:
+        self.dispatcher.catalog = await self._catalog.refresh(connection, self._clock(), revision)
+
+    async def run(self, connection: Connection, rpcs: list[Rpc], outcomes: Outcomes) -> None:
+        """No two of `rpcs` are of one host."""
+        snapshot = await read_hosts(connection, [rpc.host_id for rpc in rpcs])
+        await self.refresh_catalog(connection, snapshot.catalog_revision)
+        known = []
+        for rpc in rpcs:
+            request, host = rpc.request, snapshot.hosts.get(rpc.host_id)
+            if (
+                host is None
+                or host.merged_into
+                or (request.rpc_seqno < host.rpc_seqno and not rpc.identified)
+            ):
+                outcomes.unknown_hosts.append(rpc)
+            elif key := match_key(
+                request.authenticator, host.account.id, host.account.authenticator, host.account.password_hash
+            ):
+                known.append((rpc, host, key is WEAK))
+            else:
+                outcomes.unknown_hosts.append(rpc)
+        await self._extras.read(connection, snapshot, [(rpc.request, host) for rpc, host, _ in known])
+        decided = self._decide(known, outcomes)
+        try:
+            if decided:
+                await self._commit(connection, decided, outcomes)
+        finally:  # whatever is still claimed has an unknown fate
+            for _, decision in decided:
+                if decision.handles:
+                    self._slots.drop(decision.handles.values())
+
+    def _decide(
+        self, known: list[tuple[Rpc, HostState, bool]], outcomes: Outcomes
+    ) -> list[tuple[Rpc, Decision]]:
+        now, decided = self._clock(), []
+        taken: set[int] = set()
+        for rpc, host, weak_key in known:
+            if rpc.earlier:
+                host.rpc_at, host.sent_today = rpc.earlier.rpc_at, rpc.earlier.sent_today
+            try:
+                decision = self.dispatcher.decide(rpc.request, host, now, weak_key=weak_key, taken=taken)
+            except Exception:
+                log.exception("cannot decide for host %d", host.id)
+                outcomes.replies.append((rpc, _fault()))
+                continue
+            if decision.reply.host is None:
+                outcomes.replies.append((rpc, decision.reply))
+            elif decision.starved and self._is_worth_waiting(rpc, decision):
+                outcomes.for_feeder.append(rpc)
+            else:
+                decision.reply.assigns_host_id = rpc.identified
+                if host.local_jobs or host.targeted_jobs:
+                    taken.update(task.job.id for task in decision.claims if not task.job.broadcast)
+                decided.append((rpc, decision))
+        return decided
+
+    def _is_worth_waiting(self, rpc: Rpc, decision: Decision) -> bool:
+        """An empty reply sends a client away for ten minutes or more, so the feeder first gets its chance."""
+        selection = decision.selection
+        if rpc.waits >= MAX_WAITS or selection is None:
+            return False
+        bids = selection.open_bids(selection.all_choices())
+        is_stale = not rpc.waits and time.monotonic() - self._slots.surveyed_at > _FRESH_SURVEY
+        if selection.scan.ask_feeder(bids) or is_stale:
+            self._slots.call_feeder()
+            return True
+        return False
+
+    async def _commit(
+        self, connection: Connection, decided: list[tuple[Rpc, Decision]], outcomes: Outcomes
+    ) -> None:
+        try:
+            hosts = await commit_decisions(connection, [decision for _, decision in decided], self._settings)
+        except Exception as error:
+            if not was_rolled_back(error):
+                raise
+            if len(decided) == 1:
+                log.error(
+                    "cannot store a request of host %d: %s", decided[0][0].host_id, type(error).__name__
+                )
+                outcomes.replies.append((decided[0][0], _fault()))
+            else:  # so that one bad request fails alone
+                await self._commit(connection, decided[: len(decided) // 2], outcomes)
+                await self._commit(connection, decided[len(decided) // 2 :], outcomes)
+            return
+        for rpc, decision in decided:
+            if decision.host.id in hosts:
+                self._conclude(rpc, decision, outcomes)
+            else:
+                self._slots.release(decision.handles.values())
+                decision.handles.clear()
+                busy = refusal("Another request of this computer is being handled.", BUSY_HOST_SECONDS)
+                outcomes.replies.append((rpc, busy))
+
+    def _conclude(self, rpc: Rpc, decision: Decision, outcomes: Outcomes) -> None:
+        """The reply holds only what the database granted."""
+        reply, handles = decision.reply, decision.handles
+        if reply.tasks:
+            reply.tasks = [task for task in reply.tasks if task.replica >= 0]
+            self._slots.confirm([handles.pop(task.job.id) for task in reply.tasks if task.job.id in handles])
+            if decision.claims and not reply.tasks:
+                if rpc.waits < MAX_WAITS and not decision.host.trickles:
+                    rpc.earlier = rpc.earlier or decision.host
+                    self._slots.call_feeder()
+                    outcomes.for_feeder.append(rpc)
+                    return
+                reply.messages.append(_ALL_TAKEN)
+        outcomes.replies.append((rpc, reply))

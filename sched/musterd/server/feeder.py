@@ -1,0 +1,147 @@
+"""The feeder: keeps every lane of the slot array stocked from the database."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from typing import Any
+
+from musterd.clock import Clock
+from musterd.dispatch.shelves import Line, Shelves
+from musterd.server.context import ProcessContext
+from musterd.settings import Settings
+from musterd.store.database import Connection, open_pool
+from musterd.store.heads import ShelfReader, read_heads, read_lines
+from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions
+from musterd.store.waiting_jobs import JobReader
+from musterd_ext.slots import SlotArray
+
+PASS_SECONDS = 0.01
+SURVEY_SECONDS = 0.2
+REWIND_SECONDS = 2.0
+"""How often every shelf is checked for jobs that came to lie behind its cursor."""
+TURN_SECONDS = 1.0
+DATABASE_SECONDS = 60.0
+RETRY_SECONDS = 0.5
+
+_GAP_JOBS = 500
+_WANTED_JOBS = 10
+_WANT_SECONDS = 0.02  # of one pass; requests that were not served ask again
+
+log = logging.getLogger(__name__)
+
+
+class _Pace:
+    """Lets a chore run every so often, and less often if it would take more than its share of the time."""
+
+    def __init__(self) -> None:
+        self.began = self._ended = float("-inf")
+        self._took = 0.0
+
+    def is_due(self, seconds: float, share: float) -> bool:
+        return time.monotonic() - self._ended >= max(seconds, self._took / share)
+
+    def __enter__(self) -> None:
+        self.began = time.monotonic()
+
+    def __exit__(self, *error: object) -> None:
+        self._ended = time.monotonic()
+        self._took = min(self._ended - self.began, 1.0)
+
+
+class Feeder:
+    def __init__(self, slots: SlotArray, settings: Settings, clock: Clock) -> None:
+        self._shelves = Shelves(slots)
+        self._reader = ShelfReader(JobReader(settings.dispatch))
+        self._clock = clock
+        self._lines: dict[int, Line] = {}
+        self._surveys, self._rewinds, self._wants = _Pace(), _Pace(), _Pace()
+        self._recently_wanted: deque[int] = deque(maxlen=max(1, min(slots.capacity // 10, 200)))
+        self._is_filling = False
+
+    async def run_pass(self, connection: Connection, *, thorough: bool = True) -> None:
+        """A pass that is not `thorough` leaves out the chores that were done lately."""
+        shelves, stockist = self._shelves, self._shelves.stockist
+        changed = shelves.sweep() > 0 or self._is_filling
+        called = stockist.called and self._surveys.is_due(0, 0.3)
+        if thorough or called or self._surveys.is_due(SURVEY_SECONDS, 0.05):
+            with self._surveys:
+                await self._survey(connection)
+            await self._fill_gaps(connection, thorough)
+            changed = True
+        bare = {index for index, lane in shelves.lanes.items() if not any(s.stocked for s in lane.shelves)}
+        if changed:
+            await self._read_onward(connection)
+        if (thorough or self._wants.is_due(0, 0.3)) and (wants := stockist.take_wants()):
+            with self._wants:
+                await self._serve(connection, wants, bare, thorough)
+        stockist.end_pass(self._surveys.began)
+
+    async def _survey(self, connection: Connection) -> None:
+        self._shelves.stockist.begin_survey()
+        heads = await read_heads(connection)
+        line_ids = {key.line_id for key in heads}
+        if unknown := line_ids - self._lines.keys():
+            known = {line_id: line for line_id, line in self._lines.items() if line_id in line_ids}
+            self._lines = known | await read_lines(connection, unknown)
+        self._shelves.turn = int(self._clock() / TURN_SECONDS)
+        self._shelves.survey({k: head for k, head in heads.items() if k.line_id in self._lines}, self._lines)
+
+    async def _fill_gaps(self, connection: Connection, thorough: bool) -> None:
+        waiting = [shelf for shelf in self._shelves.by_key.values() if shelf.waiting]
+        rewinding = thorough or self._rewinds.is_due(REWIND_SECONDS, 0.005)
+        if not (gapped := waiting if rewinding else [shelf for shelf in waiting if shelf.has_gaps]):
+            return
+        for shelf in gapped:
+            shelf.has_gaps = False
+        with self._rewinds if rewinding else _Pace():
+            found = await self._reader.gaps(connection, gapped, _GAP_JOBS)
+        for shelf, jobs in found.items():
+            if len(jobs) == _GAP_JOBS:  # many jobs of a higher priority
+                self._shelves.rewind(shelf, (-jobs[-1].priority, jobs[-1].id))
+        self._shelves.stock(found, self._recently_wanted)
+
+    async def _read_onward(self, connection: Connection) -> None:
+        counts = self._shelves.shortfalls()
+        self._is_filling = bool(counts)
+        if counts:
+            found = await self._reader.onward(connection, counts)
+            for shelf, jobs in found.items():
+                self._shelves.advance(shelf, jobs, counts[shelf])
+            self._shelves.stock(found, self._recently_wanted)
+
+    async def _serve(
+        self, connection: Connection, wants: list[dict[str, Any]], bare: set[int], thorough: bool
+    ) -> None:
+        """Looks past the stocked jobs of a lane for some that one host can run."""
+        until = time.monotonic() + _WANT_SECONDS
+        most = min(_WANTED_JOBS, self._recently_wanted.maxlen or 1)
+        for want in {repr({**want, "host_id": 0}): want for want in wants}.values():
+            lane = self._shelves.lanes[want["lane"]]
+            just_stocked = lane.index in bare and any(shelf.stocked for shelf in lane.shelves)
+            if thorough or (not just_stocked and time.monotonic() < until):
+                found = await self._reader.wanted(connection, lane.shelves, want, most, self._clock())
+                self._recently_wanted.extend(job.id for jobs in found.values() for job in jobs)
+                self._shelves.stock(found, self._recently_wanted)
+
+
+async def run(context: ProcessContext) -> None:
+    slots = SlotArray.open(context.slots_path)
+    feeder = Feeder(slots, context.project.settings, context.clock)
+    async with open_pool(context.project, 1) as pool:
+        sessions, is_away = KeyedSessions(pool, DATABASE_SECONDS), False
+        try:
+            while True:
+                try:
+                    async with sessions.connection() as connection:
+                        await feeder.run_pass(connection, thorough=False)
+                    is_away = False
+                except DATABASE_ERRORS as error:
+                    if not is_away:
+                        log.warning(
+                            "the database is away (%s: %s); trying again", type(error).__name__, error
+                        )
+                    is_away = True
+                await asyncio.sleep(RETRY_SECONDS if is_away else PASS_SECONDS)
+        finally:
+            await sessions.close()

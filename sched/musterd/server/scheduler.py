@@ -1,0 +1,213 @@
+"""A worker's scheduler: gathers concurrent requests into batches, and answers each after its commit."""
+
+import asyncio
+import logging
+import random
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from musterd.clock import HOUR, Clock
+from musterd.protocol.reply import Reply, ReplyWriter, refusal
+from musterd.protocol.scanner import MalformedRequest, parse_request
+from musterd.server.batch import BatchRunner, Outcomes
+from musterd.server.rpc import Rpc
+from musterd.store.database import Pool
+from musterd.store.hosts import identify
+from musterd.store.keys import Keys
+from musterd.store.project import Project
+from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions
+from musterd_ext.slots import SlotArray
+
+MAX_BATCH = 128
+MAX_ADMITTED = 4096
+BATCHES_AT_ONCE = 2
+LOOKUPS_AT_ONCE = 2
+CONNECTIONS = BATCHES_AT_ONCE + LOOKUPS_AT_ONCE
+DATABASE_SECONDS = 30.0
+FEEDER_SECONDS = 0.5
+"""The longest that a request waits for the feeder at a time."""
+
+_WORTH_A_BATCH = 16  # while another batch is under way
+_BAD_KEY = "The account key is not valid for this project. Remove the project and add it again."
+
+log = logging.getLogger(__name__)
+
+
+class Scheduler:
+    """`pool` is its own, with room for CONNECTIONS. `feeder_pass` replaces the feeder's process."""
+
+    def __init__(
+        self,
+        project: Project,
+        pool: Pool,
+        slots: SlotArray,
+        keys: Keys,
+        clock: Clock,
+        rng: random.Random,
+        feeder_pass: Callable[[], Awaitable[object]] | None = None,
+    ) -> None:
+        self.max_request_bytes = project.settings.server.max_request_bytes
+        self._maintenance_delay = project.settings.server.maintenance_delay
+        self._sessions = KeyedSessions(pool, DATABASE_SECONDS)
+        self._runner = BatchRunner(project, slots, keys, clock, rng)
+        self._writer = ReplyWriter(project.settings, keys.upload_secret)
+        self._slots, self._clock, self._rng = slots, clock, rng
+        self._feeder_pass = feeder_pass or self._next_feeder_pass
+        self._queue: deque[Rpc] = deque()
+        self._strangers: deque[Rpc] = deque()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._admitted = self._batches = self._lookups = 0
+        self._is_away = False
+
+    def submit(self, body: bytes, master_url: bytes, respond: Callable[[bytes], object]) -> None:
+        """Calls `respond` once, now or later, with the reply."""
+        if self._admitted >= MAX_ADMITTED:
+            respond(self.refuse("The server is busy.", self._maintenance_delay * self._rng.uniform(0.5, 1.5)))
+            return
+        try:
+            request = parse_request(body)
+        except MalformedRequest as error:
+            respond(self.refuse(str(error)))
+            return
+        rpc = Rpc(request, master_url, respond, request.hostid)
+        self._admitted += 1
+        if short := self._runner.dispatcher.screen(request, self._clock()):
+            self._answer(rpc, short)
+        elif request.hostid > 0:
+            self._enqueue(rpc)
+        else:
+            self._look_up(rpc)
+
+    async def handle(self, body: bytes, master_url: bytes) -> bytes:
+        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        self.submit(body, master_url, lambda text: reply.done() or reply.set_result(text))
+        return await reply
+
+    def refuse(self, text: str, delay: float = 0.0) -> bytes:
+        return self._writer.render(refusal(text, delay), 0, b"")
+
+    async def close(self) -> None:
+        """Finishes every request that was admitted."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        await self._sessions.close()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _answer(self, rpc: Rpc, reply: Reply) -> None:
+        if not rpc.answered:
+            rpc.answered = True
+            self._admitted -= 1
+            rpc.respond(self._writer.render(reply, rpc.request.client_version, rpc.master_url))
+
+    def _enqueue(self, rpc: Rpc) -> None:
+        self._queue.append(rpc)
+        if not self._batches or (self._batches < BATCHES_AT_ONCE and len(self._queue) >= _WORTH_A_BATCH):
+            self._batches += 1
+            self._spawn(self._run_batches())
+
+    async def _run_batches(self) -> None:
+        """The next batch forms while this one commits, so a lone request waits for no timer."""
+        try:
+            while len(self._queue) >= (_WORTH_A_BATCH if self._batches > 1 else 1):
+                await self._run_batch(self._take_batch())
+        finally:
+            self._batches -= 1
+
+    def _take_batch(self) -> list[Rpc]:
+        batch: dict[int, Rpc] = {}
+        repeats = []
+        for _ in range(min(len(self._queue), MAX_BATCH)):
+            rpc = self._queue.popleft()
+            if batch.setdefault(rpc.host_id, rpc) is not rpc:
+                repeats.append(rpc)
+        self._queue.extend(repeats)
+        return list(batch.values())
+
+    async def _run_batch(self, rpcs: list[Rpc]) -> None:
+        outcomes, failure = Outcomes(), None
+        try:
+            async with self._sessions.connection() as connection:
+                await self._runner.run(connection, rpcs, outcomes)
+            self._is_away = False
+        except Exception as error:
+            failure = self._outage(error)
+        for rpc, reply in outcomes.replies:
+            self._answer(rpc, reply)
+        if failure:
+            for rpc in rpcs:
+                self._answer(rpc, failure)
+            return
+        for rpc in outcomes.unknown_hosts:
+            self._look_up(rpc)
+        if outcomes.for_feeder:
+            self._spawn(self._retry_after_feeder(outcomes.for_feeder))
+
+    def _outage(self, error: Exception) -> Reply:
+        """Acknowledges nothing and says nothing of the host, so the client just comes again."""
+        if not isinstance(error, DATABASE_ERRORS):
+            log.error("a batch of requests failed", exc_info=error)
+        elif not self._is_away:
+            log.warning("the database is away (%s: %s)", type(error).__name__, error)
+            self._is_away = True
+        reply = refusal(
+            "The project is briefly unavailable.", self._maintenance_delay * self._rng.uniform(0.5, 1.5)
+        )
+        reply.project_is_down = True
+        return reply
+
+    async def _retry_after_feeder(self, rpcs: list[Rpc]) -> None:
+        try:
+            await self._feeder_pass()
+        finally:
+            for rpc in rpcs:
+                rpc.waits += 1
+                self._enqueue(rpc)
+
+    async def _next_feeder_pass(self) -> None:
+        """Two ends of passes, since the one under way may have begun before we asked."""
+        seen, until = self._slots.passes, time.monotonic() + FEEDER_SECONDS
+        while 0 <= self._slots.passes - seen < 2 and time.monotonic() < until:
+            await asyncio.sleep(0.004)
+
+    def _look_up(self, rpc: Rpc) -> None:
+        if rpc.identified:  # its account or host changed just now
+            self._answer(rpc, refusal("This computer's record has just changed.", self._maintenance_delay))
+            return
+        self._strangers.append(rpc)
+        if self._lookups < LOOKUPS_AT_ONCE:
+            self._lookups += 1
+            self._spawn(self._run_lookups())
+
+    async def _run_lookups(self) -> None:
+        try:
+            while self._strangers:
+                rpc = self._strangers.popleft()
+                try:
+                    short = await self._identify(rpc)
+                except Exception as error:
+                    short = self._outage(error)
+                if short:
+                    self._answer(rpc, short)
+                else:
+                    self._enqueue(rpc)
+        finally:
+            self._lookups -= 1
+
+    async def _identify(self, rpc: Rpc) -> Reply | None:
+        request, runner = rpc.request, self._runner
+        async with self._sessions.connection() as connection:
+            if runner.dispatcher.check_platform(request):
+                await runner.refresh_catalog(connection)
+                if unsupported := runner.dispatcher.check_platform(request):
+                    return unsupported
+            host_id = await identify(connection, request, self._clock())
+        if host_id is None:
+            return refusal(_BAD_KEY, HOUR, notice=True)
+        rpc.host_id, rpc.identified = host_id, True
+        return None

@@ -1,0 +1,70 @@
+"""A worker: answers every HTTP request that it accepts from the shared socket."""
+
+import asyncio
+import gc
+import importlib
+import pkgutil
+import random
+from contextlib import AsyncExitStack
+
+from aiohttp import web
+
+from musterd.server import routes
+from musterd.server.context import ProcessContext
+from musterd.server.front import Front
+from musterd.server.routes.scheduler import SCHEDULER
+from musterd.server.scheduler import CONNECTIONS, Scheduler
+from musterd.server.services import SERVICES, Services
+from musterd.store.database import open_pool
+from musterd.store.files import FileStore
+from musterd.store.keys import Keys
+from musterd_ext.slots import SlotArray
+
+ROUTE_CONNECTIONS = 6
+BACKLOG = 65535
+DRAIN_SECONDS = 10.0
+KEEP_ALIVE_SECONDS = 65.0
+
+_ROUTES = [
+    importlib.import_module(f"{routes.__name__}.{module.name}").routes
+    for module in pkgutil.iter_modules(routes.__path__)
+]
+
+
+async def run(context: ProcessContext) -> None:
+    project = context.project
+    keys = Keys.load(project.keys_folder)
+    async with AsyncExitStack() as stack:
+        pool = await stack.enter_async_context(open_pool(project, ROUTE_CONNECTIONS))
+        rpc_pool = await stack.enter_async_context(open_pool(project, CONNECTIONS))
+        slots = SlotArray.open(context.slots_path)
+        scheduler = Scheduler(project, rpc_pool, slots, keys, context.clock, random.Random())
+        stack.push_async_callback(scheduler.close)
+
+        app = web.Application()
+        app[SERVICES] = services = Services(
+            project, pool, context.clock, FileStore(project.files_folder), keys
+        )
+        app[SCHEDULER] = scheduler
+        for table in _ROUTES:
+            app.add_routes(table)
+        runner = web.AppRunner(
+            app,
+            access_log=None,  # password hashes travel in query strings
+            auto_decompress=False,
+            keepalive_timeout=KEEP_ALIVE_SECONDS,
+            shutdown_timeout=DRAIN_SECONDS,
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        assert runner.server is not None
+
+        front = Front(scheduler, runner.server, services.master_url)
+        stack.push_async_callback(front.drain, DRAIN_SECONDS)
+        loop = asyncio.get_running_loop()
+        stack.callback(
+            (await loop.create_server(front.connection, sock=context.listener, backlog=BACKLOG)).close
+        )
+        gc.freeze()
+        gc.set_threshold(20_000)  # a batch makes thousands of short-lived objects, and hardly a cycle
+        await front.drop_idle_connections()

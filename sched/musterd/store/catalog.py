@@ -1,0 +1,89 @@
+"""Keeps a Catalog in step with the database and with plan_class_spec.xml."""
+
+import logging
+from pathlib import Path
+
+from musterd.dispatch.catalog import Catalog, Census, take_census
+from musterd.dispatch.plan_classes import PlanClasses
+from musterd.errors import MusterdError
+from musterd.protocol.tasks import VersionRecord
+from musterd.store.apps import load_apps, load_versions
+from musterd.store.database import Connection
+from musterd.store.project import Project
+
+PLAN_CLASS_FILE = "plan_class_spec.xml"
+CENSUS_SECONDS = 10.0
+FILE_SECONDS = 1.0
+
+_NEWEST_HOSTS = """
+SELECT fpops, availability FROM host_description JOIN host_state USING (host_id)
+ORDER BY host_id DESC LIMIT 1000
+"""
+
+log = logging.getLogger(__name__)
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise MusterdError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _parse(data: bytes | None, path: Path) -> PlanClasses:
+    return PlanClasses.builtin() if data is None else PlanClasses.parse(data, str(path))
+
+
+def read_plan_classes(project: Project) -> PlanClasses:
+    path = project.folder / PLAN_CLASS_FILE
+    return _parse(_read(path), path)
+
+
+class CatalogKeeper:
+    """A broken plan-class file is logged once, and the last good one stays in force."""
+
+    def __init__(self, project: Project) -> None:
+        self.catalog = Catalog((), (), PlanClasses.builtin())
+        self._size_classes = project.settings.dispatch.size_classes
+        self._path = project.folder / PLAN_CLASS_FILE
+        self._data: bytes | None = None
+        self._revision: int | None = None
+        self._census_at = self._file_at = float("-inf")
+
+    async def refresh(self, connection: Connection, now: float, revision: int | None = None) -> Catalog:
+        """`revision` is the catalog's, if the caller has just read it."""
+        if revision is None:
+            revision = await connection.fetchval("SELECT revision FROM catalog")
+        plan_classes = self.catalog.plan_classes
+        if abs(now - self._file_at) >= FILE_SECONDS:
+            self._file_at, plan_classes = now, self._changed_plan_classes() or plan_classes
+        if revision != self._revision or plan_classes is not self.catalog.plan_classes:
+            self.catalog.plan_classes, self._revision = plan_classes, None
+            versions = await load_versions(connection)  # first, so that each one's app is among the apps
+            self.catalog = Catalog(await load_apps(connection), versions, plan_classes, self.catalog.census)
+            self._revision = revision
+        if abs(now - self._census_at) >= CENSUS_SECONDS:
+            self._census_at = now
+            self.catalog.census = await self._take_census(connection)
+        return self.catalog
+
+    def _changed_plan_classes(self) -> PlanClasses | None:
+        try:
+            data = _read(self._path)
+            if data == self._data:
+                return None
+            self._data = data
+            plan_classes = _parse(data, self._path)
+        except MusterdError as error:
+            log.error("%s; the plan classes stay as they were", error)
+            return None
+        for warning in plan_classes.warnings:
+            log.warning("%s", warning)
+        return plan_classes
+
+    async def _take_census(self, connection: Connection) -> Census:
+        hosts = [(row[0], row[1]) for row in await connection.fetch(_NEWEST_HOSTS)]
+        rows = await connection.fetch("SELECT version_id, samples, peak_ratio FROM version_record")
+        return take_census(hosts, self._size_classes, {row[0]: VersionRecord(row[1], row[2]) for row in rows})

@@ -1,0 +1,122 @@
+"""The feeder's reads. Each goes down the index of waiting jobs, so their number does not matter."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from musterd.dispatch.shelves import Line, Needs, Position, Shelf, ShelfKey
+from musterd.protocol.work import Job
+from musterd.store.database import Connection
+from musterd.store.waiting_jobs import COLUMNS, JobReader
+
+DEEPEST_SEARCH = 50_000
+"""How many jobs of a shelf are examined for one host that can run none of those in the slots."""
+
+_WAITING = "unsent > 0 AND NOT held AND target IS NULL"
+_SHELF = "line_id, stage, hr_class, version_id"
+_ON_SHELF = f"{_WAITING} AND ({_SHELF}) = (s.line, s.shelf_stage, s.class, s.version)"
+_SHELVES = """
+unnest($1::bigint[], $2::smallint[], $3::integer[], $4::bigint[], $5::integer[], $6::bigint[], $7::integer[])
+WITH ORDINALITY s (line, shelf_stage, class, version, at_place, at_id, most, n)
+"""
+
+_SURVEY = f"""
+WITH RECURSIVE head AS (
+    (SELECT {_SHELF}, place, id FROM open_job WHERE {_WAITING} ORDER BY {_SHELF}, place, id LIMIT 1)
+    UNION ALL
+    SELECT following.* FROM head h, LATERAL (
+        SELECT {_SHELF}, place, id FROM open_job
+        WHERE {_WAITING} AND ({_SHELF}) > (h.line_id, h.stage, h.hr_class, h.version_id)
+        ORDER BY {_SHELF}, place, id LIMIT 1
+    ) following
+)
+SELECT * FROM head
+"""
+_LINES = """
+SELECT id, app_id, queue, owner, version_num, size_class, keywords, memory_class, disk_class,
+       memory, disk, bandwidth, fpops, deadline
+FROM line WHERE id = ANY ($1::bigint[])
+"""
+_ONWARD = f"""
+SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
+    SELECT * FROM open_job WHERE {_ON_SHELF} AND (place, id) > (at_place, at_id) ORDER BY place, id LIMIT most
+) o JOIN job ON job.id = o.id
+"""
+_GAPS = f"""
+SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
+    SELECT * FROM open_job
+    WHERE {_ON_SHELF} AND (place, id) <= (at_place, at_id) AND id NOT IN (SELECT unnest($8::bigint[]))
+    ORDER BY place, id LIMIT most
+) o JOIN job ON job.id = o.id
+"""
+_WANTED = f"""
+SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
+    SELECT * FROM open_job WHERE {_ON_SHELF} AND place > -$9::bigint ORDER BY place, id LIMIT {DEEPEST_SEARCH}
+) o JOIN job ON job.id = o.id JOIN job_spec ON job_spec.id = job.spec_id,
+    jsonb_to_record(definition)
+        needs (memory float8, disk float8, bandwidth float8, fpops float8, deadline float8)
+WHERE o.id NOT IN (SELECT unnest($8::bigint[])) AND $10::bigint <> ALL (barred)
+  AND (avoid_host = $11::bigint AND avoid_until > $12::float8) IS NOT TRUE
+  AND o.id BETWEEN $13::bigint AND $14::bigint AND job.batch_id BETWEEN $15::bigint AND $16::bigint
+  AND memory <= $17 AND disk <= $18 AND bandwidth <= $19 AND $20::float8 + fpops * $21::float8 <= deadline
+LIMIT $22
+"""
+
+
+async def read_heads(connection: Connection) -> dict[ShelfKey, Position]:
+    return {ShelfKey(*row[:4]): (row[4], row[5]) for row in await connection.fetch(_SURVEY)}
+
+
+async def read_lines(connection: Connection, line_ids: Collection[int]) -> dict[int, Line]:
+    rows = await connection.fetch(_LINES, list(line_ids))
+    return {row[0]: Line(*row[:6], tuple(row[6]), row[7], row[8], Needs(*row[9:])) for row in rows}  # type: ignore[call-arg]
+
+
+class ShelfReader:
+    """Each read returns the jobs of each shelf in order."""
+
+    def __init__(self, jobs: JobReader) -> None:
+        self._jobs = jobs
+
+    async def onward(self, connection: Connection, counts: Mapping[Shelf, int]) -> dict[Shelf, list[Job]]:
+        return await self._read(connection, _ONWARD, counts)
+
+    async def gaps(
+        self, connection: Connection, shelves: Sequence[Shelf], most: int
+    ) -> dict[Shelf, list[Job]]:
+        """The unstocked jobs behind the cursors."""
+        return await self._read(connection, _GAPS, dict.fromkeys(shelves, most), _stocked(shelves))
+
+    async def wanted(
+        self, connection: Connection, shelves: Sequence[Shelf], want: Mapping[str, Any], most: int, now: float
+    ) -> dict[Shelf, list[Job]]:
+        """Unstocked jobs that the host behind `want` can run."""
+        room = want["room"]
+        return await self._read(
+            connection,
+            _WANTED,
+            dict.fromkeys(shelves, most),
+            _stocked(shelves),
+            room["priority_limit"],
+            want["bar"],
+            want["host_id"],
+            now,
+            *(want[name] for name in ("min_job", "max_job", "min_batch", "max_batch")),
+            *(room[name] for name in ("memory", "disk", "bandwidth", "delay", "seconds_per_fpop")),
+            most,
+        )
+
+    async def _read(
+        self, connection: Connection, query: str, counts: Mapping[Shelf, int], *arguments: object
+    ) -> dict[Shelf, list[Job]]:
+        columns = zip(*((*shelf.key, *shelf.cursor, most) for shelf, most in counts.items()), strict=True)
+        rows = await connection.fetch(query, *columns, *arguments)
+        found: list[list[Job]] = [[] for _ in counts]
+        for n, job in await self._jobs.jobs(connection, rows):
+            found[n - 1].append(job)
+        for jobs in found:
+            jobs.sort(key=lambda job: (-job.priority, job.id))
+        return dict(zip(counts, found, strict=True))
+
+
+def _stocked(shelves: Sequence[Shelf]) -> list[int]:
+    return [job_id for shelf in shelves for job_id in shelf.stocked]

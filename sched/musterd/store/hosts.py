@@ -1,0 +1,124 @@
+"""Finds or registers the host behind a request that does not name a valid one."""
+
+import hashlib
+import hmac
+
+import msgspec
+from msgspec import Struct
+
+from musterd.protocol.accounts import weak_authenticator
+from musterd.protocol.hosts import description, fingerprint
+from musterd.protocol.request import HostInfo, SchedulerRequest
+from musterd.store.database import Connection
+
+MAX_MERGES = 100
+
+_BY_KEY = "SELECT id, authenticator, password_hash, venue FROM account WHERE authenticator = $1"
+_BY_ID = "SELECT id, authenticator, password_hash, venue FROM account WHERE id = $1"
+_NAMED = "SELECT user_id, merged_into, rpc_seqno FROM host JOIN host_state ON host_id = id WHERE id = $1"
+_BY_CPID = """
+SELECT host_id, request FROM host_description WHERE user_id = $1 AND host_cpid = $2
+ORDER BY host_id DESC LIMIT 1
+"""
+_BY_LIKENESS = "SELECT max(host_id) FROM host_description WHERE user_id = $1 AND likeness = $2"
+_REGISTER = """
+WITH new AS (INSERT INTO host (user_id, venue, created_at) VALUES ($1, $2, $3) RETURNING id)
+INSERT INTO host_state (host_id, fingerprint) SELECT id, $4 FROM new RETURNING host_id
+"""
+_DESCRIBE = """
+INSERT INTO host_description (host_id, user_id, host_cpid, likeness, fpops, request)
+VALUES ($1, $2, $3, $4, $5, $6)
+ON CONFLICT (host_id) DO UPDATE
+SET host_cpid = excluded.host_cpid, likeness = excluded.likeness, fpops = excluded.fpops,
+    request = excluded.request
+"""
+
+
+class Key(Struct, gc=False):
+    is_weak: bool
+
+
+STRONG, WEAK = Key(False), Key(True)
+
+
+def match_key(given: str, user_id: int, authenticator: str, password_hash: str) -> Key | None:
+    is_weak = "_" in given
+    expected = weak_authenticator(user_id, authenticator, password_hash) if is_weak else authenticator
+    if not hmac.compare_digest(given.encode(), expected.encode()):
+        return None
+    return WEAK if is_weak else STRONG
+
+
+async def describe_host(
+    connection: Connection, host_id: int, user_id: int, request: SchedulerRequest
+) -> None:
+    info, lasting = request.host_info, msgspec.json.encode(description(request)).decode()
+    await connection.execute(
+        _DESCRIBE, host_id, user_id, info.host_cpid, _likeness(info), info.p_fpops, lasting
+    )
+
+
+async def identify(connection: Connection, request: SchedulerRequest, now: float) -> int | None:
+    """The id that the host is to use from now on. None if the key is wrong."""
+    prefix, underscore, _ = request.authenticator.partition("_")
+    if not underscore:
+        account = await connection.fetchrow(_BY_KEY, request.authenticator)
+    elif prefix.isascii() and prefix.isdigit() and len(prefix) < 19:
+        account = await connection.fetchrow(_BY_ID, int(prefix))
+    else:
+        account = None
+    if account is None or not match_key(request.authenticator, *account[:3]):
+        return None
+    user_id, info = account["id"], request.host_info
+    async with connection.transaction():
+        # A first request that is sent twice must not make two hosts.
+        await connection.execute("SELECT pg_advisory_xact_lock($1)", _hash(user_id, info.host_cpid))
+        found = await _recognise(connection, request, user_id)
+        if found and (host_id := await _successor(connection, found)):
+            return host_id
+        host_id = await connection.fetchval(_REGISTER, user_id, account["venue"], now, fingerprint(request))
+        await describe_host(connection, host_id, user_id, request)
+        return int(host_id)
+
+
+async def _recognise(connection: Connection, request: SchedulerRequest, user_id: int) -> int | None:
+    info = request.host_info
+    named = await connection.fetchrow(_NAMED, request.hostid) if request.hostid else None
+    if named and named["user_id"] == user_id:
+        if named["merged_into"] or request.rpc_seqno >= named["rpc_seqno"]:
+            return request.hostid
+    elif (
+        not named and info.host_cpid and (row := await connection.fetchrow(_BY_CPID, user_id, info.host_cpid))
+    ):
+        known = msgspec.json.decode(row["request"], type=SchedulerRequest).host_info
+        if _hardware(known) == _hardware(info):
+            return int(row["host_id"])
+    # What is left is another user's host id, a copy of a host's files, or a fresh installation.
+    if request.allow_multiple_clients:
+        return None
+    lookalike: int | None = await connection.fetchval(_BY_LIKENESS, user_id, _likeness(info))
+    return lookalike
+
+
+async def _successor(connection: Connection, host_id: int) -> int | None:
+    for _ in range(MAX_MERGES):
+        merged_into = await connection.fetchval("SELECT merged_into FROM host WHERE id = $1", host_id)
+        if merged_into is None:
+            return host_id
+        host_id = merged_into
+    return None
+
+
+def _hardware(info: HostInfo) -> tuple[object, ...]:
+    return info.p_ncpus, info.p_vendor, info.p_model, info.os_name, info.os_version
+
+
+def _likeness(info: HostInfo) -> int | None:
+    texts = (info.domain_name, info.ip_addr, info.os_name, info.p_model)
+    return _hash(*texts, info.m_nbytes) if all(texts) else None
+
+
+def _hash(*values: object) -> int:
+    return int.from_bytes(
+        hashlib.blake2b(msgspec.msgpack.encode(values), digest_size=8).digest(), signed=True
+    )

@@ -1,0 +1,248 @@
+"""What a batch of RPCs writes. The database has the last word on each host's turn and on each claim."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from musterd.dispatch.decide import Decision, bar_of
+from musterd.protocol.hosts import availability, fingerprint
+from musterd.settings.dispatch import DispatchSettings
+from musterd.store.database import Connection
+from musterd.store.hosts import describe_host
+
+MAX_LOG_CHARACTERS = 2**16
+
+_TASK_COLUMNS = (
+    "job_id, replica, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate"
+)
+
+# Parts that the final SELECT does not read run after it, which gives the order hosts, jobs, tasks.
+# A host whose row is locked is in another RPC, whose commit would fail this one's revision anyway.
+_COMMIT = f"""
+WITH turn AS (
+    UPDATE host_state s
+    SET revision = s.revision + 1, rpc_at = $1, rpc_seqno = u.seqno, fingerprint = u.fingerprint,
+        disk_free = u.disk_free, disk_used = u.disk_used, bandwidth = u.bandwidth,
+        availability = u.availability, sent_today = u.sent_today
+    FROM unnest($2::bigint[], $3::bigint[], $4::integer[], $5::bigint[], $6::float4[], $7::float4[],
+                $8::float4[], $9::float4[], $10::bytea[])
+        u (id, revision, seqno, fingerprint, disk_free, disk_used, bandwidth, availability, sent_today)
+    WHERE s.host_id = (SELECT host_id FROM host_state WHERE host_id = u.id FOR NO KEY UPDATE SKIP LOCKED)
+      AND s.revision = u.revision
+    RETURNING s.host_id
+), won AS MATERIALIZED (
+    SELECT ARRAY(SELECT host_id FROM turn) AS hosts
+), claim AS MATERIALIZED (
+    SELECT c.*, (SELECT id FROM open_job WHERE id = c.job_id FOR NO KEY UPDATE) AS locked
+    FROM (
+        SELECT * FROM unnest($11::bigint[], $12::bigint[], $13::bigint[], $14::bigint[], $15::bigint[],
+                             $16::bigint[], $17::integer[], $18::boolean[], $19::float8[], $20::float4[],
+                             $21::float4[], $22::bytea[])
+            c (job_id, host_id, user_id, team_id, bar, version_id, hr_class, pins, deadline, peak_flops,
+               estimate, name)
+        WHERE host_id = ANY ((SELECT hosts FROM won)::bigint[]) ORDER BY job_id OFFSET 0
+    ) c
+), granted AS (
+    UPDATE open_job o
+    SET unsent = unsent - 1, sent = sent + 1, stage = greatest(stage, 1),
+        barred = barred || ARRAY[c.user_id, -c.host_id],
+        hr_class = CASE WHEN c.hr_class <> 0 THEN c.hr_class ELSE o.hr_class END,
+        version_id = CASE WHEN c.pins THEN c.version_id ELSE o.version_id END
+    FROM claim c
+    WHERE o.id = c.locked AND unsent > 0 AND NOT held AND c.bar <> ALL (barred)
+      AND o.hr_class IN (0, c.hr_class) AND o.version_id IN (0, c.version_id)
+      AND (target IS NULL OR target_id = (ARRAY[c.host_id, c.user_id, c.team_id])[target])
+    RETURNING o.id, o.sent - 1 AS replica, c.host_id, c.user_id, o.line_id, c.version_id, $1 AS sent_at,
+        c.deadline, c.peak_flops, c.estimate, encode(c.name, 'escape') || '_' || (o.sent - 1) AS name
+), started AS (
+    INSERT INTO running_task ({_TASK_COLUMNS}, name) SELECT * FROM granted
+), stopped AS (
+    DELETE FROM running_task r
+    USING unnest($23::bigint[], $24::integer[], $25::bigint[], $26::smallint[], $27::integer[], $28::float4[],
+                 $29::float4[], $30::text[], $31::bytea[])
+        e (job_id, replica, host_id, outcome, exit_status, elapsed, cpu_time, stderr, outputs)
+    WHERE (r.job_id, r.replica) = (e.job_id, e.replica)
+      AND e.host_id = ANY ((SELECT hosts FROM won)::bigint[])
+    RETURNING r.job_id, r.replica, e.host_id, r.user_id, r.line_id, r.version_id, r.sent_at, r.deadline,
+        r.peak_flops, r.estimate, $1 AS ended_at, e.outcome, e.exit_status, e.elapsed, e.cpu_time, e.stderr,
+        e.outputs
+), appended AS (
+    INSERT INTO ended_task
+        ({_TASK_COLUMNS}, ended_at, outcome, exit_status, elapsed, cpu_time, stderr, outputs)
+    SELECT * FROM stopped
+)
+SELECT (SELECT hosts FROM won), array_agg(id), array_agg(host_id), array_agg(replica) FROM granted
+"""
+_BROADCAST = f"""
+WITH open AS (
+    SELECT id FROM open_job WHERE id = $1 AND NOT held FOR NO KEY UPDATE
+), first_time AS (
+    INSERT INTO broadcast_sent SELECT id, $2 FROM open ON CONFLICT DO NOTHING RETURNING job_id
+), granted AS (
+    UPDATE open_job SET sent = sent + 1 FROM first_time WHERE id = job_id
+    RETURNING id, sent - 1 AS replica, line_id
+)
+INSERT INTO running_task ({_TASK_COLUMNS}, name)
+SELECT id, replica, $2, $3, line_id, $4, $5, $6, $7, $8, $9::text || '_' || replica FROM granted
+RETURNING replica
+"""
+_RESEND = """
+UPDATE running_task SET version_id = $3, sent_at = $4, deadline = $5, peak_flops = $6, estimate = $7
+WHERE job_id = $1 AND replica = $2 AND NOT overdue RETURNING true
+"""
+_FORGET = "DELETE FROM running_task WHERE job_id = $1 AND replica = $2"
+_ACCOUNT = """
+UPDATE account
+SET global_prefs = coalesce($2, global_prefs), cross_project_id = coalesce($3, cross_project_id)
+WHERE id = $1
+"""
+_TRICKLE_UP = """
+INSERT INTO trickle_up (host_id, received_at, written_at, task, variety, body) VALUES ($1, $2, $3, $4, $5, $6)
+ON CONFLICT DO NOTHING
+"""
+_TRICKLES_SENT = "DELETE FROM trickle_down WHERE id = ANY ($1::bigint[])"
+_LOG = f"""
+INSERT INTO host_log VALUES ($1, $2, $3)
+ON CONFLICT (host_id, kind) DO UPDATE
+SET lines = right(host_log.lines || excluded.lines, {MAX_LOG_CHARACTERS})
+"""
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def _columns(rows: list[tuple[object, ...]], width: int) -> list[tuple[object, ...]]:
+    return list(zip(*rows, strict=True)) if rows else [()] * width
+
+
+async def commit_decisions(
+    connection: Connection, decisions: Sequence[Decision], settings: DispatchSettings
+) -> set[int]:
+    """Returns the hosts whose RPC counts; the others were in another one. A granted task gets its replica.
+
+    All the decisions were made at one time, and each host is in one at most.
+    """
+    fingerprints = [fingerprint(decision.request) for decision in decisions]
+    unusual = [
+        (decision, changed)
+        for decision, current in zip(decisions, fingerprints, strict=True)
+        if (changed := current != decision.host.fingerprint) or _has_rare_writes(decision)
+    ]
+    if not unusual:
+        return await _commit(connection, decisions, fingerprints, settings)
+    async with connection.transaction():
+        hosts = await _commit(connection, decisions, fingerprints, settings)
+        for decision, changed in sorted(unusual, key=lambda pair: pair[0].host.account.id):
+            if decision.host.id in hosts:
+                if changed:
+                    await describe_host(
+                        connection, decision.host.id, decision.host.account.id, decision.request
+                    )
+                await _write_tasks(connection, decision, settings.report_grace_period)
+                await _write_messages(connection, decision, settings)
+        return hosts
+
+
+async def _commit(
+    connection: Connection, decisions: Sequence[Decision], fingerprints: list[int], settings: DispatchSettings
+) -> set[int]:
+    hosts: list[tuple[object, ...]] = []
+    claims: list[tuple[object, ...]] = []
+    ends: list[tuple[object, ...]] = []
+    tasks = {}
+    grace = settings.report_grace_period
+    for decision, current in zip(decisions, fingerprints, strict=True):
+        request, host = decision.request, decision.host
+        hosts.append(
+            (
+                host.id,
+                host.revision,
+                0 if decision.reply.assigns_host_id else request.rpc_seqno,
+                current,
+                request.host_info.d_free,
+                request.disk_usage.d_boinc_used_total,
+                request.net_stats.bwdown,
+                availability(request.time_stats),
+                _encode(decision.sent_today),
+            )
+        )
+        if decision.claims:
+            asker = (host.id, host.account.id, host.account.team_id, bar_of(settings, host))
+            for task in decision.claims:
+                job = task.job
+                if not job.broadcast:
+                    task.replica = -1
+                    tasks[job.id, host.id] = task
+                    terms = (task.version_id, task.hr_class, task.pins_version, task.deadline + grace)
+                    claims.append((job.id, *asker, *terms, task.peak_flops, task.estimate, job.name))
+        for ended in decision.ended:
+            report = ended.report
+            ends.append(
+                (
+                    ended.task.job_id,
+                    ended.task.replica,
+                    host.id,
+                    ended.outcome,
+                    report.exit_status,
+                    ended.elapsed,
+                    ended.cpu_time,
+                    report.stderr,
+                    _encode([(f.name, f.nbytes, f.md5_cksum) for f in report.files])
+                    if report.files
+                    else None,
+                )
+            )
+    columns = (*_columns(hosts, 9), *_columns(claims, 12), *_columns(ends, 9))
+    ((won, job_ids, host_ids, replicas),) = await connection.fetch(_COMMIT, decisions[0].now, *columns)
+    if job_ids:
+        for job_id, host_id, replica in zip(job_ids, host_ids, replicas, strict=True):
+            tasks[job_id, host_id].replica = replica
+    return set(won)
+
+
+def _has_rare_writes(decision: Decision) -> bool:
+    request, host = decision.request, decision.host
+    return bool(
+        decision.resent
+        or decision.forgotten
+        or decision.new_global_prefs
+        or decision.new_cross_project_id
+        or request.trickles
+        or request.time_stats_log
+        or request.job_log
+        or host.trickles
+        or (host.targeted_jobs and any(task.job.broadcast for task in decision.claims))
+    )
+
+
+async def _write_tasks(connection: Connection, decision: Decision, grace: float) -> None:
+    host = decision.host
+    for task in (*decision.claims, *decision.resent):
+        job = task.job
+        terms = (task.version_id, decision.now, task.deadline + grace, task.peak_flops, task.estimate)
+        if decision.resent:
+            if not await connection.fetchval(_RESEND, job.id, task.replica, *terms):
+                task.replica = -1
+        elif job.broadcast:
+            replica = await connection.fetchval(
+                _BROADCAST, job.id, host.id, host.account.id, *terms, job.name.decode()
+            )
+            task.replica = -1 if replica is None else replica
+    if decision.forgotten:
+        await connection.executemany(_FORGET, [(task.job_id, task.replica) for task in decision.forgotten])
+
+
+async def _write_messages(connection: Connection, decision: Decision, settings: DispatchSettings) -> None:
+    request, host = decision.request, decision.host
+    if decision.new_global_prefs or decision.new_cross_project_id:
+        await connection.execute(
+            _ACCOUNT, host.account.id, decision.new_global_prefs, decision.new_cross_project_id
+        )
+    if request.trickles:
+        rows = [(host.id, decision.now, t.time, t.result_name, t.variety, t.text) for t in request.trickles]
+        await connection.executemany(_TRICKLE_UP, rows)
+    if host.trickles:
+        await connection.execute(_TRICKLES_SENT, [message[0] for message in host.trickles])
+    if request.time_stats_log and settings.request_time_stats_log:
+        await connection.execute(_LOG, host.id, "time_stats", request.time_stats_log[-MAX_LOG_CHARACTERS:])
+    if request.job_log and settings.request_job_log:
+        await connection.execute(_LOG, host.id, "job", request.job_log[-MAX_LOG_CHARACTERS:])

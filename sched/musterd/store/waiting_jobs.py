@@ -1,0 +1,63 @@
+"""Reads open jobs in the form that dispatch works with."""
+
+from collections.abc import Sequence
+
+import asyncpg
+import msgspec
+
+from musterd.protocol.jobs import InputFile, JobSpec
+from musterd.protocol.work import Job, JobTemplate
+from musterd.settings.dispatch import DispatchSettings
+from musterd.store.database import Connection
+
+COLUMNS = """
+    o.id, -o.place, o.stage, o.hr_class, o.version_id, nullif(o.barred, '{}'), o.avoid_host, o.avoid_until,
+    job.spec_id, job.name, job.args, job.inputs
+"""
+"""Of `open_job o JOIN job`. A query puts one column of its own before them."""
+
+_MAX_TEMPLATES = 5000
+_SPECS = """
+SELECT s.id, s.definition, app.name, s.batch_id
+FROM job_spec s JOIN app ON app.id = (s.definition->>'app_id')::bigint WHERE s.id = ANY ($1::bigint[])
+"""
+
+_decode_spec = msgspec.json.Decoder(JobSpec).decode
+_decode_inputs = msgspec.json.Decoder(tuple[InputFile, ...]).decode
+
+
+class JobReader:
+    def __init__(self, settings: DispatchSettings) -> None:
+        self._templates: dict[int, JobTemplate] = {}
+        self._bars_users = settings.one_result_per_user_per_wu
+
+    async def jobs(self, connection: Connection, rows: Sequence[asyncpg.Record]) -> list[tuple[int, Job]]:
+        """Each row's first column, and its job."""
+        templates = await self._load(connection, {row[9] for row in rows})
+        found = []
+        for own, job_id, priority, stage, hr, version, barred, avoid, until, spec, name, args, inputs in rows:
+            if template := templates.get(spec):
+                job = template.job(
+                    job_id,
+                    name,
+                    priority,
+                    stage,
+                    hr,
+                    version,
+                    tuple(bar for bar in barred if (bar > 0) == self._bars_users) if barred else (),
+                    avoid or 0,
+                    until or 0.0,
+                    args,
+                    _decode_inputs(inputs) if inputs else (),
+                )
+                found.append((own, job))
+        return found
+
+    async def _load(self, connection: Connection, spec_ids: set[int]) -> dict[int, JobTemplate]:
+        if len(self._templates) > _MAX_TEMPLATES:
+            self._templates = {}
+        templates = self._templates
+        if missing := spec_ids - templates.keys():
+            for spec_id, definition, app_name, batch_id in await connection.fetch(_SPECS, list(missing)):
+                templates[spec_id] = JobTemplate(_decode_spec(definition), app_name, batch_id)
+        return templates
