@@ -1,13 +1,19 @@
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from typing import Any
 
-TEXT: int
-"""Trimmed text, its entities decoded. An empty-element tag reads as "1"."""
-NESTED: int
-RAW: int
-"""Everything after the element's name, up to its end tag: attributes, `>`, then the content."""
-REPEATED: int
+class Kind(IntEnum):
+    TEXT = 0
+    RAW = 1  # all that follows the tag's name: attributes, `>`, then the content
+    INTEGER = 2
+    NUMBER = 3
+    FLAG = 4
+    NESTED = 5
 
-Schema: TypeAlias = dict[bytes, tuple[str, int, "Schema | None"]]
+class Member:
+    def __init__(self, tag: str, name: str, kind: Kind, repeated: bool, inner: Reader | None) -> None: ...
 
-def read_elements(text: bytes, start: int, end: int, schema: Schema) -> dict[str, Any]:
-    """The elements in `text[start:end]`, by a table of tag: (key, kind, children). Others are skipped whole."""
+class Reader:
+    def __init__(self, make: Callable[..., Any], members: Iterable[Member]) -> None: ...
+    def read(self, text: bytes, start: int, end: int) -> Any:
+        """Calls `make` with the members that `text[start:end]` holds. Other elements are skipped whole."""

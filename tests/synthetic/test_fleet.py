@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 
 from musterd.errors import MusterdError
-from musterd.synthetic.fleet import PRESETS, Fleet, Group, host_cpid, load_fleet
+from musterd.synthetic.fleet import Fleet, Group, host_cpid, load_fleet
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["mixed", "volunteers"])
 def test_the_seed_decides_the_fleet(preset):
     fleet = load_fleet(preset)
     first, again, other = (

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from musterd.synthetic.replies import MalformedReply, Message, parse_brief_reply, parse_reply
+from musterd.synthetic.replies import MalformedReply, Message, parse_reply
 
 REPLY = b"""Content before the root is skipped.
 <scheduler_reply>
@@ -33,7 +33,7 @@ def test_a_reply_is_read():
         "",
     )
     assert (reply.results[0].name, reply.results[0].files[0].optional) == ("new_0", True)
-    assert [ref.file_name for ref in parse_brief_reply(REPLY).results[0].files] == ["out"]
+    assert [ref.file_name for ref in parse_reply(REPLY, brief=True).results[0].files] == ["out"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from random import Random
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from musterd.clock import DAY, HOUR
 from musterd.errors import MusterdError
@@ -138,7 +138,12 @@ class Fleet(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def machines(self, count: int) -> list[Machine]:
         """The machine of each host. A larger fleet starts with the hosts of a smaller one."""
         random = Random(self.seed)
-        models = [_draw(group, random) for group in self.groups for _ in range(MODELS_PER_GROUP)]
+        models = []
+        for group in self.groups:
+            if any(isinstance(value, tuple) for value in astuple(replace(group, anonymous=()))):
+                models += [_draw(group, random) for _ in range(MODELS_PER_GROUP)]
+            else:
+                models += [_draw(group, random)] * MODELS_PER_GROUP
         return random.choices(models, [model.group.weight for model in models], k=count)
 
 
@@ -164,7 +169,6 @@ def _draw(group: Group, random: Random) -> Machine:
     processor = PROCESSORS[group.cpu.lower() or system.usual_cpu]
     flops, disk, bandwidth = pick(group.gflops) * 1e9, pick(group.disk_gb) * GB, pick(group.download_mbit)
     info = HostInfo(
-        timezone=3600 * random.randint(-8, 9),
         ip_addr="192.168.1.10",
         p_ncpus=round(pick(group.cpus)),
         p_vendor=processor.vendor,

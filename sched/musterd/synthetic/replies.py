@@ -2,16 +2,12 @@
 
 import html
 import re
-from typing import TYPE_CHECKING
+from typing import get_args, get_origin
 
-import msgspec
 from msgspec import Struct, field
-from msgspec.inspect import ListType, StructType, UnionType, type_info
+from msgspec.structs import fields
 
-from musterd_ext.elements import NESTED, RAW, REPEATED, TEXT, read_elements
-
-if TYPE_CHECKING:
-    from musterd_ext.elements import Schema
+from musterd_ext.elements import Kind, Member, Reader
 
 
 class MalformedReply(ValueError):
@@ -156,58 +152,46 @@ def _message(raw: str) -> Message:
     return Message(priority[1] if priority else "", html.unescape(text.strip()))
 
 
-def _schema(struct: msgspec.inspect.Type) -> "Schema":
-    assert isinstance(struct, StructType)
-    schema: Schema = {}
-    for member in struct.fields:
-        name, inner, repeated = member.encode_name, member.type, 0
-        if isinstance(inner, ListType):
-            inner, repeated = inner.item_type, REPEATED
-        elif isinstance(inner, UnionType):
-            inner = inner.types[0]
-        if isinstance(inner, StructType):
-            schema[name.encode()] = (name, NESTED | repeated, _schema(inner))
-        else:
-            schema[name.encode()] = (name, (RAW if name == "message" else TEXT) | repeated, None)
-    return schema
+_KINDS = {str: Kind.TEXT, int: Kind.INTEGER, float: Kind.NUMBER, bool: Kind.FLAG}
 
 
-def _only(schema: "Schema", tags: str, **inner: str) -> "Schema":
-    kept = {tag.encode(): schema[tag.encode()] for tag in tags.split()}
-    for tag, children in inner.items():
-        key, kind, nested = schema[tag.encode()]
-        kept[tag.encode()] = key, kind, _only(nested or {}, children)
-    return kept
+def _reader(struct: type[Struct], only: dict[type, str]) -> Reader:
+    """`only` names the fields to read, for the structs of which not all are wanted."""
+    members = []
+    for each in fields(struct):
+        if struct in only and each.name not in only[struct].split():
+            continue
+        inner = next(iter(get_args(each.type)), each.type)  # of a list, or of `... | None`
+        kind = Kind.RAW if each.name == "raw_messages" else _KINDS.get(inner, Kind.NESTED)
+        reader = _reader(inner, only) if kind == Kind.NESTED else None
+        members.append(Member(each.encode_name, each.name, kind, get_origin(each.type) is list, reader))
+    return Reader(struct, members)
 
 
-_SCHEMA = _schema(type_info(SchedulerReply))
-_BRIEF = _only(
-    _SCHEMA,
-    "hostid userid request_delay project_is_down cross_project_id code_sign_key message result_ack",
-    app_version="app_name version_num platform plan_class avg_ncpus flops coproc",
-    workunit="name app_name rsc_memory_bound rsc_disk_bound",
-    result="name wu_name platform version_num plan_class file_ref",
+_WHOLE = _reader(SchedulerReply, {})
+_BRIEF = _reader(
+    SchedulerReply,
+    {
+        SchedulerReply: "hostid userid request_delay project_is_down cross_project_id code_sign_key"
+        " raw_messages acks versions workunits results",
+        VersionInfo: "app_name version_num platform plan_class avg_ncpus flops coproc",
+        Workunit: "name app_name rsc_memory_bound rsc_disk_bound",
+        Result: "name wu_name platform version_num plan_class files",
+        FileRef: "file_name",
+    },
 )
 _START, _END = b"<scheduler_reply>", b"</scheduler_reply>"
 
 
-def parse_reply(body: bytes) -> SchedulerReply:
-    return _parse(body, _SCHEMA)
-
-
-def parse_brief_reply(body: bytes) -> SchedulerReply:
-    """Reads only what it takes to check the tasks and report them, in half the time."""
-    return _parse(body, _BRIEF)
-
-
-def _parse(body: bytes, schema: "Schema") -> SchedulerReply:
+def parse_reply(body: bytes, *, brief: bool = False) -> SchedulerReply:
+    """`brief` reads only what it takes to check the tasks and to report them, in half the time."""
     start, end = body.find(_START), body.rfind(_END)
     if start < 0:
         raise MalformedReply("not a scheduler reply")
     if end < start:
         raise MalformedReply("the reply is cut short")
     try:
-        elements = read_elements(body, start + len(_START), end, schema)
-        return msgspec.convert(elements, SchedulerReply, strict=False)
-    except (ValueError, msgspec.ValidationError) as error:
+        reply: SchedulerReply = (_BRIEF if brief else _WHOLE).read(body, start + len(_START), end)
+    except ValueError as error:
         raise MalformedReply(f"malformed reply: {error}") from None
+    return reply

@@ -59,7 +59,7 @@ def render_request(request: SchedulerRequest, details: Details | None = None) ->
         *map(_sticky_file, request.sticky_files),
         _raw("time_stats_log", request.time_stats_log),
         _raw("job_log", request.job_log),
-        block("app_versions", "".join(map(_app_version, request.app_versions))),
+        block("app_versions", "".join(_app_version(each, request) for each in request.app_versions)),
         "" if request.held is None else block("other_results", "".join(map(_held, request.held))),
         "" if request.workload is None else _workload(request.workload),
         _keywords(request),
@@ -110,7 +110,7 @@ def _preferences(request: SchedulerRequest, details: Details) -> str:
         + elements(
             0,
             global_prefs_source_email_hash=request.global_prefs_source_email_hash or None,
-            cross_project_id=request.cross_project_id or None,
+            cross_project_id=request.cross_project_id or ("" if request.client_version < 72200 else None),
         )
     )
 
@@ -309,16 +309,11 @@ def _sticky_file(file: ReportedFile) -> str:
     return block("file_info", elements(8, name=file.name, nbytes=float(file.nbytes), status=file.status), 4)
 
 
-def _app_version(version: HostVersion) -> str:
-    text = elements(
-        4,
-        app_name=version.app_name,
-        version_num=version.version_num,
-        platform=version.platform,
-        plan_class=version.plan_class or None,
-        avg_ncpus=float(version.avg_ncpus),
-        flops=float(version.flops),
-    )
+def _app_version(version: HostVersion, request: SchedulerRequest) -> str:
+    text = elements(4, app_name=version.app_name, version_num=version.version_num, platform=version.platform)
+    plan_class = elements(4, plan_class=version.plan_class or None)
+    speed = elements(4, avg_ncpus=float(version.avg_ncpus), flops=float(version.flops))
+    text += speed + plan_class if request.client_version < 80100 else plan_class + speed
     if version.coproc_type:
         text += block("coproc", elements(8, type=version.coproc_type, count=float(version.coproc_count)), 4)
         text += elements(4, dont_throttle=...)

@@ -67,7 +67,7 @@ class Host(Protocol):
     def request(self) -> tuple[bytes, list[str]]:
         """The next request, and the names of the tasks that it reports."""
 
-    def receive(self, reply: SchedulerReply, acked: set[str]) -> tuple[list[Offer], list[Refusal]]: ...
+    def receive(self, reply: SchedulerReply, acked: frozenset[str]) -> tuple[list[Offer], list[Refusal]]: ...
 
     def call_failed(self) -> None: ...
 
@@ -99,7 +99,12 @@ class FixedHost:
     def request(self) -> tuple[bytes, list[str]]:
         site, cpid = self.site, self.cpid
         count = 0 if site.leaving else site.tasks_per_call
-        kind = self.shelf, count, self.serial & 1, site.code_sign_key if self.hostid else ""
+        kind = (
+            self.shelf,
+            count,
+            self.serial & 1 if self.shelf.machine.card else 0,
+            site.code_sign_key if self.hostid else "",
+        )
         template = site.request_templates.get(kind)
         if template is None:
             template = site.request_templates[kind] = _request_template(*kind)
@@ -110,7 +115,7 @@ class FixedHost:
         self.wants_work = count > 0
         return body, list(self.finished)
 
-    def receive(self, reply: SchedulerReply, acked: set[str]) -> tuple[list[Offer], list[Refusal]]:
+    def receive(self, reply: SchedulerReply, acked: frozenset[str]) -> tuple[list[Offer], list[Refusal]]:
         site, finished = self.site, self.finished
         if reply.hostid:
             self.hostid, self.rpc_seqno = reply.hostid, 0
@@ -237,7 +242,7 @@ class ModelHost:
         )
         return render_request(request, details), [report.name for report in request.reports]
 
-    def receive(self, reply: SchedulerReply, acked: set[str]) -> tuple[list[Offer], list[Refusal]]:
+    def receive(self, reply: SchedulerReply, acked: frozenset[str]) -> tuple[list[Offer], list[Refusal]]:
         if reply.code_sign_key == self.site.code_sign_key:
             reply.code_sign_key = self.site.code_sign_key  # one copy for all hosts
         self.site.code_sign_key = self.site.code_sign_key or reply.code_sign_key

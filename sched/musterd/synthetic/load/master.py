@@ -22,7 +22,7 @@ def find_scheduler(master_url: str, addresses: AddressBook, timeout: float) -> s
     page = _Page(addresses.locate(master_url), None)
     with closing(Network(addresses, timeout)) as network:
         network.start(page)
-        while network.open:
+        while network.busy:
             network.poll(0.1)
             network.expire(time.monotonic())
     if page.error:

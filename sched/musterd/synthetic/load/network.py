@@ -29,20 +29,21 @@ _HEADERS = (
 _GET = b"GET %b" + _HEADERS + b"\r\n"
 _POST = b"POST %b" + _HEADERS + b"Content-Type: text/xml\r\nContent-Length: %d\r\n\r\n%b"
 _READABLE, _WRITABLE = select.POLLIN, select.POLLOUT  # epoll has the same numbers
-_BLOCK = 2**17
+_BLOCK = 2**16
 
 
 class Exchange:
     """One request and its response. A GET has no `parts`. Its owner overrides `finished`."""
 
     __slots__ = (
-        *("address", "chunks", "complete", "deadline", "inflater", "location", "parser", "parts"),
+        *("address", "chunks", "complete", "deadline", "ended_at", "inflater", "location", "parser", "parts"),
         *("redirects", "size", "sock", "unsent", "waits_for"),
     )
 
     chunks: list[bytes]
     complete: bool
     deadline: float
+    ended_at: float
     inflater: Any
     location: bytes
     parser: httptools.HttpResponseParser
@@ -50,6 +51,9 @@ class Exchange:
     sock: socket.SocketType
     unsent: list[bytes | memoryview]
     waits_for: int
+
+    # The parser looks for these too, and a miss costs it an exception.
+    on_headers_complete = on_message_begin = on_chunk_header = on_chunk_complete = on_status = None
 
     def __init__(self, address: Address, parts: list[bytes] | None) -> None:
         self.address = address
@@ -92,9 +96,14 @@ class Network:
         self.addresses = addresses
         self.open: dict[int, Exchange] = {}
         """By file descriptor, oldest first."""
+        self._ended: list[tuple[Exchange, str]] = []
         self._timeout = timeout
         self._has_epoll = hasattr(select, "epoll")
         self._poller: Any = select.epoll() if self._has_epoll else select.poll()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.open or self._ended)
 
     def close(self) -> None:
         for exchange in self.open.values():
@@ -126,9 +135,14 @@ class Network:
     def poll(self, seconds: float) -> None:
         """Serves the sockets that are ready, waiting at most so long for one."""
         exchanges = self.open
+        if self._ended:
+            seconds = 0
         ready = self._poller.poll(seconds if self._has_epoll else 1000 * seconds)
         for exchange in [exchanges[descriptor] for descriptor, _ in ready]:
             self._proceed(exchange)
+        ended, self._ended = self._ended, []
+        for exchange, error in ended:
+            exchange.finished(error)
 
     def expire(self, now: float) -> None:
         for exchange in [exchange for exchange in self.open.values() if exchange.deadline <= now]:
@@ -200,7 +214,8 @@ class Network:
             if exchange.location and 300 < status < 309 and exchange.redirects < MAX_REDIRECTS:
                 return self._redirect(exchange, status)
             error = f"HTTP {status}" if status else "connection closed without an answer"
-        return exchange.finished(error)
+        exchange.ended_at = time.monotonic()
+        return self._ended.append((exchange, error))
 
     def _redirect(self, exchange: Exchange, status: int) -> None:
         url = urljoin(exchange.address.url, exchange.location.decode(errors="replace"))

@@ -16,11 +16,12 @@ from musterd.synthetic.load.plan import TASKS_PER_CALL, Pace, Phase, Plan, Workl
 from musterd.synthetic.load.tally import NameLedger, Tally
 from musterd.synthetic.load.transfers import Transfers
 from musterd.synthetic.offers import Fate, Offer, Output, Shelf
-from musterd.synthetic.replies import MalformedReply, SchedulerReply, parse_brief_reply, parse_reply
+from musterd.synthetic.replies import MalformedReply, SchedulerReply, parse_reply
 
 OUTAGE = DAY
 """How long hosts have computed unheard when a stampede begins."""
 _STARTS_PER_POLL = 64
+_NONE: frozenset[str] = frozenset()
 
 
 class _Rpc(Exchange):
@@ -46,7 +47,7 @@ class Shard:
         self._site = Site(site_name, random, output, TASKS_PER_CALL.get(plan.workload, 0), upload_url)
         modelled = plan.workload is Workload.FLEET
         kind = ModelHost if modelled else FixedHost
-        self._parse = parse_reply if modelled or plan.transfers else parse_brief_reply
+        self._brief = not (modelled or plan.transfers)
         machines = plan.fleet.machines(plan.hosts)
         self._hosts: deque[Host] = deque(
             kind(self._site, machines[serial], serial, plan.keys[serial % len(plan.keys)])
@@ -73,12 +74,10 @@ class Shard:
         while True:
             now = clock()
             due = pacing.next_at(now) if now < end and self._tasks_left > 0 else inf
-            for _ in range(_STARTS_PER_POLL):
-                if due > now or len(network.open) >= phase.concurrency:
-                    break
-                self._call(pacing.take(), due)
-                due = pacing.next_at(now := clock())
-            over = due >= end and not network.open
+            if due <= now:
+                self._start_calls(now, min(phase.concurrency - len(network.open), _STARTS_PER_POLL))
+                due = pacing.next_at(now)
+            over = due >= end and not network.busy
             if over:
                 self._count_missed(pacing.missed(end), max(now, end))
             if over or now >= next_tick:
@@ -115,17 +114,24 @@ class Shard:
         for due in due_times:
             self._tally.latencies.record(now - due)
 
-    def _call(self, host: Host, due: float) -> None:
-        body, reported = host.request()
-        rpc = _Rpc(self._scheduler, [body])
-        rpc.shard, rpc.host, rpc.reported, rpc.due = self, host, reported, due
-        self._network.start(rpc)
+    def _start_calls(self, now: float, room: int) -> None:
+        """Writes all requests before it sends any: system calls in between would empty the CPU's cache."""
+        pacing, rpcs = self._pacing, []
+        for _ in range(room):
+            if (due := pacing.next_at(now)) > now:
+                break
+            host = pacing.take()
+            body, reported = host.request()
+            rpcs.append(rpc := _Rpc(self._scheduler, [body]))
+            rpc.shard, rpc.host, rpc.reported, rpc.due = self, host, reported, due
+        for rpc in rpcs:
+            self._network.start(rpc)
 
     def answered(self, rpc: _Rpc, error: str) -> None:
-        now, tally, host = time.monotonic(), self._tally, rpc.host
+        now, tally, host = rpc.ended_at, self._tally, rpc.host
         if not error:
             try:
-                reply = self._parse(rpc.body)
+                reply = parse_reply(rpc.body, brief=self._brief)
             except MalformedReply as malformed:
                 error = str(malformed)
         if not error or error is TIMED_OUT:
@@ -159,8 +165,9 @@ class Shard:
 
     def _accept(self, host: Host, reply: SchedulerReply, reported: list[str]) -> list[Offer]:
         counts = self._tally.counts
-        acked = {ack.name for ack in reply.acks}
-        if reported or acked:
+        acked = _NONE
+        if reported or reply.acks:
+            acked = frozenset([ack.name for ack in reply.acks])
             matched = len(acked.intersection(reported))
             counts.reported += len(reported)
             counts.acked += matched
@@ -173,8 +180,8 @@ class Shard:
         offers, refusals = host.receive(reply, acked)
         counts.tasks += len(reply.results)
         self._tasks_left -= len(offers)
-        for offer in offers:
-            self.ledger.record(offer.result.name)
+        if offers:
+            self.ledger.record([offer.result.name for offer in offers])
         for refusal in refusals:
             counts.unrunnable += 1
             self._tally.note(f"unrunnable: {refusal.reason}")

@@ -83,9 +83,11 @@ class NameLedger:
     def __init__(self) -> None:
         self.bins = [bytearray() for _ in range(256)]
 
-    def record(self, name: str) -> None:
-        line = f"{name}\0".encode()
-        self.bins[zlib.crc32(line) & 255] += line
+    def record(self, names: list[str]) -> None:
+        bins = self.bins
+        for name in names:
+            line = name.encode() + b"\0"
+            bins[zlib.crc32(line) & 255] += line
 
 
 def repeated_names(ledgers: list[NameLedger]) -> Iterator[tuple[str, int]]:
