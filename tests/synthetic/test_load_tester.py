@@ -148,7 +148,7 @@ def test_transfers_move_every_file_and_cheats_upload_something_else():
 
 @pytest.mark.parametrize("workload", [Workload.STEADY, Workload.FLEET])
 def test_unreliable_hosts_are_not_blamed_on_the_server(workload):
-    fleet = Fleet(groups=(Group(fail=0.3, vanish=0.1, lose_replies=0.1),))
+    fleet = Fleet(groups=(Group(cpus=1, extra_buffer_hours=0, fail=0.3, vanish=0.1, lose_replies=0.1),))
     with StubProject() as stub:
         found = run(stub, replace(FORTY_TASKS, max_tasks=200), fleet=fleet, workload=workload)
     assert found.lost_replies > 0
