@@ -70,7 +70,7 @@ async def test_templates_describe_the_files_and_override_the_flags(musterd, app,
 
 
 async def test_an_ordinary_program_gets_copies_whatever_the_template_says(musterd, app, stored_jobs):
-    await musterd("app", "add", "sim", "one")
+    await musterd("app", "add", "sim", "table")
     await musterd("create-work", "--appname", "sim", "--wu_name", "exact", "one", "far.dat")
     job = (await stored_jobs())["exact"]
     assert all(file.copy for file in job.inputs + job.outputs)
@@ -100,7 +100,7 @@ async def test_each_line_of_standard_input_is_a_job(cli, app, connection, stored
     assert await stored_jobs() == {}
     printed = cli(*words, "--continue_on_error", input=lines)
     assert (
-        "skipped standard input, line 4" in printed.stderr and "2 jobs as batch 2, batch_7" in printed.stdout
+        "skipped standard input, line 4" in printed.stderr and "2 jobs as batch 1, batch_7" in printed.stdout
     )
     jobs = await stored_jobs()
     assert (jobs["w_0"].args, jobs["w_0"].inputs[0].name) == ("-v -n 1", f"jf_{MD5}")

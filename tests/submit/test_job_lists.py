@@ -23,7 +23,8 @@ SAVED = {
         '1.5e12\ta\t-x 1,2 "é b"\t2000000 b\ta.dat\r2e9\tb\t-y;\t\tb.dat'
     ),
     "typed with spaces": (
-        '\nname, args, input:In.dat, fpops, memory\na, "-x 1,2 ""é b""", a.dat , 1.5e12, "2,000,000"\n\n'
+        "\nname, args, input:In.dat, fpops, memory, Notes\n"
+        'a, "-x 1,2 ""é b""", a.dat , 1.5e12, "2,000,000", again\n\n'
         "b, -y;, b.dat, 2e9\n"
     ),
     "json lines": (
@@ -58,6 +59,7 @@ def test_inputs_keep_their_own_names_unless_the_heading_gives_one():
         ("a,1\nb,2\n", "has no header"),
         ("name,args\n\n", "lists no jobs"),
         ("name,prority\na,1\n", "line 1: the column 'prority' is unknown; did you mean 'priority'"),
+        ("name,args,fpops\na,1,5\nTotal,,5\n", "line 3: this looks like a row of totals"),
         ("name,args,Name\n", "two columns for name"),
         ("name,args\na,1,2\n", "line 2: '2' is under no heading"),
         ('name,args\na,"x\ny"\nb,"open\n', "line 4: unexpected end of data"),

@@ -88,6 +88,7 @@ async def test_a_bad_row_names_its_line_and_submits_nothing(musterd, connection)
 
 
 async def test_bad_flags_are_refused(musterd, connection):
+    Path("app_program").touch()
     for words, message in [
         (("nothing",), "there is no app 'nothing'; the apps are app"),
         (("app", "absent"), "cannot store absent: No such file"),
@@ -98,6 +99,8 @@ async def test_bad_flags_are_refused(musterd, connection):
         (("app", "--quorum", 0), "quorum must be between 1"),
         (("app", "--priority", 2**40), "priority must be between"),
         (("app", "--target", "me"), "is not host:ID"),
+        (("app", "--version", "2.0"), "app has no version 2.00; it has 1.00"),
+        (("app", "app_program"), "app_program is a file of the app itself"),
         (("app", "--sticky", "x"), "matches no input"),
         (("app", "--count", 2, "--from", "x"), "not both"),
     ]:

@@ -15,9 +15,8 @@ from musterd.errors import MusterdError
 from musterd.protocol.create_work import Work, WorkMaker, parse_work
 from musterd.protocol.job_lists import bounded_lines
 from musterd.protocol.jobs import JobSpec, NewJob
-from musterd.protocol.launcher import LAUNCHER_NAME
 from musterd.protocol.limits import check_job, check_spec, split_args
-from musterd.store.apps import app_for_jobs, load_versions
+from musterd.store.apps import find_offer
 from musterd.store.database import Connection
 from musterd.store.files import FileStore
 from musterd.store.local_inputs import LocalInputs
@@ -86,13 +85,11 @@ def create_work(context: typer.Context) -> None:
     name = f"batch_{work.flags['batch']}" if "batch" in work.flags else ""
 
     async def store(connection: Connection) -> Batch:
-        app = await app_for_jobs(connection, work.flags["appname"])
-        versions = [one for one in await load_versions(connection) if one.app_id == app.id]
-        ordinary = any(file.open_name == LAUNCHER_NAME for one in versions for file in one.files)
-        maker = WorkMaker(app, owner, project.folder, LocalInputs(files, Path()).add, ordinary)
+        offer = await find_offer(connection, work.flags["appname"])
+        maker = WorkMaker(offer, owner, project.folder, LocalInputs(files, Path()).add)
         jobs = _piped_jobs(work, maker) if piped else [maker.job(work, job_name)]
         with progress("Submitting") as advance:
-            spec = JobSpec(app_id=app.id, owner=owner)
+            spec = JobSpec(app_id=offer.app.id, owner=owner)
             return await submit(
                 connection, spec, jobs, now=time.time(), name=name, files=files, progress=advance
             )

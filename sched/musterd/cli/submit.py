@@ -15,7 +15,7 @@ from musterd.errors import MusterdError
 from musterd.protocol.job_lists import read_field, read_job_list
 from musterd.protocol.jobs import InputFile, NewJob
 from musterd.protocol.submission import OPTION_NAMES, JobEntry, JobMaker
-from musterd.store.apps import app_for_jobs
+from musterd.store.apps import find_offer
 from musterd.store.database import Connection
 from musterd.store.files import FileStore
 from musterd.store.local_inputs import LocalInputs
@@ -105,7 +105,7 @@ def command(
     files = FileStore(project.files_folder)
 
     async def store(connection: Connection) -> Batch:
-        found = await app_for_jobs(connection, app)
+        found = await find_offer(connection, app)
         maker = JobMaker(found, owner, shared, _store_inputs(files, paths or []), name)
         jobs: Iterable[NewJob] = _listed_jobs(job_list, maker, files) if job_list else copies(total or 0)
         with progress("Submitting", total) as advance:

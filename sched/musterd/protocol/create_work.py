@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from musterd.errors import MusterdError
 from musterd.protocol.amounts import parse_number, parse_whole_number
-from musterd.protocol.apps import App
 from musterd.protocol.jobs import InputFile, JobSpec, NewJob
-from musterd.protocol.submission import JobOptions, join_args, make_spec
+from musterd.protocol.submission import JobOptions, Offer, join_args, make_spec
 from musterd.protocol.templates import (
     AMOUNTS,
     COUNTS,
@@ -112,12 +111,9 @@ def _remote_file(urls: tuple[str, ...], nbytes: int, md5: str) -> InputFile:
 class WorkMaker:
     """Applies templates. They are looked for in the current folder, then in the project's `folder`."""
 
-    def __init__(
-        self, app: App, owner: str, folder: Path, add_input: Callable[[str], InputFile], always_copy: bool
-    ) -> None:
-        """`always_copy` is for ordinary programs, which cannot follow the client's link files."""
-        self._app, self._owner, self._folder = app, owner, folder
-        self._add_input, self._always_copy = add_input, always_copy
+    def __init__(self, offer: Offer, owner: str, folder: Path, add_input: Callable[[str], InputFile]) -> None:
+        self._offer, self._owner, self._folder, self._add_input = offer, owner, folder, add_input
+        self._always_copy = offer.ordinary  # such a program cannot follow the client's link files
         self._input_template = lru_cache(maxsize=100)(self._read_input_template)
         self._output_template = lru_cache(maxsize=100)(self._read_output_template)
         self._spec = lru_cache(maxsize=1000)(self._make_spec)
@@ -128,17 +124,19 @@ class WorkMaker:
             raise MusterdError(f"{template.path} has a command line, so --command_line cannot give one")
         options = work.options | template.options if template else dict(work.options)
         priority = options.pop("priority", None)
+        inputs = self._inputs(work.files, template)
+        self._offer.check_inputs(inputs)
         return NewJob(
             name=name,
             args=work.args or (template.args if template else ""),
-            inputs=self._inputs(work.files, template),
+            inputs=inputs,
             priority=priority,
             spec=self._spec(tuple(options.items()), work.flags.get("result_template")),
             origin=origin,
         )
 
     def _find(self, name: str | None, suffix: str) -> Path | None:
-        relative = Path(name or f"templates/{self._app.name}_{suffix}")
+        relative = Path(name or f"templates/{self._offer.app.name}_{suffix}")
         found = next((path for path in (relative, self._folder / relative) if path.is_file()), None)
         if name and not found:
             raise MusterdError(f"there is no template {name}, here or in {self._folder}")
@@ -150,7 +148,7 @@ class WorkMaker:
 
     def _read_output_template(self, name: str | None) -> OutputTemplate:
         path = self._find(name, "out")
-        return read_output_template(path) if path else OutputTemplate(self._app.outputs)
+        return read_output_template(path) if path else OutputTemplate(self._offer.app.outputs)
 
     def _make_spec(self, given: tuple[tuple[str, Any], ...], result_template: str | None) -> JobSpec:
         options = _BOINC_NEEDS | dict(given)
@@ -162,7 +160,7 @@ class WorkMaker:
             options[limit] = max(options[limit], options["replicas"])
         template = self._output_template(result_template)
         return replace(
-            make_spec(self._app, self._owner, JobOptions(**options)),
+            make_spec(self._offer, self._owner, JobOptions(**options)),
             outputs=tuple(replace(one, copy=one.copy or self._always_copy) for one in template.outputs),
             report_immediately=template.report_immediately,
         )

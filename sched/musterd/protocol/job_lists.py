@@ -21,7 +21,10 @@ _NO_SEPARATOR = "\x1f"
 _FLAGS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 _INPUT_HEADING = re.compile(r"(?:input|file)s?[ _]*(?:\d*|:\s*(.+))", re.IGNORECASE)
 
-_decode_entry = msgspec.json.Decoder(JobEntry).decode
+_REMARK_HEADING = re.compile(r"#.*|notes?|remarks?|comments?|description", re.IGNORECASE)
+_REMARK = "#"
+
+_decode_entry = msgspec.json.Decoder(JobEntry, strict=False).decode
 
 
 def _flag(text: str) -> bool:
@@ -101,9 +104,11 @@ def _read_json_lines(lines: Iterable[str], label: str) -> Iterator[tuple[str, Jo
 
 
 def _column(heading: str) -> str | None:
-    """A field's name, `input:` and any name to open the file by, or None for an unknown heading."""
+    """A field, `_REMARK`, or `input:` and any name to open the file by. None for an unknown heading."""
     if match := _INPUT_HEADING.fullmatch(heading.strip()):
         return f"input:{match[1] or ''}"
+    if _REMARK_HEADING.fullmatch(heading.strip()):
+        return _REMARK
     field = "_".join(heading.lower().replace("-", " ").split())
     field = _SYNONYMS.get(field, field)
     return field if field in _READERS else None
@@ -125,7 +130,7 @@ def _find_header(head: list[str], label: str) -> tuple[int, str, list[str]]:
         unknown = [
             heading for heading, column in zip(headings, columns, strict=True) if heading and not column
         ]
-        if not any(columns):
+        if not set(columns) - {"", _REMARK}:
             continue
         if unknown:
             problem = problem or f"{label}, line {number}: {_unknown_column(unknown[0])}"
@@ -133,16 +138,16 @@ def _find_header(head: list[str], label: str) -> tuple[int, str, list[str]]:
                 break
             continue
         for column in columns:
-            if column not in ("", "input:") and columns.count(column) > 1:
+            if column not in ("", _REMARK, "input:") and columns.count(column) > 1:
                 raise MusterdError(f"{label}, line {number}: there are two columns for {column}")
         return number, separator if len(columns) > 1 else _NO_SEPARATOR, columns
-    raise MusterdError(problem or f"{label} has no header: start it with a line such as name,args,input")
+    raise MusterdError(problem or f"{label} has no header such as name,args,input, and is not JSON Lines")
 
 
 def _unknown_column(heading: str) -> str:
     close = difflib.get_close_matches(heading.lower(), [*_READERS, "input"], 1)
     advice = f"did you mean {close[0]!r}?" if close else f"the columns are input, {', '.join(_READERS)}"
-    return f"the column {heading[:60]!r} is unknown; {advice}"
+    return f"the column {heading[:60]!r} is unknown; {advice} (a heading that starts with # is skipped)"
 
 
 def _read_csv(
@@ -170,7 +175,7 @@ def _entry(columns: list[str], cells: list[str]) -> JobEntry:
     fields: dict[str, Any] = {}
     inputs: dict[str, str] = {}
     for column, cell in itertools.zip_longest(columns, cells, fillvalue=""):
-        if not (cell := cell.strip()):
+        if column == _REMARK or not (cell := cell.strip()):
             continue
         if not column:
             raise MusterdError(f"{cell[:60]!r} is under no heading; quote a cell that holds the separator")
@@ -181,4 +186,6 @@ def _entry(columns: list[str], cells: list[str]) -> JobEntry:
             inputs[open_name] = cell
         else:
             fields[column] = read_field(column, cell)
+    if fields.get("name", "").lower() in ("total", "sum") and not inputs and "args" not in fields:
+        raise MusterdError("this looks like a row of totals; delete it, or give the job another name")
     return JobEntry(inputs=inputs, **fields)

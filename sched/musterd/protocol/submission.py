@@ -11,8 +11,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple, replace
 
 from musterd.errors import MusterdError
-from musterd.protocol.apps import App, parse_version
+from musterd.protocol.apps import App, AppVersion, parse_version, version_text
 from musterd.protocol.jobs import InputFile, JobSpec, NewJob, OutputFile, Target
+from musterd.protocol.launcher import LAUNCHER_NAME
 from musterd.protocol.limits import MAX_AMOUNT
 
 # A job that says nothing of itself fits a small machine, and may run for days.
@@ -72,11 +73,41 @@ class JobEntry(JobOptions, frozen=True, kw_only=True):
     inputs: Annotated[dict[str, str], _about("The name that the program opens, and the upload's id.")] = {}
 
 
+class Offer:
+    """An app with its versions: what jobs are submitted to."""
+
+    def __init__(self, app: App, versions: Iterable[AppVersion]) -> None:
+        self.app = app
+        own = [version for version in versions if version.app_id == app.id]
+        self._numbers = {version.version_num for version in own}
+        latest = {(one.platform, one.plan_class): one for one in sorted(own, key=lambda one: one.version_num)}
+        self._program_files = {file.open_name for version in latest.values() for file in version.files}
+
+    @property
+    def ordinary(self) -> bool:
+        """Whether the launcher runs it."""
+        return LAUNCHER_NAME in self._program_files
+
+    def version_number(self, text: str) -> int:
+        number = parse_version(text)
+        if number not in self._numbers:
+            known = ", ".join(map(version_text, sorted(self._numbers)))
+            raise MusterdError(f"{self.app.name} has no version {version_text(number)}; it has {known}")
+        return number
+
+    def check_inputs(self, inputs: Iterable[InputFile]) -> None:
+        for file in inputs:
+            if file.open_name in self._program_files:
+                raise MusterdError(
+                    f"{file.open_name} is a file of the app itself; leave it out, or rename it"
+                )
+
+
 def given_options(options: JobOptions) -> dict[str, Any]:
     return {name: value for name in OPTION_NAMES if (value := getattr(options, name)) is not None}
 
 
-def make_spec(app: App, owner: str, options: JobOptions, input_bytes: int = 0) -> JobSpec:
+def make_spec(offer: Offer, owner: str, options: JobOptions, input_bytes: int = 0) -> JobSpec:
     """Fills in what was left out to suit what was given. The result has no arguments or inputs yet."""
     given = given_options(options)
     quorum = given.get("quorum", 1)
@@ -98,11 +129,11 @@ def make_spec(app: App, owner: str, options: JobOptions, input_bytes: int = 0) -
         fields["fpops"] = min(DEFAULT_FPOPS, fields["fpops_bound"])
     elif 0 < fields["fpops_bound"] < options.fpops <= MAX_AMOUNT:
         raise MusterdError("fpops_bound is below fpops, so every task would be stopped early; raise it")
-    fields["outputs"] = _outputs(app, options.outputs)
+    fields["outputs"] = _outputs(offer.app, options.outputs)
     fields["target"], fields["target_id"] = _target(options)
     if options.version is not None:
-        fields["version_num"] = parse_version(options.version)
-    return JobSpec(app_id=app.id, owner=owner, **fields)
+        fields["version_num"] = offer.version_number(options.version)
+    return JobSpec(app_id=offer.app.id, owner=owner, **fields)
 
 
 def default_disk(input_bytes: int) -> float:
@@ -137,11 +168,12 @@ class JobMaker:
     """Turns the entries of one batch into jobs."""
 
     def __init__(
-        self, app: App, owner: str, shared: JobEntry, inputs: Iterable[InputFile], name: str = ""
+        self, offer: Offer, owner: str, shared: JobEntry, inputs: Iterable[InputFile], name: str = ""
     ) -> None:
-        self._app, self._owner, self._shared = app, owner, shared
+        self._offer, self._owner, self._shared = offer, owner, shared
         self._prefix = f"{name}_" if name else ""
         self._inputs = self._mark_sticky(inputs, shared.sticky)
+        offer.check_inputs(self._inputs)
         self._input_bytes = sum(file.nbytes for file in self._inputs)
         self._spec_for = lru_cache(maxsize=1000)(self._make_spec)
         self.priority = shared.priority or 0
@@ -153,6 +185,7 @@ class JobMaker:
                 [replace(find_input(source), open_name=name) for name, source in entry.inputs.items()],
                 self._shared.sticky if entry.sticky is None else entry.sticky,
             )
+            self._offer.check_inputs(inputs)
             options = (None, *astuple(entry)[1 : len(OPTION_NAMES)])  # the priority is not part of a spec
             input_bytes = self._input_bytes + sum(file.nbytes for file in inputs)
             if default_disk(input_bytes) == default_disk(self._input_bytes):
@@ -171,7 +204,7 @@ class JobMaker:
 
     def _make_spec(self, options: tuple[Any, ...], input_bytes: int) -> JobSpec:
         own = {name: value for name, value in zip(OPTION_NAMES, options, strict=True) if value is not None}
-        spec = make_spec(self._app, self._owner, replace(self._shared, **own), input_bytes)
+        spec = make_spec(self._offer, self._owner, replace(self._shared, **own), input_bytes)
         return replace(spec, args=self._shared.args, inputs=self._inputs)
 
     @staticmethod

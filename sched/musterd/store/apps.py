@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from musterd.errors import MusterdError
 from musterd.protocol.apps import App, AppVersion
 from musterd.protocol.limits import check_app, check_version
+from musterd.protocol.submission import Offer
 from musterd.store.database import Connection
 
 _ADD_APP = """
@@ -63,11 +64,11 @@ async def find_app(connection: Connection, name: str) -> App:
     return apps[name]
 
 
-async def app_for_jobs(connection: Connection, name: str) -> App:
+async def find_offer(connection: Connection, name: str) -> Offer:
     app = await find_app(connection, name)
     if app.deprecated:
         raise MusterdError(f"{name} is deprecated; undo that with `musterd app set {name} --no-deprecated`")
-    return app
+    return Offer(app, await load_versions(connection))
 
 
 async def lock_catalog(connection: Connection) -> None:

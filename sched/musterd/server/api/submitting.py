@@ -18,7 +18,7 @@ from musterd.protocol.limits import check_name
 from musterd.protocol.submission import JobEntry, JobMaker
 from musterd.protocol.views import BatchStatus
 from musterd.server.api.calls import MAX_JSON_BYTES, Call, Refusal, decode
-from musterd.store.apps import app_for_jobs
+from musterd.store.apps import find_offer
 from musterd.store.database import Connection
 from musterd.store.inputs import hold_inputs
 from musterd.store.progress import list_batches
@@ -109,7 +109,7 @@ async def _store(
     if submission.count is not None and next(entries, None):
         raise MusterdError("give count or jobs, not both")
     inputs = [replace(find_input(upload_id), open_name=name) for name, upload_id in shared.inputs.items()]
-    maker = JobMaker(await app_for_jobs(connection, submission.app), owner, shared, inputs, submission.name)
+    maker = JobMaker(await find_offer(connection, submission.app), owner, shared, inputs, submission.name)
     listed = (maker.job(_permitted(call, entry), origin, find_input) for origin, entry in entries)
     batch = await submit(
         connection,
