@@ -9,6 +9,7 @@ Queue the jobs first. A client takes about 10 s to its first task, mostly asleep
 and let one run serve many assertions. It fails a test that leaves an element of ours unparsed.
 """
 
+import functools
 import os
 import re
 import secrets
@@ -25,6 +26,7 @@ import pytest
 from tests.support.commands import wait_for
 
 LOG_FLAGS = ("sched_op_debug", "unparsed_xml")
+_PROJECT_INITIALIZATION = 6  # a reason for an RPC
 
 
 def require_stock_client():
@@ -50,6 +52,7 @@ class StockClient:
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.process = None
+        self._projects = ""
         self._password = secrets.token_hex(8)
         self._write("gui_rpc_auth.cfg", self._password)
         self._write_config(ncpus, coprocs or {}, options or {}, log_flags)
@@ -75,9 +78,14 @@ class StockClient:
         assert kind is not None or self.unparsed == []
 
     def add_account(self, url, key):
-        """Before `start`: the quickest way to attach."""
+        """Before the first `start`: the quickest way to attach, since it skips the master page."""
         account = elements(master_url=url, authenticator=key)
         self._write(f"account_{_escape(url)}.xml", elements(account="\n" + account))
+        project = elements(
+            master_url=url, scheduler_url=f"{url}cgi", sched_rpc_pending=_PROJECT_INITIALIZATION
+        )
+        self._projects += elements(project="\n" + project)
+        self._write("client_state.xml", elements(client_state="\n" + _identity() + self._projects))
 
     def add_own_program(self, url, app_name, script, *, version_num=100):
         """Before `start`: makes this an anonymous-platform host with a program for one app."""
@@ -205,6 +213,19 @@ class StockClient:
         match = re.search(r"account key: (\w+)", output)
         assert match, output
         return match[1]
+
+
+@functools.cache
+def _identity():
+    """A client that finds another version in its state file fetches every master page again."""
+    version, _, platform = subprocess.check_output(["boinc", "--version"], text=True).strip().partition(" ")
+    major, minor, release = version.split(".")
+    return elements(
+        platform_name=platform,
+        core_client_major_version=major,
+        core_client_minor_version=minor,
+        core_client_release=release,
+    )
 
 
 def _escape(url):
