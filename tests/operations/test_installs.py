@@ -6,6 +6,7 @@ this one, name another in MUSTERD_TEST_PYTHON.
 
 import os
 import pwd
+import re
 import stat
 import subprocess
 import sys
@@ -61,5 +62,5 @@ def test_the_demo_runs(home, user):
     environment = {"HOME": str(home), "TMPDIR": str(home), "PATH": os.defpath}
     output = run(home / "venv/bin/musterd", "demo", cwd=home, env=environment, **options)
     print(output)
-    assert "jobs" in output
+    assert re.search(r"finished [\d,]+ jobs .* no errors", output, re.DOTALL)
     assert stat.S_IMODE(home.stat().st_mode) == 0o700

@@ -6,6 +6,7 @@ import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import asyncpg
 
@@ -41,6 +42,17 @@ class Databases:
             yield self._dsn_of(name)
         finally:
             self._ask(f"DROP DATABASE {name} WITH (FORCE)")
+
+    @contextmanager
+    def closed(self, dsn):
+        """Cuts a database's connections and refuses new ones."""
+        name = urlsplit(dsn).path.lstrip("/")
+        self._ask(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        self._ask(f"SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE datname = '{name}'")
+        try:
+            yield
+        finally:
+            self._ask(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
 
     def _dsn_of(self, name):
         return re.sub(r"(://[^/?]*)[^?]*", rf"\1/{name}", self._dsn, count=1)

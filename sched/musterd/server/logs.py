@@ -1,6 +1,7 @@
 """The server's log: on stderr, one line an event."""
 
 import logging
+import multiprocessing
 import re
 
 from aiohttp.http_exceptions import HttpProcessingError
@@ -33,6 +34,7 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 
 def set_up_logging() -> None:
+    multiprocessing.current_process().name = "supervisor"
     handler = logging.StreamHandler()
     handler.setFormatter(SafeFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

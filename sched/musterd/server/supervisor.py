@@ -20,6 +20,7 @@ from musterd.errors import MusterdError
 from musterd.server import resources
 from musterd.server.children import SIGNALS, Child, Lifeline, Post, Role
 from musterd.server.context import ProcessContext
+from musterd.store.catalog import read_plan_classes
 from musterd.store.database import check_database
 from musterd.store.embedded import EmbeddedPostgres
 from musterd.store.keys import Keys
@@ -71,7 +72,7 @@ def supervise(
         slots_path = stack.enter_context(resources.slots_file(project))
         slots = SlotArray.create(slots_path, settings.shmem_work_items)
         gc.freeze()  # or each child's collector would copy the pages that they share
-        context = ProcessContext(project, clock, slots_path, listener)
+        context = ProcessContext(replace(project, database_checked=True), clock, slots_path, listener)
         _Supervisor(context, roles, slots, postgres, open_project).run(on_ready)
 
 
@@ -79,6 +80,7 @@ def _check_files(project: Project) -> None:
     """A mistake found here gets one line. Found by the processes, it would stop each of them in turn."""
     Keys.load(project.keys_folder)
     load_policy(project.folder, project.settings.queues)
+    read_plan_classes(project)
 
 
 class _Supervisor:
@@ -190,7 +192,7 @@ class _Supervisor:
             if getattr(project.settings.server, name) != value:
                 log.warning("the new value of %s takes effect at the next start", name)
         settings = structs.replace(project.settings, server=structs.replace(project.settings.server, **fixed))
-        self._context = replace(self._context, project=replace(project, settings=settings))
+        self._context = replace(self._context, project=replace(self._context.project, settings=settings))
         log.info("read the settings again")
         for child in self._children:
             child.ask_to_stop()

@@ -52,7 +52,8 @@ async def connect(project: Project) -> AsyncIterator[Connection]:
 async def open_pool(project: Project, size: int) -> AsyncIterator[Pool]:
     """A connection that goes back to the pool is rolled back, but keeps its session's locks and settings."""
     with database_dsn(project) as dsn:
-        await check_database(dsn)
+        if not project.database_checked:
+            await check_database(dsn)
         pool = await asyncpg.create_pool(
             dsn,
             min_size=0,

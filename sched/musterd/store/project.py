@@ -19,6 +19,8 @@ _HEADING = "# One `name = value` a line. musterd's docs/settings.md lists the na
 class Project:
     folder: Path
     settings: Settings
+    database_checked: bool = False
+    """The schema is known to be current, so a pool may be opened while the database is away."""
 
     @classmethod
     def open(cls, folder: Path | str, overrides: Iterable[str] = ()) -> "Project":
