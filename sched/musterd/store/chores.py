@@ -16,7 +16,7 @@ LONGEST_PAUSE = 3600.0
 
 _DUE = """
 SELECT kind, id FROM app, unnest($1::smallint[]) AS k (kind),
-LATERAL (SELECT FROM chore c WHERE c.kind = k.kind AND app_id = app.id AND due_at <= $2 LIMIT 1) AS due
+LATERAL (SELECT FROM chore WHERE kind = k.kind AND app_id = app.id AND due_at <= $2 ORDER BY due_at LIMIT 1) c
 """
 _LEASE = """
 UPDATE chore SET due_at = $5 WHERE ctid = ANY (ARRAY(

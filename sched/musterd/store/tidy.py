@@ -29,9 +29,10 @@ WHERE job_id = ANY ($1) AND kind = {Chore.TIDY}
 """
 _FINISH = f"DELETE FROM chore WHERE job_id = ANY ($1) AND kind = {Chore.TIDY}"
 _INPUTS = "SELECT name FROM input_file WHERE name = ANY ($1)"
-_UNUSED = (
-    "SELECT name, held_at FROM input_file WHERE uses = 0 AND keep_until <= $1 LIMIT $2 FOR UPDATE SKIP LOCKED"
-)
+_UNUSED = """
+SELECT name, held_at FROM input_file WHERE uses = 0 AND keep_until <= $1
+ORDER BY keep_until LIMIT $2 FOR UPDATE SKIP LOCKED
+"""
 _SPARE = "UPDATE input_file SET keep_until = $2, held_at = DEFAULT WHERE name = ANY ($1)"
 
 _decode_inputs = msgspec.json.Decoder(tuple[InputFile, ...]).decode
