@@ -24,9 +24,7 @@ JOBS = {"small": "hello 2", "large": "hello 2000", "fail": "fail", "slow": "slow
 WANTED = {
     "first_contact.xml": rb"<hostid>0<.*<platform_name>(?!anonymous)",
     "anonymous_platform.xml": rb"<platform_name>anonymous<",
-    "report_success.xml": rb"<name>small_0_0</name>\s*<final_cpu_time>",
-    "report_failure.xml": rb"<exit_status>7<",
-    "holding_tasks.xml": rb"<other_result>\s*<name>slow_0_0<",
+    "reports.xml": rb"<result>",
     "upload.txt": rb"<file_upload>.*<name>small_",
     "size_query.txt": rb"<get_file_size>large_",
 }
@@ -43,7 +41,7 @@ def first_matches(relay):
 def record(folder):
     cli = Cli(Project.create(folder / "project", name="Recordings").folder)
     (folder / "program").write_text(SCRIPT)
-    options = {"suppress_net_info": 1}
+    options = {"suppress_net_info": 1, "report_results_immediately": 0}
     with (
         Server(cli.folder) as server,
         Relay(server) as relay,
@@ -57,6 +55,7 @@ def record(folder):
         for name, client in ("usual", usual), ("anonymous", anonymous):
             client.add_account(relay.url, cli("user", "add", f"{name}@example.org").stdout.strip())
             client.start()
+        usual.wait_for_log("Finished upload|Computation for task fail", count=3)
         return usual.hurry(relay.url, until=lambda: first_matches(relay))
 
 

@@ -82,11 +82,13 @@ def test_shows_why_a_request_is_refused_and_nothing_is_stored(project, cli, serv
     server = serve()
     limit = project.settings.server.max_request_bytes
     damage_by_message = {
-        "account key": lambda body: body.replace(key.encode(), b"0" * 32),
-        "platform": lambda body: re.sub(rb"\w+-\w+-linux-gnu", b"pdp11-dec-unix", body),
+        "account key is not valid": lambda body: body.replace(key.encode(), b"0" * 32),
+        "does not support the platform 'pdp11-dec-unix'": lambda body: re.sub(
+            rb"\w+-\w+-linux-gnu", b"pdp11-dec-unix", body
+        ),
         "cut short": lambda body: body[: len(body) // 2],
         "does not start with": lambda body: b"\xff\0garbage",
-        "larger than|too large|limit": lambda body: body.ljust(limit + 1),
+        "limit of 64 MB": lambda body: body.ljust(limit + 1),
     }
     with ExitStack() as stack:
         clients = {}
@@ -95,7 +97,7 @@ def test_shows_why_a_request_is_refused_and_nothing_is_stored(project, cli, serv
             client.add_account(stack.enter_context(Relay(server, damage)).url, key)
             client.start()
         for message, client in clients.items():
-            client.wait_for_log(rf"(?s)Scheduler request completed.*\] [^\[\n]*(?:{message})", seconds=40)
+            client.wait_for_log(rf"\[Test\] .*{message}", seconds=40)
 
     async def count_rows():
         async with connect(project) as connection:
@@ -105,3 +107,21 @@ def test_shows_why_a_request_is_refused_and_nothing_is_stored(project, cli, serv
             ]
 
     assert run_apart(count_rows()) == [0, 0]
+
+
+def test_resumes_an_upload_that_was_cut(cli, serve, tmp_path):
+    def cut_the_first_attempt(body):
+        return body[:-1000] if len(body) > len(WORDS) else body
+
+    with StockClient(tmp_path / "client") as client:
+        add_app(cli, tmp_path)("job", "")
+        with Relay(serve(), cut_the_first_attempt) as relay:
+            client.add_account(relay.url, cli("user", "add", "ada@example.org").stdout.strip())
+            client.start()
+            (name,) = client.wait_for_log(r"Backing off \S+ on upload of (\S+)")
+            client.command("--file_transfer", relay.url, name, "retry")
+            client.wait_for_log("got ack for task")
+    assert any(b"<offset>%d</offset>" % (len(WORDS) - 1000) in body for _, body in relay.posts)
+    wait_for(lambda: cli.json("status")["jobs"]["done"])
+    cli("fetch", tmp_path / "results")
+    assert (tmp_path / "results/job_0/loud.txt").read_text() == WORDS.upper()

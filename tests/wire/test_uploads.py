@@ -210,3 +210,20 @@ async def test_an_output_cannot_be_downloaded(host, http):
     relative = f"../upload/{host.path.parent.name}/{host.path.name}"
     for name in NAME, host.path.name, relative.replace("/", "%2F"), f"../{relative}".replace("/", "%2F"):
         assert (await http.get(f"/download/{name}")).status == 404
+
+
+async def test_a_served_project_answers_expect_and_survives_a_dropped_upload(host, serve):
+    server, body = serve("--no-backend"), host.body()
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+    writer.write(b"POST /file_upload_handler HTTP/1.1\r\nHost: a.b\r\nExpect: 100-continue\r\n")
+    writer.write(b"Content-Length: %d\r\n\r\n" % len(body))
+    assert await reader.readline() == b"HTTP/1.1 100 Continue\r\n"
+    writer.write(body[:-1000])
+    while await host.held() < len(CONTENT) - 1000:
+        await asyncio.sleep(0.01)
+    writer.transport.abort()
+    while await host.post(host.body(offset=len(CONTENT) - 1000)) != DONE:  # until the worker has let go
+        await asyncio.sleep(0.01)
+    assert host.path.read_bytes() == CONTENT
+    server.stop()
+    assert "Traceback" not in server.log

@@ -1,0 +1,228 @@
+<scheduler_request>
+    <authenticator>01b1ca72e85e156639b33773e44e19a9</authenticator>
+    <hostid>1</hostid>
+    <rpc_seqno>1</rpc_seqno>
+    <core_client_major_version>7</core_client_major_version>
+    <core_client_minor_version>20</core_client_minor_version>
+    <core_client_release>5</core_client_release>
+    <resource_share_fraction>1.000000</resource_share_fraction>
+    <rrs_fraction>1.000000</rrs_fraction>
+    <prrs_fraction>1.000000</prrs_fraction>
+    <duration_correction_factor>1.000000</duration_correction_factor>
+    <allow_multiple_clients>1</allow_multiple_clients>
+    <sandbox>0</sandbox>
+    <dont_send_work>0</dont_send_work>
+    <work_req_seconds>207359.999972</work_req_seconds>
+    <cpu_req_secs>207359.999972</cpu_req_secs>
+    <cpu_req_instances>3.000000</cpu_req_instances>
+    <estimated_delay>0.000000</estimated_delay>
+    <client_cap_plan_class>1</client_cap_plan_class>
+    <platform_name>x86_64-pc-linux-gnu</platform_name>
+    <alt_platform>
+        <name>i686-pc-linux-gnu</name>
+    </alt_platform>
+    <code_sign_key>
+1024
+b8959dd52acbf56df0cc87d6ab589995116ed07b89dd752e7d8116827d7c7fdc
+186c886c4d53599da062daeffcac6f199ffd60e199372e8fd6d2ba445039e7c2
+9cab0b4cc907f843fa5cdd9fc05b515cfc40da88a1a60e08f9c0d9deed7c2526
+f4edaba5339e19b7648152dd0285240db5c36c72a89de3fb03134e25226770b1
+0000000000000000000000000000000000000000000000000000000000000000
+0000000000000000000000000000000000000000000000000000000000000000
+0000000000000000000000000000000000000000000000000000000000000000
+0000000000000000000000000000000000000000000000000000000000010001
+.
+</code_sign_key>
+<working_global_preferences>
+<global_preferences>
+   <source_project></source_project>
+   <mod_time>0.000000</mod_time>
+   <battery_charge_min_pct>90.000000</battery_charge_min_pct>
+   <battery_max_temperature>40.000000</battery_max_temperature>
+   <run_on_batteries>1</run_on_batteries>
+   <run_if_user_active>1</run_if_user_active>
+   <run_gpu_if_user_active>1</run_gpu_if_user_active>
+   <suspend_if_no_recent_input>0.000000</suspend_if_no_recent_input>
+   <suspend_cpu_usage>0.000000</suspend_cpu_usage>
+   <start_hour>0.000000</start_hour>
+   <end_hour>0.000000</end_hour>
+   <net_start_hour>0.000000</net_start_hour>
+   <net_end_hour>0.000000</net_end_hour>
+   <leave_apps_in_memory>0</leave_apps_in_memory>
+   <confirm_before_connecting>1</confirm_before_connecting>
+   <hangup_if_dialed>0</hangup_if_dialed>
+   <dont_verify_images>0</dont_verify_images>
+   <work_buf_min_days>0.100000</work_buf_min_days>
+   <work_buf_additional_days>0.500000</work_buf_additional_days>
+   <max_ncpus_pct>0.000000</max_ncpus_pct>
+   <cpu_scheduling_period_minutes>60.000000</cpu_scheduling_period_minutes>
+   <disk_interval>60.000000</disk_interval>
+   <disk_max_used_gb>0.000000</disk_max_used_gb>
+   <disk_max_used_pct>90.000000</disk_max_used_pct>
+   <disk_min_free_gb>0.100000</disk_min_free_gb>
+   <vm_max_used_pct>75.000000</vm_max_used_pct>
+   <ram_max_used_busy_pct>50.000000</ram_max_used_busy_pct>
+   <ram_max_used_idle_pct>90.000000</ram_max_used_idle_pct>
+   <idle_time_to_run>3.000000</idle_time_to_run>
+   <max_bytes_sec_up>0.000000</max_bytes_sec_up>
+   <max_bytes_sec_down>0.000000</max_bytes_sec_down>
+   <cpu_usage_limit>100.000000</cpu_usage_limit>
+   <daily_xfer_limit_mb>0.000000</daily_xfer_limit_mb>
+   <daily_xfer_period_days>0</daily_xfer_period_days>
+   <override_file_present>1</override_file_present>
+   <network_wifi_only>0</network_wifi_only>
+</global_preferences>
+</working_global_preferences>
+<cross_project_id>f76730884901406fb303b33b80a66485</cross_project_id>
+<time_stats>
+    <on_frac>1.000000</on_frac>
+    <connected_frac>-1.000000</connected_frac>
+    <cpu_and_network_available_frac>1.000000</cpu_and_network_available_frac>
+    <active_frac>1.000000</active_frac>
+    <gpu_active_frac>1.000000</gpu_active_frac>
+    <client_start_time>1798204600.011100</client_start_time>
+    <total_start_time>1798204600.309123</total_start_time>
+    <total_duration>20.070202</total_duration>
+    <total_active_duration>20.070202</total_active_duration>
+    <total_gpu_active_duration>20.070202</total_gpu_active_duration>
+    <now>1798204624.393459</now>
+    <previous_uptime>0.000000</previous_uptime>
+    <session_active_duration>20.070202</session_active_duration>
+    <session_gpu_active_duration>20.070202</session_gpu_active_duration>
+</time_stats>
+<net_stats>
+    <bwup>133998.760020</bwup>
+    <avg_up>7022996818.809344</avg_up>
+    <avg_time_up>1798204618.371324</avg_time_up>
+    <bwdown>41681772.866083</bwdown>
+    <avg_down>3632506916089.850098</avg_down>
+    <avg_time_down>1798204605.324256</avg_time_down>
+</net_stats>
+<host_info>
+    <timezone>0</timezone>
+    <host_cpid>ac6842de6f97f906de5e40589e0c208d</host_cpid>
+    <p_ncpus>4</p_ncpus>
+    <p_vendor>AuthenticAMD</p_vendor>
+    <p_model>AMD EPYC [Family 25 Model 1 Stepping 1]</p_model>
+    <p_features>fpu de pse tsc msr pae mce cx8 apic sep mtrr pge mca cmov pat pse36 clflush mmx fxsr sse sse2 ht syscall nx mmxext fxsr_opt pdpe1gb rdtscp lm constant_tsc rep_good nopl xtopology nonstop_tsc cpuid extd_apicid tsc_known_freq pni pclmulqdq ssse3 fma cx16 pcid sse4_1 sse4_2 x2apic movbe popcnt tsc_deadline_timer aes xsave avx f16c rdrand hypervisor lahf_lm cmp_legacy cr8_legacy abm sse4a misalignsse 3dnowprefetch osvw topoext ssbd ibrs ibpb stibp vmmcall fsgsbase tsc_adjust bmi1 avx2 smep bmi2 erms invpcid rdseed adx smap clflushopt clwb sha_ni xsaveopt xsavec xgetbv1 xsaves clzero xsaveerptr wbnoinvd arat umip pku ospke vaes vpclmulqdq rdpid fsrm</p_features>
+    <p_fpops>1000000000.000000</p_fpops>
+    <p_iops>1000000000.000000</p_iops>
+    <p_membw>1000000000.000000</p_membw>
+    <p_calculated>1798204600.011100</p_calculated>
+    <p_vm_extensions_disabled>0</p_vm_extensions_disabled>
+    <m_nbytes>25273536512.000000</m_nbytes>
+    <m_cache>524288.000000</m_cache>
+    <m_swap>0.000000</m_swap>
+    <d_total>270553174016.000000</d_total>
+    <d_free>82053373952.000000</d_free>
+    <os_name>Linux Debian</os_name>
+    <os_version>Debian GNU/Linux 12 (bookworm) [7.3.0-fc-v793|libc 2.36]</os_version>
+    <n_usable_coprocs>1</n_usable_coprocs>
+    <wsl_available>0</wsl_available>
+</host_info>
+    <disk_usage>
+        <d_boinc_used_total>131072.000000</d_boinc_used_total>
+        <d_boinc_used_project>36864.000000</d_boinc_used_project>
+        <d_project_share>90140743925.760010</d_project_share>
+    </disk_usage>
+    <coprocs>
+<coproc>
+   <type>miner_asic</type>
+   <count>1</count>
+   <peak_flops>1000000000000.000000</peak_flops>
+   <req_secs>0.000000</req_secs>
+   <req_instances>0.000000</req_instances>
+   <estimated_delay>0.000000</estimated_delay>
+</coproc>
+    </coprocs>
+<result>
+    <name>small_0_0</name>
+    <final_cpu_time>0.000000</final_cpu_time>
+    <final_elapsed_time>0.000000</final_elapsed_time>
+    <exit_status>0</exit_status>
+    <state>5</state>
+    <platform>x86_64-pc-linux-gnu</platform>
+    <version_num>100</version_num>
+    <app_version_num>100</app_version_num>
+<stderr_out>
+<core_client_version>7.20.5</core_client_version>
+<![CDATA[
+<stderr_txt>
+awkward: </result> ]]> & caf&#195;&#169; &#255;
+
+</stderr_txt>
+]]>
+</stderr_out>
+<file_info>
+    <name>small_0_0_1_0</name>
+    <nbytes>12.000000</nbytes>
+    <max_nbytes>1073741824.000000</max_nbytes>
+    <md5_cksum>0e5d2dc0db8b4407625b8bf633b75055</md5_cksum>
+    <upload_url>http://127.0.0.1:36313/file_upload_handler</upload_url>
+</file_info>
+</result>
+<result>
+    <name>fail_0_0</name>
+    <final_cpu_time>0.000000</final_cpu_time>
+    <final_elapsed_time>0.000000</final_elapsed_time>
+    <exit_status>7</exit_status>
+    <state>3</state>
+    <platform>x86_64-pc-linux-gnu</platform>
+    <version_num>100</version_num>
+    <app_version_num>100</app_version_num>
+<stderr_out>
+<core_client_version>7.20.5</core_client_version>
+<![CDATA[
+<message>
+process exited with code 7 (0x7, -249)</message>
+<stderr_txt>
+awkward: </result> ]]> & caf&#195;&#169; &#255;
+
+</stderr_txt>
+]]>
+</stderr_out>
+</result>
+<result>
+    <name>large_0_0</name>
+    <final_cpu_time>0.000000</final_cpu_time>
+    <final_elapsed_time>1.009675</final_elapsed_time>
+    <exit_status>0</exit_status>
+    <state>5</state>
+    <platform>x86_64-pc-linux-gnu</platform>
+    <version_num>100</version_num>
+    <final_peak_disk_usage>28932</final_peak_disk_usage>
+    <app_version_num>100</app_version_num>
+<stderr_out>
+<core_client_version>7.20.5</core_client_version>
+<![CDATA[
+<stderr_txt>
+awkward: </result> ]]> & caf&#195;&#169; &#255;
+
+</stderr_txt>
+]]>
+</stderr_out>
+<file_info>
+    <name>large_0_0_2_0</name>
+    <nbytes>12000.000000</nbytes>
+    <max_nbytes>1073741824.000000</max_nbytes>
+    <md5_cksum>27dc4ca45f2db1b785dc3ff5864dc05c</md5_cksum>
+    <upload_url>http://127.0.0.1:36313/file_upload_handler</upload_url>
+</file_info>
+</result>
+<app_versions>
+<app_version>
+    <app_name>echo</app_name>
+    <version_num>100</version_num>
+    <platform>x86_64-pc-linux-gnu</platform>
+    <avg_ncpus>1.000000</avg_ncpus>
+    <flops>1000000000.000000</flops>
+    <api_version>7.5.0</api_version>
+</app_version>
+</app_versions>
+<other_results>
+    <other_result>
+        <name>slow_0_0</name>
+        <app_version>0</app_version>
+    </other_result>
+</other_results>
+</scheduler_request>
