@@ -118,3 +118,5 @@ async def test_recent_credit_halves_in_a_week(backend, connection):
     await backend.run(second, host)
     row = await connection.fetchrow("SELECT total_credit, expavg_credit, expavg_time FROM host")
     assert tuple(row) == pytest.approx((140, 1.5 * recent, backend.now))
+    await backend.settle(7 * DAY)
+    assert await connection.fetchval("SELECT expavg_credit FROM account") == pytest.approx(0.75 * recent)

@@ -1,4 +1,4 @@
-"""What hosts, users and teams have earned: track records and credit. Needs the ledger's lock."""
+"""What hosts, users and teams have earned: track records and credit. Earning needs the ledger's lock."""
 
 import math
 from collections import defaultdict
@@ -31,15 +31,22 @@ INSERT INTO version_record SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::
 ON CONFLICT (version_id) DO UPDATE SET samples = excluded.samples, peak_ratio = excluded.peak_ratio
 """
 # Each grant adds to the average and then decays, so the result does not depend on how grants are batched.
+_DECAYED = f"expavg_credit * 0.5 ^ least(greatest({{now}} - expavg_time, 0) / {HALF_LIFE}, 64)".format
 _GRANT = f"""
 UPDATE {{table}} t SET total_credit = total_credit + credit, expavg_time = greatest(expavg_time, $3),
-    expavg_credit = credit * {math.log(2) * DAY / HALF_LIFE}
-        + expavg_credit * 0.5 ^ least(greatest($3 - expavg_time, 0) / {HALF_LIFE}, 64)
+    expavg_credit = credit * {math.log(2) * DAY / HALF_LIFE} + {_DECAYED(now="$3")}
 FROM unnest($1::bigint[], $2::float8[]) AS u (id, credit) WHERE t.id = u.id
 """
 _GRANT_HOSTS = _GRANT.format(table="host")
 _GRANT_USERS = _GRANT.format(table="account") + "RETURNING team_id, credit"
 _GRANT_TEAMS = _GRANT.format(table="team")
+_DECAY = f"""
+UPDATE {{table}} SET expavg_time = $1, expavg_credit = {_DECAYED(now="$1")} WHERE id = ANY (ARRAY(
+    SELECT id FROM {{table}} WHERE expavg_time < $1::float8 - {DAY} AND expavg_credit > 0.001
+    LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED
+))
+"""
+_DECAY_CHUNK = 20_000
 
 
 async def load_records(connection: Connection, lifecycle: Lifecycle, tasks: Iterable[Task]) -> None:
@@ -73,3 +80,13 @@ async def grant_credit(connection: Connection, tasks: list[Task], now: float) ->
     await connection.execute(_GRANT_HOSTS, list(hosts), list(hosts.values()), now)
     if teams:
         await connection.execute(_GRANT_TEAMS, list(teams), list(teams.values()), now)
+
+
+async def decay_idle_credit(connection: Connection, now: float) -> None:
+    """Brings up to date the recent average of whoever has earned nothing for a day."""
+    for table in ("host", "account", "team"):
+        while (
+            await connection.execute(_DECAY.format(table=table), now, _DECAY_CHUNK)
+            == f"UPDATE {_DECAY_CHUNK}"
+        ):
+            pass

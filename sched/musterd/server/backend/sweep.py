@@ -5,6 +5,7 @@ import asyncio
 from musterd.clock import DAY, HOUR
 from musterd.server.backend.duty import Duty
 from musterd.store.deadlines import abandon_tasks
+from musterd.store.records import decay_idle_credit
 
 PARTIAL_UPLOAD_SECONDS = 7 * DAY  # a host that returns later starts the file again
 
@@ -14,5 +15,6 @@ class SweepDuty(Duty):
         now = self.workplace.clock()
         async with self.workplace.pool.acquire() as connection:
             await abandon_tasks(connection, now - self.settings.lifecycle.overdue_grace_days * DAY)
+            await decay_idle_credit(connection, now)
         await asyncio.to_thread(self.workplace.files.sweep, now - PARTIAL_UPLOAD_SECONDS)
         return HOUR
