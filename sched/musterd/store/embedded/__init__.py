@@ -23,6 +23,7 @@ WAIT_SECONDS = 600
 
 _SOCKET = f".s.PGSQL.{cluster.PORT}"
 _LONGEST_SOCKET_PATH = 100
+_LARGEST_LOG = 16 * 2**20
 
 
 class EmbeddedPostgres:
@@ -32,14 +33,17 @@ class EmbeddedPostgres:
         self._folder = folder
         self._data = self._socket_folder = folder / "data"
         self._log = folder / "postgresql.log"
+        self._log_start = 0
         self._gate_lock = folder / "gate.lock"
         self._users_lock = folder / "users.lock"
         self._server_lock = folder / "server.lock"
 
     def __enter__(self) -> Self:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        if self._folder.stat().st_uid != os.geteuid():
-            raise MusterdError(f"{self._folder} belongs to {self._folder.owner()}: run musterd as that user")
+        if (owner := self._folder.stat().st_uid) != os.geteuid():
+            raise MusterdError(
+                f"{self._folder} belongs to user {owner}: run musterd as that user, or chown -R it"
+            )
         self._folder.chmod(0o700)
         with ExitStack() as stack:
             if len(os.fsencode(self._data / _SOCKET)) > _LONGEST_SOCKET_PATH:
@@ -75,6 +79,7 @@ class EmbeddedPostgres:
             with server_lock:
                 if not self._data.exists():
                     cluster.create(self._data)
+                self._prepare_log()
                 cluster.launch(self._data, self._log, self._users_lock, server_lock)
             return True
 
@@ -100,11 +105,17 @@ class EmbeddedPostgres:
             return []
 
     def _complaint(self) -> str:
-        for log in (self._log, self._log.with_suffix(".log.old")):
-            lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-            if grave := [line for line in lines if " LOG: " not in line]:
-                return f"{grave[0]} (see {log})"
-        return f"see {self._log}"
+        """The first thing said by the latest start that is not routine."""
+        with self._log.open(errors="replace") as log:
+            log.seek(self._log_start)
+            grave = next((line.strip() for line in log if " LOG: " not in line), "it gives no reason")
+        return f"{grave} (see {self._log})"
+
+    def _prepare_log(self) -> None:
+        if self._log.exists() and self._log.stat().st_size > _LARGEST_LOG:
+            self._log.replace(self._log.with_suffix(".log.old"))
+        self._log.touch()
+        self._log_start = self._log.stat().st_size
 
     def _leave(self) -> None:
         """The last user waits for the shutdown, so that the folder can be copied once a command has ended."""

@@ -69,8 +69,6 @@ def launch(data: Path, log: Path, users_lock: Path, server_lock: BinaryIO) -> No
     _hand_over(data)
     shutil.copyfile(Path(__file__).with_name("postgresql.conf"), data / "postgresql.conf")
     os.chown(data / "postgresql.conf", _account()[0], -1)
-    if log.exists():
-        log.replace(log.with_suffix(".log.old"))
     keeper = [sys.executable, "-I", "-S", Path(__file__).with_name("keeper.py")]
     postgres = [_programs() / "postgres", "-D", _name_from_inside(data), "-p", PORT]
     with log.open("ab") as output:
