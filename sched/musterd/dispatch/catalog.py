@@ -83,6 +83,8 @@ class Catalog:
         self.apps = {app.id: app for app in apps}
         self.plan_classes = plan_classes
         self.census = census
+        self.only_slots_until = 0.0
+        """Until then, empty slots are taken to mean that nothing waits for any host."""
         self.versions: dict[int, Version] = {}
         self.offered: dict[tuple[int, str], list[Version]] = {}
         """By app id and platform, newest first."""

@@ -25,23 +25,25 @@ from musterd.dispatch.reports import EndedTask
 from musterd.dispatch.selection import Selection
 from musterd.dispatch.versions import VersionChooser
 from musterd.protocol.hosts import HostState, RunningTask, md5_hex
-from musterd.protocol.messages import Message
+from musterd.protocol.messages import Cause, Message
 from musterd.protocol.preferences import project_preferences
 from musterd.protocol.reply import Reply, Task, refusal
 from musterd.protocol.request import Preferences, SchedulerRequest
 from musterd.protocol.tasks import Outcome
 from musterd.settings.dispatch import DispatchSettings, JobLimit
 from musterd_ext.checks import Asker
-from musterd_ext.scan import Scan
 from musterd_ext.slots import SlotArray
 
 NODE_POLL_SECONDS = 10.0
 
-_PAUSED = Message("This project is not sending tasks at the moment.")
+_BANNED = Message("This computer is banned from the project.", cause=Cause.BANNED)
+_PAUSED = Message("This project is not sending tasks at the moment.", cause=Cause.PAUSED)
+_OTHER_APPS = Message("Some of these tasks are of apps that you did not select, as your preferences allow.")
 _UNKNOWN_KEY = Message(
     "This computer holds a code-signing key that the project does not know. "
     "Remove the project and add it again.",
     notice=True,
+    cause=Cause.OTHER,
 )
 
 
@@ -99,8 +101,8 @@ class Dispatcher:
             return Reply([message], DAY)
         if self._settings.dont_send_jobs:
             return Reply([_PAUSED])
-        nothing_waits = self._settings.nowork_skip and not self._slots.waiting_apps()
-        if nothing_waits and request.hostid and asks_for_work(request):
+        may_skip = self._settings.nowork_skip and now < self.catalog.only_slots_until
+        if may_skip and request.hostid and asks_for_work(request) and not self._slots.waiting_apps():
             return Reply([NOTHING_WAITS])
         return None
 
@@ -109,7 +111,10 @@ class Dispatcher:
         if request.platform_name in known or not known.isdisjoint(request.alt_platforms):
             return None
         return refusal(
-            f"This project does not support the platform '{request.platform_name:.80}'.", DAY, notice=True
+            f"This project does not support the platform '{request.platform_name:.80}'.",
+            DAY,
+            notice=True,
+            cause=Cause.PLATFORM,
         )
 
     def decide(
@@ -123,12 +128,10 @@ class Dispatcher:
         taken: Collection[int] = (),
     ) -> Decision:
         """With `claim` off no slot is taken. `taken` are jobs that other requests are about to claim."""
-        banned = refusal("This computer is banned from the project.", DAY) if host.banned else None
-        if short := banned or self.check_platform(request):
+        if short := Reply([_BANNED], DAY) if host.banned else self.check_platform(request):
             return Decision(request, host, short, now)
-        same_day = quota_day(host.id, now) == quota_day(host.id, host.rpc_at)
         reply = Reply(host=host, acks_trickles=bool(request.trickles))
-        decision = Decision(request, host, reply, now, host.sent_today.copy() if same_day else {})
+        decision = Decision(request, host, reply, now, _sent_today(host, now))
         preferences = self._settle_account(decision, weak_key)
         running = self._take_reports(decision) if request.reports else host.running
         if request.held and self._settings.send_result_abort:
@@ -155,6 +158,14 @@ class Dispatcher:
                 selection = decision.selection = self._select(decision, preferences, running, claim, taken)
             self._send_work(decision, selection, running, asks)
         return decision
+
+    def preview(self, decision: Decision) -> Selection:
+        """The host's versions and limits before the decision gave it anything. It claims nothing."""
+        host, now = decision.host, decision.now
+        before = Decision(decision.request, host, Reply(), now, _sent_today(host, now))
+        gone = {task.name for task in (*decision.forgotten, *(ended.task for ended in decision.ended))}
+        running = {name: task for name, task in host.running.items() if name not in gone}
+        return self._select(before, self._settle_account(before, weak_key=True), running, False, ())
 
     def _settle_account(self, decision: Decision, weak_key: bool) -> Preferences:
         request, account = decision.request, decision.host.account
@@ -223,7 +234,7 @@ class Dispatcher:
             return False
         if asks:
             text = f"The last request was too recent: {waited:.0f} s ago, and {interval:.0f} s must pass."
-            decision.reply.messages.append(Message(text))
+            decision.reply.messages.append(Message(text, cause=Cause.TOO_SOON))
         return True
 
     def _select(
@@ -257,7 +268,7 @@ class Dispatcher:
             self._policy,
             self._slots,
             asker,
-            Scan(self._slots, asker, self._policy.weights, claim, self._rng.getrandbits(16)),
+            claim,
             InProgress(limits, running.values(), capacity, catalog) if limits else None,
             decision.sent_today,
             tasks_per_reply(settings, capacity),
@@ -294,7 +305,13 @@ class Dispatcher:
             if asks and not selection.tasks:
                 decision.starved = True
                 decision.reply.messages += messages_for(selection)
+            elif selection.chooser.preferences.app_ids and selection.has_unselected_tasks():
+                decision.reply.messages.append(_OTHER_APPS)
         decision.claims = decision.reply.tasks = selection.tasks
+
+
+def _sent_today(host: HostState, now: float) -> dict[int, int]:
+    return host.sent_today.copy() if quota_day(host.id, now) == quota_day(host.id, host.rpc_at) else {}
 
 
 def bar_of(settings: DispatchSettings, host: HostState) -> int:

@@ -1,7 +1,7 @@
 """The checks on a request that need no database: the client's version, and banned systems and processors."""
 
 from musterd.clock import DAY, HOUR
-from musterd.protocol.messages import Message
+from musterd.protocol.messages import Cause, Message
 from musterd.protocol.request import SchedulerRequest
 from musterd.protocol.versions import dotted
 from musterd.settings.dispatch import DispatchSettings
@@ -28,7 +28,7 @@ class Gate:
     def check(self, request: SchedulerRequest, now: float) -> tuple[Message | None, bool]:
         """A message for the volunteer, and whether the host may get no work."""
         if refusal := self._refusal(request):
-            return Message(refusal, notice=True), True
+            return Message(refusal, notice=True, cause=Cause.BANNED), True
         if now < self._upgrade_by and request.client_version < self._announced:
             return self._warning(request.client_version, self._upgrade_by - now), False
         host = request.host_info

@@ -56,17 +56,19 @@ class InProgress:
         for index in self._limits_on(version_id):
             self._counts[index] += 1
 
-    def refusal(self, version_id: int) -> str:
+    def reached(self, version_id: int) -> int | None:
+        """The number of a limit that allows no further task of the version."""
         for index in self._limits_on(version_id):
             if self._counts[index] >= self._allowed[index]:
-                limit = self._limits[index]
-                kind = "" if limit.resource == "total" else f"{limit.resource.upper()} "
-                scope = f" of {limit.app}" if limit.app else ""
-                return (
-                    f"is at a limit on tasks in progress: this computer has {self._counts[index]} "
-                    f"{kind}tasks{scope}, and may have {self._allowed[index]}"
-                )
-        return ""
+                return index
+        return None
+
+    def describe(self, index: int) -> str:
+        limit = self._limits[index]
+        kind = "" if limit.resource == "total" else f"{limit.resource.upper()} "
+        scope = f" of {limit.app}" if limit.app else ""
+        count, allowed = self._counts[index], self._allowed[index]
+        return f"this computer has {count} {kind}tasks{scope}, and may have {allowed}"
 
     def _limits_on(self, version_id: int) -> list[int]:
         if version_id not in self._applying:

@@ -16,6 +16,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     """For an app that the user did not select but allows. None: only if nothing else was sent."""
     per_gflops: float = 0.0
     resource_by_resource: bool = False
+    second_look: Weights | None = None
+    """For a host that found nothing within a limit on slots, so that the limit starves nobody."""
 
 
 def policy_for(settings: DispatchSettings) -> Policy:
@@ -25,18 +27,29 @@ def policy_for(settings: DispatchSettings) -> Policy:
             reliable=8000, started=2000, keyword=1, size_equal=50, size_larger=-20, size_smaller=-10
         )
         return Policy(weights=weights, beta=4000, locality=1000, unselected=None)
-    is_matchmaker = settings.policy == "matchmaker"
-    weights = Weights(
+    if settings.policy == "score":
+        return Policy(
+            weights=_scores(priority=1), beta=1, locality=10, unselected=-1, resource_by_resource=True
+        )
+    return Policy(
+        weights=_scores(min_slots=settings.mm_min_slots, max_slots=settings.mm_max_slots),
+        beta=0,
+        locality=10,
+        unselected=-1,
+        per_gflops=1,
+        second_look=_scores(min_slots=1) if settings.mm_max_slots else None,
+    )
+
+
+def _scores(priority: float = 0, min_slots: int = 0, max_slots: int = 0) -> Weights:
+    return Weights(
         reliable=_ABOVE_ANY_PRIORITY,
         started=1,
-        priority=0 if is_matchmaker else 1,
+        priority=priority,
         keyword=1,
         size_equal=5,
         size_larger=-2,
         size_smaller=-1,
-        min_slots=settings.mm_min_slots if is_matchmaker else 0,
-        max_slots=settings.mm_max_slots if is_matchmaker else 0,
+        min_slots=min_slots,
+        max_slots=max_slots,
     )
-    if is_matchmaker:
-        return Policy(weights=weights, beta=0, locality=10, unselected=-1, per_gflops=1)
-    return Policy(weights=weights, beta=1, locality=10, unselected=-1, resource_by_resource=True)

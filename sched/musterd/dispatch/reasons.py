@@ -3,14 +3,15 @@
 from musterd.clock import HOUR
 from musterd.dispatch.selection import Selection
 from musterd.dispatch.versions import Choice, Rejection, source_label
-from musterd.protocol.messages import Message
+from musterd.protocol.messages import Cause, Message
 from musterd_ext.checks import Refusal
 
 MAX_MESSAGES = 8
-NOTHING_WAITS = Message("No tasks are waiting.")
+NOTHING_WAITS = Message("No tasks are waiting.", cause=Cause.NO_JOBS)
 
 _MB = 2**20
-_NOTICES = (Refusal.MEMORY, Refusal.DISK, Refusal.BANDWIDTH)
+_NEEDS = ("memory", "disk", "bandwidth", "fpops", "deadline")
+_NOTICES = {Refusal.MEMORY: "memory", Refusal.DISK: "disk", Refusal.BANDWIDTH: "bandwidth"}
 _FIXED_REASONS = {
     Refusal.NONE: "has jobs waiting, but none is ready for this computer just now",
     Refusal.PINNED_VERSION: "cannot run the waiting jobs: they need another version",
@@ -20,6 +21,20 @@ _FIXED_REASONS = {
     Refusal.HAS_REPLICA: "has only jobs of which you already had a task; their other tasks go to others",
     Refusal.FAILED_HERE: "has only jobs that just failed on this computer; others get a turn first",
     Refusal.JOB_RANGE: "is limited to other jobs than the waiting ones",
+}
+_CAUSES = {
+    Refusal.NONE: Cause.OTHER,
+    Refusal.PINNED_VERSION: Cause.VERSION,
+    Refusal.HR_CLASS: Cause.HR_CLASS,
+    Refusal.KEYWORD: Cause.PREFERENCES,
+    Refusal.NOT_RELIABLE: Cause.NOT_RELIABLE,
+    Refusal.MEMORY: Cause.MEMORY,
+    Refusal.DISK: Cause.DISK,
+    Refusal.BANDWIDTH: Cause.BANDWIDTH,
+    Refusal.DEADLINE: Cause.DEADLINE,
+    Refusal.HAS_REPLICA: Cause.HAS_REPLICA,
+    Refusal.FAILED_HERE: Cause.HAS_REPLICA,
+    Refusal.JOB_RANGE: Cause.PLAN_CLASS,
 }
 
 
@@ -44,29 +59,58 @@ def _reason(selection: Selection, choice: Choice, refusal: Refusal, needs: dict[
     return _FIXED_REASONS[refusal]
 
 
-def rejection_of(selection: Selection, choice: Choice) -> Rejection | None:
-    """The binding reason: that of the waiting job that came closest. None if its app has none waiting."""
-    if obstacle := selection.obstacle(choice):
-        return Rejection(choice.app, choice.source, obstacle, notice="daily quota" in obstacle)
+def _limit_reason(selection: Selection, choice: Choice, obstacle: Cause) -> str:
+    if obstacle == Cause.QUOTA:
+        return f"has used up this computer's daily quota of {choice.daily_limit} tasks"
+    if obstacle == Cause.IN_PROGRESS_LIMIT and (counts := selection.in_progress):
+        limit = counts.reached(choice.bid.version_id) or 0
+        return f"is at a limit on tasks in progress: {counts.describe(limit)}"
+    return f"runs on {choice.usage.coproc or 'CPU':.40}, for which no work was requested"
+
+
+def refusals_of(selection: Selection, choice: Choice) -> list[tuple[Refusal, dict[str, float]]]:
+    """One for each kind of job in the slots, and for each job that is targeted at the host."""
     refusals = selection.scan.refusals(choice.bid)
+    for job in selection.chooser.host.targeted_jobs:
+        if job.app_id == choice.app.id:
+            needs = {name: getattr(job, name) for name in _NEEDS}
+            refusals.append((selection.scan.judge(choice.bid, job)[0], needs))
+    return refusals
+
+
+def rejection_of(selection: Selection, choice: Choice) -> Rejection | None:
+    """The binding reason: that of the waiting job that came closest. None if no job waits for the version."""
+    refusals = refusals_of(selection, choice)
+    if choice.bid.pinned_only:
+        refusals = [found for found in refusals if found[0] != Refusal.PINNED_VERSION]
     if not refusals:
         return None
-    refusal, needs = max(refusals, key=lambda found: (found[0] or len(Refusal), -sum(found[1].values())))
+    if obstacle := selection.obstacle(choice):
+        reason = _limit_reason(selection, choice, obstacle)
+        return Rejection(choice.app, choice.source, reason, obstacle, notice=obstacle == Cause.QUOTA)
+    refusal, needs = max(refusals, key=_closeness)
     reason = _reason(selection, choice, refusal, needs)
-    return Rejection(choice.app, choice.source, reason, notice=refusal in _NOTICES)
+    return Rejection(choice.app, choice.source, reason, _CAUSES[refusal], notice=refusal in _NOTICES)
+
+
+def _closeness(found: tuple[Refusal, dict[str, float]]) -> tuple[int, float]:
+    """A job is closer if it passed more checks, and then if it needs less of what is short."""
+    refusal, needs = found
+    need = needs[_NOTICES[refusal]] if refusal in _NOTICES else needs["fpops"] / max(needs["deadline"], 1.0)
+    return refusal or len(Refusal), -need
 
 
 def messages_for(selection: Selection) -> list[Message]:
     """For a host that asked and got nothing. Versions that it could run come first."""
     choices = selection.all_choices()
-    current = {choice.app.id for choice in choices if not choice.bid.pinned_only}
-    usable = (c for c in choices if not (c.bid.pinned_only and c.app.id in current))
-    messages = [_message(found, found.notice) for c in usable if (found := rejection_of(selection, c))]
+    found = [rejection for choice in choices if (rejection := rejection_of(selection, choice))]
+    messages = [_message(rejection, rejection.notice) for rejection in found]
     # That a CPU-only host lacks a GPU is not worth a notice while it can run another version.
+    current = {choice.app.id for choice in choices if not choice.bid.pinned_only}
     messages += [_message(r, r.notice and r.app.id not in current) for r in selection.chooser.rejections]
     return messages[:MAX_MESSAGES] or [NOTHING_WAITS]
 
 
 def _message(rejection: Rejection, notice: bool) -> Message:
     words = (rejection.app.title or rejection.app.name, source_label(rejection.source), rejection.reason)
-    return Message(" ".join(filter(None, words)) + ".", notice)
+    return Message(" ".join(filter(None, words)) + ".", notice, rejection.cause)

@@ -11,6 +11,7 @@ from musterd.dispatch.policies import Policy
 from musterd.dispatch.versions import Choice, Rejection, VersionChooser
 from musterd.protocol.apps import App
 from musterd.protocol.hosts import RunningTask
+from musterd.protocol.messages import Cause
 from musterd.protocol.reply import Task
 from musterd.protocol.work import Job, decode_job, render_bounds
 from musterd_ext.checks import Asker, Bid, Refusal
@@ -31,7 +32,7 @@ class Selection:
         policy: Policy,
         slots: SlotArray,
         asker: Asker,
-        scan: Scan,
+        claim: bool,
         in_progress: InProgress | None,
         sent_today: dict[int, int],
         room: int,
@@ -39,13 +40,14 @@ class Selection:
     ) -> None:
         self.chooser = chooser
         self.asker = asker
-        self.scan = scan
+        self.scan = Scan(slots, asker, policy.weights, claim, chooser.rng.getrandbits(16))
         self.tasks: list[Task] = []
         self.handles: dict[int, int] = {}
         """By job id, for the tasks that came from slots."""
+        self._claim = claim
         self._policy = policy
         self._slots = slots
-        self._in_progress = in_progress
+        self.in_progress = in_progress
         self._sent_today = sent_today
         self._room = room
         self._bytes = 0
@@ -88,7 +90,7 @@ class Selection:
             reason = "is not selected in your preferences"
         else:
             return True
-        self.chooser.rejections.append(Rejection(app, None, reason))
+        self.chooser.rejections.append(Rejection(app, None, reason, Cause.PREFERENCES))
         return False
 
     def _prepare(self, choice: Choice) -> None:
@@ -105,14 +107,16 @@ class Selection:
         if not (self.chooser.settings.ignore_delay_bound or choice.app.non_cpu_intensive):
             choice.bid.delay = choice.demand.delay
 
-    def obstacle(self, choice: Choice) -> str:
+    def obstacle(self, choice: Choice) -> Cause:
         """What keeps a version that the host can run from getting another task."""
         demand, version_id = choice.demand, choice.bid.version_id
         if demand.seconds <= 0 and demand.idle <= 0 and not choice.app.non_cpu_intensive:
-            return f"runs on {choice.usage.coproc or 'CPU':.40}, for which no work was requested"
+            return Cause.NOT_REQUESTED
         if 0 < choice.daily_limit <= self._sent_today.get(version_id, 0):
-            return f"has used up this computer's daily quota of {choice.daily_limit} tasks"
-        return self._in_progress.refusal(version_id) if self._in_progress else ""
+            return Cause.QUOTA
+        if self.in_progress and self.in_progress.reached(version_id) is not None:
+            return Cause.IN_PROGRESS_LIMIT
+        return Cause.NONE
 
     def open_bids(self, choices: Iterable[Choice]) -> list[Bid]:
         if len(self.tasks) >= self._room or self._bytes > MAX_REPLY_BYTES:
@@ -121,14 +125,15 @@ class Selection:
 
     def resend(self, lost: RunningTask, job: Job) -> bool:
         """Sends a task again, with the version that it had if that still fits. It counts against no limit."""
-        now, grace = self.asker.now, self.chooser.settings.report_grace_period
+        left = lost.deadline - self.chooser.settings.report_grace_period - self.asker.now
         job = replace(job, barred=(), avoid_host=0, stage=0, priority=0)
         choices = sorted(
             self.choices(job.app_id), key=lambda choice: choice.bid.version_id != lost.version_id
         )
-        for bound in lost.deadline - grace - now, job.deadline:
-            for choice in choices:
-                if bound > 0 and self._may_resend(choice, lost, replace(job, deadline=bound)):
+        for choice in choices:
+            can_keep_deadline = job.fpops * choice.bid.seconds_per_fpop < left
+            for bound in (left, job.deadline) if can_keep_deadline else (job.deadline,):
+                if self._may_resend(choice, lost, replace(job, deadline=bound)):
                     self._add(choice, job, bound).replica = lost.replica
                     return True
         return False
@@ -136,7 +141,7 @@ class Selection:
     def _may_resend(self, choice: Choice, lost: RunningTask, job: Job) -> bool:
         catalog = self.chooser.catalog
         same_resource = catalog.kind_of(choice.bid.version_id) == catalog.kind_of(lost.version_id)
-        return (same_resource or not self._in_progress) and not self.scan.judge(choice.bid, job)[0]
+        return (same_resource or not self.in_progress) and not self.scan.judge(choice.bid, job)[0]
 
     def add_placements(self, jobs: Sequence[Job]) -> None:
         """A cluster node gets what was placed on it, whatever it asked for."""
@@ -173,11 +178,19 @@ class Selection:
             self._fill_from(ordinary)
         if last_resort and not self.tasks:
             self._fill_from(last_resort)
+        if self._policy.second_look and not self.tasks:
+            self.scan = Scan(self._slots, self.asker, self._policy.second_look, self._claim)
+            self._fill_from(ordinary)
+
+    def has_unselected_tasks(self) -> bool:
+        apps = self.chooser.catalog.apps
+        return not all(self._is_selected(apps[task.job.app_id]) for task in self.tasks)
 
     def _add_non_cpu_intensive(self, choices: list[Choice], running: Iterable[RunningTask]) -> None:
         app, catalog = choices[0].app, self.chooser.catalog
         if any(catalog.kind_of(task.version_id)[0] == app.id for task in running):
-            self.chooser.rejections.append(Rejection(app, None, "runs one task at a time, and has one here"))
+            reason = "runs one task at a time, and has one here"
+            self.chooser.rejections.append(Rejection(app, None, reason, Cause.IN_PROGRESS_LIMIT))
             self._by_bid = {bid: choice for bid, choice in self._by_bid.items() if choice.app is not app}
         elif bids := self.open_bids(choices):
             self._add_best(bids)
@@ -218,8 +231,8 @@ class Selection:
             bound = self._reduced_bound(choice, job)
         self._add(choice, job, bound)
         self._sent_today[version_id] = self._sent_today.get(version_id, 0) + 1
-        if self._in_progress:
-            self._in_progress.add(version_id)
+        if self.in_progress:
+            self.in_progress.add(version_id)
 
     def _reduced_bound(self, choice: Choice, job: Job) -> float:
         """Hurries a job that needs a reliable host, if this host can still make it."""

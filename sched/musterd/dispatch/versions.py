@@ -11,6 +11,7 @@ from musterd.dispatch.limits import daily_limit
 from musterd.dispatch.usage import Usage, resource_of
 from musterd.protocol.apps import App, anonymous_version_id, version_text
 from musterd.protocol.hosts import HostState
+from musterd.protocol.messages import Cause
 from musterd.protocol.preferences import ProjectPreferences
 from musterd.protocol.reply import Program, VersionText, version_label
 from musterd.protocol.request import HostVersion, SchedulerRequest
@@ -52,6 +53,7 @@ class Rejection(Struct, gc=False):
     source: Version | HostVersion | None
     reason: str
     """It follows the name of the version or app."""
+    cause: Cause
     notice: bool = False
 
 
@@ -91,14 +93,15 @@ class VersionChooser(Struct, gc=False):
                 break
         if not found:
             reason = "is retired" if app.deprecated else f"has no version for {request.platform_name:.80}"
-            self.rejections.append(Rejection(app, None, reason))
+            self.rejections.append(Rejection(app, None, reason, Cause.PLATFORM))
         return choices
 
     def _try_version(self, app: App, version: Version) -> Choice | None:
         definition, request, capacity = version.definition, self.request, self.capacity
         usage: Usage | str
         if definition.beta and not self.preferences.allow_beta_work:
-            self.rejections.append(Rejection(app, version, "is a test version, which you have not allowed"))
+            reason = "is a test version, which you have not allowed"
+            self.rejections.append(Rejection(app, version, reason, Cause.PREFERENCES))
             return None
         if request.client_version < definition.min_client_version:
             usage = f"needs BOINC {dotted(definition.min_client_version)} or later"
@@ -122,7 +125,7 @@ class VersionChooser(Struct, gc=False):
             if isinstance(usage, Usage) and not request.client_cap_plan_class:
                 usage = usage if usage.ncpus == 1 and not usage.coproc else "needs a newer BOINC client"
         if isinstance(usage, str):
-            self.rejections.append(Rejection(app, version, usage, notice=True))
+            self.rejections.append(Rejection(app, version, usage, Cause.PLAN_CLASS, notice=True))
             return None
         return self._choice(app, version, definition.id, definition.version_num, usage, version.text)
 
@@ -136,14 +139,14 @@ class VersionChooser(Struct, gc=False):
         elif not listed:
             reason = "is not in this computer's app_info.xml"
         if reason:
-            self.rejections.append(Rejection(app, None, reason, notice=not app.deprecated))
+            self.rejections.append(Rejection(app, None, reason, Cause.VERSION, notice=not app.deprecated))
             return []
         return [choice for version in listed if (choice := self._try_own(app, version))]
 
     def _try_own(self, app: App, version: HostVersion) -> Choice | None:
         if version.version_num < app.min_version:
             reason = f"is older than {version_text(app.min_version)}, the oldest that is accepted"
-            self.rejections.append(Rejection(app, version, reason, notice=True))
+            self.rejections.append(Rejection(app, version, reason, Cause.VERSION, notice=True))
             return None
         coproc = version.coproc_type if version.coproc_count > 0 else CPU
         coproc = "NVIDIA" if coproc == "CUDA" else coproc
@@ -175,9 +178,9 @@ class VersionChooser(Struct, gc=False):
         demand = capacity.demands.get(usage.coproc)
         if demand is None or usage.resource in self.preferences.refused:
             why = "this computer does not have" if demand is None else "your preferences exclude"
-            self.rejections.append(
-                Rejection(app, source, f"runs on {usage.coproc or 'CPU':.40}, which {why}")
-            )
+            reason = f"runs on {usage.coproc or 'CPU':.40}, which {why}"
+            cause = Cause.PLAN_CLASS if demand is None else Cause.PREFERENCES
+            self.rejections.append(Rejection(app, source, reason, cause))
             return None
         record = self.host.records.get(version_id, _NO_RECORD)
         flops = self._projected_flops(version_id, usage, record)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from musterd.clock import DAY
 from musterd.protocol.apps import App, AppVersion
 from musterd.protocol.hosts import HostState, md5_hex
-from musterd.protocol.messages import Message
+from musterd.protocol.messages import Cause, Message
 from musterd.protocol.signing import upload_certificate
 from musterd.protocol.text import MESSAGE_LIMIT, NAME_LIMIT, element, escape
 from musterd.protocol.work import MASTER_URL, Job, file_infos, file_refs, flag
@@ -120,8 +120,8 @@ class Reply(Struct, gc=False):
     acks_trickles: bool = False
 
 
-def refusal(text: str, delay: float = 0.0, *, notice: bool = False) -> Reply:
-    return Reply([Message(text, notice)], delay)
+def refusal(text: str, delay: float = 0.0, *, notice: bool = False, cause: Cause = Cause.NONE) -> Reply:
+    return Reply([Message(text, notice, cause)], delay)
 
 
 class ReplyWriter:

@@ -14,10 +14,15 @@ from musterd.store.project import Project
 PLAN_CLASS_FILE = "plan_class_spec.xml"
 CENSUS_SECONDS = 10.0
 FILE_SECONDS = 1.0
+SKIP_SECONDS = 60.0
 
 _NEWEST_HOSTS = """
 SELECT fpops, availability FROM host_description JOIN host_state USING (host_id)
 ORDER BY host_id DESC LIMIT 1000
+"""
+_BESIDE_THE_SLOTS = """
+SELECT EXISTS (SELECT FROM open_job WHERE unsent > 0 AND NOT held AND target IS NOT NULL)
+    OR EXISTS (SELECT FROM trickle_down) OR EXISTS (SELECT FROM host WHERE node)
 """
 
 log = logging.getLogger(__name__)
@@ -47,6 +52,7 @@ class CatalogKeeper:
     def __init__(self, project: Project) -> None:
         self.catalog = Catalog((), (), PlanClasses.builtin())
         self._size_classes = project.settings.dispatch.size_classes
+        self._may_skip = project.settings.dispatch.nowork_skip
         self._path = project.folder / PLAN_CLASS_FILE
         self._data: bytes | None = None
         self._revision: int | None = None
@@ -67,6 +73,9 @@ class CatalogKeeper:
         if abs(now - self._census_at) >= CENSUS_SECONDS:
             self._census_at = now
             self.catalog.census = await self._take_census(connection)
+            if self._may_skip:
+                is_needed = await connection.fetchval(_BESIDE_THE_SLOTS)
+                self.catalog.only_slots_until = 0.0 if is_needed else now + SKIP_SECONDS
         return self.catalog
 
     def _changed_plan_classes(self) -> PlanClasses | None:

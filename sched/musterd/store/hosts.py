@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 
+import asyncpg
 import msgspec
 from msgspec import Struct
 
@@ -58,27 +59,37 @@ async def describe_host(
     )
 
 
-async def identify(connection: Connection, request: SchedulerRequest, now: float) -> int | None:
-    """The id that the host is to use from now on. None if the key is wrong."""
-    prefix, underscore, _ = request.authenticator.partition("_")
+async def account_with_key(connection: Connection, key: str) -> asyncpg.Record | None:
+    prefix, underscore, _ = key.partition("_")
     if not underscore:
-        account = await connection.fetchrow(_BY_KEY, request.authenticator)
+        account = await connection.fetchrow(_BY_KEY, key)
     elif prefix.isascii() and prefix.isdigit() and len(prefix) < 19:
         account = await connection.fetchrow(_BY_ID, int(prefix))
     else:
         account = None
-    if account is None or not match_key(request.authenticator, *account[:3]):
+    if account is None or not match_key(key, *account[:3]):
+        return None
+    return account
+
+
+async def identify(connection: Connection, request: SchedulerRequest, now: float) -> int | None:
+    """The id that the host is to use from now on. None if the key is wrong."""
+    if (account := await account_with_key(connection, request.authenticator)) is None:
         return None
     user_id, info = account["id"], request.host_info
     async with connection.transaction():
         # A first request that is sent twice must not make two hosts.
         await connection.execute("SELECT pg_advisory_xact_lock($1)", _hash(user_id, info.host_cpid))
-        found = await _recognise(connection, request, user_id)
-        if found and (host_id := await _successor(connection, found)):
+        if host_id := await known_host(connection, request, user_id):
             return host_id
         host_id = await connection.fetchval(_REGISTER, user_id, account["venue"], now, fingerprint(request))
         await describe_host(connection, host_id, user_id, request)
         return int(host_id)
+
+
+async def known_host(connection: Connection, request: SchedulerRequest, user_id: int) -> int | None:
+    found = await _recognise(connection, request, user_id)
+    return await _successor(connection, found) if found else None
 
 
 async def _recognise(connection: Connection, request: SchedulerRequest, user_id: int) -> int | None:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from musterd.errors import MusterdError
+from musterd.protocol.hosts import Account, HostState
 from musterd.protocol.request import SchedulerRequest
 from musterd.store.database import Connection
 
@@ -17,6 +18,11 @@ FROM host h LEFT JOIN host_state s ON s.host_id = h.id LEFT JOIN host_descriptio
 WHERE h.merged_into IS NULL AND h.id > $1 AND ($2::bigint IS NULL OR h.user_id = $2)
 ORDER BY h.id LIMIT $3
 """
+_DESCRIPTION = """
+SELECT request, disk_free, disk_used, bandwidth, availability
+FROM host_description JOIN host_state USING (host_id) WHERE host_id = $1
+"""
+_WAITING = "SELECT app_id, count(*) FROM open_job JOIN line ON line.id = line_id WHERE unsent > 0 GROUP BY 1"
 _USERS = """
 SELECT id, email, name, venue, total_credit AS credit,
        (SELECT count(*) FROM host WHERE user_id = account.id AND merged_into IS NULL) AS hosts
@@ -71,6 +77,21 @@ async def list_hosts(
     return hosts
 
 
+async def load_description(connection: Connection, host_id: int) -> SchedulerRequest:
+    """What the host said of itself last: a request that asks for nothing and holds nothing."""
+    await require_host(connection, host_id)
+    row = await connection.fetchrow(_DESCRIPTION, host_id)
+    if row is None:
+        raise MusterdError(f"host {host_id} has not described itself yet; wait for its first request")
+    request = msgspec.json.decode(row["request"], type=SchedulerRequest)
+    request.hostid = host_id
+    request.host_info.d_free = row["disk_free"]
+    request.disk_usage.d_boinc_used_total = row["disk_used"]
+    request.net_stats.bwdown = row["bandwidth"]
+    request.time_stats.on_frac = row["availability"]
+    return request
+
+
 async def set_banned(connection: Connection, host_id: int, banned: bool) -> None:
     await require_host(connection, host_id)
     await connection.execute("UPDATE host SET banned = $2 WHERE id = $1", host_id, banned)
@@ -86,7 +107,7 @@ async def set_user_venue(connection: Connection, user_id: int, venue: str) -> No
 
 
 async def merge_hosts(connection: Connection, old_id: int, new_id: int) -> None:
-    """The old host's credit goes to the new one, and so does a client that calls with the old id."""
+    """The old host's credit and tasks go to the new one, and so does a client that calls with the old id."""
     if old_id == new_id:
         raise MusterdError("a host cannot be merged into itself")
     async with connection.transaction():
@@ -103,6 +124,7 @@ async def merge_hosts(connection: Connection, old_id: int, new_id: int) -> None:
             old_id,
             new_id,
         )
+        await connection.execute("UPDATE running_task SET host_id = $2 WHERE host_id = $1", old_id, new_id)
         await connection.execute(
             "UPDATE host SET merged_into = $2, total_credit = 0, expavg_credit = 0"
             " WHERE id = $1 OR merged_into = $1",
@@ -126,3 +148,18 @@ async def load_host_log(connection: Connection, host_id: int, kind: str) -> str 
         "SELECT lines FROM host_log WHERE host_id = $1 AND kind = $2", host_id, kind
     )
     return lines
+
+
+async def new_host_of(connection: Connection, user_id: int) -> HostState:
+    """What dispatch would know of a host that the user attached now. Its id is 0."""
+    ((venue, team_id, global_prefs, project_prefs),) = await connection.fetch(
+        "SELECT venue, team_id, global_prefs, project_prefs FROM account WHERE id = $1", user_id
+    )
+    account = Account(user_id, team_id=team_id, global_prefs=global_prefs, project_prefs=project_prefs)
+    return HostState(0, account, venue=venue)
+
+
+async def count_waiting(connection: Connection) -> dict[int, int]:
+    """The jobs with a task to send, by app id."""
+    rows = await connection.fetch(_WAITING)
+    return {row[0]: row[1] for row in rows}

@@ -1,0 +1,116 @@
+"""A decision laid out for an operator: for each version, what would be sent or why nothing would."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from musterd.dispatch.catalog import ANONYMOUS, Catalog
+from musterd.dispatch.decide import Decision
+from musterd.dispatch.reasons import rejection_of
+from musterd.dispatch.selection import Selection
+from musterd.dispatch.versions import Choice, source_label
+from musterd.protocol.apps import App, AppVersion
+from musterd.protocol.reply import Task
+
+
+class Verdict(Struct, kw_only=True):
+    app: str
+    version: str | None = None
+    """None: it holds for the whole app."""
+    jobs: list[str] = []
+    reason: str | None = None
+    """Why `jobs` is empty."""
+    resource: str | None = None
+    flops: float | None = None
+
+
+class Explanation(Struct, kw_only=True):
+    host: int | None
+    user: int | None
+    tasks: int
+    messages: list[str]
+    """What the volunteer would read."""
+    versions: list[Verdict]
+
+
+def explain_decision(decision: Decision, before: Selection, waiting: Mapping[int, int]) -> Explanation:
+    """`before` is the decision's preview, and `waiting` counts the waiting jobs by app id."""
+    host, messages = decision.host, [message.text for message in decision.reply.messages]
+    verdicts: list[Verdict] = []
+    for app in before.chooser.catalog.apps.values():
+        for choice in before.choices(app.id):
+            jobs = [task.job.name.decode() for task in decision.reply.tasks if _is_of(task, choice)]
+            verdicts.append(
+                Verdict(
+                    app=app.name,
+                    version=source_label(choice.source),
+                    jobs=jobs,
+                    reason=None if jobs else _reason(decision, before, choice, waiting.get(app.id, 0)),
+                    resource=choice.usage.coproc or "CPU",
+                    flops=choice.flops,
+                )
+            )
+        rejections = [rejection for rejection in before.chooser.rejections if rejection.app is app]
+        verdicts += (
+            Verdict(app=app.name, version=source_label(r.source) or None, reason=r.reason) for r in rejections
+        )
+        if decision.request.platform_name != ANONYMOUS and all(r.source for r in rejections):
+            verdicts += _unconsidered(app, before.chooser.catalog, decision, verdicts)
+    return Explanation(
+        host=host.id or None,
+        user=host.account.id or None,
+        tasks=len(decision.reply.tasks),
+        messages=messages,
+        versions=verdicts,
+    )
+
+
+def _is_of(task: Task, choice: Choice) -> bool:
+    return task.version_id == choice.bid.version_id and task.program.text == choice.program.text
+
+
+def _reason(decision: Decision, before: Selection, choice: Choice, waiting: int) -> str:
+    if decision.selection is None and decision.reply.messages:
+        return f"is not considered: {decision.reply.messages[-1].text.rstrip('.')}"
+    if not waiting:
+        return "has no jobs waiting"
+    if decision.host.node:
+        return "has no job placed on this cluster node"
+    if decision.selection and not before.obstacle(choice) and can_run_a_job(before, choice):
+        if decision.resent:
+            return "could run a waiting job, but lost tasks are sent first"
+        if choice.app.non_cpu_intensive:
+            return "runs one task at a time, and has one here"
+        return "could run a waiting job, but other versions or apps come first"
+    if rejection := rejection_of(before, choice):
+        return rejection.reason
+    if choice.bid.pinned_only:
+        return "is outdated, and no waiting job asks for it"
+    return f"has {waiting} jobs waiting, all targeted elsewhere or held by their queue; see `musterd jobs`"
+
+
+def can_run_a_job(selection: Selection, choice: Choice) -> bool:
+    """For a selection that claims nothing."""
+    scan, bid = selection.scan, choice.bid
+    targeted = (job for job in selection.chooser.host.targeted_jobs if job.app_id == choice.app.id)
+    return scan.take([bid]) is not None or any(not scan.judge(bid, job)[0] for job in targeted)
+
+
+def _unconsidered(
+    app: App, catalog: Catalog, decision: Decision, verdicts: list[Verdict]
+) -> Iterator[Verdict]:
+    listed = {verdict.version for verdict in verdicts if verdict.app == app.name}
+    platforms = (decision.request.platform_name, *decision.request.alt_platforms)
+    for version in (version.definition for version in catalog.versions.values()):
+        if version.app_id == app.id and version.label not in listed:
+            yield Verdict(app=app.name, version=version.label, reason=_why_not(app, version, platforms))
+
+
+def _why_not(app: App, version: AppVersion, platforms: tuple[str, ...]) -> str:
+    if version.deprecated:
+        return "is deprecated"
+    if version.version_num < app.min_version:
+        return "is below the app's min_version"
+    if version.platform not in platforms:
+        return "is for a platform that this computer does not list"
+    return "is passed over by prefer_primary_platform"
