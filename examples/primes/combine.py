@@ -17,9 +17,7 @@ options = parser.parse_args()
 limit, step = options.limit, options.step
 
 divisors = [n for n in range(2, math.isqrt(limit) + 1) if all(n % d for d in range(2, math.isqrt(n) + 1))]
-shared = Job(
-    inputs={"divisors.txt": " ".join(map(str, divisors)).encode()}, quorum=options.quorum, fpops=100 * step
-)
+shared = Job(inputs={"divisors.txt": " ".join(map(str, divisors)).encode()}, quorum=options.quorum)
 jobs = (Job(args=f"{start} {min(start + step, limit)}") for start in range(0, limit, step))
 
 total = 0

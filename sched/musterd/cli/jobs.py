@@ -37,7 +37,7 @@ def _print_detail(job: JobDetail) -> None:
             text = (
                 ", ".join(value)
                 if isinstance(value, list)
-                else f"{value:g}"
+                else f"{value:.12g}"
                 if isinstance(value, float)
                 else value
             )
