@@ -1,10 +1,12 @@
 """What the supervisor gives each of its processes."""
 
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from musterd.clock import Clock
+from musterd.server.monitoring.meter import new_counters
 from musterd.store.project import Project
+from musterd_ext.counters import Counters
 
 
 @dataclass(frozen=True)
@@ -14,3 +16,4 @@ class ProcessContext:
     slots_path: str
     listener: socket.socket
     """Bound, listening and non-blocking. All workers accept from it."""
+    counters: Counters = field(default_factory=new_counters)

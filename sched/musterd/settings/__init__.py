@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from musterd.settings.dispatch import DispatchSettings
 from musterd.settings.lifecycle import LifecycleSettings
+from musterd.settings.monitoring import MonitoringSettings
 from musterd.settings.queues import QueueSettings
 from musterd.settings.server import ServerSettings
 
@@ -13,3 +14,4 @@ class Settings(Struct, frozen=True):
     dispatch: DispatchSettings = DispatchSettings()
     lifecycle: LifecycleSettings = LifecycleSettings()
     queues: QueueSettings = QueueSettings()
+    monitoring: MonitoringSettings = MonitoringSettings()

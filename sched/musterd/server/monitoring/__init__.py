@@ -1,0 +1,1 @@
+"""What the server counts and logs about its work, and how that is read."""

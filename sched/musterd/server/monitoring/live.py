@@ -1,0 +1,36 @@
+"""What a route can see of its machine's workers and slots, as `request.app[LIVE]`."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from aiohttp import web
+
+from musterd_ext.counters import Counters
+from musterd_ext.slots import SlotArray
+
+
+class Live(NamedTuple):
+    counters: Counters
+    slots: SlotArray
+
+
+LIVE = web.AppKey("live", Live)
+
+
+def watch(app: web.Application, counters: Counters, slots: SlotArray) -> None:
+    """The counters are sampled each second, so that a plot has a past when it is opened."""
+
+    async def sample() -> None:
+        while True:
+            counters.sample(int(time.time() * 1000))
+            await asyncio.sleep(1.02 - time.time() % 1)
+
+    async def sampling(_: web.Application) -> AsyncIterator[None]:
+        task = asyncio.create_task(sample())
+        yield
+        task.cancel()
+
+    app[LIVE] = Live(counters, slots)
+    app.cleanup_ctx.append(sampling)
