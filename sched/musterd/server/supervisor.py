@@ -21,6 +21,7 @@ from musterd.server import resources
 from musterd.server.children import SIGNALS, Child, Lifeline, Post, Role
 from musterd.server.context import ProcessContext
 from musterd.store.catalog import read_plan_classes
+from musterd.server.logs import use_log_format
 from musterd.store.database import check_database
 from musterd.store.embedded import EmbeddedPostgres
 from musterd.store.keys import Keys
@@ -59,6 +60,7 @@ def supervise(
     """Serves until SIGINT or SIGTERM. SIGHUP opens the project again. `on_ready` is given the local URL."""
     project = open_project()
     settings = project.settings.server
+    use_log_format(project.settings.monitoring)
     _check_files(project)
     resources.allow_many_connections()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -193,6 +195,7 @@ class _Supervisor:
                 log.warning("the new value of %s takes effect at the next start", name)
         settings = structs.replace(project.settings, server=structs.replace(project.settings.server, **fixed))
         self._context = replace(self._context, project=replace(self._context.project, settings=settings))
+        use_log_format(settings.monitoring)
         log.info("read the settings again")
         for child in self._children:
             child.ask_to_stop()
