@@ -20,8 +20,8 @@ from musterd.errors import MusterdError
 from musterd.server import resources
 from musterd.server.children import SIGNALS, Child, Lifeline, Post, Role
 from musterd.server.context import ProcessContext
-from musterd.store.catalog import read_plan_classes
 from musterd.server.logs import use_log_format
+from musterd.store.catalog import read_plan_classes
 from musterd.store.database import check_database
 from musterd.store.embedded import EmbeddedPostgres
 from musterd.store.keys import Keys
