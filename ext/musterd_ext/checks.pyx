@@ -56,7 +56,7 @@ cdef Refusal check_traits(Asker asker, Bid bid, const Traits *traits) noexcept:
         return PINNED_VERSION
     if bid.pinned_only and not (traits.version_id or traits.version_num):
         return PINNED_VERSION
-    if traits.hr_class and traits.hr_class != bid.hr_class:
+    if traits.hr_class and bid.hr_class and traits.hr_class != bid.hr_class:
         return HR_CLASS
     if traits.stage == URGENT and not (bid.reliable and bid.fast):
         return NOT_RELIABLE

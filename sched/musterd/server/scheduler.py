@@ -82,7 +82,7 @@ class Scheduler:
 
     async def handle(self, body: bytes, master_url: bytes) -> bytes:
         reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        self.submit(body, master_url, lambda text: reply.done() or reply.set_result(text))
+        self.submit(body, master_url, lambda text: None if reply.done() else reply.set_result(text))
         return await reply
 
     def refuse(self, text: str, delay: float = 0.0) -> bytes:

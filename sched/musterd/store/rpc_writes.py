@@ -50,7 +50,7 @@ WITH turn AS (
         version_id = CASE WHEN c.pins THEN c.version_id ELSE o.version_id END
     FROM claim c
     WHERE o.id = c.locked AND unsent > 0 AND NOT held AND c.bar <> ALL (barred)
-      AND o.hr_class IN (0, c.hr_class) AND o.version_id IN (0, c.version_id)
+      AND (c.hr_class = 0 OR o.hr_class IN (0, c.hr_class)) AND o.version_id IN (0, c.version_id)
       AND (target IS NULL OR target_id = (ARRAY[c.host_id, c.user_id, c.team_id])[target])
     RETURNING o.id, o.sent - 1 AS replica, c.host_id, c.user_id, o.line_id, c.version_id, $1 AS sent_at,
         c.deadline, c.peak_flops, c.estimate, encode(c.name, 'escape') || '_' || (o.sent - 1) AS name

@@ -1,0 +1,98 @@
+"""The scan, its checks and its scores in plain Python, and the jobs to try them on."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from musterd_ext.checks import Refusal
+
+
+class Traits(NamedTuple):
+    app_id: int = 1
+    version_id: int = 0
+    version_num: int = 0
+    hr_class: int = 0
+    stage: int = 0
+    size_class: int = -1
+    keywords: tuple = ()
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    traits: Traits = Traits()  # noqa: RUF009
+    batch_id: int = 1
+    priority: int = 0
+    memory: float = 0
+    disk: float = 0
+    bandwidth: float = 0
+    fpops: float = 0
+    deadline: float = 1e9
+    barred: tuple = ()
+    avoid_host: int = 0
+    avoid_until: float = 0
+
+    def __getattr__(self, name):
+        return getattr(self.traits, name)
+
+    def entry(self, rank=None, padding=0):
+        return self, self.id if rank is None else rank, 0, b"%d" % self.id + b" " * padding
+
+
+def easiest(jobs):
+    least = {
+        name: min(getattr(job, name) for job in jobs) for name in ("memory", "disk", "bandwidth", "fpops")
+    }
+    return Job(0, deadline=max(job.deadline for job in jobs), **least)
+
+
+def refusal(host, bid, job):
+    """`host` and `bid` are the arguments of Asker and Bid, with the bid's other attributes."""
+    pinned = job.version_id or job.version_num
+    reserved = host.reliable_priority and job.priority >= host.reliable_priority
+    first_job, last_job, first_batch, last_batch = bid.job_range or (0, 2**62, 0, 2**62)
+    rules = [
+        (job.version_id not in (0, bid.version_id), Refusal.PINNED_VERSION),
+        (job.version_num not in (0, bid.version_num), Refusal.PINNED_VERSION),
+        (bid.pinned_only and not pinned, Refusal.PINNED_VERSION),
+        (bid.hr_class and job.hr_class not in (0, bid.hr_class), Refusal.HR_CLASS),
+        (job.stage == 3 and not (bid.reliable and bid.fast), Refusal.NOT_RELIABLE),
+        (host.keywords_no & set(job.keywords), Refusal.KEYWORD),
+        (reserved and not bid.reliable, Refusal.NOT_RELIABLE),
+        (job.memory > bid.memory, Refusal.MEMORY),
+        (job.disk > host.disk, Refusal.DISK),
+        (host.bandwidth and job.bandwidth > host.bandwidth, Refusal.BANDWIDTH),
+        (bid.delay and bid.delay + job.fpops * bid.seconds_per_fpop > job.deadline, Refusal.DEADLINE),
+        (host.bar in job.barred, Refusal.HAS_REPLICA),
+        (job.avoid_host == host.host_id and host.now < job.avoid_until, Refusal.FAILED_HERE),
+        (
+            not (first_job <= job.id <= last_job and first_batch <= job.batch_id <= last_batch),
+            Refusal.JOB_RANGE,
+        ),
+    ]
+    return next((reason for broken, reason in rules if broken), Refusal.NONE)
+
+
+def score(weights, host, bid, job):
+    total = bid.score + weights["priority"] * job.priority
+    total += weights["keyword"] * len(host.keywords_yes & set(job.keywords))
+    if job.stage:
+        total += weights["started"]
+    if bid.reliable and (
+        job.stage >= 2 or (host.reliable_priority and job.priority >= host.reliable_priority)
+    ):
+        total += weights["reliable"]
+    if job.size_class >= 0 and bid.size_class >= 0:
+        order = (job.size_class > bid.size_class) - (job.size_class < bid.size_class)
+        total += weights[["size_equal", "size_larger", "size_smaller"][order]]
+    return total
+
+
+def best(weights, host, bids, ranks):
+    """The bid's index and the job, or None. `ranks` maps the jobs on offer to their ranks."""
+    pairs = [
+        ((score(weights, host, bid, job), job.priority, -rank, -index), index, job)
+        for index, bid in enumerate(bids)
+        for job, rank in ranks.items()
+        if job.app_id == bid.app_id and not refusal(host, bid, job)
+    ]
+    return max(pairs, key=lambda pair: pair[0])[1:] if pairs else None

@@ -1,0 +1,167 @@
+"""The compiled scan, checks and scores against the plain reference, on seeded random arrays."""
+
+import random
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from musterd_ext.checks import Asker, Bid, Refusal
+from musterd_ext.scan import Scan
+from musterd_ext.score import Weights
+from musterd_ext.slots import SlotArray
+from musterd_ext.stock import Stockist
+from tests.slots import reference
+from tests.slots.reference import Job, Traits, easiest
+
+WEIGHTS = ("reliable", "started", "priority", "keyword", "size_equal", "size_larger", "size_smaller")
+
+
+def rarely(rng, *values, usually=0):
+    return rng.choice(values) if rng.random() < 0.25 else usually
+
+
+def random_traits(rng):
+    keywords = tuple(rng.sample(range(5), rarely(rng, 1, 2)))
+    pins = rarely(rng, 1, 2), rarely(rng, 100, 200), rarely(rng, 258, 386), rarely(rng, 1, 2, 3)
+    return Traits(rng.choice((1, 2)), *pins, rng.randrange(-1, 3), keywords)
+
+
+def random_job(rng, job_id, traits):
+    needs = {name: rng.randrange(10) for name in ("memory", "disk", "bandwidth", "fpops")}
+    return Job(
+        job_id,
+        traits,
+        batch_id=rng.randrange(1, 4),
+        priority=rarely(rng, -3, 2, 7),
+        deadline=rng.randrange(5, 30),
+        barred=tuple(rng.sample(range(1, 20), rarely(rng, 1, 12))),
+        avoid_host=rarely(rng, 1, 2),
+        avoid_until=rng.choice((99, 100, 101)),
+        **needs,
+    )
+
+
+def random_host(rng):
+    host = SimpleNamespace(
+        host_id=rng.choice((1, 2)),
+        bar=rng.randrange(4),
+        now=100.0,
+        disk=rng.randrange(4, 12),
+        bandwidth=rarely(rng, 3, 7),
+        reliable_priority=rarely(rng, 2, 5),
+        keywords_yes=frozenset(rng.sample(range(5), 2)),
+        keywords_no=frozenset(rng.sample(range(5), rarely(rng, 1, 2))),
+    )
+    return host, Asker(**vars(host))
+
+
+def random_bid(rng):
+    arguments = {
+        "app_id": rng.choice((1, 2)),
+        "version_id": rng.choice((1, 2)),
+        "version_num": rng.choice((100, 200)),
+        "hr_class": rng.choice((0, 258, 386)),
+        "memory": rng.randrange(4, 12),
+        "seconds_per_fpop": rng.choice((0.5, 2.0)),
+        "reliable": rng.random() < 0.5,
+        "pinned_only": rng.random() < 0.2,
+        "size_class": rng.randrange(-1, 3),
+        "job_range": rarely(rng, (20, 200, 1, 3), (0, 1000, 2, 2), usually=None),
+    }
+    attributes = {"score": rng.randrange(3), "delay": rng.choice((0, 4, 12)), "fast": rng.random() < 0.5}
+    bid = Bid(**arguments)
+    for name, value in attributes.items():
+        setattr(bid, name, value)
+    return SimpleNamespace(**arguments, **attributes), bid
+
+
+def random_weights(rng):
+    return {name: rng.randrange(-2 * name.startswith("size"), 4) for name in WEIGHTS}
+
+
+def test_checks_and_scores_agree_with_the_reference():
+    rng, seen, array = random.Random(1), Counter(), SlotArray.private(1)
+    for _ in range(5000):
+        (host, asker), (plain, bid), weights = random_host(rng), random_bid(rng), random_weights(rng)
+        job = random_job(rng, rng.randrange(300), random_traits(rng))
+        expected = reference.refusal(host, plain, job), reference.score(weights, host, plain, job)
+        assert Scan(array, asker, Weights(**weights)).judge(bid, job) == expected
+        seen[expected[0]] += 1
+    assert set(seen) == set(Refusal)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_scan_takes_what_the_reference_takes_while_slots_come_and_go(seed):
+    rng, array = random.Random(seed), SlotArray.private(300)
+    stockist, weights = Stockist(array), random_weights(rng)
+    lanes = {traits: stockist.open_lane(traits, Job(0)) for traits in {random_traits(rng) for _ in range(8)}}
+    lanes[Traits()] = stockist.open_lane(Traits(), Job(0))
+    ranks, next_id, taken = {}, 0, 0
+    for _ in range(25):
+        traits = rng.choice(list(lanes))
+        jobs = [random_job(rng, next_id := next_id + 1, traits) for _ in range(rng.randrange(1, 70))]
+        entries = [job.entry(rng.random(), rng.randrange(700)) for job in jobs]
+        entries.sort(key=lambda entry: (-entry[0].priority, entry[1]))
+        added = stockist.stock(lanes[traits], entries)
+        ranks |= {job: rank for job, rank, _, _ in entries[:added]}
+        if in_lane := [job for job in ranks if job.traits == traits]:
+            stockist.set_easiest(lanes[traits], easiest(in_lane))
+
+        (host, asker), sent = random_host(rng), set()
+        plain_bids, bids = zip(*(random_bid(rng) for _ in range(3)), strict=True)
+        scan = Scan(array, asker, Weights(**weights), start=rng.randrange(100))
+        for _ in range(30):
+            found, expected = scan.take(list(bids)), reference.best(weights, host, plain_bids, ranks)
+            assert (found and (bids.index(found[0]), int(found[2]))) == (
+                expected and (expected[0], expected[1].id)
+            )
+            if found and rng.random() < 0.1:
+                array.release([found[1]])
+            elif found:
+                array.confirm([found[1]])
+                del ranks[expected[1]]
+                sent.add(expected[1].id)
+        assert {job_id for _, job_id, was_sent in stockist.sweep() if was_sent} == sent
+        assert stockist.occupied == len(ranks)
+        taken += len(sent)
+    assert taken > 100
+
+
+def stocked(jobs, capacity=5000):
+    array = SlotArray.private(capacity)
+    stockist = Stockist(array)
+    stockist.stock(stockist.open_lane(Traits(), easiest(jobs)), [job.entry() for job in jobs])
+    return array
+
+
+def scan_of(array, **weights):
+    return Scan(array, Asker(1, 1, 0.0, 1e9, 0.0), Weights(**weights)), [Bid(1, 1, 100, 0, 5.0, 1.0)]
+
+
+def test_a_lane_that_the_host_rejects_is_not_entered_and_one_that_fits_is_left_at_once():
+    scan, bids = scan_of(stocked([Job(n, memory=6) for n in range(4000)]))
+    assert (scan.take(bids), scan.examined) == (None, 0)
+    scan, bids = scan_of(stocked([Job(n, memory=5) for n in range(4000)]))
+    assert (scan.take(bids)[2], scan.examined) == (b"0", 32)
+
+
+def test_max_slots_ends_a_scan():
+    jobs = [Job(n, memory=6 if n < 1000 else 1) for n in range(1001)]
+    scan, bids = scan_of(stocked(jobs), max_slots=500)
+    assert scan.take(bids) is None
+    scan, bids = scan_of(stocked(jobs), max_slots=1001)
+    assert scan.take(bids)[2] == b"1000"
+
+
+def test_a_large_payload_comes_out_whole_and_its_room_is_used_again():
+    array, payload = SlotArray.private(4), random.Random(0).randbytes(900_001)
+    stockist = Stockist(array)
+    lane = stockist.open_lane(Traits(), Job(0))
+    scan, bids = scan_of(array)
+    for n in range(30):
+        assert stockist.stock(lane, [(Job(n), n, 0, payload)]) == 1
+        _, handle, copied = scan.take(bids)
+        assert copied == payload
+        array.confirm([handle])
+        stockist.sweep()
