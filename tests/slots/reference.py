@@ -87,12 +87,12 @@ def score(weights, host, bid, job):
     return total
 
 
-def best(weights, host, bids, ranks):
-    """The bid's index and the job, or None. `ranks` maps the jobs on offer to their ranks."""
+def in_order(weights, host, bids, ranks):
+    """(bid's index, job) for each job that the host can run, best first. `ranks` maps jobs to their ranks."""
     pairs = [
         ((score(weights, host, bid, job), job.priority, -rank, -index), index, job)
         for index, bid in enumerate(bids)
         for job, rank in ranks.items()
         if job.app_id == bid.app_id and not refusal(host, bid, job)
     ]
-    return max(pairs, key=lambda pair: pair[0])[1:] if pairs else None
+    return [pair[1:] for pair in sorted(pairs, key=lambda pair: pair[0], reverse=True)]

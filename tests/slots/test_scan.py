@@ -111,8 +111,9 @@ def test_the_scan_takes_what_the_reference_takes_while_slots_come_and_go(seed):
         (host, asker), sent = random_host(rng), set()
         plain_bids, bids = zip(*(random_bid(rng) for _ in range(3)), strict=True)
         scan = Scan(array, asker, Weights(**weights), start=rng.randrange(100))
+        order = reference.in_order(weights, host, plain_bids, ranks)
         for _ in range(30):
-            found, expected = scan.take(list(bids)), reference.best(weights, host, plain_bids, ranks)
+            found, expected = scan.take(list(bids)), next((o for o in order if o[1].id not in sent), None)
             assert (found and (bids.index(found[0]), int(found[2]))) == (
                 expected and (expected[0], expected[1].id)
             )

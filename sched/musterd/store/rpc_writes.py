@@ -33,7 +33,7 @@ WITH turn AS (
 ), won AS MATERIALIZED (
     SELECT ARRAY(SELECT host_id FROM turn) AS hosts
 ), claim AS MATERIALIZED (
-    SELECT c.*, (SELECT id FROM open_job WHERE id = c.job_id FOR NO KEY UPDATE) AS locked
+    SELECT c.*, (SELECT id FROM open_job WHERE id = c.job_id AND unsent > 0 FOR NO KEY UPDATE) AS locked
     FROM (
         SELECT * FROM unnest($11::bigint[], $12::bigint[], $13::bigint[], $14::bigint[], $15::bigint[],
                              $16::bigint[], $17::integer[], $18::boolean[], $19::float8[], $20::float4[],
