@@ -85,6 +85,10 @@ class Catalog:
         self.census = census
         self.only_slots_until = 0.0
         """Until then, empty slots are taken to mean that nothing waits for any host."""
+        self.closed_queues: set[str] = set()
+        """No job of these may start now."""
+        self.queues_in_turn: set[str] = set()
+        """Their jobs, unless targeted, come from the slots alone."""
         self.versions: dict[int, Version] = {}
         self.offered: dict[tuple[int, str], list[Version]] = {}
         """By app id and platform, newest first."""

@@ -153,6 +153,8 @@ class Selection:
 
     def add_targeted(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
+            if job.queue in self.chooser.catalog.closed_queues:
+                continue
             bids = self.open_bids(self.choices(job.app_id))
             if bid := next((bid for bid in bids if not self.scan.judge(bid, job)[0]), None):
                 self._add_new(self._by_bid[bid], job)
@@ -218,7 +220,7 @@ class Selection:
         best = None
         for job in self.chooser.host.local_jobs:
             for bid in bids:
-                if bid.app_id == job.app_id:
+                if bid.app_id == job.app_id and job.queue not in self.chooser.catalog.queues_in_turn:
                     refusal, score = self.scan.judge(bid, job)
                     score += self._policy.locality
                     if not refusal and (best is None or score > best[0]):

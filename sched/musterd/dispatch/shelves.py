@@ -12,17 +12,19 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct
 
 from musterd.protocol.work import Job, encode_job
+from musterd.queues.offers import Conditions, RankingStockist
 from musterd_ext.slots import BYTES_PER_SLOT, MAX_LANES, SlotArray
-from musterd_ext.stock import Stockist
 
 Position = tuple[int, int]
 """Minus the priority, and the job's id."""
-START: Position = (-(2**31), 0)
 
 T = TypeVar("T")
 
 MOST_PER_READ = 2000
 _FILL = 0.9  # the rest is kept for jobs that hosts ask for
+_MANY_SHELVES = 8
+_LEAST_STOCK = 500
+_LEAST_ON_SHELF = 8
 
 
 class Needs(NamedTuple):
@@ -51,6 +53,9 @@ class ShelfKey(NamedTuple):
     stage: int
     hr_class: int
     version_id: int
+    first_place: int = -(2**31)
+    last_place: int = 2**31 - 1
+    """Where priority does not decide the order, each band of priorities has a shelf of its own."""
 
 
 class LaneKey(NamedTuple):
@@ -76,14 +81,16 @@ class Shelf(Struct, eq=False):
     line: Line
     lane: Lane
     tag: int
+    cursor: Position
     stocked: dict[int, int] = {}
     """Job id -> minus its priority."""
-    cursor: Position = START
     exhausted: bool = False
     """The last read found no more. The next survey clears this."""
     has_gaps: bool = False
     """A waiting job at or before the cursor may be unstocked."""
     waiting: bool = True
+    demand: float = 0.0
+    """Its jobs that were sent lately: halved at each turn."""
     bulk: int = 1
     """How many slots' worth of payload its jobs take each."""
 
@@ -109,7 +116,7 @@ def _easiest(shelves: Iterable[Shelf]) -> Needs:
 
 class Shelves:
     def __init__(self, slots: SlotArray) -> None:
-        self.stockist = Stockist(slots)
+        self.stockist = RankingStockist(slots)
         self.by_key: dict[ShelfKey, Shelf] = {}
         self.lanes: dict[int, Lane] = {}
         self.turn = 0
@@ -118,6 +125,7 @@ class Shelves:
         self._lanes_by_key: dict[LaneKey, Lane] = {}
         self._by_tag: dict[int, Shelf] = {}
         self._tags = count()
+        self._halved_in = 0
 
     def sweep(self) -> int:
         """Takes sent and dropped jobs off the books, and returns how many."""
@@ -125,26 +133,54 @@ class Shelves:
         for tag, job_id, was_sent in gone:
             shelf = self._by_tag[tag]
             place = shelf.stocked.pop(job_id)
-            if not was_sent and (place, job_id) <= shelf.cursor:
+            if was_sent:
+                shelf.demand += 1
+            elif (place, job_id) <= shelf.cursor:
                 shelf.has_gaps = True
         return len(gone)
 
-    def survey(self, heads: Mapping[ShelfKey, Position], lines: Mapping[int, Line]) -> None:
-        """`heads` has the first waiting job of every shelf."""
+    def survey(
+        self,
+        heads: Mapping[ShelfKey, Position],
+        lines: Mapping[int, Line],
+        conditions: Conditions | None = None,
+    ) -> None:
+        """`heads` has the first waiting job of every shelf. Without `conditions`, no queue policy applies."""
+        if conditions:
+            policy, now = conditions.policy, conditions.now
+            running = {queue.name for queue in conditions.queues if not policy.exclusion(queue, now)}
+            heads = {key: head for key, head in heads.items() if lines[key.line_id].queue in running}
+        owners = {lines[key.line_id].owner for key in heads}
         if len(heads) > MAX_LANES:
             heads = self._taking_turns(heads, lines)
+        fading, self._halved_in = 1.0 if self._halved_in == self.turn else 0.5, self.turn
         for shelf in self.by_key.values():
             shelf.waiting, shelf.exhausted = shelf.key in heads, False
+            shelf.demand *= fading
             if not shelf.waiting and shelf.stocked:
-                self.stockist.evict(shelf.lane.index, shelf.stocked)
+                self.evict(shelf, shelf.stocked)
             elif shelf.waiting:
                 self._check_head(shelf, heads[shelf.key])
+        if conditions:
+            self._follow(conditions, owners)
         self.sweep()
-        for shelf in [shelf for shelf in self.by_key.values() if not (shelf.waiting or shelf.stocked)]:
+        finished = [shelf for shelf in self.by_key.values() if not (shelf.waiting or shelf.stocked)]
+        for shelf in finished:
             self._remove(shelf)
-        for key in heads:
-            if key not in self.by_key:
-                self._add(key, lines[key.line_id])
+        added = [self._add(key, lines[key.line_id]) for key in heads if key not in self.by_key]
+        for lane in {*added, *(shelf.lane for shelf in finished)}:
+            if lane and lane.shelves:
+                self.stockist.set_easiest(lane.index, _easiest(lane.shelves))
+
+    def _follow(self, conditions: Conditions, owners: set[str]) -> None:
+        was_plain = self.stockist.plain
+        self.stockist.update(conditions, owners)
+        if self.stockist.plain != was_plain:
+            for shelf in self.by_key.values():
+                self.rewind(shelf, (shelf.key.first_place, 0))
+
+    def evict(self, shelf: Shelf, job_ids: Collection[int]) -> None:
+        self.stockist.withdraw(shelf.lane.index, shelf.tag, job_ids)
 
     def _taking_turns(
         self, heads: Mapping[ShelfKey, Position], lines: Mapping[int, Line]
@@ -160,37 +196,39 @@ class Shelves:
     def _check_head(self, shelf: Shelf, head: Position) -> None:
         stale = takewhile(lambda job_id: (shelf.stocked[job_id], job_id) < head, shelf.stocked)
         if job_ids := set(stale):  # cancelled, or sent from another machine
-            self.stockist.evict(shelf.lane.index, job_ids)
+            self.evict(shelf, job_ids)
         if head <= shelf.cursor and head[1] not in shelf.stocked:
             shelf.has_gaps = True
 
-    def _add(self, key: ShelfKey, line: Line) -> None:
+    def _add(self, key: ShelfKey, line: Line) -> Lane | None:
         lane_key = _lane_key(key, line)
         if (lane := self._lanes_by_key.get(lane_key)) is None:
             if (index := self.stockist.open_lane(lane_key, line.easiest)) is None:
-                return
+                return None
             lane = self._lanes_by_key[lane_key] = self.lanes[index] = Lane(lane_key, index)
-        shelf = Shelf(key, line, lane, next(self._tags))
+        shelf = Shelf(key, line, lane, next(self._tags), cursor=(key.first_place, 0))
+        self.stockist.lines[shelf.tag] = line.owner, line.easiest.fpops
         self.by_key[key] = self._by_tag[shelf.tag] = shelf
         lane.shelves.append(shelf)
-        self.stockist.set_easiest(lane.index, _easiest(lane.shelves))
+        return lane
 
     def _remove(self, shelf: Shelf) -> None:
         lane = shelf.lane
-        del self.by_key[shelf.key], self._by_tag[shelf.tag]
+        del self.by_key[shelf.key], self._by_tag[shelf.tag], self.stockist.lines[shelf.tag]
         lane.shelves.remove(shelf)
-        if lane.shelves:
-            self.stockist.set_easiest(lane.index, _easiest(lane.shelves))
-        else:
+        if not lane.shelves:
             self.stockist.close_lane(lane.index)
             del self._lanes_by_key[lane.key], self.lanes[lane.index]
 
     def shortfalls(self) -> dict[Shelf, int]:
-        """How many jobs to read for each shelf that is running low. Deep shelves share the slots equally."""
+        """How many jobs to read for each shelf that is running low.
+
+        Deep shelves share the slots equally. If they are many, half the slots go where the demand is.
+        """
         deep = [shelf for shelf in self.by_key.values() if shelf.waiting and not shelf.exhausted]
         if not deep:
             return {}
-        budget = max(1, int(self._capacity * _FILL))
+        budget, demand = max(1, int(self._capacity * _FILL)), sum(shelf.demand for shelf in deep)
         shallow = sorted(len(s.stocked) for s in self.by_key.values() if s.waiting and s.exhausted)
         sharers = len(deep) + len(shallow)
         for size in shallow:
@@ -198,9 +236,14 @@ class Shelves:
                 budget, sharers = budget - size, sharers - 1
         if budget < sharers:
             return {shelf: 1 for shelf in self._window(deep, max(1, budget)) if not shelf.stocked}
+        if self.stockist.ranking.takes_turns:  # ranks go out of date, so stock only seconds of demand
+            budget = min(budget, max(_LEAST_STOCK, _LEAST_ON_SHELF * sharers, int(2 * demand)))
+        equal, per_demand = budget / sharers, 0.0
+        if len(deep) > _MANY_SHELVES:
+            equal, per_demand = equal / 2, budget / 2 / max(demand, 1)
         wanted = {}
         for shelf in deep:
-            share = max(1, budget // sharers // shelf.bulk)
+            share = max(1, int(equal + per_demand * shelf.demand) // shelf.bulk)
             missing = share - len(shelf.stocked)
             if missing >= min(share / 4, MOST_PER_READ / 4):
                 wanted[shelf] = min(missing, MOST_PER_READ)
@@ -215,21 +258,15 @@ class Shelves:
     def rewind(self, shelf: Shelf, position: Position) -> None:
         """Gives up what is stocked past `position`, to go on reading from there."""
         later = {job_id for job_id, place in shelf.stocked.items() if (place, job_id) > position}
-        self.stockist.evict(shelf.lane.index, later)
+        self.evict(shelf, later)
         shelf.cursor, shelf.exhausted = position, False
-
-    def rank(self, shelf: Shelf, job: Job) -> float:
-        """Among jobs of one score and priority, the lowest rank is sent first."""
-        return job.id
 
     def stock(self, found: Mapping[Shelf, list[Job]], keep: Collection[int] = ()) -> None:
         """Makes room if need be, at the cost of the fullest shelves but not of the jobs in `keep`."""
         by_lane: dict[Lane, list[tuple[Job, float, int, bytes]]] = {}
         for shelf, jobs in found.items():
             stocked, tag = shelf.stocked, shelf.tag
-            entries = [
-                (job, self.rank(shelf, job), tag, encode_job(job)) for job in jobs if job.id not in stocked
-            ]
+            entries = [(job, job.id, tag, encode_job(job)) for job in jobs if job.id not in stocked]
             if entries:
                 shelf.bulk = 1 + len(entries[0][3]) // BYTES_PER_SLOT
                 by_lane.setdefault(shelf.lane, []).extend(entries)
@@ -269,7 +306,7 @@ class Shelves:
     def _trim(self, shelf: Shelf, jobs: int, keep: Collection[int]) -> None:
         last = heapq.nlargest(jobs, ((place, job) for job, place in shelf.stocked.items() if job not in keep))
         if last:
-            self.stockist.evict(shelf.lane.index, {job_id for _, job_id in last})
+            self.evict(shelf, {job_id for _, job_id in last})
             self._unread(shelf, last[-1])
 
     def _unread(self, shelf: Shelf, position: Position) -> None:

@@ -42,6 +42,9 @@ class Job(Struct, array_like=True, gc=False):
     bounds: bytes
     outputs: tuple[tuple[int, bytes, bytes], ...]
     """The size limit of each, and the rest of its `file_info` and of its `file_ref`."""
+    queue: str = "default"
+    walltime: float = 0.0
+    submitted_at: float = 0.0
 
 
 encode_job = msgspec.msgpack.Encoder().encode
@@ -104,7 +107,7 @@ def _output(output: OutputFile) -> tuple[int, bytes, bytes]:
 class JobTemplate:
     """Renders once what the jobs of a spec share."""
 
-    def __init__(self, spec: JobSpec, app_name: str, batch_id: int) -> None:
+    def __init__(self, spec: JobSpec, app_name: str, batch_id: int, submitted_at: float = 0.0) -> None:
         keywords = " ".join(map(str, spec.keywords))
         self._infos = file_infos(spec.inputs)
         self._fixed = (
@@ -130,6 +133,9 @@ class JobTemplate:
             spec.report_immediately,
             render_bounds(spec.fpops, spec.fpops_bound, spec.memory, spec.disk),
             tuple(map(_output, spec.outputs)),
+            spec.queue,
+            spec.walltime,
+            submitted_at,
         )
 
     def job(

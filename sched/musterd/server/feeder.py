@@ -4,15 +4,24 @@ import asyncio
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
+from itertools import repeat
 from typing import Any
 
 from musterd.clock import Clock
 from musterd.dispatch.shelves import Line, Shelves
+from musterd.queues.limits import Tally
+from musterd.queues.offers import Conditions
+from musterd.queues.policy import Policy, make_policy
+from musterd.queues.ranking import follows_priority
 from musterd.server.context import ProcessContext
 from musterd.settings import Settings
 from musterd.store.database import Connection, open_pool
 from musterd.store.heads import ShelfReader, read_heads, read_lines
+from musterd.store.policy_watch import PolicyWatch
+from musterd.store.queues import load_queues, load_running
 from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions
+from musterd.store.usage import load_records
 from musterd.store.waiting_jobs import JobReader
 from musterd_ext.slots import SlotArray
 
@@ -21,6 +30,8 @@ SURVEY_SECONDS = 0.2
 REWIND_SECONDS = 2.0
 """How often every shelf is checked for jobs that came to lie behind its cursor."""
 TURN_SECONDS = 1.0
+RANK_SECONDS = 0.1
+CORRECT_SECONDS = 1.0
 DATABASE_SECONDS = 60.0
 RETRY_SECONDS = 0.5
 
@@ -50,12 +61,18 @@ class _Pace:
 
 
 class Feeder:
-    def __init__(self, slots: SlotArray, settings: Settings, clock: Clock) -> None:
+    def __init__(
+        self, slots: SlotArray, settings: Settings, clock: Clock, policy: Callable[[], Policy] | None = None
+    ) -> None:
+        """`policy` gives the queue policy in force. Without it, the settings alone make one."""
         self._shelves = Shelves(slots)
+        self._shelves.stockist.reliable_priority = settings.dispatch.reliable_on_priority
+        self._policy = policy or repeat(make_policy(settings.queues)).__next__
         self._reader = ShelfReader(JobReader(settings.dispatch))
         self._clock = clock
         self._lines: dict[int, Line] = {}
         self._surveys, self._rewinds, self._wants = _Pace(), _Pace(), _Pace()
+        self._rankings, self._corrections = _Pace(), _Pace()
         self._recently_wanted: deque[int] = deque(maxlen=max(1, min(slots.capacity // 10, 200)))
         self._is_filling = False
 
@@ -66,7 +83,7 @@ class Feeder:
         called = stockist.called and self._surveys.is_due(0, 0.3)
         if thorough or called or self._surveys.is_due(SURVEY_SECONDS, 0.05):
             with self._surveys:
-                await self._survey(connection)
+                await self._survey(connection, thorough)
             await self._fill_gaps(connection, thorough)
             changed = True
         bare = {index for index, lane in shelves.lanes.items() if not any(s.stocked for s in lane.shelves)}
@@ -75,17 +92,37 @@ class Feeder:
         if (thorough or self._wants.is_due(0, 0.3)) and (wants := stockist.take_wants()):
             with self._wants:
                 await self._serve(connection, wants, bare, thorough)
+        if stockist.ranking.stale and (thorough or self._rankings.is_due(RANK_SECONDS, 0.1)):
+            with self._rankings:
+                stockist.rank_afresh()
         stockist.end_pass(self._surveys.began)
 
-    async def _survey(self, connection: Connection) -> None:
+    async def _survey(self, connection: Connection, thorough: bool) -> None:
         self._shelves.stockist.begin_survey()
-        heads = await read_heads(connection)
+        policy, now = self._policy(), self._clock()
+        heads = await read_heads(connection, by_priority=not follows_priority(policy.options_at(now)))
         line_ids = {key.line_id for key in heads}
         if unknown := line_ids - self._lines.keys():
             known = {line_id: line for line_id, line in self._lines.items() if line_id in line_ids}
             self._lines = known | await read_lines(connection, unknown)
-        self._shelves.turn = int(self._clock() / TURN_SECONDS)
-        self._shelves.survey({k: head for k, head in heads.items() if k.line_id in self._lines}, self._lines)
+        self._shelves.turn = int(now / TURN_SECONDS)
+        self._shelves.survey(
+            {key: head for key, head in heads.items() if key.line_id in self._lines},
+            self._lines,
+            await self._conditions(connection, policy, now, thorough),
+        )
+
+    async def _conditions(
+        self, connection: Connection, policy: Policy, now: float, thorough: bool
+    ) -> Conditions:
+        queues = [queue for queue in (await load_queues(connection)).values() if not queue.cluster]
+        running = await load_running(connection) if Tally(policy, queues).limited else ()
+        records, was_fair = None, self._shelves.stockist.ranking.options.fair_share
+        is_due = thorough or not was_fair or self._corrections.is_due(CORRECT_SECONDS, 0.005)
+        if policy.options_at(now).fair_share and is_due:
+            with self._corrections:
+                records = await load_records(connection)
+        return Conditions(now=now, policy=policy, queues=queues, running=running, records=records)
 
     async def _fill_gaps(self, connection: Connection, thorough: bool) -> None:
         waiting = [shelf for shelf in self._shelves.by_key.values() if shelf.waiting]
@@ -114,20 +151,23 @@ class Feeder:
         self, connection: Connection, wants: list[dict[str, Any]], bare: set[int], thorough: bool
     ) -> None:
         """Looks past the stocked jobs of a lane for some that one host can run."""
+        self._shelves.stockist.make_way({want["lane"] for want in wants})
+        held_back = self._shelves.stockist.held_back_tags()
         until = time.monotonic() + _WANT_SECONDS
         most = min(_WANTED_JOBS, self._recently_wanted.maxlen or 1)
         for want in {repr({**want, "host_id": 0}): want for want in wants}.values():
             lane = self._shelves.lanes[want["lane"]]
             just_stocked = lane.index in bare and any(shelf.stocked for shelf in lane.shelves)
-            if thorough or (not just_stocked and time.monotonic() < until):
-                found = await self._reader.wanted(connection, lane.shelves, want, most, self._clock())
+            shelves = [shelf for shelf in lane.shelves if shelf.waiting and shelf.tag not in held_back]
+            if shelves and (thorough or (not just_stocked and time.monotonic() < until)):
+                found = await self._reader.wanted(connection, shelves, want, most, self._clock())
                 self._recently_wanted.extend(job.id for jobs in found.values() for job in jobs)
                 self._shelves.stock(found, self._recently_wanted)
 
 
 async def run(context: ProcessContext) -> None:
     slots = SlotArray.open(context.slots_path)
-    feeder = Feeder(slots, context.project.settings, context.clock)
+    feeder = Feeder(slots, context.project.settings, context.clock, PolicyWatch(context.project).current)
     async with open_pool(context.project, 1) as pool:
         sessions, is_away = KeyedSessions(pool, DATABASE_SECONDS), False
         try:

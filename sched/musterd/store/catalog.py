@@ -7,9 +7,13 @@ from musterd.dispatch.catalog import Catalog, Census, take_census
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.errors import MusterdError
 from musterd.protocol.tasks import VersionRecord
+from musterd.queues.model import Queue
+from musterd.queues.ranking import keeps_turns
 from musterd.store.apps import load_apps, load_versions
 from musterd.store.database import Connection
+from musterd.store.policy_watch import PolicyWatch
 from musterd.store.project import Project
+from musterd.store.queues import load_queues
 
 PLAN_CLASS_FILE = "plan_class_spec.xml"
 CENSUS_SECONDS = 10.0
@@ -56,6 +60,8 @@ class CatalogKeeper:
         self._path = project.folder / PLAN_CLASS_FILE
         self._data: bytes | None = None
         self._revision: int | None = None
+        self._policy = PolicyWatch(project)
+        self._queues: list[Queue] = []
         self._census_at = self._file_at = float("-inf")
 
     async def refresh(self, connection: Connection, now: float, revision: int | None = None) -> Catalog:
@@ -65,10 +71,13 @@ class CatalogKeeper:
         plan_classes = self.catalog.plan_classes
         if abs(now - self._file_at) >= FILE_SECONDS:
             self._file_at, plan_classes = now, self._changed_plan_classes() or plan_classes
+            self._mark_queues(now)
         if revision != self._revision or plan_classes is not self.catalog.plan_classes:
             self.catalog.plan_classes, self._revision = plan_classes, None
             versions = await load_versions(connection)  # first, so that each one's app is among the apps
             self.catalog = Catalog(await load_apps(connection), versions, plan_classes, self.catalog.census)
+            self._queues = list((await load_queues(connection)).values())
+            self._mark_queues(now)
             self._revision = revision
         if abs(now - self._census_at) >= CENSUS_SECONDS:
             self._census_at = now
@@ -77,6 +86,12 @@ class CatalogKeeper:
                 is_needed = await connection.fetchval(_BESIDE_THE_SLOTS)
                 self.catalog.only_slots_until = 0.0 if is_needed else now + SKIP_SECONDS
         return self.catalog
+
+    def _mark_queues(self, now: float) -> None:
+        policy = self._policy.current()
+        closed = {queue.name for queue in self._queues if policy.exclusion(queue, now)}
+        in_turn = {queue.name for queue in self._queues if keeps_turns(policy, queue, now)}
+        self.catalog.closed_queues, self.catalog.queues_in_turn = closed, closed | in_turn
 
     def _changed_plan_classes(self) -> PlanClasses | None:
         try:

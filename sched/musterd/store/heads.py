@@ -15,8 +15,9 @@ _WAITING = "unsent > 0 AND NOT held AND target IS NULL"
 _SHELF = "line_id, stage, hr_class, version_id"
 _ON_SHELF = f"{_WAITING} AND ({_SHELF}) = (s.line, s.shelf_stage, s.class, s.version)"
 _SHELVES = """
-unnest($1::bigint[], $2::smallint[], $3::integer[], $4::bigint[], $5::integer[], $6::bigint[], $7::integer[])
-WITH ORDINALITY s (line, shelf_stage, class, version, at_place, at_id, most, n)
+unnest($1::bigint[], $2::smallint[], $3::integer[], $4::bigint[], $5::integer[], $6::integer[],
+       $7::integer[], $8::bigint[], $9::integer[])
+WITH ORDINALITY s (line, shelf_stage, class, version, first_place, last_place, at_place, at_id, most, n)
 """
 
 _SURVEY = f"""
@@ -31,6 +32,21 @@ WITH RECURSIVE head AS (
 )
 SELECT * FROM head
 """
+# A band is the places that agree in their four leading bits, so a line has a few hundred at most.
+_SPAN = "((1 << greatest(0, length(ltrim(greatest(place, ~place)::bit(32)::text, '0')) - 4)) - 1)"
+_BAND = f"place & ~{_SPAN} AS first_place, place | {_SPAN} AS last_place"
+_SURVEY_BANDS = f"""
+WITH RECURSIVE head AS (
+    (SELECT {_SHELF}, {_BAND}, place, id FROM open_job WHERE {_WAITING} ORDER BY {_SHELF}, place, id LIMIT 1)
+    UNION ALL
+    SELECT following.* FROM head h, LATERAL (
+        SELECT {_SHELF}, {_BAND}, place, id FROM open_job
+        WHERE {_WAITING} AND ({_SHELF}, place) > (h.line_id, h.stage, h.hr_class, h.version_id, h.last_place)
+        ORDER BY {_SHELF}, place, id LIMIT 1
+    ) following
+)
+SELECT * FROM head
+"""
 _LINES = """
 SELECT id, app_id, queue, owner, version_num, size_class, keywords, memory_class, disk_class,
        memory, disk, bandwidth, fpops, deadline
@@ -38,32 +54,37 @@ FROM line WHERE id = ANY ($1::bigint[])
 """
 _ONWARD = f"""
 SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
-    SELECT * FROM open_job WHERE {_ON_SHELF} AND (place, id) > (at_place, at_id) ORDER BY place, id LIMIT most
+    SELECT * FROM open_job WHERE {_ON_SHELF} AND (place, id) > (at_place, at_id) AND place <= last_place
+    ORDER BY place, id LIMIT most
 ) o JOIN job ON job.id = o.id
 """
 _GAPS = f"""
 SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
     SELECT * FROM open_job
-    WHERE {_ON_SHELF} AND (place, id) <= (at_place, at_id) AND id NOT IN (SELECT unnest($8::bigint[]))
+    WHERE {_ON_SHELF} AND place >= first_place AND (place, id) <= (at_place, at_id)
+      AND id NOT IN (SELECT unnest($10::bigint[]))
     ORDER BY place, id LIMIT most
 ) o JOIN job ON job.id = o.id
 """
 _WANTED = f"""
 SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
-    SELECT * FROM open_job WHERE {_ON_SHELF} AND place > -$9::bigint ORDER BY place, id LIMIT {DEEPEST_SEARCH}
+    SELECT * FROM open_job
+    WHERE {_ON_SHELF} AND place BETWEEN first_place AND last_place AND place > -$11::bigint
+    ORDER BY place, id LIMIT {DEEPEST_SEARCH}
 ) o JOIN job ON job.id = o.id JOIN job_spec ON job_spec.id = job.spec_id,
     jsonb_to_record(definition)
         needs (memory float8, disk float8, bandwidth float8, fpops float8, deadline float8)
-WHERE o.id NOT IN (SELECT unnest($8::bigint[])) AND $10::bigint <> ALL (barred)
-  AND (avoid_host = $11::bigint AND avoid_until > $12::float8) IS NOT TRUE
-  AND o.id BETWEEN $13::bigint AND $14::bigint AND job.batch_id BETWEEN $15::bigint AND $16::bigint
-  AND memory <= $17 AND disk <= $18 AND bandwidth <= $19 AND $20::float8 + fpops * $21::float8 <= deadline
-LIMIT $22
+WHERE o.id NOT IN (SELECT unnest($10::bigint[])) AND $12::bigint <> ALL (barred)
+  AND (avoid_host = $13::bigint AND avoid_until > $14::float8) IS NOT TRUE
+  AND o.id BETWEEN $15::bigint AND $16::bigint AND job.batch_id BETWEEN $17::bigint AND $18::bigint
+  AND memory <= $19 AND disk <= $20 AND bandwidth <= $21 AND $22::float8 + fpops * $23::float8 <= deadline
+LIMIT $24
 """
 
 
-async def read_heads(connection: Connection) -> dict[ShelfKey, Position]:
-    return {ShelfKey(*row[:4]): (row[4], row[5]) for row in await connection.fetch(_SURVEY)}
+async def read_heads(connection: Connection, *, by_priority: bool) -> dict[ShelfKey, Position]:
+    rows = await connection.fetch(_SURVEY_BANDS if by_priority else _SURVEY)
+    return {ShelfKey(*row[:-2]): (row[-2], row[-1]) for row in rows}
 
 
 async def read_lines(connection: Connection, line_ids: Collection[int]) -> dict[int, Line]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from musterd.queues.admission import REFERENCE_FLOPS
 from musterd.queues.shares import Usage
+from musterd.queues.turns import Record
 from musterd.store.database import Connection
 
 _LEAST_CHARGE = 1.0  # clients report 0 for short tasks
@@ -30,6 +31,11 @@ async def charge(connection: Connection, tasks: Iterable[tuple[int, float]]) -> 
 
 async def load_usage(connection: Connection) -> dict[str, float]:
     return {row["owner"]: row["seconds"] for row in await connection.fetch("SELECT * FROM owner_usage")}
+
+
+async def load_records(connection: Connection) -> dict[str, Record]:
+    rows = await connection.fetch("SELECT owner, seconds, declared FROM owner_usage")
+    return {owner: Record(seconds, declared) for owner, seconds, declared in rows}
 
 
 async def decay_usage(connection: Connection, now: float, half_life: float) -> None:

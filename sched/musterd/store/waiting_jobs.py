@@ -18,8 +18,9 @@ COLUMNS = """
 
 _MAX_TEMPLATES = 5000
 _SPECS = """
-SELECT s.id, s.definition, app.name, s.batch_id
-FROM job_spec s JOIN app ON app.id = (s.definition->>'app_id')::bigint WHERE s.id = ANY ($1::bigint[])
+SELECT s.id, s.definition, app.name, s.batch_id, batch.created_at
+FROM job_spec s JOIN batch ON batch.id = s.batch_id JOIN app ON app.id = batch.app_id
+WHERE s.id = ANY ($1::bigint[])
 """
 
 _decode_spec = msgspec.json.Decoder(JobSpec).decode
@@ -58,6 +59,6 @@ class JobReader:
             self._templates = {}
         templates = self._templates
         if missing := spec_ids - templates.keys():
-            for spec_id, definition, app_name, batch_id in await connection.fetch(_SPECS, list(missing)):
-                templates[spec_id] = JobTemplate(_decode_spec(definition), app_name, batch_id)
+            for spec_id, definition, *facts in await connection.fetch(_SPECS, list(missing)):
+                templates[spec_id] = JobTemplate(_decode_spec(definition), *facts)
         return templates

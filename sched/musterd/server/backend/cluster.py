@@ -12,11 +12,11 @@ from musterd.queues.cycle import Decisions, Snapshot, run_cycle
 from musterd.queues.model import Job, Queue, Running
 from musterd.queues.policy import Policy
 from musterd.server.backend.duty import Duty, Workplace
-from musterd.server.policy_watch import PolicyWatch
 from musterd.store import cluster, comments, usage
 from musterd.store.cancel import fail_jobs
 from musterd.store.database import Connection
 from musterd.store.nodes import EnrolledNode, load_nodes
+from musterd.store.policy_watch import PolicyWatch
 from musterd.store.queues import load_queues
 
 REST = 0.5

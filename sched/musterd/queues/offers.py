@@ -1,0 +1,214 @@
+"""Puts the queue policy between the feeder's books and the slot array.
+
+The books stock jobs as ever. Unless the policy is plain, each is kept here too: ranked, and offered to hosts
+only while the limits allow. So the order can be made afresh without reading anything again.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from musterd.protocol import work
+from musterd.queues.admission import REFERENCE_FLOPS
+from musterd.queues.limits import Tally
+from musterd.queues.model import Job, Queue, Running
+from musterd.queues.policy import Policy
+from musterd.queues.ranking import Candidate, Ranking, is_plain
+from musterd.queues.turns import Record
+from musterd_ext.slots import SlotArray
+from musterd_ext.stock import Stockist
+
+PASS_OVER_SECONDS = 2.0
+_ORDER = attrgetter("tier", "rank", "key")
+
+
+class Conditions(Struct, frozen=True, kw_only=True):
+    now: float
+    policy: Policy
+    queues: Sequence[Queue]
+    """The volunteer queues, in the server's order."""
+    running: Sequence[Running] = ()
+    """Needed only under limits. It must have been counted since the last sweep."""
+    records: Mapping[str, Record] | None = None
+    """Needed for fair share: at first, and then every second or so."""
+
+
+class Offer(Candidate, kw_only=True, gc=False, eq=False):
+    lane: int
+    tag: int
+    slot: work.Job
+    payload: bytes
+    offered: bool = False
+    leaving: bool = False
+    """The books have evicted it."""
+    passed_over_until: float = 0.0
+
+
+class RankingStockist(Stockist):
+    def __init__(self, array: SlotArray) -> None:
+        self.ranking = Ranking()
+        self.plain = True
+        self.reliable_priority = 0
+        """Jobs of at least this priority keep it in their slots, where it marks them for reliable hosts."""
+        self.lines: dict[int, tuple[str, float]] = {}
+        """By tag: the owner, and the fpops at which its tasks are charged. The books keep this."""
+        self._policy = Policy()
+        self._queues: Sequence[Queue] = ()
+        self._running: list[Running] = []
+        self._tally = Tally(self._policy, ())
+        self._now = 0.0
+        self._offers: dict[tuple[int, int], Offer] = {}
+        """By tag and job."""
+        self._held_back: set[Offer] = set()
+        self._gone: list[tuple[int, int, bool]] = []
+
+    def update(self, conditions: Conditions, owners: Collection[str]) -> None:
+        """`owners` have waiting jobs. If `plain` changes, all that is stocked must be withdrawn."""
+        policy, queues, now = conditions.policy, conditions.queues, conditions.now
+        self.ranking.stale |= queues != self._queues
+        self._policy, self._queues, self._running, self._now = policy, queues, list(conditions.running), now
+        self.plain = is_plain(policy, queues, now)
+        self.ranking.update(policy, queues, () if self.plain else owners, conditions.records, now)
+        if self.plain:
+            self.ranking.stale = False
+            return
+        self.ranking.notice_starvation(self._offers.values())
+        self._count()
+        if policy.calendar.boundary(now) is not None:
+            self.ranking.stale |= any(each.offered and self._overlaps(each) for each in self._offers.values())
+        if not self.ranking.stale:
+            self._offer(sorted(self._held_back, key=_ORDER))
+
+    def _count(self) -> None:
+        self._tally = Tally(self._policy, self._queues, self._running)
+        if self._tally.limited:
+            for offer in self._offers.values():
+                if offer.offered:
+                    self._tally.start(offer.job)
+
+    @property
+    def occupied(self) -> int:
+        return super().occupied + len(self._held_back)
+
+    def held_back_tags(self) -> set[int]:
+        return {offer.tag for offer in self._held_back}
+
+    def stock(self, index: int, entries: list[tuple[Any, float, int, bytes]]) -> int:
+        if self.plain:
+            return super().stock(index, entries)
+        offers = [self._make_offer(index, job, tag, payload) for job, _, tag, payload in entries]
+        self._held_back.update(offers)
+        self.ranking.rank(offers)
+        self._offer(offers)
+        if self._tally.limited and not all(offer.offered for offer in offers):
+            self.ranking.stale = True  # they may deserve the room that others hold
+        return len(entries)
+
+    def _make_offer(self, lane: int, job: work.Job, tag: int, payload: bytes) -> Offer:
+        owner, fpops = self.lines[tag]
+        offer = self._offers[tag, job.id] = Offer(
+            job=Job(
+                id=job.id,
+                queue=job.queue,
+                owner=owner,
+                submitted_at=job.submitted_at,
+                priority=job.priority,
+                cput=job.walltime or job.fpops / REFERENCE_FLOPS,
+                walltime=job.walltime,
+                mem=job.memory,
+            ),
+            declared=fpops / REFERENCE_FLOPS,
+            fresh=not job.stage,
+            lane=lane,
+            tag=tag,
+            slot=replace(job),
+            payload=payload,
+        )
+        return offer
+
+    def _overlaps(self, offer: Offer) -> bool:
+        return self._policy.calendar.would_overlap(self._now, offer.job.walltime)
+
+    def _offer(self, offers: list[Offer]) -> None:
+        """Takes them best first, and puts those that may start in the slots."""
+        tally, by_lane = self._tally, dict[int, list[Offer]]()
+        if self._policy.calendar.boundary(self._now) is not None:
+            offers = [offer for offer in offers if not self._overlaps(offer)]
+        if tally.limited:
+            offers = sorted(offers, key=lambda offer: offer.passed_over_until > self._now)
+        reserved = self.reliable_priority or math.inf
+        for offer in offers:
+            if tally.limited:
+                if tally.refusal(offer.job):
+                    continue
+                tally.start(offer.job)
+            offer.slot.priority = offer.job.priority if offer.job.priority >= reserved else -offer.tier
+            by_lane.setdefault(offer.lane, []).append(offer)
+        for lane, admitted in by_lane.items():
+            admitted.sort(key=lambda offer: (-offer.slot.priority, offer.rank))
+            added = super().stock(lane, [(each.slot, each.rank, each.tag, each.payload) for each in admitted])
+            for offer in admitted[:added]:
+                offer.offered = True
+                self._held_back.remove(offer)
+
+    def withdraw(self, lane: int, tag: int, job_ids: Collection[int]) -> None:
+        """As `evict`, but also for jobs that are held back."""
+        self.evict(lane, job_ids)
+        for job_id in job_ids if self._offers else ():
+            if offer := self._offers.get((tag, job_id)):
+                offer.leaving = True
+                if not offer.offered:
+                    self._held_back.remove(self._offers.pop((tag, job_id)))
+                    self._gone.append((offer.tag, job_id, False))
+
+    def sweep(self) -> list[tuple[int, int, bool]]:
+        if not (self._offers or self._gone):
+            return super().sweep()
+        self._collect(withdrawing=False)
+        gone, self._gone = self._gone, []
+        return gone
+
+    def _collect(self, withdrawing: bool) -> None:
+        for entry in super().sweep():
+            tag, job_id, was_sent = entry
+            offer = self._offers.get((tag, job_id))
+            if offer and withdrawing and not (was_sent or offer.leaving):
+                offer.offered = False
+                self._held_back.add(offer)
+                continue
+            self._gone.append(entry)
+            if offer:
+                del self._offers[tag, job_id]
+                if was_sent:
+                    self.ranking.sent(offer)
+                    if self._tally.limited:
+                        job = offer.job
+                        self._running.append(Running(job.queue, job.owner, 1, job.mem, job.ncpus))
+
+    def rank_afresh(self) -> None:
+        """A host that asks meanwhile may find nothing, and then waits for the end of the feeder's pass."""
+        self._collect(withdrawing=False)
+        by_lane: dict[int, set[int]] = {}
+        for offer in self._offers.values():
+            if offer.offered:
+                by_lane.setdefault(offer.lane, set()).add(offer.job.id)
+        for lane, job_ids in by_lane.items():
+            self.evict(lane, job_ids)
+        self._collect(withdrawing=True)
+        offers = list(self._held_back)
+        self.ranking.rank_afresh(offers)
+        self._count()
+        self._offer(offers)
+
+    def make_way(self, lanes: Collection[int]) -> None:
+        """Hosts found nothing in these lanes. Untaken offers give their room to jobs held back there."""
+        wanted = {offer for offer in self._held_back if offer.lane in lanes}
+        if wanted and self._tally.limited and len(self._held_back) < len(self._offers):
+            for offer in self._offers.values():
+                if offer not in wanted:
+                    offer.passed_over_until = self._now + PASS_OVER_SECONDS
+            self.ranking.stale = True
