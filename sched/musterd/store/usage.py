@@ -1,11 +1,14 @@
 """Fair-share usage. It is written with each batch of reports, so a restart loses none."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from musterd.queues.admission import REFERENCE_FLOPS
-from musterd.queues.shares import Usage
+from musterd.queues.shares import UNKNOWN, Usage
 from musterd.queues.turns import Record
 from musterd.store.database import Connection
+from musterd.store.policy import load_policy
+from musterd.store.project import Project
 
 _LEAST_CHARGE = 1.0  # clients report 0 for short tasks
 
@@ -17,6 +20,7 @@ GROUP BY owner ORDER BY owner
 ON CONFLICT (owner) DO UPDATE
 SET seconds = owner_usage.seconds + excluded.seconds, declared = owner_usage.declared + excluded.declared
 """
+_DECAYED_AT = "SELECT coalesce(decayed_at, $1) FROM usage_decay"
 _DECAY = """
 UPDATE owner_usage SET seconds = new.seconds, declared = declared * new.seconds / owner_usage.seconds
 FROM unnest($1::text[], $2::float8[]) new (owner, seconds) WHERE owner_usage.owner = new.owner
@@ -43,13 +47,30 @@ async def decay_usage(connection: Connection, now: float, half_life: float) -> N
         return
     async with connection.transaction():
         await connection.execute("LOCK owner_usage IN EXCLUSIVE MODE")
-        decayed_at = await connection.fetchval("SELECT coalesce(decayed_at, $1) FROM usage_decay", now)
+        decayed_at = await connection.fetchval(_DECAYED_AT, now)
         usage = Usage(decayed_at, await load_usage(connection))
         if usage.decay(now, half_life):
             await connection.execute(_DECAY, list(usage.seconds), list(usage.seconds.values()))
         await connection.execute("UPDATE usage_decay SET decayed_at = $1", usage.decayed_at)
 
 
-async def load_owners(connection: Connection) -> list[str]:
-    """Everybody who has submitted a job."""
-    return [row["owner"] for row in await connection.fetch("SELECT DISTINCT owner FROM line")]
+async def list_shares(connection: Connection, project: Project, now: float) -> list[dict[str, Any]]:
+    """Everybody who has submitted a job or has a share. Shares and usage are in percent."""
+    policy = load_policy(project.folder, project.settings.queues)
+    usage = Usage(await connection.fetchval(_DECAYED_AT, now), await load_usage(connection))
+    usage.decay(now, policy.half_life)
+    owners = [row["owner"] for row in await connection.fetch("SELECT DISTINCT owner FROM line")]
+    used, tree = dict.fromkeys(owners, 0.0) | usage.seconds, policy.tree
+    shares = tree.shares(used)
+    groups = {tree.group_of(name) for name in shares}
+    total = sum(used.values()) or 1
+    return [
+        {
+            "owner": owner,
+            "group": tree.group_of(owner),
+            "share": round(100 * shares[owner], 3),
+            "usage": round(100 * used.get(owner, 0) / total, 3),
+            "cpu_seconds": round(used.get(owner, 0)),
+        }
+        for owner in sorted(used.keys() | (tree.entries.keys() - groups - {UNKNOWN}))
+    ]
