@@ -134,6 +134,14 @@ async def test_a_broadcast_is_fetched_by_host(musterd, connection, backend, app)
     assert tree("here") == {f"all_0/host_{host}/out": b"%d" % host for host in hosts}
 
 
+async def test_a_job_shows_its_newest_tasks_and_counts_all(musterd, connection, backend, app):
+    [job] = await add_jobs(connection, app, broadcast=True, target=Target.EVERYONE, name="j")
+    for host in await backend.add_hosts(103):
+        await backend.send(job, host)
+    detail = await musterd.json("jobs", job)
+    assert (detail["tasks"], len(detail["history"]), detail["history"][0]["name"]) == (103, 100, "j_0_3")
+
+
 async def test_an_unknown_name_is_refused_and_cancels_nothing(musterd, connection, app):
     await add_jobs(connection, app, name="j")
     assert "there is no job 'k'" in await musterd.refused("cancel", "j_0", "k")

@@ -33,8 +33,10 @@ async def test_a_version_of_200_files_and_a_job_of_100_kb_are_sent_whole(musterd
 
 
 async def test_a_longer_one_is_refused(musterd):
-    parts = write_files("part", 400)
+    parts = write_files("part", 260)
     extras = [word for path in parts[1:] for word in ("--file", path)]
     assert "description of this version" in await musterd.refused("app", "add", "long", parts[0], *extras)
     await musterd("app", "add", "long", parts[0])
-    assert "description of this job" in await musterd.refused("submit", "long", *parts[1:])
+    assert "description of this job" in await musterd.refused(
+        "submit", "long", *parts[1:130], "--args", "&" * 30_000
+    )

@@ -106,3 +106,4 @@ async def test_bad_flags_are_refused(musterd, connection):
     ]:
         assert message in await musterd.refused("submit", *words)
     assert await connection.fetchval("SELECT count(*) FROM batch") == 0
+    assert await connection.fetchval("SELECT array_agg(uses) FROM input_file") == [0]  # so it is deleted

@@ -19,7 +19,7 @@ from musterd.protocol.limits import check_job, check_spec, split_args
 from musterd.store.apps import find_offer
 from musterd.store.database import Connection
 from musterd.store.files import FileStore
-from musterd.store.local_inputs import LocalInputs
+from musterd.store.local_inputs import local_inputs
 from musterd.store.submit import Batch, submit
 
 
@@ -85,14 +85,15 @@ def create_work(context: typer.Context) -> None:
     name = f"batch_{work.flags['batch']}" if "batch" in work.flags else ""
 
     async def store(connection: Connection) -> Batch:
-        offer = await find_offer(connection, work.flags["appname"])
-        maker = WorkMaker(offer, owner, project.folder, LocalInputs(files, Path()).add)
-        jobs = _piped_jobs(work, maker) if piped else [maker.job(work, job_name)]
-        with progress("Submitting") as advance:
-            spec = JobSpec(app_id=offer.app.id, owner=owner)
-            return await submit(
-                connection, spec, jobs, now=time.time(), name=name, files=files, progress=advance
-            )
+        async with local_inputs(connection, files, time.time()) as local:
+            offer = await find_offer(connection, work.flags["appname"])
+            maker = WorkMaker(offer, owner, project.folder, local.add)
+            jobs = _piped_jobs(work, maker) if piped else [maker.job(work, job_name)]
+            with progress("Submitting") as advance:
+                spec = JobSpec(app_id=offer.app.id, owner=owner)
+                return await submit(
+                    connection, spec, jobs, now=time.time(), name=name, files=files, progress=advance
+                )
 
     batch = with_connection(project, store)
     if piped:

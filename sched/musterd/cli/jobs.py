@@ -23,8 +23,13 @@ _PAGE = 1000
 _STDERR_IN_TABLE = 200
 
 
+def _lines(stderr: str) -> list[str]:
+    """Without the tags around the client's own remark."""
+    return stderr.replace("<message>", "", 1).replace("</message>", "", 1).strip().splitlines()
+
+
 def _row(job: JobSummary) -> dict[str, object]:
-    stderr = " | ".join(filter(None, map(str.strip, job.stderr.splitlines()))) if job.state != "done" else ""
+    stderr = " | ".join(filter(None, map(str.strip, _lines(job.stderr)))) if job.state != "done" else ""
     if len(stderr) > _STDERR_IN_TABLE:
         stderr = "..." + stderr[-_STDERR_IN_TABLE:]
     shown = {field: getattr(job, field) for field in ("id", "name", "app", "state", "tasks")}
@@ -49,7 +54,7 @@ def _print_detail(job: JobDetail) -> None:
         if task.ended_at is not None:
             facts += [f"exit status {task.exit_status}", f"{task.elapsed:.1f} s", f"credit {task.credit:.2f}"]
         print("  " + ", ".join(filter(None, facts)))
-        for line in task.stderr.strip().splitlines():
+        for line in _lines(task.stderr):
             print("  |", printable(line.expandtabs()))
 
 
@@ -88,7 +93,7 @@ def command(
     limit: Annotated[int, Option(metavar="N", min=0, help="Jobs to list; 0 for all.")] = _PAGE,
     as_json: JsonOption = False,
 ) -> None:
-    """List jobs, oldest first, or show one with all its tasks."""
+    """List jobs, oldest first, or show one with its tasks."""
     project = open_project()
 
     async def show(connection: Connection) -> None:

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +19,7 @@ from musterd.protocol.submission import OPTION_NAMES, JobEntry, JobMaker
 from musterd.store.apps import find_offer
 from musterd.store.database import Connection
 from musterd.store.files import FileStore
-from musterd.store.local_inputs import LocalInputs
+from musterd.store.local_inputs import LocalInputs, local_inputs
 from musterd.store.submit import Batch, copies, submit
 
 
@@ -29,8 +30,8 @@ def _shared_entry(flags: dict[str, Any]) -> JobEntry:
     return JobEntry(args=flags["args"], **fields)
 
 
-def _store_inputs(files: FileStore, paths: list[Path]) -> list[InputFile]:
-    local, inputs = LocalInputs(files, Path()), []
+def _store_inputs(local: LocalInputs, paths: list[Path]) -> list[InputFile]:
+    inputs = []
     with progress("Storing inputs", len(paths)) as advance:
         for path in paths:
             inputs.append(local.add(str(path)))
@@ -38,12 +39,12 @@ def _store_inputs(files: FileStore, paths: list[Path]) -> list[InputFile]:
     return inputs
 
 
-def _listed_jobs(job_list: Path, maker: JobMaker, files: FileStore) -> Iterator[NewJob]:
+def _listed_jobs(job_list: Path, maker: JobMaker, local: LocalInputs) -> Iterator[NewJob]:
     piped = job_list == Path("-")
-    local = LocalInputs(files, job_list.parent)
+    add_input = partial(local.add, folder=job_list.parent)
     with open(sys.stdin.fileno() if piped else job_list, encoding="utf-8-sig", newline="") as file:
         for origin, entry in read_job_list(file, "standard input" if piped else str(job_list)):
-            yield maker.job(entry, origin, local.add)
+            yield maker.job(entry, origin, add_input)
 
 
 def announce(batch: Batch) -> None:
@@ -105,20 +106,21 @@ def command(
     files = FileStore(project.files_folder)
 
     async def store(connection: Connection) -> Batch:
-        found = await find_offer(connection, app)
-        maker = JobMaker(found, owner, shared, _store_inputs(files, paths or []), name)
-        jobs: Iterable[NewJob] = _listed_jobs(job_list, maker, files) if job_list else copies(total or 0)
-        with progress("Submitting", total) as advance:
-            return await submit(
-                connection,
-                maker.spec,
-                jobs,
-                now=time.time(),
-                name=name,
-                priority=maker.priority,
-                files=files,
-                progress=advance,
-            )
+        async with local_inputs(connection, files, time.time()) as local:
+            found = await find_offer(connection, app)
+            maker = JobMaker(found, owner, shared, _store_inputs(local, paths or []), name)
+            jobs: Iterable[NewJob] = _listed_jobs(job_list, maker, local) if job_list else copies(total or 0)
+            with progress("Submitting", total) as advance:
+                return await submit(
+                    connection,
+                    maker.spec,
+                    jobs,
+                    now=time.time(),
+                    name=name,
+                    priority=maker.priority,
+                    files=files,
+                    progress=advance,
+                )
 
     batch = with_connection(project, store)
     if as_json:

@@ -24,7 +24,7 @@ class Status(Struct):
 
 
 class Upload(Struct):
-    id: Annotated[str, Meta(description="Stands for the file in a submission made within a day.")]
+    id: Annotated[str, Meta(description="Stands for the file in a submission.")]
     nbytes: int
 
 

@@ -71,7 +71,7 @@ class JobDetail(JobSummary, frozen=True, kw_only=True):
     memory: float
     disk: float
     deadline: float
-    history: list[TaskDetail]
+    history: Annotated[list[TaskDetail], Meta(description="Its last 100 tasks, or all since its answer.")]
 
 
 class Output(Struct, frozen=True):

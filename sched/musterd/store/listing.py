@@ -18,6 +18,7 @@ from musterd.store.progress import BUSY_JOBS, as_id
 from musterd.store.project import Project
 
 _STDERR_IN_SUMMARY = 2000
+_NEWEST_TASKS = 100  # a broadcast has a task for every host
 
 _IDS_BY_STATE: dict[State | None, str] = {
     None: "SELECT id FROM job",
@@ -51,18 +52,23 @@ LEFT JOIN LATERAL (SELECT kind, error FROM chore WHERE job_id = j.id AND error I
 WHERE j.id = ANY ($1::bigint[]) ORDER BY j.id
 """
 # A task may be in several of these tables at once; its latest news counts.
-_TASKS = """
+_TASKS = f"""
+WITH wanted AS (
+    SELECT j.id AS job_id, least(coalesce(sent, ended.tasks, 0) - {_NEWEST_TASKS}, canonical) AS oldest
+    FROM unnest($1::bigint[]) j (id) LEFT JOIN open_job USING (id) LEFT JOIN ended_job ON job_id = j.id,
+    LATERAL (SELECT max(replica) + 1 AS tasks FROM task WHERE job_id = j.id) ended
+)
 SELECT DISTINCT ON (job_id, replica) * FROM (
     SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, verdict, remark, exit_status,
            elapsed, cpu_time, credit, right(stderr, $2) AS stderr
-    FROM task WHERE job_id = ANY ($1::bigint[])
+    FROM task JOIN wanted USING (job_id) WHERE job_id = ANY ($1) AND replica >= oldest
     UNION ALL
     SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, NULL, NULL, exit_status,
            elapsed, cpu_time, 0, right(stderr, $2)
-    FROM ended_task WHERE job_id = ANY ($1)
+    FROM ended_task JOIN wanted USING (job_id) WHERE replica >= oldest
     UNION ALL
     SELECT job_id, replica, host_id, user_id, sent_at, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, ''
-    FROM running_task WHERE job_id = ANY ($1)
+    FROM running_task JOIN wanted USING (job_id) WHERE job_id = ANY ($1) AND replica >= oldest
 ) news ORDER BY job_id, replica, ended_at DESC NULLS LAST
 """
 _DESCRIPTION = "SELECT args, inputs, definition FROM job JOIN job_spec s ON s.id = spec_id WHERE job.id = $1"
@@ -135,7 +141,7 @@ def _summary(job: asyncpg.Record, tasks: Sequence[asyncpg.Record], comment: str)
         **{field: job[field] for field in ("id", "name", "app", "owner", "queue")},
         batch=job["batch_id"],
         state=state,
-        tasks=job["sent"] or len(tasks),
+        tasks=job["sent"] or (tasks[-1]["replica"] + 1 if tasks else 0),
         exit_status=shown["exit_status"] if shown else None,
         stderr=shown["stderr"] if shown else "",
         comment="; ".join(filter(None, remarks)),

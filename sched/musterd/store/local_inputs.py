@@ -1,26 +1,45 @@
 """Stores the files that a submission on this machine names."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import lru_cache
 from pathlib import Path
 
 from musterd.errors import MusterdError
 from musterd.protocol.jobs import InputFile
+from musterd.store.database import Connection
 from musterd.store.files import FileStore
+from musterd.store.inputs import hold_inputs
 
 
 class LocalInputs:
-    """Relative paths start at `folder`. A file that many jobs name is read once."""
+    """A file that many jobs name is read once."""
 
-    def __init__(self, files: FileStore, folder: Path) -> None:
-        self._files, self._folder = files, folder
+    def __init__(self, files: FileStore) -> None:
+        self._files = files
+        self.stored: set[str] = set()
         self.add = lru_cache(maxsize=10_000)(self._add)
 
-    def _add(self, source: str) -> InputFile:
-        path = self._folder / source
+    def _add(self, source: str, folder: Path = Path()) -> InputFile:
+        """A relative path starts at `folder`."""
+        path = folder / source
         try:
-            with path.open("rb") as file:
-                return self._files.add_input(file, path.name)
+            with path.open("rb") as content:
+                file = self._files.add_input(content, path.name)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
             raise MusterdError(f"cannot store {path}: {error.strerror}") from None
         except ValueError:
             raise MusterdError(f"{source!r} is not a path") from None
+        self.stored.add(file.name)
+        return file
+
+
+@asynccontextmanager
+async def local_inputs(connection: Connection, files: FileStore, now: float) -> AsyncIterator[LocalInputs]:
+    """If the submission is refused, its files are left for retention to delete, as unused uploads are."""
+    inputs = LocalInputs(files)
+    try:
+        yield inputs
+    except MusterdError:
+        await hold_inputs(connection, dict.fromkeys(inputs.stored, 0), now)
+        raise

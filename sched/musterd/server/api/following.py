@@ -127,7 +127,7 @@ async def cancel_batch(call: Call) -> api.Cancelled:
 
 
 async def get_job(call: Call) -> JobDetail:
-    """Show a job with all its tasks."""
+    """Show a job with its tasks."""
     services = call.services
     async with services.briefly_connected() as connection:
         job_id = await _own_job(call, connection)
