@@ -25,7 +25,8 @@ def test_each_name_belongs_to_one_group():
 
 def test_every_setting_is_documented():
     docs = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").rglob("*.md"))
-    assert [name for name in (*SETTINGS, *ALIASES) if f"`{name}`" not in docs] == []
+    missing = [name for name in (*SETTINGS, *ALIASES) if f"`{name}`" not in docs]
+    assert not missing, f"not named in docs/: {' '.join(missing)}"
 
 
 def test_names_reach_their_groups_and_overrides_win(load):
