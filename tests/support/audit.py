@@ -26,8 +26,8 @@ DEADLINE = 3600.0
 CREDIT = 1.0
 
 _UNFINISHED = """
-SELECT (SELECT count(*) FROM open_job) + (SELECT count(*) FROM ended_task) + (SELECT count(*) FROM running_task)
-     + (SELECT count(*) FROM chore WHERE kind = 1)
+SELECT (SELECT count(*) FROM open_job) + (SELECT count(*) FROM ended_task)
+     + (SELECT count(*) FROM running_task) + (SELECT count(*) FROM chore WHERE kind = 1)
 """
 _TASKS = """
 SELECT job.name || '_' || replica AS name, job_id, replica, authenticator, outcome, verdict, credit, stderr,

@@ -46,7 +46,7 @@ class Link:
     async def cut_at_commit(self, *, after, transaction):
         """Returns once it has cut a connection just before or `after` a commit that had something to store.
 
-        That is the COMMIT of a `transaction`, or else a statement that commits by itself, as a batch of RPCs does.
+        That is the COMMIT of a `transaction`, or else a statement that commits by itself, as RPCs do.
         """
         sprung = asyncio.Event()
         self.trap = after, transaction, sprung

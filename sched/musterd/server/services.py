@@ -1,12 +1,10 @@
 """What every HTTP route can reach, as `request.app[SERVICES]`."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-import asyncpg
 from aiohttp import web
 
 from musterd.clock import Clock
@@ -15,6 +13,7 @@ from musterd.store.database import Connection, Pool
 from musterd.store.files import FileStore
 from musterd.store.keys import Keys
 from musterd.store.project import Project
+from musterd.store.sessions import DATABASE_ERRORS, leased
 
 DATABASE_SECONDS = 20
 
@@ -38,9 +37,9 @@ class Services:
     async def briefly_connected(self) -> AsyncIterator[Connection]:
         """A connection for a few quick statements. Any failure to get them done is `DatabaseAway`."""
         try:
-            async with asyncio.timeout(DATABASE_SECONDS), self.pool.acquire() as connection:
+            async with leased(self.pool, DATABASE_SECONDS) as connection:
                 yield connection
-        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        except DATABASE_ERRORS as error:
             raise DatabaseAway(type(error).__name__) from error
 
     def master_url(self, host_header: str) -> str:

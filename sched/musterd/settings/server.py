@@ -21,6 +21,7 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     """0: one for every two cores, up to 16."""
     shmem_work_items: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
     max_request_bytes: Count = 64 * 2**20
+    maintenance: bool = False
     maintenance_delay: Amount = 60.0
     disable_account_creation: bool = False
 

@@ -45,21 +45,49 @@ class KeyedSessions:
     async def connection(self) -> AsyncIterator[Connection]:
         """The block has a time limit. After a failure, the next block gets a new connection."""
         connection = self._idle.pop() if self._idle else None
+        is_new = False
+        if connection is None or not _is_open(connection):
+            connection, is_new = await self._pool.acquire(timeout=self._seconds), True
+        limit = _limit(connection, self._seconds)
         try:
-            async with asyncio.timeout(self._seconds):
-                if connection is None or not _is_open(connection):
-                    connection = await self._pool.acquire()
-                    await connection.execute(_BY_KEY)
-                yield connection
+            if is_new:
+                await connection.execute(_BY_KEY)
+            yield connection
         except BaseException:
-            if connection is not None and _is_open(connection):
-                connection.terminate()
+            _terminate(connection)
+            while self._idle:  # they have probably met the same fate
+                _terminate(self._idle.pop())
             raise
+        finally:
+            limit.cancel()
         self._idle.append(connection)
 
     async def close(self) -> None:
         while self._idle:
             await self._pool.release(self._idle.pop())
+
+
+@asynccontextmanager
+async def leased(pool: Pool, seconds: float) -> AsyncIterator[Connection]:
+    """`pool.acquire()`, with a time limit on the wait and another on the block."""
+    async with pool.acquire(timeout=seconds) as connection:
+        limit = _limit(connection, seconds)
+        try:
+            yield connection
+        finally:
+            limit.cancel()
+            if not _is_open(connection):
+                await pool.expire_connections()
+
+
+def _limit(connection: Connection, seconds: float) -> asyncio.TimerHandle:
+    """Cancelling the task would not do: on a silent link, the rollback that follows would wait for ever."""
+    return asyncio.get_running_loop().call_later(seconds, _terminate, connection)
+
+
+def _terminate(connection: Connection) -> None:
+    if _is_open(connection):
+        connection.terminate()
 
 
 def _is_open(connection: Connection) -> bool:

@@ -8,6 +8,6 @@ REST = 5.0
 
 class AccelerationDuty(Duty):
     async def step(self) -> float:
-        async with self.workplace.pool.acquire() as connection:
+        async with self.workplace.connection() as connection:
             await accelerate_batches(connection, self.settings.lifecycle.batch_accel_fraction)
         return REST

@@ -113,7 +113,7 @@ class ChoreDuty(Duty):
 
     async def step(self) -> float:
         now = self.workplace.clock()
-        async with self.workplace.pool.acquire() as connection:
+        async with self.workplace.connection() as connection:
             for key, lane in list(self._lanes.items()):
                 await lane.write_outcomes(connection)
                 if not lane.held and now - lane.used_at > LINGER_SECONDS:
@@ -132,6 +132,6 @@ class ChoreDuty(Duty):
             await lane.close()
         if self.busy:
             with suppress(Exception):  # the leases then run out
-                async with asyncio.timeout(HAND_BACK_SECONDS), self.workplace.pool.acquire() as connection:
+                async with asyncio.timeout(HAND_BACK_SECONDS), self.workplace.connection() as connection:
                     for lane in self._lanes.values():
                         await lane.hand_back(connection)

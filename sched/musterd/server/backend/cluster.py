@@ -46,7 +46,7 @@ class ClusterDuty(Duty):
         if policy.calendar.is_stale(now) and now - self._warned_at > DAY:
             self._warned_at = now
             log.warning("the holidays file is for %s; bring it up to date", policy.calendar.holidays.year)
-        async with self.workplace.pool.acquire() as connection:
+        async with self.workplace.connection() as connection:
             await usage.decay_usage(connection, now, policy.half_life)
             if queues := [queue for queue in (await load_queues(connection)).values() if queue.cluster]:
                 await self._cycle(connection, policy, queues, now)

@@ -9,6 +9,6 @@ REST = 0.5
 
 class DeadlineDuty(Duty):
     async def step(self) -> float:
-        async with self.workplace.pool.acquire() as connection:
+        async with self.workplace.connection() as connection:
             count = await time_out_tasks(connection, self.workplace.clock(), BATCH)
         return 0 if count == BATCH else REST

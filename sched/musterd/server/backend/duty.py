@@ -3,17 +3,21 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from random import Random
 
 import asyncpg
 
 from musterd.clock import Clock
-from musterd.store.database import Pool
+from musterd.store.database import Connection, Pool
 from musterd.store.files import FileStore
 from musterd.store.project import Project
+from musterd.store.sessions import leased
 
 PAUSE_AFTER_ERROR = 1.0
+DATABASE_SECONDS = 300.0
+"""A step that takes longer is taken to have lost its link."""
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +29,9 @@ class Workplace:
     files: FileStore
     clock: Clock
     random: Random
+
+    def connection(self) -> AbstractAsyncContextManager[Connection]:
+        return leased(self.pool, DATABASE_SECONDS)
 
 
 class Duty(ABC):

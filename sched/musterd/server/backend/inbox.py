@@ -21,7 +21,7 @@ class InboxDuty(Duty):
         if time.monotonic() >= self._rewind_at:
             self._after, self._rewind_at = 0, time.monotonic() + REWIND_SECONDS
         place = self.workplace
-        async with place.pool.acquire() as connection:
+        async with place.connection() as connection:
             ids = await fold_inbox(
                 connection, self.settings, place.random, place.clock(), after=self._after, limit=BATCH
             )

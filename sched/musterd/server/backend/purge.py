@@ -16,7 +16,7 @@ class PurgeDuty(Duty):
     async def step(self) -> float:
         settings, files = self.settings.lifecycle, self.workplace.files
         ended_by = self.workplace.clock() - settings.purge_after_days * DAY
-        async with self.workplace.pool.acquire() as connection:
+        async with self.workplace.connection() as connection:
             if not self._remaining:
                 self._remaining = await stretches_to_purge(connection, ended_by, settings.purge_unfetched)
             if self._remaining:

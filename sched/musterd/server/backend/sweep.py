@@ -13,7 +13,7 @@ PARTIAL_UPLOAD_SECONDS = 7 * DAY  # a host that returns later starts the file ag
 class SweepDuty(Duty):
     async def step(self) -> float:
         now = self.workplace.clock()
-        async with self.workplace.pool.acquire() as connection:
+        async with self.workplace.connection() as connection:
             await abandon_tasks(connection, now - self.settings.lifecycle.overdue_grace_days * DAY)
             await decay_idle_credit(connection, now)
         await asyncio.to_thread(self.workplace.files.sweep, now - PARTIAL_UPLOAD_SECONDS)

@@ -14,7 +14,7 @@ class TidyDuty(Duty):
     async def step(self) -> float:
         files, now = self.workplace.files, self.workplace.clock()
         ended_by = now - self.settings.lifecycle.delete_delay_hours * HOUR
-        async with self.workplace.pool.acquire() as connection:
+        async with self.workplace.connection() as connection:
             counts = [
                 await tidy_jobs(connection, files, app_id, ended_by, BATCH)
                 for _, app_id in await due_chores(connection, [Chore.TIDY], ended_by)
