@@ -1,0 +1,121 @@
+"""The simulated project's waiting jobs, and the feeding of the slot array from them."""
+
+import math
+from bisect import bisect_left, insort
+
+from msgspec import Struct, field
+
+from musterd.dispatch.shelves import Line, Needs, Position, Shelf, ShelfKey, Shelves
+from musterd.lifecycle import model
+from musterd.protocol.hosts import RunningTask
+from musterd.protocol.jobs import JobSpec
+from musterd.protocol.work import Job, JobTemplate
+from musterd.settings import Settings
+from musterd_ext.slots import SlotArray
+
+
+class Batch(Struct, eq=False):
+    stream: int
+    line: Line
+    template: JobTemplate
+    submitted_at: float
+    size: int
+    ended_at: list[float] = []
+
+
+class OpenJob(model.Job, kw_only=True, eq=False):
+    """What the database keeps of a job, besides its life cycle."""
+
+    id: int
+    batch: Batch
+    priority: int
+    hr_class: int = 0
+    version_id: int = 0
+    barred: tuple[int, ...] = ()
+    avoid_host: int = 0
+    avoid_until: float = 0.0
+    running: tuple[RunningTask, ...] = ()
+    answers: dict[int, str] = field(default_factory=dict)
+    """By replica."""
+    filed: tuple[ShelfKey, Position] | None = None
+
+    def for_dispatch(self) -> Job:
+        traits = self.priority, self.stage, self.hr_class, self.version_id
+        bars = self.barred, self.avoid_host, self.avoid_until
+        return self.batch.template.job(self.id, f"j{self.id}", *traits, *bars)
+
+
+def _mirrored(position: Position) -> Position:
+    return -position[0], -position[1]
+
+
+class Backlog:
+    def __init__(self, slots: SlotArray, settings: Settings) -> None:
+        self.jobs: dict[int, OpenJob] = {}
+        self.changed = False
+        self._shelves = Shelves(slots)
+        self._lines: dict[int, Line] = {}
+        self._waiting: dict[ShelfKey, list[Position]] = {}
+        """Mirrored and sorted, so that a head is at the end, where it is cheap to take off."""
+
+    def add_line(self, spec: JobSpec) -> Line:
+        needs = Needs(spec.memory, spec.disk, spec.bandwidth, spec.fpops, spec.deadline)
+        classes = math.frexp(spec.memory)[1], math.frexp(spec.disk)[1]
+        line = Line(len(self._lines) + 1, spec.app_id, spec.queue, spec.owner, 0, -1, (), *classes, needs)
+        self._lines[line.id] = line
+        return line
+
+    def add(self, jobs: list[OpenJob]) -> None:
+        """Takes the jobs of a new batch."""
+        key = ShelfKey(jobs[0].batch.line.id, jobs[0].stage, 0, 0)
+        waiting = self._waiting.setdefault(key, [])
+        for job in jobs:
+            self.jobs[job.id], job.filed = job, (key, (-job.priority, job.id))
+            waiting.append((job.priority, -job.id))
+        waiting.sort()
+        self.changed = True
+
+    def refile(self, job: OpenJob, *, claimed: bool = False) -> None:
+        """Call it after any change to a job. A claim has emptied the job's slot already."""
+        key, position = (
+            ShelfKey(job.batch.line.id, job.stage, job.hr_class, job.version_id),
+            (-job.priority, job.id),
+        )
+        filed = (key, position) if job.unsent else None
+        if filed == job.filed and not claimed:
+            return
+        if job.filed:
+            old_key, old_position = job.filed
+            waiting = self._waiting[old_key]
+            del waiting[bisect_left(waiting, _mirrored(old_position))]
+            if not claimed and (shelf := self._shelves.by_key.get(old_key)) and job.id in shelf.stocked:
+                self._shelves.stockist.evict(shelf.lane.index, {job.id})
+        if filed:
+            insort(self._waiting.setdefault(key, []), _mirrored(position))
+            if (shelf := self._shelves.by_key.get(key)) and position <= shelf.cursor:
+                shelf.has_gaps = True
+        job.filed, self.changed = filed, True
+
+    def feed(self, now: float) -> None:
+        """One pass of the feeder."""
+        shelves, self.changed = self._shelves, False
+        shelves.sweep()
+        shelves.turn += 1
+        shelves.survey({key: _mirrored(w[-1]) for key, w in self._waiting.items() if w}, self._lines)
+        shelves.stock({shelf: self._gaps(shelf) for shelf in shelves.by_key.values() if shelf.has_gaps})
+        found = {}
+        for shelf, count in shelves.shortfalls().items():
+            waiting = self._waiting[shelf.key]
+            cursor = bisect_left(waiting, _mirrored(shelf.cursor))
+            found[shelf] = self._read(waiting[max(0, cursor - count) : cursor])
+            shelves.advance(shelf, found[shelf], count)
+        shelves.stock(found)
+        shelves.stockist.end_pass(now)
+
+    def _gaps(self, shelf: Shelf) -> list[Job]:
+        waiting, shelf.has_gaps = self._waiting[shelf.key], False
+        behind = waiting[bisect_left(waiting, _mirrored(shelf.cursor)) :]
+        return self._read([entry for entry in behind if -entry[1] not in shelf.stocked])
+
+    def _read(self, entries: list[Position]) -> list[Job]:
+        return [self.jobs[-entry[1]].for_dispatch() for entry in reversed(entries)]

@@ -1,0 +1,207 @@
+"""A project with no database: the real decisions and rules, and tables in memory in place of SQL."""
+
+import heapq
+from collections import Counter
+from itertools import combinations
+from random import Random
+
+from msgspec import Struct
+
+from musterd.dispatch.catalog import Catalog, take_census
+from musterd.dispatch.decide import Decision, Dispatcher, bar_of
+from musterd.dispatch.plan_classes import PlanClasses
+from musterd.dispatch.reports import EndedTask, lost_tasks
+from musterd.lifecycle import model
+from musterd.lifecycle.rules import Lifecycle
+from musterd.protocol import reply
+from musterd.protocol.handling import Handling
+from musterd.protocol.hosts import Account, HostState, RunningTask, availability
+from musterd.protocol.jobs import task_name
+from musterd.protocol.request import Report, SchedulerRequest
+from musterd.protocol.tasks import Abort, Ending, Outcome, Stage
+from musterd.protocol.work import JobTemplate
+from musterd.queues.policy import Policy
+from musterd.settings import Settings
+from musterd.synthetic.offers import Output, md5_of
+from musterd.synthetic.sim.backlog import Backlog, Batch, OpenJob
+from musterd.synthetic.sim.work import Work
+from musterd_ext.slots import SlotArray
+
+_CENSUS_SIZE = 1000
+_HANDLING = Handling()
+
+
+class Totals(Struct):
+    requests: int = 0
+    tasks: int = 0
+    missed_deadlines: int = 0
+    done: int = 0
+    failed: int = 0
+    wrong: int = 0
+    """Done, with a forged answer."""
+    tasks_of_ended_jobs: int = 0
+    tasks_needed: int = 0
+    turnaround: float = 0.0
+
+
+class SimulatedProject:
+    def __init__(self, settings: Settings, policy: Policy, work: Work, random: Random) -> None:
+        self.totals = Totals()
+        self.batches: list[Batch] = []
+        self.seconds_by_owner: Counter[str] = Counter()
+        self._settings, self._work = settings, work
+        self._slots = SlotArray.private(settings.server.shmem_work_items)
+        self._backlog = Backlog(self._slots, settings)
+        apps, versions = work.catalog()
+        self._catalog = Catalog(apps, versions, PlanClasses.builtin())
+        self._dispatcher = Dispatcher(settings.dispatch, self._catalog, self._slots, random)
+        self._lifecycle = Lifecycle(settings, random)
+        self._writer = reply.ReplyWriter(settings, b"")
+        app_ids = {app.name: app.id for app in apps}
+        self._specs = [stream.spec(app_ids[stream.app]) for stream in work.streams]
+        self._lines = [self._backlog.add_line(spec) for spec in self._specs]
+        self._hosts: list[HostState] = []
+        self._speeds: list[tuple[float, float]] = []
+        self._peak_flops: dict[str, float] = {}
+        self._deadlines: list[tuple[float, str, int]] = []
+
+    def submit(self, stream: int, size: int, now: float) -> None:
+        spec, described = self._specs[stream], self._work.streams[stream]
+        template = JobTemplate(spec, described.app, len(self.batches) + 1)
+        self.batches.append(batch := Batch(stream, self._lines[stream], template, now, size))
+        first = len(self._backlog.jobs) + 1
+        self._backlog.add(
+            [
+                OpenJob(spec, _HANDLING, spec.replicas, id=job_id, batch=batch, priority=described.priority)
+                for job_id in range(first, first + size)
+            ]
+        )
+
+    def do_chores(self, now: float) -> None:
+        """What the backend and the feeder do between requests."""
+        while self._deadlines and self._deadlines[0][0] < now:
+            deadline, name, host_id = heapq.heappop(self._deadlines)
+            host = self._hosts[host_id - 1]
+            if (task := host.running.get(name)) and task.deadline == deadline:
+                task.overdue, task.abort = True, max(task.abort, Abort.IF_NOT_STARTED)
+                self.totals.missed_deadlines += 1
+                self._end_task(host, EndedTask(task, Outcome.NO_REPLY, Report()), deadline)
+        self._backlog.feed(now)
+
+    def take_census(self) -> None:
+        size_classes = self._settings.dispatch.size_classes
+        self._catalog.census = take_census(
+            self._speeds[-_CENSUS_SIZE:], size_classes, self._lifecycle.versions
+        )
+
+    def answer(self, request: SchedulerRequest, now: float) -> bytes:
+        self.totals.requests += 1
+        answer = self._dispatcher.screen(request, now) or self._serve(request, now)
+        return self._writer.render(answer, request.client_version, b"")
+
+    def _serve(self, request: SchedulerRequest, now: float) -> reply.Reply:
+        host = self._hosts[request.hostid - 1] if request.hostid else self._register(request)
+        if len(host.running) > len(request.reports) + len(request.held or ()):
+            jobs = (self._backlog.jobs[task.job_id] for task in lost_tasks(request, host))
+            host.lost_jobs = tuple(job.for_dispatch() for job in jobs if not job.ending)
+        decision = self._dispatcher.decide(request, host, now)
+        if self._backlog.changed and _is_worth_waiting(decision):
+            self._backlog.feed(now)
+            decision = self._dispatcher.decide(request, host, now)
+        if decision.reply.host:
+            self._commit(decision)
+        return decision.reply
+
+    def _register(self, request: SchedulerRequest) -> HostState:
+        """Every host is another user's."""
+        number = len(self._hosts) + 1
+        self._hosts.append(HostState(number, Account(number)))
+        self._speeds.append((request.host_info.p_fpops, availability(request.time_stats)))
+        return self._hosts[-1]
+
+    def _commit(self, decision: Decision) -> None:
+        host, now = decision.host, decision.now
+        host.rpc_at, host.sent_today, host.lost_jobs = now, decision.sent_today, ()
+        decision.reply.assigns_host_id = not decision.request.hostid
+        for task in decision.claims:
+            self._claim(host, task)
+            self._start_task(host, task, now)
+        for task in decision.resent:
+            self._start_task(host, task, now)
+        self._slots.confirm(decision.handles.values())
+        for ended in decision.ended:
+            self._end_task(host, ended, now)
+        for gone in (*decision.forgotten, *(ended.task for ended in decision.ended)):
+            del host.running[gone.name], self._peak_flops[gone.name]
+
+    def _claim(self, host: HostState, task: reply.Task) -> None:
+        job = self._backlog.jobs[task.job.id]
+        assert job.unsent > 0
+        task.replica = job.sent
+        job.unsent, job.sent, job.stage = job.unsent - 1, job.sent + 1, max(job.stage, Stage.STARTED)
+        job.barred = (*job.barred, bar) if (bar := bar_of(self._settings.dispatch, host)) else ()
+        job.hr_class = task.hr_class or job.hr_class
+        job.version_id = task.version_id if task.pins_version else job.version_id
+        self._backlog.refile(job, claimed=True)
+        self.totals.tasks += 1
+
+    def _start_task(self, host: HostState, task: reply.Task, now: float) -> None:
+        job = self._backlog.jobs[task.job.id]
+        name = task_name(task.job.name.decode(), task.replica)
+        deadline = task.deadline + self._settings.dispatch.report_grace_period
+        host.running[name] = RunningTask(name, job.id, task.replica, task.version_id, now, deadline)
+        job.running = (*job.running, host.running[name])
+        self._peak_flops[name] = task.peak_flops
+        heapq.heappush(self._deadlines, (deadline, name, host.id))
+
+    def _end_task(self, host: HostState, ended: EndedTask, now: float) -> None:
+        running, lifecycle = ended.task, self._lifecycle
+        job = self._backlog.jobs[running.job_id]
+        origin = running.replica, host.id, host.account.id, running.version_id, running.sent_at
+        task = model.Task(*origin, now, ended.elapsed, self._peak_flops[running.name], ended.outcome)
+        was_open = not job.ending
+        if not lifecycle.record(job, task):
+            return
+        host.records[running.version_id] = lifecycle.records[host.id, running.version_id]
+        self.seconds_by_owner[job.spec.owner] += ended.cpu_time
+        if ended.outcome == Outcome.SUCCESS:
+            job.answers[task.replica] = ended.report.files[0].md5_cksum
+            pairs = combinations(sorted(job.answers), 2)
+            differing = {(one, other) for one, other in pairs if job.answers[one] != job.answers[other]}
+            lifecycle.judge(job, model.Findings(dict.fromkeys(job.answers), differing))
+        if retry := lifecycle.replenish(job):
+            self._requeue(job, retry, now)
+        if was_open and job.ending:
+            self._end_job(job, now)
+        if job.unsent or job.filed:
+            self._backlog.refile(job)
+
+    def _requeue(self, job: OpenJob, retry: model.Retry, now: float) -> None:
+        job.priority += retry.boost
+        if retry.unbar:
+            job.barred = ()
+        if retry.unpin:
+            job.hr_class = job.version_id = 0
+        job.avoid_host = retry.avoid_host or 0
+        job.avoid_until = now + self._settings.lifecycle.retry_elsewhere_seconds
+
+    def _end_job(self, job: OpenJob, now: float) -> None:
+        totals, done = self.totals, job.ending is Ending.DONE
+        for task in job.running:
+            task.abort = max(task.abort, Abort.IF_NOT_STARTED if done else Abort.ALWAYS)
+        job.running = ()
+        job.batch.ended_at.append(now)
+        totals.tasks_of_ended_jobs += job.sent
+        if job.canonical is None:
+            totals.failed += 1
+        else:
+            totals.done += 1
+            totals.tasks_needed += job.spec.quorum
+            totals.turnaround += now - job.batch.submitted_at
+            totals.wrong += job.answers[job.canonical] != md5_of(Output())
+
+
+def _is_worth_waiting(decision: Decision) -> bool:
+    """Whether the server would give the feeder its chance before it sent the host away empty."""
+    selection = decision.selection
+    return decision.starved and selection is not None and bool(selection.open_bids(selection.all_choices()))

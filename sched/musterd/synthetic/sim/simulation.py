@@ -1,0 +1,175 @@
+"""Runs a fleet against a simulated project, and sums up how it went."""
+
+import heapq
+from collections.abc import Callable
+from math import ceil
+from random import Random
+from statistics import fmean
+
+from msgspec import Struct
+
+from musterd.clock import DAY, HOUR
+from musterd.queues.policy import Policy
+from musterd.settings import Settings
+from musterd.synthetic.attachment import CPU, GPU
+from musterd.synthetic.client import Call, Client
+from musterd.synthetic.fleet import Fleet, Machine, host_cpid
+from musterd.synthetic.offers import Output
+from musterd.synthetic.replies import parse_reply
+from musterd.synthetic.sim.backlog import Batch
+from musterd.synthetic.sim.project import SimulatedProject
+from musterd.synthetic.sim.work import Work
+
+START = 1_704_672_000.0
+"""A Monday at midnight, UTC."""
+CHORE_SECONDS = 120
+_ATTACHING_SECONDS = HOUR
+
+
+class Scenario(Struct, frozen=True):
+    fleet: Fleet
+    work: Work
+    hosts: int
+    days: float
+    seed: int = 1
+    settings: Settings = Settings()
+    policy: Policy = Policy()
+
+
+class StreamSummary(Struct):
+    """Hours are means, over the batches that came so far."""
+
+    app: str
+    owner: str
+    batches: int
+    batches_at_90_percent: int
+    hours_to_90_percent: float | None
+    batches_finished: int
+    hours_to_finish: float | None
+
+
+class Summary(Struct, kw_only=True):
+    requests: int
+    tasks: int
+    jobs: int
+    jobs_done: int
+    jobs_failed: int
+    wrong_answers: int
+    deadline_miss_percent: float | None
+    wasted_task_percent: float | None
+    cpu_idle_percent: float | None
+    gpu_idle_percent: float | None
+    job_hours: float | None
+    streams: list[StreamSummary]
+    share_percent: dict[str, float | None]
+
+
+class _Simulation:
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
+        self._end = START + scenario.days * DAY
+        self._random = Random(f"hosts {scenario.seed}")
+        server_random = Random(f"server {scenario.seed}")
+        self._project = SimulatedProject(scenario.settings, scenario.policy, scenario.work, server_random)
+        self._clients: list[Client] = []
+        self._calls: list[tuple[float, int, Call]] = []
+        for machine in scenario.fleet.machines(scenario.hosts):
+            self._join(machine, START + self._random.uniform(0, _ATTACHING_SECONDS))
+
+    def _join(self, machine: Machine, now: float) -> None:
+        serial = len(self._clients)
+        client = Client(machine, serial, host_cpid("", serial), now, self._random, Output())
+        client.attach("", "key")
+        self._clients.append(client)
+        self._await_call(client)
+
+    def _await_call(self, client: Client) -> None:
+        if call := client.next_call(self._end):
+            heapq.heappush(self._calls, (client.now, client.serial, call))
+
+    def run(self, advance: Callable[[float], object]) -> None:
+        scenario, project, calls = self._scenario, self._project, self._calls
+        seconds, streams = scenario.days * DAY, scenario.work.streams
+        due = sorted(((t, n) for n, each in enumerate(streams) for t in each.times(seconds)), reverse=True)
+        for elapsed in range(0, ceil(seconds), CHORE_SECONDS):
+            now = START + elapsed
+            while due and due[-1][0] <= elapsed:
+                _, stream = due.pop()
+                project.submit(stream, streams[stream].size(scenario.hosts), now)
+            project.do_chores(now)
+            if elapsed % HOUR == 0:
+                project.take_census()
+                advance(1)
+            while calls and calls[0][0] < now + CHORE_SECONDS:
+                _, serial, call = heapq.heappop(calls)
+                self._call(self._clients[serial], call)
+
+    def _call(self, client: Client, call: Call) -> None:
+        group = client.machine.group
+        answer = self._project.answer(client.request(call), client.now)
+        luck = self._random.random()
+        if luck < group.vanish:
+            return self._join(client.machine, client.now)
+        if luck > 1 - group.lose_replies:
+            client.call_failed(call)
+        else:
+            client.receive(call, parse_reply(answer))
+        return self._await_call(client)
+
+    def summary(self) -> Summary:
+        project, totals = self._project, self._project.totals
+        used = project.seconds_by_owner
+        streams = self._scenario.work.streams
+        return Summary(
+            requests=totals.requests,
+            tasks=totals.tasks,
+            jobs=sum(batch.size for batch in project.batches),
+            jobs_done=totals.done,
+            jobs_failed=totals.failed,
+            wrong_answers=totals.wrong,
+            deadline_miss_percent=_percent(totals.missed_deadlines, totals.tasks),
+            wasted_task_percent=_percent(
+                totals.tasks_of_ended_jobs - totals.tasks_needed, totals.tasks_of_ended_jobs
+            ),
+            cpu_idle_percent=self._idle_percent(CPU),
+            gpu_idle_percent=self._idle_percent(GPU),
+            job_hours=round(totals.turnaround / totals.done / HOUR, 1) if totals.done else None,
+            streams=[self._stream_summary(number) for number in range(len(streams))],
+            share_percent={stream.owner: _percent(used[stream.owner], used.total()) for stream in streams},
+        )
+
+    def _idle_percent(self, resource: int) -> float | None:
+        idle = whole = 0.0
+        for client in self._clients:
+            for processor in client.processors[resource : resource + 1]:
+                idle += processor.idle_seconds
+                whole += processor.instances * (client.uptime(client.now) - client.uptime(client.started))
+        return _percent(idle, whole)
+
+    def _stream_summary(self, number: int) -> StreamSummary:
+        stream = self._scenario.work.streams[number]
+        batches = [batch for batch in self._project.batches if batch.stream == number]
+        return StreamSummary(
+            stream.app, stream.owner, len(batches), *_hours_to(0.9, batches), *_hours_to(1, batches)
+        )
+
+
+def _hours_to(fraction: float, batches: list[Batch]) -> tuple[int, float | None]:
+    hours = [
+        (sorted(batch.ended_at)[needed - 1] - batch.submitted_at) / HOUR
+        for batch in batches
+        if len(batch.ended_at) >= (needed := ceil(fraction * batch.size))
+    ]
+    return len(hours), round(fmean(hours), 1) if hours else None
+
+
+def _percent(part: float, whole: float) -> float | None:
+    return round(100 * part / whole, 2) if whole else None
+
+
+def simulate(scenario: Scenario, advance: Callable[[float], object] = lambda hours: None) -> Summary:
+    """`advance` is called for each simulated hour."""
+    scenario.work.check_size(scenario.hosts, scenario.days * DAY)
+    simulation = _Simulation(scenario)
+    simulation.run(advance)
+    return simulation.summary()

@@ -1,0 +1,108 @@
+"""The jobs that a simulated project is given, as a work file describes them."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from musterd.clock import DAY, HOUR
+from musterd.errors import MusterdError
+from musterd.protocol.apps import App, AppVersion
+from musterd.protocol.jobs import JobSpec, OutputFile
+from musterd.synthetic.descriptions import read_description
+from musterd.synthetic.fleet import Size
+from musterd.synthetic.hardware import GB, SYSTEMS
+
+DEFAULT_WORK = Path(__file__).with_name("mixed_work.toml")
+REFERENCE_FLOPS = 4e9
+"""The core on which a job takes its `hours`."""
+MAX_JOBS = 5_000_000
+_GPU_CLASSES = ("cuda", "opencl_ati", "opencl_intel_gpu", "opencl_apple_gpu")
+
+Name = Annotated[str, Meta(pattern=r"^[\w.+-]{1,100}$")]
+Amount = Annotated[float, Meta(ge=0, le=1e7)]
+
+
+class Stream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One batch, or the same batch again and again."""
+
+    app: Name
+    owner: Name = "operator"
+    jobs: Annotated[int, Meta(ge=0, le=MAX_JOBS)] = 0
+    jobs_per_host: Amount = 0.0
+    start_hours: Amount = 0.0
+    every_hours: Amount = 0.0
+    hours: Size = 1.0
+    gpu: bool = False
+    deadline_days: Size = 7.0
+    quorum: Annotated[int, Meta(ge=1, le=5)] = 1
+    memory_gb: Size = 0.5
+    priority: Annotated[int, Meta(ge=-(10**6), le=10**6)] = 0
+
+    def __post_init__(self) -> None:
+        if not (self.jobs or self.jobs_per_host):
+            raise ValueError("give jobs or jobs_per_host")
+        if 0 < self.every_hours < 0.1:
+            raise ValueError("every_hours must be 0, or at least 0.1")
+
+    def size(self, hosts: int) -> int:
+        return max(1, self.jobs + round(self.jobs_per_host * hosts))
+
+    def times(self, seconds: float) -> range:
+        """When its batches are submitted, in seconds from the start."""
+        return range(round(self.start_hours * HOUR), round(seconds), round(self.every_hours * HOUR) or 2**62)
+
+    def spec(self, app_id: int) -> JobSpec:
+        fpops = self.hours * HOUR * REFERENCE_FLOPS
+        return JobSpec(
+            app_id=app_id,
+            owner=self.owner,
+            outputs=(OutputFile(open_name="out"),),
+            fpops=fpops,
+            fpops_bound=24 * fpops,
+            memory=self.memory_gb * GB,
+            deadline=self.deadline_days * DAY,
+            quorum=self.quorum,
+            replicas=self.quorum,
+        )
+
+
+class Work(Struct, frozen=True, forbid_unknown_fields=True):
+    streams: Annotated[tuple[Stream, ...], Meta(min_length=1, max_length=1000)] = field(name="batch")
+
+    def __post_init__(self) -> None:
+        on_gpu: dict[str, bool] = {}
+        for stream in self.streams:
+            if on_gpu.setdefault(stream.app, stream.gpu) != stream.gpu:
+                raise ValueError(f"gpu must be the same in every batch of the app {stream.app}")
+
+    def check_size(self, hosts: int, seconds: float) -> None:
+        jobs = sum(stream.size(hosts) * len(stream.times(seconds)) for stream in self.streams)
+        if jobs > MAX_JOBS:
+            raise MusterdError(
+                f"that makes {jobs:,} jobs, and the limit is {MAX_JOBS:,}: use fewer hosts or days"
+            )
+
+    def catalog(self) -> tuple[list[App], list[AppVersion]]:
+        """Each app has a version for every system, and a GPU app for every make of card."""
+        apps: list[App] = []
+        versions: list[AppVersion] = []
+        for name, gpu in {stream.app: stream.gpu for stream in self.streams}.items():
+            apps.append(App(id=len(apps) + 1, name=name))
+            for system in SYSTEMS.values():
+                for plan_class in _GPU_CLASSES if gpu else ("",):
+                    versions.append(
+                        AppVersion(
+                            id=len(versions) + 1,
+                            app_id=len(apps),
+                            platform=system.platforms[0],
+                            version_num=100,
+                            plan_class=plan_class,
+                            files=(),
+                        )
+                    )
+        return apps, versions
+
+
+def load_work(path: Path | None) -> Work:
+    return read_description(path or DEFAULT_WORK, Work)
