@@ -16,15 +16,16 @@ from tests.support.commands import MUSTERD, wait_for
 async def test_the_load_testers_counts_equal_the_databases(workload, cli, serve, connection, tmp_path):
     (program := tmp_path / "program").write_text("#!/bin/sh\n")
     cli("app", "add", "app", program, "--platform", "x86_64-pc-linux-gnu", "--output", "out")
-    cli("submit", "app", program, "--count", 3000)
+    (data := tmp_path / "data").write_text("input")
+    cli("submit", "app", data, "--count", 3000)
     key = (await create_account(connection, "load@example.org", now=0)).authenticator
     flags = "--key", key, "--hosts", 5, "--rate", 20, "--seconds", 0.5, "--workload", workload, "--transfers"
     found = cli.json("loadtest", serve().url, *flags)
     assert found["tasks"] == found["acked"] == found["uploads"] >= 10
     wait_for(lambda: not cli.json("status")["jobs"]["running"])
     stored = await connection.fetchrow(
-        """SELECT (SELECT count(*) FROM host), (SELECT sum(revision) FROM host_state), (SELECT count(*) FROM task),
-                  (SELECT count(*) FROM task WHERE outcome = 1 AND credit = 0)"""
+        """SELECT (SELECT count(*) FROM host), (SELECT sum(revision) FROM host_state),
+           (SELECT count(*) FROM task), (SELECT count(*) FROM task WHERE outcome = 1 AND credit = 0)"""
     )
     assert tuple(stored) == (found["registered"], found["rpcs"], found["acked"], 0)
 

@@ -37,9 +37,7 @@ def shape(body):
     return found
 
 
-@pytest.mark.parametrize(
-    "name", ["first_contact", "anonymous_platform", "report_success", "report_failure", "holding_tasks"]
-)
+@pytest.mark.parametrize("name", ["first_contact", "anonymous_platform", "reports"])
 def test_a_recording_is_written_again_in_the_same_shape(name):
     recorded = RECORDINGS[name].read_bytes()
     assert shape(render_request(parse_request(recorded))) == shape(recorded)
@@ -67,7 +65,7 @@ def test_a_hosts_report_has_the_shape_of_a_recorded_one(kind):
         varying = "alt_platform|coprocs|domain_name|ip_addr|other_results/"
         return {element for element in shape(body) if not re.search(varying, element[0])}
 
-    assert common(body) == common(RECORDINGS["report_success"].read_bytes())
+    assert common(body) == common(RECORDINGS["reports"].read_bytes())
 
 
 def test_the_scanner_reads_back_every_kind_of_machine():

@@ -211,8 +211,8 @@ def _host_info(info: HostInfo, request: SchedulerRequest) -> str:
     text = elements(
         4,
         timezone=info.timezone,
-        domain_name=info.domain_name,
-        ip_addr=info.ip_addr,
+        domain_name=info.domain_name or None,
+        ip_addr=info.ip_addr or None,
         host_cpid=info.host_cpid,
         p_ncpus=info.p_ncpus,
         p_vendor=escaped(info.p_vendor),
