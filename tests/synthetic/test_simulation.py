@@ -5,7 +5,7 @@ from musterd.queues.policy import make_policy
 from musterd.settings.loader import load_settings
 from musterd.synthetic.fleet import Fleet, Group, load_fleet
 from musterd.synthetic.sim.simulation import Scenario, simulate
-from musterd.synthetic.sim.work import Stream, Work, load_work
+from musterd.synthetic.sim.work import NamedQueue, Stream, Work, load_work
 from tests.support.commands import Cli
 
 
@@ -66,6 +66,26 @@ def test_gpu_work_goes_only_to_gpus_and_big_jobs_only_where_they_fit():
     work = [Stream(app="g", gpu=True, jobs=5, hours=100), Stream(app="big", jobs=5, memory_gb=64)]
     assert run([Group()], work).tasks == 0
     assert [s.batches_finished for s in run([Group(gpu="amd")], work).streams] == [1, 0]
+
+
+def test_fair_share_evens_out_what_owners_get():
+    work = [
+        Stream(app="a", owner=owner, jobs=3000, hours=hours) for owner, hours in (("early", 4), ("late", 1))
+    ]
+    in_order, fair = (run([Group()], work, f"fair_share={on}", days=3) for on in ("false", "true"))
+    assert in_order.share_percent["early"] == 100
+    assert fair.share_percent["early"] == pytest.approx(50, abs=8)
+
+
+def test_a_limit_on_running_jobs_holds():
+    summary = run([Group()], [Stream(app="a", jobs=1000)], "max_running=5")
+    assert 10 < summary.jobs_done <= 5 * 24
+
+
+def test_the_queue_of_higher_priority_goes_first():
+    streams = Stream(app="a", jobs=2000), Stream(app="a", owner="boss", queue="urgent", jobs=2000)
+    work = Work(streams, (NamedQueue("urgent", 10),))
+    assert simulate(Scenario(Fleet(groups=(Group(),)), work, 10, 1)).share_percent["boss"] == 100
 
 
 def test_settings_stand_side_by_side(tmp_path):

@@ -26,6 +26,11 @@ class Reason(Enum):
     WORK = "work"
 
 
+BY_HAND = Reason.USER, Reason.ACCOUNT_MANAGER
+"""Such calls wait for no delay."""
+_PROJECT, _REPORT = Reason.PROJECT, Reason.REPORT  # reading an enum's member costs as much as a call
+
+
 class Finished(Struct, gc=False):
     report: Report
     key: VersionKey
@@ -80,13 +85,13 @@ class Attachment(Struct, eq=False):
 
     def duty(self, now: float) -> tuple[float, Reason]:
         """When the project must next be called even if no work is needed, and why."""
-        if self.requested in (Reason.USER, Reason.ACCOUNT_MANAGER):
-            return now, self.requested
         if self.requested or self.trickles:
-            return max(now, self.quiet_until), self.requested or Reason.TRICKLE
-        if self.poll_at < self.report_at:
-            return max(self.poll_at, self.quiet_until), Reason.PROJECT
-        return max(self.report_at, self.quiet_until), Reason.REPORT
+            reason = self.requested or Reason.TRICKLE
+            return now if reason in BY_HAND else self.quiet_until, reason
+        time, reason = (
+            (self.poll_at, _PROJECT) if self.poll_at < self.report_at else (self.report_at, _REPORT)
+        )
+        return time if time > self.quiet_until else self.quiet_until, reason
 
     def hold_off(self, until: float) -> None:
         self.quiet_until = max(self.quiet_until, until)

@@ -20,7 +20,7 @@ from musterd.protocol.request import (
     SchedulerRequest,
     Trickle,
 )
-from musterd.synthetic.attachment import CPU, GPU, Attachment, Finished, Reason, retry_delay
+from musterd.synthetic.attachment import BY_HAND, CPU, GPU, Attachment, Finished, Reason, retry_delay
 from musterd.synthetic.fleet import Machine
 from musterd.synthetic.offers import (
     ABORTED,
@@ -137,7 +137,7 @@ class Client:
         """A clock that stands still while the host is off."""
         days, rest = divmod(time - self.dawn, DAY)
         daily = DAY * self.processors[CPU].available
-        return days * daily + min(rest, daily)
+        return days * daily + (rest if rest < daily else daily)
 
     def _time_at(self, uptime: float) -> float:
         days, rest = divmod(uptime + 1e-4, DAY * self.processors[CPU].available)
@@ -149,7 +149,8 @@ class Client:
             if processor.outlook.late:
                 for task in [t for t in processor.tasks if not t.started and t.deadline < self.now]:
                     self._abort(processor, task, NOT_STARTED_BY_DEADLINE)
-            first_end = min(first_end, processor.schedule(self.now))
+            if (end := processor.schedule(self.now)) < first_end:
+                first_end = end
         return first_end
 
     def _run(self, first_end: float, until: float) -> None:
@@ -170,7 +171,8 @@ class Client:
             time, reason = project.duty(now)
             if time <= now:
                 return self._call(project, reason)
-            soonest = min(soonest, time)
+            if time < soonest:
+                soonest = time
         buffer = self.machine.buffer
         for processor in reversed(self.processors):
             resource, delay = processor.resource, processor.outlook.delay
@@ -325,7 +327,7 @@ class Client:
         project = call.project
         project.failures += 1
         project.hold_off(self.now + retry_delay(project.failures, self.random))
-        if project.requested in (Reason.USER, Reason.ACCOUNT_MANAGER):
+        if project.requested in BY_HAND:
             project.requested = None
 
     def receive(

@@ -26,6 +26,8 @@ class Processor:
     def schedule(self, now: float) -> float:
         """Picks the tasks to run, and returns the run time until the first of them ends."""
         tasks = self.tasks
+        if not (tasks or self.running):
+            return inf  # as idle as it was
         self.outlook = look_ahead(tasks, self.instances, self.available, now)
         if self.outlook.late:
             tasks.sort(key=_BY_DEADLINE)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from musterd.protocol.launcher import API_VERSION
 from musterd.protocol.request import (
     HeldTask,
     HostInfo,
@@ -314,6 +315,7 @@ def _app_version(version: HostVersion, request: SchedulerRequest) -> str:
     plan_class = elements(4, plan_class=version.plan_class or None)
     speed = elements(4, avg_ncpus=float(version.avg_ncpus), flops=float(version.flops))
     text += speed + plan_class if request.client_version < 80100 else plan_class + speed
+    text += elements(4, api_version=API_VERSION)
     if version.coproc_type:
         text += block("coproc", elements(8, type=version.coproc_type, count=float(version.coproc_count)), 4)
         text += elements(4, dont_throttle=...)

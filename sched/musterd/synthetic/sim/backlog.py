@@ -10,7 +10,9 @@ from musterd.lifecycle import model
 from musterd.protocol.hosts import RunningTask
 from musterd.protocol.jobs import JobSpec
 from musterd.protocol.work import Job, JobTemplate
+from musterd.queues.ranking import follows_priority
 from musterd.settings import Settings
+from musterd.synthetic.sim.accounts import Accounts
 from musterd_ext.slots import SlotArray
 
 
@@ -50,10 +52,13 @@ def _mirrored(position: Position) -> Position:
 
 
 class Backlog:
-    def __init__(self, slots: SlotArray, settings: Settings) -> None:
+    def __init__(self, slots: SlotArray, settings: Settings, accounts: Accounts) -> None:
         self.jobs: dict[int, OpenJob] = {}
         self.changed = False
         self._shelves = Shelves(slots)
+        self._shelves.stockist.reliable_priority = settings.dispatch.reliable_on_priority
+        self._accounts = accounts
+        self._by_priority = not all(map(follows_priority, (accounts.policy.prime, accounts.policy.non_prime)))
         self._lines: dict[int, Line] = {}
         self._waiting: dict[ShelfKey, list[Position]] = {}
         """Mirrored and sorted, so that a head is at the end, where it is cheap to take off."""
@@ -65,9 +70,13 @@ class Backlog:
         self._lines[line.id] = line
         return line
 
+    def _key_of(self, job: OpenJob) -> ShelfKey:
+        band = (-job.priority, -job.priority) if self._by_priority else ()
+        return ShelfKey(job.batch.line.id, job.stage, job.hr_class, job.version_id, *band)
+
     def add(self, jobs: list[OpenJob]) -> None:
         """Takes the jobs of a new batch."""
-        key = ShelfKey(jobs[0].batch.line.id, jobs[0].stage, 0, 0)
+        key = self._key_of(jobs[0])
         waiting = self._waiting.setdefault(key, [])
         for job in jobs:
             self.jobs[job.id], job.filed = job, (key, (-job.priority, job.id))
@@ -77,10 +86,7 @@ class Backlog:
 
     def refile(self, job: OpenJob, *, claimed: bool = False) -> None:
         """Call it after any change to a job. A claim has emptied the job's slot already."""
-        key, position = (
-            ShelfKey(job.batch.line.id, job.stage, job.hr_class, job.version_id),
-            (-job.priority, job.id),
-        )
+        key, position = self._key_of(job), (-job.priority, job.id)
         filed = (key, position) if job.unsent else None
         if filed == job.filed and not claimed:
             return
@@ -89,7 +95,7 @@ class Backlog:
             waiting = self._waiting[old_key]
             del waiting[bisect_left(waiting, _mirrored(old_position))]
             if not claimed and (shelf := self._shelves.by_key.get(old_key)) and job.id in shelf.stocked:
-                self._shelves.stockist.evict(shelf.lane.index, {job.id})
+                self._shelves.evict(shelf, {job.id})
         if filed:
             insort(self._waiting.setdefault(key, []), _mirrored(position))
             if (shelf := self._shelves.by_key.get(key)) and position <= shelf.cursor:
@@ -101,7 +107,8 @@ class Backlog:
         shelves, self.changed = self._shelves, False
         shelves.sweep()
         shelves.turn += 1
-        shelves.survey({key: _mirrored(w[-1]) for key, w in self._waiting.items() if w}, self._lines)
+        heads = {key: _mirrored(waiting[-1]) for key, waiting in self._waiting.items() if waiting}
+        shelves.survey(heads, self._lines, self._accounts.conditions(now))
         shelves.stock({shelf: self._gaps(shelf) for shelf in shelves.by_key.values() if shelf.has_gaps})
         found = {}
         for shelf, count in shelves.shortfalls().items():
@@ -110,6 +117,10 @@ class Backlog:
             found[shelf] = self._read(waiting[max(0, cursor - count) : cursor])
             shelves.advance(shelf, found[shelf], count)
         shelves.stock(found)
+        if wants := shelves.stockist.take_wants():
+            shelves.stockist.make_way({want["lane"] for want in wants})
+        if shelves.stockist.ranking.stale:
+            shelves.stockist.rank_afresh()
         shelves.stockist.end_pass(now)
 
     def _gaps(self, shelf: Shelf) -> list[Job]:

@@ -1,7 +1,6 @@
 """A project with no database: the real decisions and rules, and tables in memory in place of SQL."""
 
 import heapq
-from collections import Counter
 from itertools import combinations
 from random import Random
 
@@ -12,7 +11,7 @@ from musterd.dispatch.decide import Decision, Dispatcher, bar_of
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.reports import EndedTask, lost_tasks
 from musterd.lifecycle import model
-from musterd.lifecycle.rules import Lifecycle
+from musterd.lifecycle.rules import UNREPORTED, Lifecycle
 from musterd.protocol import reply
 from musterd.protocol.handling import Handling
 from musterd.protocol.hosts import Account, HostState, RunningTask, availability
@@ -23,6 +22,7 @@ from musterd.protocol.work import JobTemplate
 from musterd.queues.policy import Policy
 from musterd.settings import Settings
 from musterd.synthetic.offers import Output, md5_of
+from musterd.synthetic.sim.accounts import Accounts
 from musterd.synthetic.sim.backlog import Backlog, Batch, OpenJob
 from musterd.synthetic.sim.work import Work
 from musterd_ext.slots import SlotArray
@@ -45,13 +45,13 @@ class Totals(Struct):
 
 
 class SimulatedProject:
-    def __init__(self, settings: Settings, policy: Policy, work: Work, random: Random) -> None:
+    def __init__(self, settings: Settings, policy: Policy, work: Work, random: Random, now: float) -> None:
         self.totals = Totals()
         self.batches: list[Batch] = []
-        self.seconds_by_owner: Counter[str] = Counter()
+        self.accounts = Accounts(policy, work.queues(), now)
         self._settings, self._work = settings, work
         self._slots = SlotArray.private(settings.server.shmem_work_items)
-        self._backlog = Backlog(self._slots, settings)
+        self._backlog = Backlog(self._slots, settings, self.accounts)
         apps, versions = work.catalog()
         self._catalog = Catalog(apps, versions, PlanClasses.builtin())
         self._dispatcher = Dispatcher(settings.dispatch, self._catalog, self._slots, random)
@@ -60,6 +60,7 @@ class SimulatedProject:
         app_ids = {app.name: app.id for app in apps}
         self._specs = [stream.spec(app_ids[stream.app]) for stream in work.streams]
         self._lines = [self._backlog.add_line(spec) for spec in self._specs]
+        self._fed_after = 0
         self._hosts: list[HostState] = []
         self._speeds: list[tuple[float, float]] = []
         self._peak_flops: dict[str, float] = {}
@@ -67,7 +68,7 @@ class SimulatedProject:
 
     def submit(self, stream: int, size: int, now: float) -> None:
         spec, described = self._specs[stream], self._work.streams[stream]
-        template = JobTemplate(spec, described.app, len(self.batches) + 1)
+        template = JobTemplate(spec, described.app, len(self.batches) + 1, now)
         self.batches.append(batch := Batch(stream, self._lines[stream], template, now, size))
         first = len(self._backlog.jobs) + 1
         self._backlog.add(
@@ -86,7 +87,9 @@ class SimulatedProject:
                 task.overdue, task.abort = True, max(task.abort, Abort.IF_NOT_STARTED)
                 self.totals.missed_deadlines += 1
                 self._end_task(host, EndedTask(task, Outcome.NO_REPLY, Report()), deadline)
-        self._backlog.feed(now)
+        if self._backlog.changed or self._fed_after != self.totals.requests:
+            self._fed_after = self.totals.requests
+            self._backlog.feed(now)
 
     def take_census(self) -> None:
         size_classes = self._settings.dispatch.size_classes
@@ -105,12 +108,18 @@ class SimulatedProject:
             jobs = (self._backlog.jobs[task.job_id] for task in lost_tasks(request, host))
             host.lost_jobs = tuple(job.for_dispatch() for job in jobs if not job.ending)
         decision = self._dispatcher.decide(request, host, now)
-        if self._backlog.changed and _is_worth_waiting(decision):
+        if decision.starved and self._is_worth_waiting(decision):
             self._backlog.feed(now)
             decision = self._dispatcher.decide(request, host, now)
         if decision.reply.host:
             self._commit(decision)
         return decision.reply
+
+    def _is_worth_waiting(self, decision: Decision) -> bool:
+        """Whether the feeder may have something for a host that found nothing."""
+        selection = decision.selection
+        bids = selection.open_bids(selection.all_choices()) if selection else []
+        return bool(selection and bids and self._backlog.changed and selection.scan.ask_feeder(bids))
 
     def _register(self, request: SchedulerRequest) -> HostState:
         """Every host is another user's."""
@@ -143,6 +152,7 @@ class SimulatedProject:
         job.hr_class = task.hr_class or job.hr_class
         job.version_id = task.version_id if task.pins_version else job.version_id
         self._backlog.refile(job, claimed=True)
+        self.accounts.running[job.batch.line] += 1
         self.totals.tasks += 1
 
     def _start_task(self, host: HostState, task: reply.Task, now: float) -> None:
@@ -160,10 +170,12 @@ class SimulatedProject:
         origin = running.replica, host.id, host.account.id, running.version_id, running.sent_at
         task = model.Task(*origin, now, ended.elapsed, self._peak_flops[running.name], ended.outcome)
         was_open = not job.ending
+        self.accounts.running[job.batch.line] -= task.replica not in job.tasks
         if not lifecycle.record(job, task):
             return
         host.records[running.version_id] = lifecycle.records[host.id, running.version_id]
-        self.seconds_by_owner[job.spec.owner] += ended.cpu_time
+        if ended.outcome not in UNREPORTED:
+            self.accounts.charge(job.batch.line, ended.cpu_time)
         if ended.outcome == Outcome.SUCCESS:
             job.answers[task.replica] = ended.report.files[0].md5_cksum
             pairs = combinations(sorted(job.answers), 2)
@@ -199,9 +211,3 @@ class SimulatedProject:
             totals.tasks_needed += job.spec.quorum
             totals.turnaround += now - job.batch.submitted_at
             totals.wrong += job.answers[job.canonical] != md5_of(Output())
-
-
-def _is_worth_waiting(decision: Decision) -> bool:
-    """Whether the server would give the feeder its chance before it sent the host away empty."""
-    selection = decision.selection
-    return decision.starved and selection is not None and bool(selection.open_bids(selection.all_choices()))

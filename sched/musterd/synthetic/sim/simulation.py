@@ -1,5 +1,6 @@
 """Runs a fleet against a simulated project, and sums up how it went."""
 
+import gc
 import heapq
 from collections.abc import Callable
 from math import ceil
@@ -70,7 +71,9 @@ class _Simulation:
         self._end = START + scenario.days * DAY
         self._random = Random(f"hosts {scenario.seed}")
         server_random = Random(f"server {scenario.seed}")
-        self._project = SimulatedProject(scenario.settings, scenario.policy, scenario.work, server_random)
+        self._project = SimulatedProject(
+            scenario.settings, scenario.policy, scenario.work, server_random, START
+        )
         self._clients: list[Client] = []
         self._calls: list[tuple[float, int, Call]] = []
         for machine in scenario.fleet.machines(scenario.hosts):
@@ -118,7 +121,7 @@ class _Simulation:
 
     def summary(self) -> Summary:
         project, totals = self._project, self._project.totals
-        used = project.seconds_by_owner
+        used = project.accounts.seconds
         streams = self._scenario.work.streams
         return Summary(
             requests=totals.requests,
@@ -170,6 +173,11 @@ def _percent(part: float, whole: float) -> float | None:
 def simulate(scenario: Scenario, advance: Callable[[float], object] = lambda hours: None) -> Summary:
     """`advance` is called for each simulated hour."""
     scenario.work.check_size(scenario.hosts, scenario.days * DAY)
-    simulation = _Simulation(scenario)
-    simulation.run(advance)
-    return simulation.summary()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)  # nearly all that lasts stays to the end, so collections find little
+    try:
+        simulation = _Simulation(scenario)
+        simulation.run(advance)
+        return simulation.summary()
+    finally:
+        gc.set_threshold(*thresholds)

@@ -9,6 +9,7 @@ from musterd.clock import DAY, HOUR
 from musterd.errors import MusterdError
 from musterd.protocol.apps import App, AppVersion
 from musterd.protocol.jobs import JobSpec, OutputFile
+from musterd.queues.model import Queue
 from musterd.synthetic.descriptions import read_description
 from musterd.synthetic.fleet import Size
 from musterd.synthetic.hardware import GB, SYSTEMS
@@ -21,6 +22,12 @@ _GPU_CLASSES = ("cuda", "opencl_ati", "opencl_intel_gpu", "opencl_apple_gpu")
 
 Name = Annotated[str, Meta(pattern=r"^[\w.+-]{1,100}$")]
 Amount = Annotated[float, Meta(ge=0, le=1e7)]
+Priority = Annotated[int, Meta(ge=-(10**6), le=10**6)]
+
+
+class NamedQueue(Struct, frozen=True, forbid_unknown_fields=True):
+    name: Name
+    priority: Priority = 0
 
 
 class Stream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -28,6 +35,7 @@ class Stream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     app: Name
     owner: Name = "operator"
+    queue: Name = "default"
     jobs: Annotated[int, Meta(ge=0, le=MAX_JOBS)] = 0
     jobs_per_host: Amount = 0.0
     start_hours: Amount = 0.0
@@ -37,7 +45,7 @@ class Stream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     deadline_days: Size = 7.0
     quorum: Annotated[int, Meta(ge=1, le=5)] = 1
     memory_gb: Size = 0.5
-    priority: Annotated[int, Meta(ge=-(10**6), le=10**6)] = 0
+    priority: Priority = 0
 
     def __post_init__(self) -> None:
         if not (self.jobs or self.jobs_per_host):
@@ -57,6 +65,7 @@ class Stream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return JobSpec(
             app_id=app_id,
             owner=self.owner,
+            queue=self.queue,
             outputs=(OutputFile(open_name="out"),),
             fpops=fpops,
             fpops_bound=24 * fpops,
@@ -69,12 +78,20 @@ class Stream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 class Work(Struct, frozen=True, forbid_unknown_fields=True):
     streams: Annotated[tuple[Stream, ...], Meta(min_length=1, max_length=1000)] = field(name="batch")
+    named_queues: Annotated[tuple[NamedQueue, ...], Meta(max_length=1000)] = field(name="queue", default=())
 
     def __post_init__(self) -> None:
         on_gpu: dict[str, bool] = {}
+        known = {queue.name for queue in self.queues()}
         for stream in self.streams:
+            if stream.queue not in known:
+                raise ValueError(f"there is no queue {stream.queue!r}: add a [[queue]] with that name")
             if on_gpu.setdefault(stream.app, stream.gpu) != stream.gpu:
                 raise ValueError(f"gpu must be the same in every batch of the app {stream.app}")
+
+    def queues(self) -> list[Queue]:
+        priorities = {"default": 0} | {queue.name: queue.priority for queue in self.named_queues}
+        return [Queue(name=name, priority=priority) for name, priority in priorities.items()]
 
     def check_size(self, hosts: int, seconds: float) -> None:
         jobs = sum(stream.size(hosts) * len(stream.times(seconds)) for stream in self.streams)
