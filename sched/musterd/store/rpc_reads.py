@@ -35,7 +35,10 @@ SELECT h.id,
     (s.revision, s.rpc_seqno, s.rpc_at, s.fingerprint, h.venue, h.banned, h.node, h.merged_into,
      h.created_at, h.total_credit, h.expavg_credit),
     (SELECT revision FROM catalog),
-    EXISTS (SELECT FROM open_job WHERE unsent > 0 AND NOT held AND target IS NOT NULL),
+    -- Cluster jobs that are not yet placed are targeted at host 0.
+    EXISTS (SELECT FROM open_job WHERE unsent > 0 AND NOT held AND target < 1)
+        OR EXISTS (SELECT FROM open_job
+                   WHERE unsent > 0 AND NOT held AND target IS NOT NULL AND (target, target_id) > (1, 0)),
     EXISTS (SELECT FROM trickle_down WHERE host_id > 0)
 FROM host h JOIN host_state s ON s.host_id = h.id JOIN account a ON a.id = h.user_id
 WHERE h.id = ANY ($1::bigint[])
