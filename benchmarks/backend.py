@@ -9,6 +9,7 @@ credited and committed. Its jobs are then deleted, so that every run starts from
 import argparse
 import asyncio
 import hashlib
+import io
 import socket
 import statistics
 import tempfile
@@ -88,7 +89,8 @@ async def finish(project, connection, batch):
 async def measure(project, options):
     async with connect(project) as connection:
         outputs = (OutputFile(open_name="out"),) if options.outputs else ()
-        spec = JobSpec(app_id=(await add_app(connection, App(name="app"))).id)
+        shared = FileStore(project.files_folder).add_input(io.BytesIO(b"shared by all jobs"), "in")
+        spec = JobSpec(app_id=(await add_app(connection, App(name="app"))).id, inputs=(shared,))
         await connection.execute(ADD_HOSTS, options.hosts)
         stored, medians = 0, []
         for history in sorted(options.history):

@@ -29,6 +29,7 @@ async def rows_left(connection):
 
 async def test_a_shared_input_goes_after_its_last_job(backend, connection):
     """BOINC/boinc#7319."""
+    await backend.restart(delete_delay_hours=1)
     shared = backend.files.add_input(io.BytesIO(b"shared"), "in")
     app = await add_app(connection)
     [first], [second] = [await add_jobs(connection, app, inputs=(shared,)) for _ in range(2)]
@@ -36,7 +37,9 @@ async def test_a_shared_input_goes_after_its_last_job(backend, connection):
     await backend.settle(DAY)
     assert stored(backend, "download") == [shared.name]
     await cancel_jobs(connection, [second], backend.now)
-    await backend.settle()
+    await backend.settle(HOUR - 1)
+    assert stored(backend, "download") == [shared.name]
+    await backend.settle(1)
     assert stored(backend, "download") == []
     assert await backend.violations() == []
 

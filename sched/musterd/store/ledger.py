@@ -14,6 +14,7 @@ from musterd.protocol.handling import Handling
 from musterd.protocol.jobs import JobSpec
 from musterd.protocol.tasks import Abort, Chore, Ending, Verdict
 from musterd.store.database import Connection
+from musterd.store.inputs import release_inputs
 from musterd.store.planning import execute_each, keyed_transaction
 
 TASK_COLUMNS = "replica, host_id, user_id, version_id, sent_at, ended_at, elapsed, peak_flops, outcome"
@@ -64,6 +65,7 @@ _DONE, _PENDING = Ending.DONE, Verdict.PENDING
 class StoredJob(Job, gc=False):
     id: int = 0
     batch_id: int = 0
+    spec_id: int = 0
     own_inputs: bool = False
     stored_unsent: int | None = None
     """None if it had ended before."""
@@ -111,7 +113,7 @@ class Ledger:
             _, unsent, sent, stage = states.get(job_id) or (job_id, None, 0, 0)
             self.jobs[job_id] = StoredJob(
                 spec, handlings[spec.app_id], unsent or 0, sent, stage, {}, None, None,
-                job_id, batch_id, own_inputs, unsent,
+                job_id, batch_id, spec_id, own_inputs, unsent,
             )  # fmt: skip
         if len(states) < len(rows):
             for job_id, ending, canonical in await self._connection.fetch(
@@ -205,11 +207,22 @@ class Ledger:
                 if more or task.verdict == _PENDING:
                     chores.append((job.id, job.spec.app_id, Chore.VALIDATE, now))
                     break
-        for job in ended:
-            spec = job.spec
-            if not job.handling.kept:
-                chores.append((job.id, spec.app_id, Chore.ASSIMILATE, now))
-            if spec.inputs or job.own_inputs or (spec.outputs and job.sent > 1 and job.ending is _DONE):
-                chores.append((job.id, spec.app_id, Chore.TIDY, now))
+        chores += [(job.id, job.spec.app_id, Chore.ASSIMILATE, now) for job in ended if not job.handling.kept]
+        chores += [(job.id, job.spec.app_id, Chore.TIDY, now) for job in await self._untidy(ended, now)]
         if chores:
             await self._connection.execute(_ADD_CHORES, *zip(*chores, strict=True))
+
+    async def _untidy(self, ended: list[StoredJob], now: float) -> list[StoredJob]:
+        """The jobs that need a TIDY chore. Most only share their spec's inputs, which it releases at once."""
+        untidy, sharing = [], defaultdict(list)
+        for job in ended:
+            if job.own_inputs or (job.sent > 1 and job.spec.outputs and job.ending is _DONE):
+                untidy.append(job)
+            elif job.spec.inputs:
+                at_rest = job.sent == len(job.tasks) and job.handling.kept
+                (sharing[job.spec_id] if at_rest else untidy).append(job)
+        if sharing:
+            groups = {spec_id: (jobs[0].spec.inputs, len(jobs)) for spec_id, jobs in sharing.items()}
+            for spec_id in await release_inputs(self._connection, groups, now):
+                del sharing[spec_id]
+        return untidy + [job for jobs in sharing.values() for job in jobs]

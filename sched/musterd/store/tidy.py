@@ -1,7 +1,6 @@
 """Deletes the files that ended jobs no longer need."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Iterable
 
 import msgspec
@@ -11,9 +10,9 @@ from musterd.protocol.tasks import Chore, Outcome, Verdict
 from musterd.store.database import Connection
 from musterd.store.deletion_lock import may_delete_files
 from musterd.store.files import FileStore, OutputKey
-from musterd.store.inputs import UPLOAD_GRACE
+from musterd.store.inputs import UPLOAD_GRACE, release_inputs
 from musterd.store.ledger import Ledger, StoredJob
-from musterd.store.planning import execute_each, keyed_transaction
+from musterd.store.planning import keyed_transaction
 
 _TAKE = f"""
 SELECT job_id,
@@ -28,7 +27,6 @@ UPDATE chore SET attempts = attempts + 1, due_at = $2::float8 + 2 ^ least(attemp
 WHERE job_id = ANY ($1) AND kind = {Chore.TIDY}
 """
 _FINISH = f"DELETE FROM chore WHERE job_id = ANY ($1) AND kind = {Chore.TIDY}"
-_INPUTS = "SELECT name FROM input_file WHERE name = ANY ($1)"
 _UNUSED = """
 SELECT name, held_at FROM input_file WHERE uses = 0 AND keep_until <= $1
 ORDER BY keep_until LIMIT $2 FOR UPDATE SKIP LOCKED
@@ -56,17 +54,6 @@ def _surplus_outputs(job: StoredJob) -> list[OutputKey]:
     ]
 
 
-async def _release_inputs(connection: Connection, inputs: dict[int, list[str]]) -> list[int]:
-    """Returns the jobs whose inputs it released. It never waits for a submission, which may take minutes."""
-    names = list({name for names in inputs.values() for name in names})
-    busy = {row[0] for row in await connection.fetch(_INPUTS, names)}
-    busy -= {row[0] for row in await connection.fetch(f"{_INPUTS} FOR UPDATE SKIP LOCKED", names)}
-    released = [job_id for job_id in inputs if busy.isdisjoint(inputs[job_id])]
-    uses = Counter(name for job_id in released for name in inputs[job_id])
-    await execute_each(connection, "UPDATE input_file SET uses = uses - $2 WHERE name = $1", uses.items())
-    return released
-
-
 async def tidy_jobs(
     connection: Connection, files: FileStore, app_id: int, ended_by: float, limit: int
 ) -> int:
@@ -78,11 +65,8 @@ async def tidy_jobs(
         own_inputs = {job_id: _decode_inputs(inputs or "[]") for job_id, busy, inputs in rows if not busy}
         ledger = Ledger(connection)
         await ledger.load(list(own_inputs), lock=False)
-        inputs = {
-            job.id: [file.name for file in job.spec.inputs + own_inputs[job.id] if not file.urls]
-            for job in ledger.jobs.values()
-        }
-        released = await _release_inputs(connection, inputs)
+        inputs = {job.id: (job.spec.inputs + own_inputs[job.id], 1) for job in ledger.jobs.values()}
+        released = await release_inputs(connection, inputs, ended_by)
         jobs = [ledger.jobs[job_id] for job_id in released]
         await ledger.load_tasks(job for job in jobs if job.spec.outputs)
         await delete_outputs(files, [key for job in jobs for key in _surplus_outputs(job)])
@@ -91,15 +75,15 @@ async def tidy_jobs(
     return len(rows)
 
 
-async def delete_unused_inputs(connection: Connection, files: FileStore, now: float, limit: int) -> int:
+async def delete_unused_inputs(connection: Connection, files: FileStore, ended_by: float, limit: int) -> int:
     """A file that has been stored again since it was last held is spared, for the submission on its way."""
     async with keyed_transaction(connection):
-        rows = await connection.fetch(_UNUSED, now, limit)
+        rows = await connection.fetch(_UNUSED, ended_by, limit)
         if not rows or not await may_delete_files(connection):
             return 0
         gone = await asyncio.to_thread(
             lambda: [name for name, held in rows if files.delete_input(name, held)]
         )
         await connection.execute("DELETE FROM input_file WHERE name = ANY ($1)", gone)
-        await connection.execute(_SPARE, [row[0] for row in rows], now + UPLOAD_GRACE)
+        await connection.execute(_SPARE, [row[0] for row in rows], ended_by + UPLOAD_GRACE)
     return len(rows)

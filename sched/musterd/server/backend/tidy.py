@@ -12,12 +12,12 @@ REST = 1.0
 
 class TidyDuty(Duty):
     async def step(self) -> float:
-        files, now = self.workplace.files, self.workplace.clock()
-        ended_by = now - self.settings.lifecycle.delete_delay_hours * HOUR
+        files = self.workplace.files
+        ended_by = self.workplace.clock() - self.settings.lifecycle.delete_delay_hours * HOUR
         async with self.workplace.connection() as connection:
             counts = [
                 await tidy_jobs(connection, files, app_id, ended_by, BATCH)
                 for _, app_id in await due_chores(connection, [Chore.TIDY], ended_by)
             ]
-            counts.append(await delete_unused_inputs(connection, files, now, BATCH))
+            counts.append(await delete_unused_inputs(connection, files, ended_by, BATCH))
         return 0 if BATCH in counts else REST

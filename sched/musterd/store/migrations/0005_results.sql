@@ -22,7 +22,7 @@ CREATE TABLE task (
     outputs     bytea,              -- as in ended_task
     remark      text,               -- why it is invalid, or how its program failed
     PRIMARY KEY (job_id, replica)
-) WITH (autovacuum_vacuum_scale_factor = 0.05);
+) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_analyze_scale_factor = 0.5);
 
 -- A job has either this row or an open_job, until it is purged.
 -- Positions count from 1 in each batch and become visible in order, so a reader that asks for
@@ -37,7 +37,7 @@ CREATE TABLE ended_job (
     kept      boolean NOT NULL DEFAULT true,  -- for fetching, as no assimilator is given it
     reason    text,               -- for REFUSED
     UNIQUE (batch_id, position)
-) WITH (autovacuum_vacuum_scale_factor = 0.05);
+) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_analyze_scale_factor = 0.5);
 
 -- A batch has this row once a job of it has ended. The counts include purged jobs.
 CREATE TABLE batch_progress (
@@ -72,7 +72,7 @@ CREATE INDEX ON chore (app_id, kind, due_at);
 CREATE TABLE input_file (
     name       text COLLATE "C" PRIMARY KEY,
     uses       bigint NOT NULL,  -- by jobs and app versions
-    keep_until float8 NOT NULL,  -- an upload waits this long for its submission
+    keep_until float8 NOT NULL,  -- its last job's end, or how long an upload waits for its submission
     held_at    float8 NOT NULL DEFAULT extract(epoch FROM clock_timestamp())  -- real, to compare with file times
 );
 CREATE INDEX ON input_file (keep_until) WHERE uses = 0;
