@@ -214,7 +214,8 @@ class Ledger:
 
     async def _untidy(self, ended: list[StoredJob], now: float) -> list[StoredJob]:
         """The jobs that need a TIDY chore. Most only share their spec's inputs, which it releases at once."""
-        untidy, sharing = [], defaultdict(list)
+        untidy: list[StoredJob] = []
+        sharing: dict[int, list[StoredJob]] = defaultdict(list)
         for job in ended:
             if job.own_inputs or (job.sent > 1 and job.spec.outputs and job.ending is _DONE):
                 untidy.append(job)
