@@ -13,6 +13,9 @@ class Rpc(Struct, eq=False):
     master_url: bytes
     respond: Callable[[bytes], object]
     host_id: int
+    arrived: float
+    """On the monotonic clock."""
+    nbytes: int
     identified: bool = False
     """`host_id` was looked up for it, and the reply must tell the host."""
     waits: int = 0

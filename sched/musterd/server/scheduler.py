@@ -6,22 +6,30 @@ import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
+from itertools import cycle
 from typing import Any
 
 from musterd.clock import HOUR, Clock
 from musterd.protocol.reply import Reply, ReplyWriter, refusal
 from musterd.protocol.scanner import MalformedRequest, parse_request
 from musterd.server.batch import BatchRunner, Outcomes
+from musterd.server.monitoring.meter import Meter
 from musterd.server.rpc import Rpc
 from musterd.store.database import Pool
 from musterd.store.hosts import identify
 from musterd.store.keys import Keys
 from musterd.store.project import Project
 from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions
+from musterd_ext.counters import Counters
 from musterd_ext.slots import SlotArray
 
 MAX_BATCH = 128
 MAX_ADMITTED = 4096
+MAX_ADMITTED_WITHOUT_REPORTS = 1024
+"""The rest of the room is kept for requests that bring results."""
+MAX_ADMITTED_BYTES = 2**27
+QUEUE_SECONDS = 20.0
+"""A request that has waited longer is turned away, well before its host could give up and send another."""
 BATCHES_AT_ONCE = 2
 LOOKUPS_AT_ONCE = 2
 CONNECTIONS = BATCHES_AT_ONCE + LOOKUPS_AT_ONCE
@@ -30,6 +38,9 @@ FEEDER_SECONDS = 0.5
 """The longest that a request waits for the feeder at a time."""
 
 _WORTH_A_BATCH = 16  # while another batch is under way
+_BUSY = "The server is busy."
+_UNAVAILABLE = "The project is briefly unavailable."
+_MAINTENANCE = "The project is down for maintenance."
 _BAD_KEY = "The account key is not valid for this project. Remove the project and add it again."
 
 log = logging.getLogger(__name__)
@@ -47,12 +58,15 @@ class Scheduler:
         clock: Clock,
         rng: random.Random,
         feeder_pass: Callable[[], Awaitable[object]] | None = None,
+        counters: Counters | None = None,
     ) -> None:
-        self.max_request_bytes = project.settings.server.max_request_bytes
-        self._maintenance_delay = project.settings.server.maintenance_delay
+        server = project.settings.server
+        self.max_request_bytes = server.max_request_bytes
+        self._maintenance_delay = server.maintenance_delay
         self._sessions = KeyedSessions(pool, DATABASE_SECONDS)
         self._runner = BatchRunner(project, slots, keys, clock, rng)
         self._writer = ReplyWriter(project.settings, keys.upload_secret)
+        self._meter = Meter(project.settings.monitoring, counters)
         self._slots, self._clock, self._rng = slots, clock, rng
         self._feeder_pass = feeder_pass or self._next_feeder_pass
         self._queue: deque[Rpc] = deque()
@@ -60,19 +74,28 @@ class Scheduler:
         self._tasks: set[asyncio.Task[None]] = set()
         self._admitted = self._batches = self._lookups = 0
         self._is_away = False
+        self._bytes_left = 0 if server.maintenance else max(MAX_ADMITTED_BYTES, 2 * self.max_request_bytes)
+        self._excuse = _MAINTENANCE if server.maintenance else _BUSY
+        # The same for every client version, and written ahead: this must cost least when it is needed most.
+        self._excuses = cycle([self._writer.render(self._later(self._excuse), 0, b"") for _ in range(256)])
 
     def submit(self, body: bytes, master_url: bytes, respond: Callable[[bytes], object]) -> None:
         """Calls `respond` once, now or later, with the reply."""
-        if self._admitted >= MAX_ADMITTED:
-            respond(self.refuse("The server is busy.", self._maintenance_delay * self._rng.uniform(0.5, 1.5)))
+        nbytes = len(body)
+        if nbytes >= self._bytes_left or (
+            self._admitted >= MAX_ADMITTED_WITHOUT_REPORTS
+            and (self._admitted >= MAX_ADMITTED or b"<result>" not in body)
+        ):
+            respond(self.turn_away())
             return
         try:
             request = parse_request(body)
         except MalformedRequest as error:
             respond(self.refuse(str(error)))
             return
-        rpc = Rpc(request, master_url, respond, request.hostid)
+        rpc = Rpc(request, master_url, respond, request.hostid, time.monotonic(), nbytes)
         self._admitted += 1
+        self._bytes_left -= nbytes
         if short := self._runner.dispatcher.screen(request, self._clock()):
             self._answer(rpc, short)
         elif request.hostid > 0:
@@ -86,7 +109,13 @@ class Scheduler:
         return await reply
 
     def refuse(self, text: str, delay: float = 0.0) -> bytes:
+        self._meter.turned_away(text, busy=False)
         return self._writer.render(refusal(text, delay), 0, b"")
+
+    def turn_away(self) -> bytes:
+        """The reply to a request for which there is no room."""
+        self._meter.turned_away(self._excuse, busy=True)
+        return next(self._excuses)
 
     async def close(self) -> None:
         """Finishes every request that was admitted."""
@@ -103,7 +132,29 @@ class Scheduler:
         if not rpc.answered:
             rpc.answered = True
             self._admitted -= 1
-            rpc.respond(self._writer.render(reply, rpc.request.client_version, rpc.master_url))
+            self._bytes_left += rpc.nbytes
+            try:
+                text = self._writer.render(reply, rpc.request.client_version, rpc.master_url)
+            except Exception as error:  # the rest of its batch must still be answered
+                self._note_failure(error)
+                reply = self._later(_UNAVAILABLE)
+                text = self._writer.render(reply, 0, b"")
+            rpc.respond(text)
+            self._meter.answered(rpc, reply)
+
+    def _later(self, text: str) -> Reply:
+        """Acknowledges nothing and says nothing of the host, so the client just comes again.
+
+        Without `project_is_down`, a client that had asked for work would stay away for ten minutes or more.
+        """
+        reply = refusal(text, self._maintenance_delay * self._rng.uniform(0.5, 1.5))
+        reply.project_is_down = True
+        return reply
+
+    def _shed_the_stale(self, queue: deque[Rpc]) -> None:
+        arrived_by = time.monotonic() - QUEUE_SECONDS
+        while queue and queue[0].arrived < arrived_by:
+            self._answer(queue.popleft(), self._later(_BUSY))
 
     def _enqueue(self, rpc: Rpc) -> None:
         self._queue.append(rpc)
@@ -116,6 +167,7 @@ class Scheduler:
         try:
             while len(self._queue) >= (_WORTH_A_BATCH if self._batches > 1 else 1):
                 await self._run_batch(self._take_batch())
+                self._shed_the_stale(self._queue)
         finally:
             self._batches -= 1
 
@@ -130,36 +182,32 @@ class Scheduler:
         return list(batch.values())
 
     async def _run_batch(self, rpcs: list[Rpc]) -> None:
-        outcomes, failure = Outcomes(), None
+        outcomes, has_failed, started = Outcomes(), False, time.monotonic()
         try:
             async with self._sessions.connection() as connection:
                 await self._runner.run(connection, rpcs, outcomes)
             self._is_away = False
         except Exception as error:
-            failure = self._outage(error)
+            self._note_failure(error)
+            has_failed = True
+        self._meter.batch_ended(len(rpcs), started)
         for rpc, reply in outcomes.replies:
             self._answer(rpc, reply)
-        if failure:
+        if has_failed:
             for rpc in rpcs:
-                self._answer(rpc, failure)
+                self._answer(rpc, self._later(_UNAVAILABLE))
             return
         for rpc in outcomes.unknown_hosts:
             self._look_up(rpc)
         if outcomes.for_feeder:
             self._spawn(self._retry_after_feeder(outcomes.for_feeder))
 
-    def _outage(self, error: Exception) -> Reply:
-        """Acknowledges nothing and says nothing of the host, so the client just comes again."""
+    def _note_failure(self, error: Exception) -> None:
         if not isinstance(error, DATABASE_ERRORS):
-            log.error("a batch of requests failed", exc_info=error)
+            log.error("cannot handle a request", exc_info=error)
         elif not self._is_away:
             log.warning("the database is away (%s: %s)", type(error).__name__, error)
             self._is_away = True
-        reply = refusal(
-            "The project is briefly unavailable.", self._maintenance_delay * self._rng.uniform(0.5, 1.5)
-        )
-        reply.project_is_down = True
-        return reply
 
     async def _retry_after_feeder(self, rpcs: list[Rpc]) -> None:
         try:
@@ -191,11 +239,13 @@ class Scheduler:
                 try:
                     short = await self._identify(rpc)
                 except Exception as error:
-                    short = self._outage(error)
+                    self._note_failure(error)
+                    short = self._later(_UNAVAILABLE)
                 if short:
                     self._answer(rpc, short)
                 else:
                     self._enqueue(rpc)
+                self._shed_the_stale(self._strangers)
         finally:
             self._lookups -= 1
 
@@ -209,5 +259,8 @@ class Scheduler:
             host_id = await identify(connection, request, self._clock())
         if host_id is None:
             return refusal(_BAD_KEY, HOUR, notice=True)
+        if host_id == request.hostid:
+            # A later request has overtaken it, perhaps. It would then seem to have lost that one's tasks.
+            request.held = None
         rpc.host_id, rpc.identified = host_id, True
         return None

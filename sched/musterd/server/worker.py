@@ -10,9 +10,11 @@ from contextlib import AsyncExitStack
 from aiohttp import web
 
 from musterd.server import routes
+from musterd.server.connections import Doorman, time_out_stalls
 from musterd.server.context import ProcessContext
 from musterd.server.front import Front
-from musterd.server.routes.scheduler import SCHEDULER
+from musterd.server.monitoring.live import watch
+from musterd.server.routes.scheduler import LARGE_REQUESTS, LargeRequests
 from musterd.server.scheduler import CONNECTIONS, Scheduler
 from musterd.server.services import SERVICES, Services
 from musterd.store.database import open_pool
@@ -22,7 +24,8 @@ from musterd_ext.slots import SlotArray
 
 ROUTE_CONNECTIONS = 6
 BACKLOG = 65535
-DRAIN_SECONDS = 10.0
+DRAIN_SECONDS = 15.0
+DOWNLOAD_DRAIN_SECONDS = 5.0
 KEEP_ALIVE_SECONDS = 65.0
 
 _ROUTES = [
@@ -38,14 +41,18 @@ async def run(context: ProcessContext) -> None:
         pool = await stack.enter_async_context(open_pool(project, ROUTE_CONNECTIONS))
         rpc_pool = await stack.enter_async_context(open_pool(project, CONNECTIONS))
         slots = SlotArray.open(context.slots_path)
-        scheduler = Scheduler(project, rpc_pool, slots, keys, context.clock, random.Random())
+        scheduler = Scheduler(
+            project, rpc_pool, slots, keys, context.clock, random.Random(), counters=context.counters
+        )
         stack.push_async_callback(scheduler.close)
 
-        app = web.Application()
+        doorman = Doorman()
+        app = web.Application(middlewares=[doorman.watch])
         app[SERVICES] = services = Services(
             project, pool, context.clock, FileStore(project.files_folder), keys
         )
-        app[SCHEDULER] = scheduler
+        app[LARGE_REQUESTS] = LargeRequests(scheduler)
+        watch(app, context.counters, slots)
         for table in _ROUTES:
             app.add_routes(table)
         runner = web.AppRunner(
@@ -53,17 +60,18 @@ async def run(context: ProcessContext) -> None:
             access_log=None,  # password hashes travel in query strings
             auto_decompress=False,
             keepalive_timeout=KEEP_ALIVE_SECONDS,
-            shutdown_timeout=DRAIN_SECONDS,
+            shutdown_timeout=DOWNLOAD_DRAIN_SECONDS,
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         assert runner.server is not None
 
-        front = Front(scheduler, runner.server, services.master_url)
-        stack.push_async_callback(front.drain, DRAIN_SECONDS)
+        front = Front(scheduler, doorman.transfers(runner.server), services.master_url)
+        stack.push_async_callback(doorman.drain, front, DRAIN_SECONDS)
+        time_out_stalls(context.listener)
         loop = asyncio.get_running_loop()
         stack.callback(
-            (await loop.create_server(front.connection, sock=context.listener, backlog=BACKLOG)).close
+            (await loop.create_server(doorman.calls(front), sock=context.listener, backlog=BACKLOG)).close
         )
         gc.freeze()
         gc.set_threshold(20_000)  # a batch makes thousands of short-lived objects, and hardly a cycle
