@@ -1,7 +1,16 @@
 """Requests through the scheduler, the feeder and the database."""
 
+import asyncio
+
+from musterd.synthetic.replies import parse_reply
 from tests.support.catalog import add_app, add_jobs
-from tests.support.scheduler import open_site
+from tests.support.scheduler import open_site, report
+
+WAITING_FOR_A_HOST = """
+SELECT count(DISTINCT pid) FROM pg_locks
+WHERE NOT granted AND pid IN (SELECT pid FROM pg_locks WHERE database = (
+    SELECT oid FROM pg_database WHERE datname = current_database()))
+"""
 
 
 async def test_a_host_registers_gets_tasks_and_reports_them(project, connection):
@@ -51,3 +60,46 @@ async def test_replicas_go_to_different_users(project, connection):
         assert not refused.results
         assert "already had a task" in refused.messages[0].text
         assert [result.name for result in (await other.call(1)).results] == ["job_0_1"]
+
+
+async def test_of_two_requests_of_one_host_at_once_only_one_counts(project, connection):
+    await add_jobs(connection, await add_app(connection), 40)
+    async with open_site(project, "max_jobs_in_progress=[{jobs = 1}]") as one, open_site(project) as other:
+        host = await one.host()
+        await host.call()
+        await asyncio.gather(one.feed(), other.feed())
+        body = host.body(1)
+        async with connection.transaction():  # holds both back until each has read the host
+            await connection.execute("SELECT FROM host_state FOR UPDATE")
+            calls = [asyncio.create_task(site.post(body)) for site in (one, other)]
+            while await connection.fetchval(WAITING_FOR_A_HOST) < 2:
+                await asyncio.sleep(0.01)
+        replies = sorted(map(parse_reply, await asyncio.gather(*calls)), key=lambda reply: len(reply.results))
+    assert [len(reply.results) for reply in replies] == [0, 1]
+    assert "Another request" in replies[0].messages[0].text
+    assert await connection.fetchval("SELECT count(*) FROM running_task") == 1
+
+
+async def test_two_machines_that_stock_the_same_jobs_never_send_one_twice(project, connection):
+    await add_jobs(connection, await add_app(connection), 60)
+    async with open_site(project) as one, open_site(project, seed=1) as other:
+        hosts = [await site.host() for site in (one, other) * 6]
+        while await connection.fetchval("SELECT count(*) FROM open_job WHERE unsent > 0"):
+            await asyncio.gather(*(host.call(2) for host in hosts))
+    names = [name for host in hosts for name in host.held]
+    assert len(names) == len(set(names)) == 60
+
+
+async def test_a_request_that_the_database_refuses_fails_alone(project, connection):
+    await add_jobs(connection, await add_app(connection), 20)
+    await connection.execute("ALTER TABLE ended_task ADD CHECK (exit_status <> 13)")
+    async with open_site(project) as site:
+        hosts = [await site.host() for _ in range(8)]
+        await asyncio.gather(*(host.call(1) for host in hosts))
+        reports = [
+            report(*host.held, 13 * (n == 5), final_elapsed_time=1e-300) for n, host in enumerate(hosts)
+        ]
+        site.now += 1
+        replies = await asyncio.gather(*(host.call(1, [r]) for host, r in zip(hosts, reports, strict=True)))
+    assert [(len(reply.acked), len(reply.results)) for reply in replies] == [(n != 5,) * 2 for n in range(8)]
+    assert await connection.fetchval("SELECT count(*) FROM ended_task") == 7

@@ -16,53 +16,53 @@ _TASK_COLUMNS = (
     "job_id, replica, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate"
 )
 
-# Parts that the final SELECT does not read run after it, which gives the order hosts, jobs, tasks.
-# A host whose row is locked is in another RPC, whose commit would fail this one's revision anyway.
+# `key = ANY (ARRAY[x])` leaves the planner one plan, whatever the statistics say: an index look-up for each
+# row of the sorted input. So rows are locked in id order. Parts that the final SELECT does not read run after
+# it, which gives the order hosts, jobs, tasks.
 _COMMIT = f"""
 WITH turn AS (
     UPDATE host_state s
     SET revision = s.revision + 1, rpc_at = $1, rpc_seqno = u.seqno, fingerprint = u.fingerprint,
         disk_free = u.disk_free, disk_used = u.disk_used, bandwidth = u.bandwidth,
         availability = u.availability, sent_today = u.sent_today
-    FROM unnest($2::bigint[], $3::bigint[], $4::integer[], $5::bigint[], $6::float4[], $7::float4[],
-                $8::float4[], $9::float4[], $10::bytea[])
-        u (id, revision, seqno, fingerprint, disk_free, disk_used, bandwidth, availability, sent_today)
-    WHERE s.host_id = (SELECT host_id FROM host_state WHERE host_id = u.id FOR NO KEY UPDATE SKIP LOCKED)
-      AND s.revision = u.revision
-    RETURNING s.host_id
-), won AS MATERIALIZED (
-    SELECT ARRAY(SELECT host_id FROM turn) AS hosts
-), claim AS MATERIALIZED (
-    SELECT c.*, (SELECT id FROM open_job WHERE id = c.job_id AND unsent > 0 FOR NO KEY UPDATE) AS locked
     FROM (
-        SELECT * FROM unnest($11::bigint[], $12::bigint[], $13::bigint[], $14::bigint[], $15::bigint[],
-                             $16::bigint[], $17::integer[], $18::boolean[], $19::float8[], $20::float4[],
-                             $21::float4[], $22::bytea[])
-            c (job_id, host_id, user_id, team_id, bar, version_id, hr_class, pins, deadline, peak_flops,
-               estimate, name)
-        WHERE host_id = ANY ((SELECT hosts FROM won)::bigint[]) ORDER BY job_id OFFSET 0
-    ) c
+        SELECT * FROM unnest($2::text::bigint[], $3::text::bigint[], $4::text::integer[], $5::text::bigint[],
+                             $6::text::float8[], $7::text::float8[], $8::text::float8[], $9::text::float8[],
+                             $10::bytea[])
+            u (id, revision, seqno, fingerprint, disk_free, disk_used, bandwidth, availability, sent_today)
+        ORDER BY id OFFSET 0
+    ) u
+    WHERE s.host_id = ANY (ARRAY[u.id]) AND s.revision = u.revision
+    RETURNING s.host_id
 ), granted AS (
     UPDATE open_job o
     SET unsent = unsent - 1, sent = sent + 1, stage = greatest(stage, 1),
         barred = barred || ARRAY[c.user_id, -c.host_id],
         hr_class = CASE WHEN c.hr_class <> 0 THEN c.hr_class ELSE o.hr_class END,
         version_id = CASE WHEN c.pins THEN c.version_id ELSE o.version_id END
-    FROM claim c
-    WHERE o.id = c.locked AND unsent > 0 AND NOT held AND c.bar <> ALL (barred)
+    FROM (
+        SELECT * FROM unnest($11::text::bigint[], $12::text::bigint[], $13::text::bigint[],
+                             $14::text::bigint[], $15::text::bigint[], $16::text::bigint[],
+                             $17::text::integer[], $18::text::boolean[], $19::text::float8[],
+                             $20::text::float8[], $21::text::float8[], $22::bytea[])
+            c (job_id, host_id, user_id, team_id, bar, version_id, hr_class, pins, deadline, peak_flops,
+               estimate, name)
+        WHERE (host_id IN (SELECT host_id FROM turn)) IS TRUE ORDER BY job_id OFFSET 0
+    ) c
+    WHERE o.id = ANY (ARRAY[c.job_id]) AND unsent >= 1 AND held IS FALSE AND c.bar <> ALL (barred)
       AND (c.hr_class = 0 OR o.hr_class IN (0, c.hr_class)) AND o.version_id IN (0, c.version_id)
-      AND (target IS NULL OR target_id = (ARRAY[c.host_id, c.user_id, c.team_id])[target])
+      AND (target IS NULL OR target_id = (ARRAY[c.host_id, c.user_id, c.team_id])[target]) IS TRUE
     RETURNING o.id, o.sent - 1 AS replica, c.host_id, c.user_id, o.line_id, c.version_id, $1 AS sent_at,
         c.deadline, c.peak_flops, c.estimate, encode(c.name, 'escape') || '_' || (o.sent - 1) AS name
 ), started AS (
     INSERT INTO running_task ({_TASK_COLUMNS}, name) SELECT * FROM granted
 ), stopped AS (
     DELETE FROM running_task r
-    USING unnest($23::bigint[], $24::integer[], $25::bigint[], $26::smallint[], $27::integer[], $28::float4[],
-                 $29::float4[], $30::text[], $31::bytea[])
+    USING unnest($23::text::bigint[], $24::text::integer[], $25::text::bigint[], $26::text::smallint[],
+                 $27::text::integer[], $28::text::float8[], $29::text::float8[], $30::text[], $31::bytea[])
         e (job_id, replica, host_id, outcome, exit_status, elapsed, cpu_time, stderr, outputs)
-    WHERE (r.job_id, r.replica) = (e.job_id, e.replica)
-      AND e.host_id = ANY ((SELECT hosts FROM won)::bigint[])
+    WHERE r.job_id = ANY (ARRAY[e.job_id]) AND r.replica = e.replica
+      AND (e.host_id IN (SELECT host_id FROM turn)) IS TRUE
     RETURNING r.job_id, r.replica, e.host_id, r.user_id, r.line_id, r.version_id, r.sent_at, r.deadline,
         r.peak_flops, r.estimate, $1 AS ended_at, e.outcome, e.exit_status, e.elapsed, e.cpu_time, e.stderr,
         e.outputs
@@ -71,7 +71,7 @@ WITH turn AS (
         ({_TASK_COLUMNS}, ended_at, outcome, exit_status, elapsed, cpu_time, stderr, outputs)
     SELECT * FROM stopped
 )
-SELECT (SELECT hosts FROM won), array_agg(id), array_agg(host_id), array_agg(replica) FROM granted
+SELECT ARRAY(SELECT host_id FROM turn), array_agg(id), array_agg(host_id), array_agg(replica) FROM granted
 """
 _BROADCAST = f"""
 WITH open AS (
@@ -108,10 +108,13 @@ SET lines = right(host_log.lines || excluded.lines, {MAX_LOG_CHARACTERS})
 """
 
 _encode = msgspec.msgpack.Encoder().encode
+_json = msgspec.json.Encoder().encode
 
 
-def _columns(rows: list[tuple[object, ...]], width: int) -> list[tuple[object, ...]]:
-    return list(zip(*rows, strict=True)) if rows else [()] * width
+def _columns(rows: list[tuple[object, ...]], numbers: int, others: int) -> list[object]:
+    """The first columns hold numbers. They go as array literals: asyncpg is slow to encode long lists."""
+    columns = list(zip(*rows, strict=True)) if rows else [()] * (numbers + others)
+    return [f"{{{_json(column)[1:-1].decode()}}}" for column in columns[:numbers]] + [*columns[numbers:]]
 
 
 async def commit_decisions(
@@ -158,9 +161,9 @@ async def _commit(
                 host.revision,
                 0 if decision.reply.assigns_host_id else request.rpc_seqno,
                 current,
-                request.host_info.d_free,
-                request.disk_usage.d_boinc_used_total,
-                request.net_stats.bwdown,
+                request.host_info.d_free // 1,  # a tiny fraction would underflow a float4
+                request.disk_usage.d_boinc_used_total // 1,
+                request.net_stats.bwdown // 1,
                 availability(request.time_stats),
                 _encode(decision.sent_today),
             )
@@ -183,15 +186,15 @@ async def _commit(
                     host.id,
                     ended.outcome,
                     report.exit_status,
-                    ended.elapsed,
-                    ended.cpu_time,
+                    round(ended.elapsed, 3),
+                    round(ended.cpu_time, 3),
                     report.stderr,
                     _encode([(f.name, f.nbytes, f.md5_cksum) for f in report.files])
                     if report.files
                     else None,
                 )
             )
-    columns = (*_columns(hosts, 9), *_columns(claims, 12), *_columns(ends, 9))
+    columns = (*_columns(hosts, 8, 1), *_columns(claims, 11, 1), *_columns(ends, 7, 2))
     ((won, job_ids, host_ids, replicas),) = await connection.fetch(_COMMIT, decisions[0].now, *columns)
     if job_ids:
         for job_id, host_id, replica in zip(job_ids, host_ids, replicas, strict=True):

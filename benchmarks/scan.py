@@ -1,0 +1,51 @@
+"""The cost of a scan that must examine every slot: the host accepts the lane, but no job in it.
+
+python benchmarks/scan.py [--slots 100000]
+"""
+
+import random
+import time
+
+from rig import options, spread
+
+from musterd.dispatch.shelves import Needs
+from musterd.protocol.jobs import JobSpec
+from musterd.protocol.work import JobTemplate, encode_job
+from musterd_ext.checks import Asker, Bid
+from musterd_ext.scan import Scan
+from musterd_ext.score import Weights
+from musterd_ext.slots import SlotArray
+from musterd_ext.stock import Stockist
+
+parser = options(__doc__, seconds=0.5)
+parser.add_argument("--slots", type=int, default=100_000)
+arguments = parser.parse_args()
+
+LIMIT = 2e9
+MISFITS = {"memory": {"memory": 2 * LIMIT}, "disk": {"disk": 2 * LIMIT}, "deadline": {"deadline": 1.0}}
+
+
+def nanoseconds_per_slot(misfits: list[dict[str, float]]) -> list[float]:
+    templates = [JobTemplate(JobSpec(app_id=1, **misfit), "app", 1) for misfit in misfits]
+    rng, slots = random.Random(0), SlotArray.private(arguments.slots)
+    jobs = [rng.choice(templates).job(n, f"job_{n}") for n in range(arguments.slots)]
+    stockist = Stockist(slots)
+    lane = stockist.open_lane(jobs[0], Needs(0, 0, 0, 0, 1e9))
+    stockist.stock(lane, [(job, job.id, 0, encode_job(job)) for job in jobs])
+    scan, bid = Scan(slots, Asker(1, 1, 0.0, LIMIT, 0.0), Weights(priority=1)), Bid(1, 1, 100, 0, LIMIT, 1e-9)
+    bid.delay = 100.0
+    figures = []
+    for _ in range(arguments.runs):
+        began, examined = time.perf_counter(), 0
+        while (took := time.perf_counter() - began) < arguments.seconds:
+            assert scan.take([bid]) is None and scan.examined == arguments.slots
+            examined += scan.examined
+        figures.append(1e9 * took / examined)
+    return figures
+
+
+for name, misfit in MISFITS.items():
+    print(f"every job fails the {name} check: {spread(nanoseconds_per_slot([misfit]), 2)} ns a slot")
+print(
+    f"each fails one of them, at random: {spread(nanoseconds_per_slot(list(MISFITS.values())), 2)} ns a slot"
+)

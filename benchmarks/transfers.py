@@ -1,0 +1,171 @@
+"""Uploads and downloads, alone or in turn with another BOINC server, and a 2 GB upload beside requests.
+
+python benchmarks/transfers.py [--peer URL --peer-keys FILE --peer-large-file URL]
+"""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import aiohttp
+import uvloop
+from rig import LINUX, Rig, load_test, options, scratch_rig, spread
+
+from musterd.protocol.jobs import OutputFile
+from musterd.protocol.request import HostInfo, SchedulerRequest
+from musterd.synthetic.replies import parse_reply
+from musterd.synthetic.writer import render_request
+
+MB = 2**20
+SMALL, LARGE, HUGE = 1000, 4 * MB, 2048 * MB
+AT_ONCE = 16
+BLOCK = bytes(range(256)) * (MB // 256)
+
+parser = options(__doc__)
+parser.add_argument("--small-files", type=int, default=1000, help="in each run")
+parser.add_argument("--large-files", type=int, default=50)
+parser.add_argument("--peer", metavar="URL", help="the other server's master URL, on this machine")
+parser.add_argument("--peer-keys", type=Path, help="its account keys, one a line")
+parser.add_argument("--peer-large-file", metavar="URL", help="a file of 4 MB that it serves")
+arguments = parser.parse_args()
+
+
+async def get_files(session: aiohttp.ClientSession, url: str, key: str, count: int) -> tuple[list, str]:
+    """The outputs of `count` new tasks, and the address of a small input."""
+    outputs, small = [], ""
+    for _ in range(10 * count):
+        info = HostInfo(host_cpid=secrets.token_hex(16), p_ncpus=16, m_nbytes=1e11, d_total=1e13, d_free=1e13)
+        info.p_vendor, info.os_name = "GenuineIntel", "Linux"
+        asking = {
+            "work_req_seconds": 1,
+            "cpu_req_secs": 1,
+            "cpu_req_instances": min(50, count - len(outputs)),
+        }
+        request = SchedulerRequest(key, major_version=8, platform_name=LINUX, host_info=info, **asking)
+        async with session.post(f"{url}cgi", data=render_request(request)) as response:
+            files = parse_reply(await response.read()).files
+        outputs += [file for file in files if file.upload_url]
+        small = next((file.download_url for file in files if 0 < file.nbytes < 25), small)
+        if len(outputs) >= count:
+            return outputs[:count], small
+        await asyncio.sleep(0 if files else 0.2)
+    raise SystemExit(f"{url} has too few jobs")
+
+
+def blocks(size: int) -> Iterable[bytes]:
+    return (BLOCK[: size - at] for at in range(0, size, MB))
+
+
+def md5_of(size: int) -> str:
+    digest = hashlib.md5()
+    for block in blocks(size):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+async def upload(session: aiohttp.ClientSession, file, size: int, md5: str) -> None:
+    head = (
+        f"<data_server_request>\n<file_upload>\n<file_info>\n<name>{file.name}</name>\n"
+        f"<xml_signature>\n{file.xml_signature}\n</xml_signature>\n<max_nbytes>{file.max_nbytes:.0f}</max_nbytes>\n"
+        f"</file_info>\n<nbytes>{size}</nbytes>\n<md5_cksum>{md5}</md5_cksum>\n<offset>0</offset>\n<data>\n"
+    ).encode()
+
+    async def parts():
+        yield head
+        for block in blocks(size):
+            yield block
+
+    body = head + BLOCK[:size] if size <= MB else parts()
+    async with session.post(
+        file.upload_url, data=body, headers={"Content-Length": str(len(head) + size)}
+    ) as reply:
+        assert b"<status>0</status>" in (text := await reply.read()), text
+
+
+async def download(session: aiohttp.ClientSession, url: str) -> None:
+    async with session.get(url, raise_for_status=True) as response:
+        while await response.content.readany():
+            pass
+
+
+async def per_second(transfer: Callable[..., Awaitable[None]], items: list) -> float:
+    async def work() -> None:
+        while left:
+            await transfer(left.pop())
+
+    left, began = list(items), time.perf_counter()
+    await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+    return len(items) / (time.perf_counter() - began)
+
+
+def new_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True), read_bufsize=MB)
+
+
+async def one_run(url: str, key: str, large_url: str) -> dict[str, float]:
+    few, many = arguments.large_files, arguments.small_files
+    async with new_session() as session:
+        outputs, small_url = await get_files(session, url, key, few + many)
+        small, large = md5_of(SMALL), md5_of(LARGE)
+        return {
+            "small uploads a second": await per_second(
+                lambda f: upload(session, f, SMALL, small), outputs[few:]
+            ),
+            "small downloads a second": await per_second(lambda u: download(session, u), [small_url] * many),
+            "large uploads, MB/s": 4
+            * await per_second(lambda f: upload(session, f, LARGE, large), outputs[:few]),
+            "large downloads, MB/s": 4
+            * await per_second(lambda u: download(session, u), [large_url] * few * 4),
+        }
+
+
+async def upload_huge(url: str, key: str, md5: str) -> None:
+    async with new_session() as session:
+        (file,), _ = await get_files(session, url, key, 1)
+        await upload(session, file, HUGE, md5)
+
+
+def beside_requests(rig: Rig, url: str, key: str) -> None:
+    worker, md5 = rig.processes()["worker"][0], md5_of(HUGE)
+    requests = (url, rig.key_file, "steady", 5, "--rate=200", "--hosts=50")
+    alone, beside, growth, speed = [], [], [], []
+    with ThreadPoolExecutor() as threads:
+        for _ in range(arguments.runs):
+            alone.append(load_test(*requests).p99_ms)
+            before = peak = worker.memory_info().rss
+            began, sending = time.perf_counter(), threads.submit(uvloop.run, upload_huge(url, key, md5))
+            load = threads.submit(load_test, *requests)
+            while not sending.done():
+                peak = max(peak, worker.memory_info().rss)
+                time.sleep(0.05)
+            sending.result()
+            speed.append(HUGE / MB / (time.perf_counter() - began))
+            beside.append(load.result().p99_ms)
+            growth.append((peak - before) / MB)
+    print(f"a 2 GB upload: {spread(speed)} MB/s; the worker grows by {spread(growth, 1)} MB")
+    print(f"p99 of 200 requests a second: {spread(beside, 1)} ms beside it, {spread(alone, 1)} ms without")
+
+
+with scratch_rig() as rig:
+    app = rig.add_app("app", outputs=(OutputFile(open_name="out", max_nbytes=2 * HUGE),))
+    rig.submit(app, arguments.runs * (arguments.small_files + arguments.large_files + 3000))
+    large_name = rig.store_file("large", BLOCK * (LARGE // MB)).name
+    with rig.serving("--no-backend") as url:
+        servers = {"musterd": (url, rig.key_file.read_text().split()[0], f"{url}download/{large_name}")}
+        if arguments.peer:
+            servers["peer"] = (
+                arguments.peer,
+                arguments.peer_keys.read_text().split()[0],
+                arguments.peer_large_file,
+            )
+        runs = [{name: uvloop.run(one_run(*s)) for name, s in servers.items()} for _ in range(arguments.runs)]
+        for figure in runs[0]["musterd"]:
+            print(
+                f"{figure}:",
+                "; ".join(f"{name} {spread([run[name][figure] for run in runs])}" for name in servers),
+            )
+        beside_requests(rig, *servers["musterd"][:2])
