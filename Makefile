@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
 # Many tests only wait, for a client or a server, so more of them run at once than there are cores.
 TEST_JOBS ?= 4
 
