@@ -13,7 +13,8 @@ POLICIES = ("score", "array", "matchmaker")
 _EMPTY = """
 DO $$ DECLARE name text; BEGIN
     SET LOCAL session_replication_role = replica;
-    FOR name IN SELECT tablename FROM pg_tables WHERE schemaname = current_schema() AND tablename <> ALL ('{%s}')
+    FOR name IN SELECT tablename FROM pg_tables
+        WHERE schemaname = current_schema() AND tablename <> ALL ('{%s}')
     LOOP EXECUTE format('DELETE FROM %%I', name); END LOOP;
 END $$
 """

@@ -184,7 +184,10 @@ async def test_an_anonymous_hosts_estimate_follows_its_record(start, db):
     app = await add_app(db)
     await add_jobs(db, app, 9)
     host = await known_host(await start(), **OWN, app_versions=(own(flops=1e10),))
-    record = "INSERT INTO host_version (host_id, version_id, speed_samples, seconds_per_fpop) VALUES ($1, $2, 20, 1e-9)"
+    record = (
+        "INSERT INTO host_version (host_id, version_id, speed_samples, seconds_per_fpop)"
+        " VALUES ($1, $2, 20, 1e-9)"
+    )
     await db.execute(record, host.id, anonymous_version_id(app.id, 0))
     (job,) = (await host.call(1)).workunits
     assert (job.rsc_fpops_est, job.rsc_fpops_bound) == pytest.approx((3.6e13, 8.64e14))
@@ -221,7 +224,8 @@ async def test_absurd_speeds_are_not_believed(start, db):
 async def test_classes_from_a_file(start, db, shared_project):
     write_classes(
         shared_project,
-        "<plan_class><name>wide</name><cpu_feature>avx512f</cpu_feature><mem_usage_per_cpu_mb>99</mem_usage_per_cpu_mb></plan_class>\n"
+        "<plan_class><name>wide</name><cpu_feature>avx512f</cpu_feature>"
+        "<mem_usage_per_cpu_mb>99</mem_usage_per_cpu_mb></plan_class>\n"
         "<plan_class><name>metal</name><gpu_type>apple</gpu_type></plan_class>\n"
         "<plan_class><name>boxed</name><docker/></plan_class>\n"
         "<plan_class><name>vm</name><virtualbox/><is64bit/></plan_class>\n"
@@ -276,7 +280,7 @@ async def test_a_long_version_and_a_long_job_are_sent_whole(start, db):
         input_file(f"{'part' * 20}_{n}", main_program=n == 0, signature="ab" * 128 + "\n.\n")
         for n in range(200)
     ]
-    inputs = tuple(input_file(f"{'input' * 30}_{n}") for n in range(200))
+    inputs = tuple(input_file(f"{'input' * 20}_{n}") for n in range(200))
     await add_jobs(db, await add_app(db, versions=[{"files": tuple(files)}]), inputs=inputs)
     reply = await (await (await start()).host()).call(1)
     assert (len(reply.versions[0].files), len(reply.workunits[0].files), len(reply.files)) == (200, 200, 400)

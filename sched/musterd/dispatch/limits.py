@@ -10,10 +10,12 @@ from musterd.settings.dispatch import DispatchSettings, JobLimit
 
 MAX_TASKS_PER_REPLY = 1000
 
+_OFFSET_STEP = 53_399  # a day over the golden ratio, which spreads consecutive ids evenly
+
 
 def quota_day(host_id: int, time: float) -> int:
     """Each host's day starts at a time of its own, so that quotas do not all renew at once."""
-    return int((time + host_id * 2654435761 % DAY) // DAY)
+    return int((time + host_id * _OFFSET_STEP % DAY) // DAY)
 
 
 def daily_limit(quota: int, processors: int) -> int:

@@ -3,6 +3,7 @@
 import random
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from musterd.dispatch.capacity import CPU, Capacity, Demand
 from musterd.dispatch.catalog import ANONYMOUS, Catalog, Version
@@ -87,6 +88,8 @@ class VersionChooser(Struct, gc=False):
         for platform in dict.fromkeys((request.platform_name, *request.alt_platforms)):
             for version in self.catalog.offered.get((app.id, platform), ()):
                 found = True
+                if self.preferences.allow_beta_work and any(_supersedes(c.source, version) for c in choices):
+                    version = replace(version, outdated=True)
                 if choice := self._try_version(app, version):
                     choices.append(choice)
             if self.settings.prefer_primary_platform and any(not c.bid.pinned_only for c in choices):
@@ -195,9 +198,7 @@ class VersionChooser(Struct, gc=False):
             1 / (flops * demand.availability),
             record.streak >= RELIABLE_STREAK and self._is_reliable(record),
             isinstance(source, Version) and source.outdated,
-            self.catalog.census.size_class(capacity.speed * demand.availability)
-            if settings.size_classes
-            else -1,
+            self._size_class(demand) if settings.size_classes else -1,
             source.job_range if isinstance(source, Version) else None,
         )
         bid.reserved_too = bid.reliable or app.beta
@@ -208,6 +209,11 @@ class VersionChooser(Struct, gc=False):
             processors = demand.processors * (settings.gpu_multiplier or 1) if usage.coproc else capacity.cpus
             limit = daily_limit(record.quota or settings.daily_result_quota, processors)
         return Choice(app, source, usage, demand, bid, program, record, flops, limit)
+
+    def _size_class(self, demand: Demand) -> int:
+        """By the speed that it claims, as in the census: a cap would put all fast hosts in one class."""
+        claimed = max(self.request.host_info.p_fpops, self.capacity.speed)
+        return self.catalog.census.size_class(claimed * demand.availability)
 
     def _projected_flops(self, version_id: int, usage: Usage, record: TrackRecord) -> float:
         if record.speed_samples > _ENOUGH_HOST_SAMPLES and record.seconds_per_fpop > 0:
@@ -232,6 +238,14 @@ class VersionChooser(Struct, gc=False):
         if not record.speed_samples and record.quota == 1 and self.rng.random() < 0.99:
             flops *= 0.01  # it has only ever failed here
         return flops * max(0.1, 1 + self.settings.version_select_random_factor * self.rng.gauss() / samples)
+
+
+def _supersedes(newer: Version | HostVersion, older: Version) -> bool:
+    """The catalog keeps the version before a test version current, but for a tester it is outdated."""
+    if isinstance(newer, HostVersion):
+        return False
+    new, old = newer.definition, older.definition
+    return (new.platform, new.plan_class) == (old.platform, old.plan_class)
 
 
 def _flops(choice: Choice) -> float:

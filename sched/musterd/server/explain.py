@@ -14,6 +14,7 @@ from musterd.store.catalog import CatalogKeeper, read_plan_classes
 from musterd.store.database import Connection
 from musterd.store.hosts import account_with_key, known_host
 from musterd.store.keys import Keys
+from musterd.store.policy_watch import PolicyWatch
 from musterd.store.project import Project
 from musterd.store.rpc_reads import ExtraReader, Snapshot, read_hosts
 from musterd_ext.slots import SlotArray
@@ -69,7 +70,7 @@ async def _explain(
     catalog = await CatalogKeeper(project).refresh(connection, now)
     keys, rng = Keys.load(project.keys_folder), random.Random(_SEED)
     slots = SlotArray.private(project.settings.server.shmem_work_items)
-    feeder = Feeder(slots, project.settings, lambda: now)
+    feeder = Feeder(slots, project.settings, lambda: now, PolicyWatch(project).current)
     dispatcher = Dispatcher(settings, catalog, slots, rng, keys.code_sign_public, keys.rotation_signature)
     await ExtraReader(settings).read(connection, snapshot, [(request, host)])
     await feeder.run_pass(connection)
