@@ -37,7 +37,7 @@ async def random_queue(db, rng):
     for number in range(3):
         chosen = rng.sample(kinds, rng.randint(2, 5))
         fields = [{"platform": platform, "plan_class": plan_class} for platform, plan_class in chosen]
-        app = await add_app(db, f"app{number}", fields, hr_type=rng.choice((0, 2)), beta=rng.random() < 0.2)
+        app = await add_app(db, f"app{number}", fields, hr_type=rng.choice((0, 2)), beta=number == 2)
         versions[app.name] = chosen
         for batch in range(5):
             spec = {
