@@ -13,6 +13,7 @@ from musterd.server.backend.deadlines import DeadlineDuty
 from musterd.server.backend.duty import Duty, Workplace, keep_doing
 from musterd.server.backend.inbox import InboxDuty
 from musterd.server.backend.purge import PurgeDuty
+from musterd.server.backend.statistics import StatisticsDuty
 from musterd.server.backend.sweep import SweepDuty
 from musterd.server.backend.tidy import TidyDuty
 from musterd.server.context import ProcessContext
@@ -28,6 +29,7 @@ DUTIES: tuple[type[Duty], ...] = (
     TidyDuty,
     PurgeDuty,
     SweepDuty,
+    StatisticsDuty,
 )
 _CONNECTIONS = 6
 

@@ -1,4 +1,4 @@
-"""What a route can see of its machine's workers and slots, as `request.app[LIVE]`."""
+"""What a route can see of the project's state and its machine's workers, as `request.app[LIVE]`."""
 
 import asyncio
 import time
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from musterd.server.monitoring.surveyor import Surveyor
+from musterd.server.services import SERVICES
 from musterd_ext.counters import Counters
 from musterd_ext.slots import SlotArray
 
@@ -14,6 +16,7 @@ from musterd_ext.slots import SlotArray
 class Live(NamedTuple):
     counters: Counters
     slots: SlotArray
+    surveyor: Surveyor
 
 
 LIVE = web.AppKey("live", Live)
@@ -31,6 +34,7 @@ def watch(app: web.Application, counters: Counters, slots: SlotArray) -> None:
         task = asyncio.create_task(sample())
         yield
         task.cancel()
+        await app[LIVE].surveyor.close()
 
-    app[LIVE] = Live(counters, slots)
+    app[LIVE] = Live(counters, slots, Surveyor(app[SERVICES]))
     app.cleanup_ctx.append(sampling)

@@ -1,0 +1,96 @@
+"""Writes the files that statistics sites download, in the form of BOINC's `db_dump`."""
+
+import asyncio
+import gzip
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from io import BufferedIOBase
+from pathlib import Path
+from typing import get_args
+
+import asyncpg
+
+from musterd.clock import HOUR
+from musterd.protocol.text import element
+from musterd.server.backend.duty import Duty
+from musterd.store.apps import load_apps
+from musterd.store.project import Project
+from musterd.store.statistics import Table, credited
+
+FILE_NAMES = ("user.gz", "host.gz", "team.gz", "tables.xml")
+PAGE = 500
+LONGEST_REST = 60.0
+
+_HEAD = b'<?xml version="1.0" encoding="utf-8"?>\n'
+_NOT_XML = dict.fromkeys((0xFFFE, 0xFFFF))
+
+
+def export_folder(project: Project) -> Path:
+    return project.run_folder / "stats"
+
+
+def _elements(values: Iterable[tuple[str, object]]) -> bytes:
+    return b"".join(
+        element(tag, f"{value:f}" if isinstance(value, float) else str(value).translate(_NOT_XML))
+        for tag, value in values
+        if value is not None
+    )
+
+
+def _write_rows(file: BufferedIOBase, tag: bytes, rows: list[asyncpg.Record]) -> None:
+    file.write(b"".join(b"<%b>\n%b</%b>\n" % (tag, _elements(row.items()), tag) for row in rows))
+
+
+class StatisticsDuty(Duty):
+    async def step(self) -> float:
+        folder, now = export_folder(self.workplace.project), self.workplace.clock()
+        interval = self.settings.monitoring.stats_export_hours * HOUR
+        if not interval:
+            return LONGEST_REST
+        tables = folder / "tables.xml"
+        if tables.exists() and 0 <= (age := now - tables.stat().st_mtime) < interval:
+            return min(interval - age, LONGEST_REST)
+        folder.mkdir(parents=True, exist_ok=True)
+        for abandoned in folder.glob("draft-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix="draft-", dir=folder) as draft:
+            await self._export(Path(draft), now)
+            for name in FILE_NAMES:  # sites watch tables.xml, which goes last
+                os.replace(Path(draft) / name, folder / name)
+        return 0
+
+    async def _export(self, draft: Path, now: float) -> None:
+        totals: dict[str, float] = {"update_time": int(now)}
+        for table in get_args(Table):
+            totals[f"n{table}s_total"], credit = await self._export_table(table, draft / f"{table}.gz")
+            totals.setdefault("total_credit", credit)  # the users'
+        await self._export_totals(totals, draft / "tables.xml")
+        os.utime(draft / "tables.xml", (int(now), int(now)))
+
+    async def _export_table(self, table: Table, path: Path) -> tuple[int, float]:
+        """Returns the number of rows and their credit."""
+        tag, after, count, credit = table.encode(), 0, 0, 0.0
+        with gzip.open(path, "wb", compresslevel=6) as file:
+            file.write(_HEAD + b"<%bs>\n" % tag)
+            while True:
+                async with self.workplace.pool.acquire() as connection:
+                    rows = await credited(connection, table, after, PAGE)
+                if not rows:
+                    break
+                _write_rows(file, tag, rows)
+                after, count = rows[-1]["id"], count + len(rows)
+                credit += sum(row["total_credit"] for row in rows)
+            file.write(b"</%bs>\n" % tag)
+        return count, credit
+
+    async def _export_totals(self, totals: Mapping[str, float], path: Path) -> None:
+        async with self.workplace.pool.acquire() as connection:
+            names = [app.title or app.name for app in await load_apps(connection) if not app.deprecated]
+        apps = b"".join(b"<application>\n%b</application>\n" % _elements([("name", name)]) for name in names)
+        body = b"<tables>\n%b<applications>\n%b</applications>\n</tables>\n" % (
+            _elements(totals.items()),
+            apps,
+        )
+        await asyncio.to_thread(path.write_bytes, _HEAD + body)

@@ -1,0 +1,1 @@
+"""The operator's web console. It only reads."""

@@ -1,0 +1,136 @@
+import asyncio
+import gzip
+import hashlib
+import time
+
+import pytest
+from lxml import etree
+
+from musterd.clock import HOUR
+from musterd.server.backend.statistics import PAGE, StatisticsDuty, export_folder
+from musterd.store.console import batch_progress
+from musterd.store.progress import LAST_ID
+from musterd.store.surveys import REST_FACTOR, Topic, load_survey, take_survey
+from tests.support.backend import Backend
+from tests.support.catalog import add_app, add_jobs
+from tests.support.web import eventually, fetch, new_host
+
+ODD = "Zoë <b>&\x01\uffff"
+
+
+def fields(element):
+    return {child.tag: child.text for child in element}
+
+
+def md5(text):
+    return hashlib.md5(text.encode()).hexdigest()
+
+
+async def test_statistics_sites_read_the_status_and_the_export(connection, serve):
+    await add_jobs(connection, await add_app(connection, "sieve", title="A & B"), 10, credit=2000.0)
+    server = serve(stats_export_hours=0.0001)
+    host = await new_host(
+        server, connection, "zoe@example.org", ODD, domain_name="private", ip_addr="10.1.2.3"
+    )
+    await (await new_host(server, connection, "idle@example.org")).call()
+    await connection.execute("INSERT INTO team (name, created_at) VALUES ($1, 5)", ODD)
+    await connection.execute("UPDATE account SET team_id = 1")
+    await host.call(3)
+    await host.call(0, list(host.held)[:1])
+
+    async def exported():
+        answer = await fetch(f"{server.url}stats/tables.xml")
+        return b"<total_credit>2000." in answer.body and b"<nteams_total>1" in answer.body and answer.body
+
+    tables = etree.fromstring(await eventually(exported))
+    assert fields(tables).items() >= {"nusers_total": "1", "nhosts_total": "1", "nteams_total": "1"}.items()
+    assert abs(int(tables.findtext("update_time")) - time.time()) < 300
+    assert tables.findtext("applications/application/name") == "A & B"
+    rows = {}
+    for table in "user", "host", "team":
+        answer = await fetch(f"{server.url}stats/{table}.gz")
+        assert "Content-Encoding" not in answer.headers
+        text = gzip.decompress(answer.body)
+        assert not any(
+            secret.encode() in text for secret in ("zoe@", "private", "10.1.2.3", host.request.authenticator)
+        )
+        root = etree.fromstring(text)
+        [rows[table]] = map(fields, root.findall(table))
+        assert (root.tag, rows[table]["total_credit"]) == (f"{table}s", "2000.000000")
+    cpid = await connection.fetchval("SELECT cross_project_id FROM account WHERE id = 1")
+    assert (
+        rows["user"].items()
+        >= {"name": "Zoë <b>&", "teamid": "1", "cpid": md5(f"{cpid}zoe@example.org")}.items()
+    )
+    assert rows["host"]["host_cpid"] == md5(f"{host.request.host_info.host_cpid}zoe@example.org")
+    assert rows["host"].items() >= {"userid": "1", "ncpus": "4", "p_vendor": "GenuineIntel"}.items()
+    assert "host.gz" in (await fetch(f"{server.url}stats/")).text
+    assert (await fetch(f"{server.url}stats/..%2F..%2Fmusterd.toml")).status == 404
+
+    status = etree.fromstring((await fetch(f"{server.url}server_status.php?xml=1")).body)
+    states = fields(status.find("database_file_states"))
+    expected = {"results_ready_to_send": "7", "results_in_progress": "2", "users_with_credit": "1"}
+    expected |= {"hosts_with_recent_credit": "1", "hosts_registered_in_past_24_hours": "2"}
+    assert states.items() >= expected.items()
+    speed = float(rows["user"]["expavg_credit"]) / 200
+    assert float(states["current_floating_point_speed"]) == pytest.approx(speed, abs=0.01)
+    app = fields(status.find("database_file_states/tasks_by_app/app"))
+    assert app.items() >= {"name": "sieve", "unsent": "7", "in_progress": "2", "users": "1"}.items()
+    assert status.xpath("daemon_status/daemon/status/text()") == ["running"] * 3
+
+    server.stop()
+    assert (await fetch(f"{serve(stats_export_hours=0).url}stats/user.gz")).status == 404
+
+
+async def test_the_export_is_whole_and_written_once_an_hour(project, pool):
+    add = (
+        "INSERT INTO team (name, created_at, total_credit) SELECT n, 0, 1 FROM generate_series($1::int, $2) n"
+    )
+
+    def teams():
+        return etree.fromstring(gzip.decompress((export_folder(project) / "team.gz").read_bytes()))
+
+    async with Backend(project, pool) as backend:
+        await pool.execute(add, 1, 2 * PAGE + 1)
+        await backend.step(StatisticsDuty)
+        assert teams().xpath("team/id/text()") == [str(n + 1) for n in range(2 * PAGE + 1)]
+        await pool.execute(add, 0, 0)
+        for seconds, count in (HOUR - 1, 2 * PAGE + 1), (1, 2 * PAGE + 2):
+            backend.now += seconds
+            await backend.step(StatisticsDuty)
+            assert len(teams()) == count
+
+
+async def test_a_survey_is_taken_by_one_process_and_stands_for_many_times_its_cost(pool):
+    async def count(connection, now, earlier):
+        await asyncio.sleep(0.05)
+        return (earlier or 0) + 1
+
+    topic = Topic("slow", int, 0.1, count)
+
+    async def take(now):
+        async with pool.acquire() as connection:
+            await take_survey(connection, topic, now)
+            return await load_survey(connection, topic)
+
+    await asyncio.gather(take(1000), take(1000), take(1000))
+    survey = await take(1000 + 0.04 * REST_FACTOR)
+    assert (survey.findings, survey.taken_at) == (1, 1000)
+    assert (await take(survey.due_at)).findings == 2
+
+
+async def test_a_batch_is_expected_to_end_at_its_recent_pace(project, pool, connection):
+    jobs = await add_jobs(connection, await add_app(connection), 10)
+
+    async def progress():
+        return (await batch_progress(connection, backend.now, before=LAST_ID, limit=1))[0]
+
+    async with Backend(project, pool) as backend:
+        [host] = await backend.add_hosts(1)
+        assert (await progress()).seconds_left is None
+        for job in jobs[:4]:
+            backend.now += 60
+            await backend.run(job, host)
+        assert (await progress()).seconds_left == pytest.approx(6 * 60)
+        backend.now += 180
+        assert (await progress()).seconds_left == pytest.approx(12 * 60)
