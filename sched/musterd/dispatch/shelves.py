@@ -22,7 +22,8 @@ T = TypeVar("T")
 
 MOST_PER_READ = 2000
 _FILL = 0.9  # the rest is kept for jobs that hosts ask for
-_MANY_SHELVES = 8
+_MANY_SHELVES = 32
+_SECONDS_STOCKED = 2.0
 _LEAST_STOCK = 500
 _LEAST_ON_SHELF = 8
 
@@ -126,6 +127,8 @@ class Shelves:
         self._by_tag: dict[int, Shelf] = {}
         self._tags = count()
         self._halved_in = 0
+        self._changed: set[Shelf] = set()
+        self._allotment: tuple[float, float] | None = None
 
     def sweep(self) -> int:
         """Takes sent and dropped jobs off the books, and returns how many."""
@@ -137,6 +140,8 @@ class Shelves:
                 shelf.demand += 1
             elif (place, job_id) <= shelf.cursor:
                 shelf.has_gaps = True
+        if self._allotment:
+            self._changed.update(self._by_tag[tag] for tag, _, _ in gone)
         return len(gone)
 
     def survey(
@@ -150,6 +155,7 @@ class Shelves:
             policy, now = conditions.policy, conditions.now
             running = {queue.name for queue in conditions.queues if not policy.exclusion(queue, now)}
             heads = {key: head for key, head in heads.items() if lines[key.line_id].queue in running}
+        self._allotment = None
         owners = {lines[key.line_id].owner for key in heads}
         if len(heads) > MAX_LANES:
             heads = self._taking_turns(heads, lines)
@@ -223,8 +229,12 @@ class Shelves:
     def shortfalls(self) -> dict[Shelf, int]:
         """How many jobs to read for each shelf that is running low.
 
-        Deep shelves share the slots equally. If they are many, half the slots go where the demand is.
+        Deep shelves share the slots equally. If they are many, up to half the slots go where the demand is,
+        and between surveys only those that have changed are looked at.
         """
+        changed, self._changed = self._changed, set()
+        if self._allotment:
+            return self._short([s for s in changed if s.waiting and not s.exhausted], *self._allotment)
         deep = [shelf for shelf in self.by_key.values() if shelf.waiting and not shelf.exhausted]
         if not deep:
             return {}
@@ -237,15 +247,18 @@ class Shelves:
         if budget < sharers:
             return {shelf: 1 for shelf in self._window(deep, max(1, budget)) if not shelf.stocked}
         if self.stockist.ranking.takes_turns:  # ranks go out of date, so stock only seconds of demand
-            budget = min(budget, max(_LEAST_STOCK, _LEAST_ON_SHELF * sharers, int(2 * demand)))
-        equal, per_demand = budget / sharers, 0.0
-        if len(deep) > _MANY_SHELVES:
-            equal, per_demand = equal / 2, budget / 2 / max(demand, 1)
+            budget = min(budget, max(_LEAST_STOCK, _LEAST_ON_SHELF * sharers, int(_SECONDS_STOCKED * demand)))
+        if len(deep) <= _MANY_SHELVES:
+            return self._short(deep, budget / sharers, 0.0)
+        self._allotment = budget / sharers / 2, min(_SECONDS_STOCKED, budget / 2 / max(demand, 1))
+        return self._short(deep, *self._allotment)
+
+    def _short(self, shelves: list[Shelf], equal: float, per_demand: float) -> dict[Shelf, int]:
         wanted = {}
-        for shelf in deep:
-            share = max(1, int(equal + per_demand * shelf.demand) // shelf.bulk)
+        for shelf in shelves:
+            share = int(equal + per_demand * shelf.demand) // shelf.bulk or 1
             missing = share - len(shelf.stocked)
-            if missing >= min(share / 4, MOST_PER_READ / 4):
+            if missing >= (share / 2 if per_demand else min(share, MOST_PER_READ) / 4):
                 wanted[shelf] = min(missing, MOST_PER_READ)
         return wanted
 

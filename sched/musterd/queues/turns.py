@@ -13,6 +13,7 @@ from musterd.queues.shares import ShareTree
 
 _TRUSTED_AFTER = HOUR  # of reported CPU time; until then an owner's estimates are taken as typical
 _FAR_OFF = 2.0
+_RECENT_TASKS = 50
 
 
 class Record(Struct, gc=False):
@@ -20,17 +21,26 @@ class Record(Struct, gc=False):
 
     seconds: float
     declared: float
+    tasks: int = 0
+
+
+_NO_RECORD = Record(0.0, 0.0)
 
 
 class Standing(Struct, gc=False, eq=False):
     level: float
     share: float = 1.0
     weight: float = 1.0
-    correction: float = 1.0
-    """Its CPU time for a declared second, over that of everybody."""
+    used: float = 0.0
+    expected: float = 0.0
+    """The CPU time of its reported tasks, and what typical ones of their estimates took at the time."""
     priced_at: float = 1.0
     unsettled: float = 0.0
     """Declared seconds sent since its correction was `priced_at`."""
+
+    @property
+    def correction(self) -> float:
+        return (self.used + _TRUSTED_AFTER) / (self.expected + _TRUSTED_AFTER)
 
     def cost(self, declared: float) -> float:
         return declared * self.correction / self.weight
@@ -40,7 +50,8 @@ class Standings:
     def __init__(self) -> None:
         self.of: dict[str, Standing] = {}
         self._records: Mapping[str, Record] = {}
-        self._typical = 1.0
+        self._typical = 0.0
+        """The CPU time that a declared second took in recent tasks. 0: not yet known."""
         self._waiting: set[str] = set()
         self._served_last = ""
         self._tree: ShareTree | None = None
@@ -55,17 +66,25 @@ class Standings:
         for standing in self.of.values():
             standing.level *= 0.5**times
             standing.unsettled *= 0.5**times
+            standing.used *= 0.5**times
+            standing.expected *= 0.5**times
 
     def correct(self, records: Mapping[str, Record]) -> bool:
         """Prices tasks by what they turned out to take.
 
         If a price was far off, all are made good in arrears, and it returns True.
         """
-        self._records = records
-        if declared := sum(record.declared for record in records.values()):
-            self._typical = sum(record.seconds for record in records.values()) / declared
+        news = {}
         for owner, standing in self.of.items():
-            standing.correction = self._correction(owner)
+            old, new = self._records.get(owner, _NO_RECORD), records.get(owner, _NO_RECORD)
+            if new.seconds > old.seconds and new.declared > old.declared:  # else idle, or just decayed
+                news[standing] = Record(
+                    new.seconds - old.seconds, new.declared - old.declared, new.tasks - old.tasks
+                )
+        self._records = records
+        if not news:
+            return False
+        self._learn(news)
         if all(1 / _FAR_OFF < each.correction / each.priced_at < _FAR_OFF for each in self.of.values()):
             return False
         for each in self.of.values():
@@ -73,10 +92,28 @@ class Standings:
             each.priced_at, each.unsettled = each.correction, 0.0
         return True
 
-    def _correction(self, owner: str) -> float:
-        if (record := self._records.get(owner)) is None:
-            return 1.0
-        return (record.seconds + _TRUSTED_AFTER) / (record.declared * self._typical + _TRUSTED_AFTER)
+    def _learn(self, news: Mapping[Standing, Record]) -> None:
+        """Owners are compared over the same time, so a fleet that speeds up or slows down favours nobody."""
+        priced = sum(record.declared * standing.correction for standing, record in news.items())
+        latest = sum(record.seconds for record in news.values()) / priced
+        tasks = max(len(news), sum(record.tasks for record in news.values()))
+        self._typical += (latest - self._typical) * (min(1, tasks / _RECENT_TASKS) if self._typical else 1)
+        for standing, record in news.items():
+            standing.used += record.seconds
+            standing.expected += record.declared * self._typical
+
+    def _from_records(self, owners: list[str]) -> dict[str, Standing]:
+        """Their levels are not yet divided by their weights."""
+        records = self._records.values()
+        typical = (sum(each.seconds for each in records) or 1) / (sum(each.declared for each in records) or 1)
+        standings = {}
+        for owner in owners:
+            record = self._records.get(owner, _NO_RECORD)
+            standing = Standing(
+                record.seconds / typical, used=record.seconds, expected=record.declared * typical
+            )
+            standing.priced_at, standings[owner] = standing.correction, standing
+        return standings
 
     def set_waiting(self, owners: Collection[str], tree: ShareTree) -> bool:
         """Says whether anybody's standing changed.
@@ -90,16 +127,14 @@ class Standings:
             return False
         self._tree = tree
         shares = tree.shares({*self.of, *owners, *self._records})
-        new = [owner for owner in joined if owner not in self.of]
-        for owner in new:
-            self.of[owner] = Standing(0.0, correction=(price := self._correction(owner)), priced_at=price)
+        new = self._from_records([owner for owner in joined if owner not in self.of])
+        self.of |= new
         largest = max((shares[owner] for owner in self.of), default=0)
         for owner, standing in self.of.items():
             standing.share = shares[owner]
             standing.weight = shares[owner] / largest if shares[owner] else 1.0
-        for owner in new:
-            if record := self._records.get(owner):
-                self.of[owner].level = record.seconds / self._typical / self.of[owner].weight
+        for standing in new.values():
+            standing.level /= standing.weight
         for owner in joined if rival else ():
             self.of[owner].level = max(self.of[owner].level, self.of[self._served_last].level)
         return True

@@ -56,7 +56,7 @@ _ONWARD = f"""
 SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
     SELECT * FROM open_job WHERE {_ON_SHELF} AND (place, id) > (at_place, at_id) AND place <= last_place
     ORDER BY place, id LIMIT most
-) o JOIN job ON job.id = o.id
+) o JOIN job ON job.id = ANY (ARRAY[o.id])
 """
 _GAPS = f"""
 SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
@@ -64,14 +64,15 @@ SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
     WHERE {_ON_SHELF} AND place >= first_place AND (place, id) <= (at_place, at_id)
       AND id NOT IN (SELECT unnest($10::bigint[]))
     ORDER BY place, id LIMIT most
-) o JOIN job ON job.id = o.id
+) o JOIN job ON job.id = ANY (ARRAY[o.id])
 """
 _WANTED = f"""
 SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
     SELECT * FROM open_job
     WHERE {_ON_SHELF} AND place BETWEEN first_place AND last_place AND place > -$11::bigint
     ORDER BY place, id LIMIT {DEEPEST_SEARCH}
-) o JOIN job ON job.id = o.id JOIN job_spec ON job_spec.id = job.spec_id,
+) o JOIN job ON job.id = ANY (ARRAY[o.id])
+JOIN job_spec ON job_spec.id = ANY (ARRAY[job.spec_id]),
     jsonb_to_record(definition)
         needs (memory float8, disk float8, bandwidth float8, fpops float8, deadline float8)
 WHERE o.id NOT IN (SELECT unnest($10::bigint[])) AND $12::bigint <> ALL (barred)

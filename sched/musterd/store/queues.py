@@ -27,7 +27,7 @@ GROUP BY queue
 _RUNNING = """
 SELECT queue, owner, tasks, tasks * memory, tasks
 FROM (SELECT line_id, count(*) AS tasks FROM running_task WHERE NOT overdue GROUP BY line_id) counts
-JOIN line ON line.id = line_id JOIN queue ON queue.name = queue WHERE NOT cluster
+JOIN line ON line.id = ANY (ARRAY[line_id]) JOIN queue ON queue.name = queue WHERE NOT cluster
 """
 _HOLD = """
 UPDATE open_job SET held = $2

@@ -14,11 +14,12 @@ _LEAST_CHARGE = 1.0  # clients report 0 for short tasks
 
 _CHARGE = f"""
 INSERT INTO owner_usage
-SELECT owner, sum(greatest(task.seconds, {_LEAST_CHARGE})), sum(fpops) / {REFERENCE_FLOPS}
+SELECT owner, sum(greatest(task.seconds, {_LEAST_CHARGE})), sum(fpops) / {REFERENCE_FLOPS}, count(*)
 FROM unnest($1::bigint[], $2::float8[]) task (line_id, seconds) JOIN line ON line.id = line_id
 GROUP BY owner ORDER BY owner
 ON CONFLICT (owner) DO UPDATE
-SET seconds = owner_usage.seconds + excluded.seconds, declared = owner_usage.declared + excluded.declared
+SET seconds = owner_usage.seconds + excluded.seconds, declared = owner_usage.declared + excluded.declared,
+    tasks = owner_usage.tasks + excluded.tasks
 """
 _DECAYED_AT = "SELECT coalesce(decayed_at, $1) FROM usage_decay"
 _DECAY = """
@@ -38,8 +39,8 @@ async def load_usage(connection: Connection) -> dict[str, float]:
 
 
 async def load_records(connection: Connection) -> dict[str, Record]:
-    rows = await connection.fetch("SELECT owner, seconds, declared FROM owner_usage")
-    return {owner: Record(seconds, declared) for owner, seconds, declared in rows}
+    rows = await connection.fetch("SELECT owner, seconds, declared, tasks FROM owner_usage")
+    return {owner: Record(*amounts) for owner, *amounts in rows}
 
 
 async def decay_usage(connection: Connection, now: float, half_life: float) -> None:

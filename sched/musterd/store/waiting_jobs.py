@@ -19,7 +19,7 @@ COLUMNS = """
 _MAX_TEMPLATES = 5000
 _SPECS = """
 SELECT s.id, s.definition, app.name, s.batch_id, batch.created_at
-FROM job_spec s JOIN batch ON batch.id = s.batch_id JOIN app ON app.id = batch.app_id
+FROM job_spec s JOIN batch ON batch.id = ANY (ARRAY[s.batch_id]) JOIN app ON app.id = batch.app_id
 WHERE s.id = ANY ($1::bigint[])
 """
 

@@ -25,11 +25,12 @@ CREATE TABLE node (
     draining    boolean NOT NULL DEFAULT false
 );
 
--- Both amounts decay. Whoever changes every row locks the table; others write rows in the order of owners.
+-- Seconds and declared decay. Whoever changes every row locks the table; others write rows in the order of owners.
 CREATE TABLE owner_usage (
     owner    text COLLATE "C" PRIMARY KEY,
     seconds  float8 NOT NULL,  -- of CPU time
-    declared float8 NOT NULL   -- what the same tasks were said to need
+    declared float8 NOT NULL,  -- what the same tasks were said to need
+    tasks    bigint NOT NULL
 ) WITH (fillfactor = 30);
 
 CREATE TABLE usage_decay (decayed_at float8);
