@@ -103,7 +103,7 @@ def start(name: NameArgument) -> None:
 
 
 def _flat(limits: Limits) -> dict[str, float]:
-    flat = {}
+    flat: dict[str, float] = {}
     for name, value in msgspec.to_builtins(limits).items():
         flat |= (
             {f"{name}.{key}": each for key, each in value.items()}

@@ -246,7 +246,7 @@ class Shelves:
                 budget, sharers = budget - size, sharers - 1
         if budget < sharers:
             return {shelf: 1 for shelf in self._window(deep, max(1, budget)) if not shelf.stocked}
-        if self.stockist.ranking.takes_turns:  # ranks go out of date, so stock only seconds of demand
+        if self.stockist.is_dynamic:  # stock only seconds of demand, since it is gone through again and again
             budget = min(budget, max(_LEAST_STOCK, _LEAST_ON_SHELF * sharers, int(_SECONDS_STOCKED * demand)))
         if len(deep) <= _MANY_SHELVES:
             return self._short(deep, budget / sharers, 0.0)
@@ -276,7 +276,7 @@ class Shelves:
 
     def stock(self, found: Mapping[Shelf, list[Job]], keep: Collection[int] = ()) -> None:
         """Makes room if need be, at the cost of the fullest shelves but not of the jobs in `keep`."""
-        by_lane: dict[Lane, list[tuple[Job, float, int, bytes]]] = {}
+        by_lane: dict[Lane, list[tuple[Job, int, int, bytes]]] = {}
         for shelf, jobs in found.items():
             stocked, tag = shelf.stocked, shelf.tag
             entries = [(job, job.id, tag, encode_job(job)) for job in jobs if job.id not in stocked]

@@ -94,10 +94,15 @@ class RankingStockist(Stockist):
     def occupied(self) -> int:
         return super().occupied + len(self._held_back)
 
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether what is on offer depends on what is sent."""
+        return not self.plain and (self.ranking.takes_turns or self._tally.limited)
+
     def held_back_tags(self) -> set[int]:
         return {offer.tag for offer in self._held_back}
 
-    def stock(self, index: int, entries: list[tuple[Any, float, int, bytes]]) -> int:
+    def stock(self, index: int, entries: Sequence[tuple[Any, float, int, bytes]]) -> int:
         if self.plain:
             return super().stock(index, entries)
         offers = [self._make_offer(index, job, tag, payload) for job, _, tag, payload in entries]

@@ -157,7 +157,7 @@ class Ranking:
 
     def _classify(self, candidates: Sequence[Candidate]) -> dict[Candidate, _Class]:
         """Jobs of a lower class go first. Within one they go by turns, or else in submission order."""
-        options, classes = self.options, {}
+        options, classes = self.options, dict[Candidate, _Class]()
         in_queue_order = options.by_queue and not options.round_robin
         for each in candidates:
             job = each.job
