@@ -7,12 +7,17 @@ from dataclasses import dataclass, field
 
 import aiohttp
 import pytest
+from msgspec import Struct
+from msgspec.structs import replace
 
 from musterd.clock import HOUR
 from musterd.dispatch.limits import quota_day
-from musterd.protocol.request import NetStats
+from musterd.protocol.request import HostVersion, NetStats, Preferences, QueuedTask
+from musterd.protocol.scanner import parse_request
 from musterd.store import roster
 from musterd.store.accounts import create_account
+from musterd.synthetic.replies import parse_reply
+from musterd.synthetic.writer import render_request
 from tests.support.catalog import PLATFORM, add_app, add_jobs
 from tests.support.replies import known_host, said
 from tests.support.requests import GB, nvidia
@@ -205,3 +210,45 @@ async def test_several_workers_keep_every_rule_under_concurrent_requests(project
         assert len({system_of[task["host_id"]] for task in replicas}) == 1
     assert max(Counter((t["host_id"], quota_day(t["host_id"], t["sent_at"])) for t in tasks).values()) == 12
     assert sum(len(replicas) == 3 for replicas in by_job.values()) > 50
+
+
+def scrambled(struct, rng):
+    """With some of its numbers replaced by absurd ones."""
+    changes = {}
+    for name in struct.__struct_fields__:
+        value = getattr(struct, name)
+        if isinstance(value, Struct):
+            changes[name] = scrambled(value, rng)
+        elif isinstance(value, tuple):
+            changes[name] = tuple(
+                scrambled(each, rng) if isinstance(each, Struct) else each for each in value
+            )
+        elif type(value) in (int, float) and name not in ("hostid", "rpc_seqno") and rng.random() < 0.1:
+            absurd = (0, -1, 2**31 - 1) if isinstance(value, int) else (0.0, -1.0, 1e-6, 1e30, 1e300, -1e300)
+            changes[name] = rng.choice(absurd)
+    return replace(struct, **changes)
+
+
+async def test_absurd_numbers_get_an_ordinary_reply(start, db, caplog):
+    versions = [{"plan_class": name} for name in ("", "mt", "cuda", "opencl_nvidia")]
+    await add_jobs(db, await add_app(db, versions=versions), 2000, memory=1e6, disk=1e6)
+    site, rng = (
+        await start("workload_sim=true", "size_classes=3", "max_wus_to_send=1", "max_ncpus=2"),
+        random.Random(0),
+    )
+    key = (await site.account()).authenticator
+    own = HostVersion("app", 100, PLATFORM, "", 1.0, 1e9, "NVIDIA", 1.0)
+    fields = {
+        "coprocs": (nvidia(req_secs=1.0),),
+        "working_preferences": Preferences(),
+        "workload": (QueuedTask(site.now + HOUR, 60.0),),
+        "app_versions": (own,),
+    }
+    hosts = [await known_host(site, key, platform_name=name, **fields) for name in (PLATFORM, "anonymous")]
+    for turn in range(200):
+        host, site.now = hosts[turn % 2], site.now + 1
+        request = scrambled(parse_request(host.body(1, list(host.held))), rng)
+        host.request.rpc_seqno += 1
+        reply = parse_reply(await site.post(render_request(request)))
+        assert reply.userid, (caplog.text, request)
+        host.held = {result.name: result for result in reply.results}

@@ -9,6 +9,7 @@ from musterd_ext.checks import Refusal
 MAX_MESSAGES = 8
 NOTHING_WAITS = Message("No tasks are waiting.", cause=Cause.NO_JOBS)
 
+_NOTHING_OFFERED = Message("No tasks are waiting, or their queues hold them back.", cause=Cause.NO_JOBS)
 _MB = 2**20
 _NEEDS = ("memory", "disk", "bandwidth", "fpops", "deadline")
 _NOTICES = {Refusal.MEMORY: "memory", Refusal.DISK: "disk", Refusal.BANDWIDTH: "bandwidth"}
@@ -108,7 +109,9 @@ def messages_for(selection: Selection) -> list[Message]:
     # That a CPU-only host lacks a GPU is not worth a notice while it can run another version.
     current = {choice.app.id for choice in choices if not choice.bid.pinned_only}
     messages += [_message(r, r.notice and r.app.id not in current) for r in selection.chooser.rejections]
-    return messages[:MAX_MESSAGES] or [NOTHING_WAITS]
+    catalog = selection.chooser.catalog
+    may_be_held = catalog.closed_queues or catalog.queues_in_turn
+    return messages[:MAX_MESSAGES] or [_NOTHING_OFFERED if may_be_held else NOTHING_WAITS]
 
 
 def _message(rejection: Rejection, notice: bool) -> Message:

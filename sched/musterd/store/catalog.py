@@ -21,8 +21,8 @@ FILE_SECONDS = 1.0
 SKIP_SECONDS = 60.0
 
 _NEWEST_HOSTS = """
-SELECT fpops, availability FROM host_description JOIN host_state USING (host_id)
-ORDER BY host_id DESC LIMIT 1000
+SELECT fpops, coalesce((SELECT availability FROM host_state s WHERE s.host_id = d.host_id), 1)
+FROM host_description d ORDER BY host_id DESC LIMIT 1000
 """
 _BESIDE_THE_SLOTS = """
 SELECT EXISTS (SELECT FROM open_job WHERE unsent > 0 AND NOT held AND target IS NOT NULL)

@@ -16,7 +16,7 @@ MAX_MERGES = 100
 
 _BY_KEY = "SELECT id, authenticator, password_hash, venue FROM account WHERE authenticator = $1"
 _BY_ID = "SELECT id, authenticator, password_hash, venue FROM account WHERE id = $1"
-_NAMED = "SELECT user_id, merged_into, rpc_seqno FROM host JOIN host_state ON host_id = id WHERE id = $1"
+_NAMED = "SELECT user_id, merged_into, rpc_seqno FROM host, host_state WHERE id = $1 AND host_id = $1"
 _BY_CPID = """
 SELECT host_id, request FROM host_description WHERE user_id = $1 AND host_cpid = $2
 ORDER BY host_id DESC LIMIT 1

@@ -23,6 +23,13 @@ MAX_STICKY_FILES = 1000
 
 _TASK = "(r.name, r.job_id, r.replica, r.version_id, r.sent_at, r.deadline, r.abort, r.overdue)"
 
+
+def _row(table: str, condition: str) -> str:
+    """A look-up by key. A plain join, planned while the table is nearly empty, may read its whole index."""
+    return f"LATERAL (SELECT * FROM {table} WHERE {condition} OFFSET 0)"
+
+
+_JOB = f"{_row('job', 'id = o.id')} job"
 _HOSTS = f"""
 SELECT h.id,
     (a.id, a.authenticator, a.password_hash, a.email, a.name, a.cross_project_id, a.global_prefs,
@@ -40,7 +47,7 @@ SELECT h.id,
         OR EXISTS (SELECT FROM open_job
                    WHERE unsent > 0 AND NOT held AND target IS NOT NULL AND (target, target_id) > (1, 0)),
     EXISTS (SELECT FROM trickle_down WHERE host_id > 0)
-FROM host h JOIN host_state s ON s.host_id = h.id JOIN account a ON a.id = h.user_id
+FROM host h, {_row("host_state", "host_id = h.id")} s, {_row("account", "id = h.user_id")} a
 WHERE h.id = ANY ($1::bigint[])
 """
 _TRICKLES = """
@@ -50,13 +57,13 @@ FROM unnest($1::bigint[]) h (host_id)
 """
 _STRAYS = f"""
 SELECT n, {_TASK}
-FROM unnest($1::integer[], $2::bigint[], $3::text[], $4::text[]) stray (n, user_id, job, task)
-JOIN job ON job.name = stray.job COLLATE "C"
-JOIN running_task r ON r.job_id = job.id AND r.name = stray.task COLLATE "C" AND r.user_id = stray.user_id
+FROM unnest($1::integer[], $2::bigint[], $3::text[], $4::text[]) stray (n, user_id, job, task),
+    {_row("job", 'name = stray.job COLLATE "C"')} job, {_row("running_task", "job_id = job.id")} r
+WHERE r.name = stray.task COLLATE "C" AND r.user_id = stray.user_id
 """
 _LOST = f"""
-SELECT n, {COLUMNS} FROM unnest($1::integer[], $2::bigint[]) lost (n, id)
-JOIN open_job o ON o.id = lost.id JOIN job ON job.id = o.id
+SELECT n, {COLUMNS} FROM unnest($1::integer[], $2::bigint[]) lost (n, id),
+    {_row("open_job", "id = lost.id")} o, {_JOB}
 """
 _TARGETED = f"""
 SELECT n, {COLUMNS}
@@ -70,7 +77,7 @@ FROM unnest($1::integer[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[
           AND NOT (broadcast AND EXISTS (
               SELECT FROM broadcast_sent b WHERE b.job_id = o.id AND b.host_id = asker.host_id))
         ORDER BY place, id LIMIT {MAX_DIRECT_JOBS}
-    ) o JOIN job ON job.id = o.id
+    ) o, {_JOB}
 """
 _LOCAL = f"""
 SELECT n, {COLUMNS}
@@ -78,12 +85,12 @@ FROM unnest($1::integer[], $2::bigint[]) asker (n, bar),
     LATERAL (
         SELECT o.* FROM unnest($3::integer[], $4::text[]) file (n, name),
             LATERAL (
-                SELECT o.* FROM waiting_file w JOIN open_job o ON o.id = w.job_id
+                SELECT o.* FROM waiting_file w, {_row("open_job", "id = w.job_id")} o
                 WHERE w.name = file.name COLLATE "C" AND bar <> ALL (o.barred)
                 ORDER BY w.job_id LIMIT {MAX_DIRECT_JOBS // 2}
             ) o
         WHERE file.n = asker.n LIMIT {MAX_DIRECT_JOBS}
-    ) o JOIN job ON job.id = o.id
+    ) o, {_JOB}
 """
 
 _decode_counts = msgspec.msgpack.Decoder(dict[int, int]).decode
