@@ -80,7 +80,8 @@ cdef Refusal check_detail(Asker asker, Bid bid, const Detail *detail, double fpo
         return HAS_REPLICA
     if detail.avoid_host == asker.host_id and asker.now < detail.avoid_until:
         return FAILED_HERE
-    if not (bid.min_job <= detail.job_id <= bid.max_job and bid.min_batch <= detail.batch_id <= bid.max_batch):
+    if not (bid.min_job <= detail.job_id <= bid.max_job
+            and bid.min_batch <= detail.batch_id <= bid.max_batch):
         return JOB_RANGE
     if bid.workload is not None and bid.delay > 0:
         if not bid.workload.admits(fpops * bid.seconds_per_fpop, deadline):

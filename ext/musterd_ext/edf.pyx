@@ -1,4 +1,4 @@
-"""Whether a host that runs its tasks earliest deadline first can take one more. Times are seconds from now."""
+"""Whether a host that runs the earliest deadline first can take one more task. Times count from now."""
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.math cimport NAN, fmax

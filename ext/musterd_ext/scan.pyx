@@ -31,7 +31,9 @@ ctypedef struct Best:
 
 
 cdef inline bint _beats(const Best *best, double score, int32_t priority, double rank) noexcept:
-    return score > best.score or (score == best.score and goes_before(priority, rank, best.priority, best.rank))
+    if score != best.score:
+        return score > best.score
+    return goes_before(priority, rank, best.priority, best.rank)
 
 
 cdef class Scan:
@@ -62,17 +64,18 @@ cdef class Scan:
         return None
 
     cdef int _find(self, list bids, double at_least) except -1:
-        cdef int32_t lanes = load_acquire(&self.array.header.lane_limit), n, index, generation, b
+        cdef int32_t lanes = load_acquire(&self.array.header.lane_limit), _n, index, generation, b
         cdef Lane *lane
         cdef Bid bid
         cdef Room room
-        self.best.bid, self.best.score, self.best.priority, self.best.rank = -1, at_least, -INT32_MAX, INFINITY
+        self.best.bid, self.best.score = -1, at_least
+        self.best.priority, self.best.rank = -INT32_MAX, INFINITY
         self.examined, self.budget = 0, self.weights.max_slots or INT32_MAX
         for b in range(len(bids)):
             bid = <Bid?>bids[b]
             measure_room(self.asker, bid, &room)
             index = self.start % lanes if lanes else 0
-            for n in range(lanes):
+            for _n in range(lanes):
                 index = index + 1 if index + 1 < lanes else 0
                 lane = &self.array.header.lanes[index]
                 generation = load_acquire(&lane.generation)
@@ -145,7 +148,7 @@ cdef class Scan:
         return check_needs(room, needs) or check_detail(self.asker, bid, detail, needs.fpops, needs.deadline)
 
     def refusals(self, Bid bid not None):
-        """For each lane of the bid's app, (refusal, needs) of its first job. NONE: no job there is refused."""
+        """For each lane of the bid's app, (refusal, needs) of its first job. NONE if none is refused."""
         cdef list found = []
         cdef int32_t index
         cdef Lane *lane

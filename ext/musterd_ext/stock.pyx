@@ -226,7 +226,8 @@ cdef class Stockist:
         memcpy(wants, self.header.wants, count * sizeof(Want))
         self.array.lock.release()
         return [
-            wants[n] for n in range(count) if self.header.lanes[wants[n].lane].generation == wants[n].generation
+            wants[n] for n in range(count)
+            if self.header.lanes[wants[n].lane].generation == wants[n].generation
         ]
 
     @property
