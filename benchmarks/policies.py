@@ -1,6 +1,6 @@
 """Compares the dispatch policies and the two deadline checks: the table in docs/simulation.md.
 
-python benchmarks/policies.py [--hosts 500] [--days 7] [--seeds 5]
+python benchmarks/policies.py [--hosts 300] [--days 7] [--seeds 5]
 
 Each cell is the median over the seeds, then the least and the most.
 """
@@ -26,7 +26,7 @@ FIGURES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--hosts", type=int, default=500)
+    parser.add_argument("--hosts", type=int, default=300)
     parser.add_argument("--days", type=float, default=7)
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
