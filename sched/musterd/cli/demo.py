@@ -22,6 +22,10 @@ PATIENCE = 120.0
 """Seconds that the jobs may take before the demo gives up."""
 
 _NEXT_STEPS = """
+[bold]To watch it in a browser, or to attach a client to it:[/]
+
+    musterd demo --seconds 300
+
 [bold]To run your own program on a real BOINC client:[/]
 
     musterd init myproject && cd myproject
@@ -53,6 +57,7 @@ def command(
             url = stack.enter_context(serving(demo.project.folder))
         console.print(f"[green]*[/] Serving it at [cyan]{url}[/]")
         if seconds:
+            console.print(f"  Watch it in the console: [cyan]{url}console/#token={demo.add_token()}[/]")
             console.print(f"  A real client can join in: boinccmd --project_attach {url} {demo.keys[0]}")
         plan = Plan(url=url, keys=demo.keys, fleet=load_fleet("uniform"), hosts=HOSTS)
         _work(demo, stack.enter_context(Crew(plan)), seconds, console)
@@ -65,7 +70,9 @@ def command(
 def _work(demo: DemoProject, crew: Crew, seconds: float, console: Console) -> None:
     columns = "  {task.description:<9}", BarColumn(), "{task.completed:>6,} of {task.total:,}"
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
-        sent, reported, validated = (bars.add_task(name) for name in ("sent", "reported", "validated"))
+        sent, reported, validated = (
+            bars.add_task(name, total=JOBS) for name in ("sent", "reported", "validated")
+        )
         tally, jobs, done, start = Tally(), JOBS, 0, time.monotonic()
         while (elapsed := time.monotonic() - start) < seconds + PATIENCE:
             counts = demo.counts()
@@ -75,7 +82,8 @@ def _work(demo: DemoProject, crew: Crew, seconds: float, console: Console) -> No
             if elapsed < seconds and counts.waiting < JOBS:
                 demo.submit(JOBS)
                 jobs += JOBS
-            if counts.waiting or elapsed < seconds:
+            time_is_up = 0 < seconds <= elapsed and tally.counts.tasks
+            if (counts.waiting or elapsed < seconds) and not time_is_up:
                 phase = Phase(
                     pace=Pace.CLOSED, seconds=0.2, concurrency=CONCURRENCY, max_tasks=counts.waiting
                 )

@@ -28,6 +28,7 @@ from musterd.store.programs import ProgramStore, add_versions
 from musterd.store.progress import count_jobs
 from musterd.store.project import Project
 from musterd.store.submit import copies, submit
+from musterd.store.tokens import add_token
 from musterd.synthetic.hardware import SYSTEMS
 
 USERS = 50
@@ -46,6 +47,9 @@ class DemoProject:
     def submit(self, count: int) -> None:
         spec = JobSpec(app_id=self._app.id, fpops=1e10, memory=1e8, disk=1e7)
         self._runner.run(submit(self._connection, spec, copies(count), now=time.time(), name="hello"))
+
+    def add_token(self) -> str:
+        return self._runner.run(add_token(self._connection, "demo", None, time.time()))
 
     def counts(self) -> Counts:
         return self._runner.run(count_jobs(self._connection))

@@ -74,13 +74,13 @@ def _charts(findings: Findings) -> list[Chart]:
     def over_time(name: str, style: str, field: str) -> Series:
         return Series(name, style, [(point.seconds, getattr(point, field)) for point in findings.timeline])
 
-    rates = [over_time("tasks", "second", "tasks_per_s"), over_time("requests", "first", "rpc_per_s")]
+    rates = [over_time("tasks", "second broad", "tasks_per_s"), over_time("requests", "first", "rpc_per_s")]
     if findings.errors or findings.refused:
         rates.append(over_time("failed or turned away", "bad", "failures_per_s"))
     latencies = [over_time("p99", "second", "p99_ms"), over_time("median", "first", "p50_ms")]
     spread = [Series("latency", "first", list(enumerate(findings.latency_ms.values())))]
     drawn = [
-        chart("Throughput, per second", "seconds", rates),
+        chart("Each second", "seconds", rates),
         chart("Latency, ms", "seconds", latencies, logarithmic=True),
         chart("Latency by percentile, ms", "", spread, logarithmic=True, x_labels=list(findings.latency_ms)),
     ]
