@@ -1,10 +1,13 @@
 """Reported, lost and needless tasks."""
 
+import asyncio
+
 import pytest
 
 from musterd.clock import HOUR
 from musterd.protocol.request import Preferences
 from musterd.protocol.tasks import Outcome
+from musterd.store import roster
 from musterd.store.cancel import cancel_jobs
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import jobs, known_host, said
@@ -151,3 +154,23 @@ async def test_a_lost_task_of_a_cancelled_job_is_not_sent_again(start, db, app):
     await host.call(1, lose_reply=True)
     await cancel_jobs(db, [await db.fetchval("SELECT job_id FROM running_task")], site.now)
     assert jobs(await host.call(1)) == ["job_1"]
+
+
+async def test_an_outage_says_nothing_of_the_host_and_the_retry_counts_once(start, db, app):
+    host = await (await start()).host()
+    await host.call(1)
+    await roster.set_host_venue(db, host.id, "work")
+    cut = (
+        "SELECT pg_terminate_backend(pid) FROM pg_locks"
+        " WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+    )
+    async with db.transaction():
+        await db.execute("LOCK TABLE host")
+        call = asyncio.create_task(host.call(1, ["job_0_0"]))
+        while not call.done():
+            await db.execute(cut)
+    down = await call
+    assert down.project_is_down and down.request_delay and not down.acked
+    assert b"<host" not in host.text and b"<user" not in host.text
+    retry = await host.call(1, ["job_0_0"])
+    assert (retry.acked, retry.host_venue, await outcomes(db)) == (["job_0_0"], "work", [Outcome.SUCCESS])

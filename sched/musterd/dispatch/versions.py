@@ -84,7 +84,8 @@ class VersionChooser(Struct, gc=False):
         return choices
 
     def _projects(self, app: App) -> list[Choice]:
-        request, choices, found = self.request, [], False
+        choices: list[Choice] = []
+        request, found = self.request, False
         for platform in dict.fromkeys((request.platform_name, *request.alt_platforms)):
             for version in self.catalog.offered.get((app.id, platform), ()):
                 found = True
