@@ -7,12 +7,14 @@ late: the part of the tasks that goes to an owner who submits 1,000 jobs behind 
 rate: `steady` over many owners, with fair share and without, and the backend off.
 """
 
+import statistics
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from rig import HOSTS, Rig, Run, drive, interleave, load_test, options, scratch_rig, spread
+from rig import HOSTS, Rig, Run, drive, interleave, load_test, options, scratch_rig
 
 from musterd.protocol.jobs import JobSpec
 from musterd.store.database import Connection
@@ -87,7 +89,7 @@ def rate() -> None:
         def side(fair_share: str) -> Run:
             rig.run(top_up)
             with rig.serving("--no-backend", "--workers=1", fair_share=fair_share) as url:
-                before = rig.cpu_seconds()["feeder"]
+                before = rig.cpu_seconds()
                 load = (url, rig.key_file, "steady", arguments.seconds)
                 if arguments.driver:
                     run = drive(
@@ -95,13 +97,15 @@ def rate() -> None:
                     )
                 else:
                     run = load_test(*load, "--concurrency=128")
-                feeder[fair_share].append(1e6 * (rig.cpu_seconds()["feeder"] - before) / run.details["rpcs"])
+                for role, seconds in rig.cpu_seconds().items():
+                    cpu[fair_share][role].append(1e6 * (seconds - before[role]) / run.details["rpcs"])
                 return run
 
-        feeder: dict[str, list[float]] = {"true": [], "false": []}
-        interleave({f"steady, fair_share={on}": partial(side, on) for on in feeder}, arguments.runs)
-        for on, costs in feeder.items():
-            print(f"  fair_share={on}: {spread(costs)} µs of the feeder's CPU a request")
+        cpu: dict[str, dict[str, list[float]]] = {"true": defaultdict(list), "false": defaultdict(list)}
+        interleave({f"steady, fair_share={on}": partial(side, on) for on in cpu}, arguments.runs)
+        for on, costs in cpu.items():
+            by_role = ", ".join(f"{role} {statistics.median(each):.0f}" for role, each in costs.items())
+            print(f"  µs of CPU a request, fair_share={on}: {by_role}")
 
 
 for name in arguments.measures:

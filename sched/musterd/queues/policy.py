@@ -102,7 +102,7 @@ def make_policy(
             resources_max=_resources(settings.resources_max),
         ),
         calendar=calendar or Calendar(),
-        tree=ShareTree(groups, base.unknown_shares),
+        tree=ShareTree(groups, base.unknown_shares if groups else 1),
     )
 
 
