@@ -1,12 +1,16 @@
 """Quorums, retries and limits, through the database."""
 
+from random import Random
+
 import pytest
 
 from musterd.protocol.handling import Handling
 from musterd.protocol.jobs import OutputFile, Target
 from musterd.protocol.launcher import STATUS_FILE
 from musterd.protocol.tasks import Abort, Ending, Outcome, Stage, Verdict
+from musterd.server.backend.deadlines import DeadlineDuty
 from musterd.store.cancel import cancel_batch, cancel_jobs, fail_jobs
+from musterd.store.settle import fold_inbox
 from tests.support.catalog import add_app, add_jobs
 
 OUT = (OutputFile(open_name="out"),)
@@ -205,3 +209,24 @@ async def test_cancelling_aborts_running_tasks_and_leaves_the_rest_alone(backend
     ]
     assert await backend.verdicts(running) == [Verdict.NONE]
     assert await backend.open_job(other)
+
+
+@pytest.mark.parametrize("target", [Target.HOST, Target.USER])
+async def test_a_job_for_one_host_or_user_waits_for_no_second_opinion(backend, connection, target):
+    [host] = await backend.add_hosts(1)
+    job = await one_job(connection, Handling(adaptive_quorum=2), target=target, target_id=1)
+    await backend.run(job, host)
+    assert await backend.ending(job) is Ending.DONE
+
+
+async def test_a_time_out_that_is_read_after_the_late_report_changes_nothing(backend, connection):
+    job = await one_job(connection, outputs=OUT)
+    task = await backend.send(job, *await backend.add_hosts(1))
+    backend.now += 2000
+    await backend.step(DeadlineDuty)
+    await backend.report(task, b"42")
+    time_out = await connection.fetchval("SELECT min(id) FROM ended_task")
+    await fold_inbox(connection, backend.project.settings, Random(0), backend.now, after=time_out, limit=9)
+    await backend.settle()
+    assert await backend.verdicts(job) == [VALID]
+    assert await backend.violations() == []

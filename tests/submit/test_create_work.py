@@ -54,8 +54,9 @@ async def app(connection, musterd):
     return await add_app(connection, "sim")
 
 
-async def test_templates_describe_the_files_and_override_the_flags(musterd, app, stored_jobs):
-    flags = ("--rsc_fpops_est", "1e9", "-delay_bound", 600, "--command_line", "--fast 1", "--target_team", 4)
+async def test_templates_describe_the_files_and_override_the_flags(musterd, app, stored_jobs, backend):
+    await backend.add_hosts(1, team="Blue")
+    flags = ("--rsc_fpops_est", "1e9", "-delay_bound", 600, "--command_line", "--fast 1", "--target_team", 1)
     printed = await musterd("create-work", "--appname", "sim", "one", *flags, "far.dat")
     assert printed.out == "workunit name: sim_1_0\n"
     [job] = (await stored_jobs()).values()
@@ -66,7 +67,7 @@ async def test_templates_describe_the_files_and_override_the_flags(musterd, app,
     ]
     assert (job.outputs, job.report_immediately, job.args) == (OUTPUTS, True, "--fast 1")
     assert (job.fpops, job.fpops_bound, job.deadline) == (4e15, pytest.approx(24 * 4e15), 600)
-    assert (job.quorum, job.replicas, job.target, job.target_id) == (2, 2, Target.TEAM, 4)
+    assert (job.quorum, job.replicas, job.target, job.target_id) == (2, 2, Target.TEAM, 1)
 
 
 async def test_an_ordinary_program_gets_copies_whatever_the_template_says(musterd, app, stored_jobs):
@@ -76,7 +77,8 @@ async def test_an_ordinary_program_gets_copies_whatever_the_template_says(muster
     assert all(file.copy for file in job.inputs + job.outputs)
 
 
-async def test_each_line_of_standard_input_is_a_job(cli, app, connection, stored_jobs):
+async def test_each_line_of_standard_input_is_a_job(cli, app, connection, stored_jobs, backend):
+    await backend.add_hosts(8)
     Path("bare_in").write_text("<workunit>\n<delay_bound>99</delay_bound>\n</workunit>")
     Path("bare_out").write_text("<result>\n</result>")
     lines = (

@@ -125,11 +125,14 @@ async def test_fetch_is_repeatable_and_marks_only_what_it_delivered(musterd, con
     assert tree("elsewhere") == tree("here")
 
 
-async def test_a_broadcast_is_fetched_by_host(musterd, connection, backend, app):
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_a_broadcast_is_fetched_by_host(musterd, connection, backend, app, cancelled):
     [job] = await add_jobs(connection, app, name="all", broadcast=True, target=Target.EVERYONE)
     hosts = await backend.add_hosts(2)
     for host in hosts:
         await backend.run(job, host, b"%d" % host)
+    if cancelled:
+        await musterd("cancel", job)
     await musterd("fetch", "here")
     assert tree("here") == {f"all_0/host_{host}/out": b"%d" % host for host in hosts}
 

@@ -31,11 +31,12 @@ async def test_the_catalog_is_read_back_with_its_ids(connection, app):
         await add_version(connection, app, version_num=101)
 
 
-async def test_a_job_waits_with_its_priority_replicas_target_and_sticky_files(connection, app):
+async def test_a_job_waits_with_its_priority_replicas_target_and_sticky_files(connection, app, backend):
+    await backend.add_hosts(1, team="Blue")
     inputs = (input_file("table", sticky=True), input_file("plain"))
-    await add_jobs(connection, app, 2, priority=7, quorum=2, inputs=inputs, target=Target.USER, target_id=9)
+    await add_jobs(connection, app, 2, priority=7, quorum=2, inputs=inputs, target=Target.TEAM, target_id=1)
     rows = await connection.fetch("SELECT place, unsent, target, target_id, sticky FROM open_job")
-    assert [tuple(row) for row in rows] == [(-7, 2, Target.USER, 9, ["table"])] * 2
+    assert [tuple(row) for row in rows] == [(-7, 2, Target.TEAM, 1, ["table"])] * 2
     assert dict(await connection.fetch("SELECT name, uses FROM input_file")) == {"table": 2, "plain": 2}
 
 

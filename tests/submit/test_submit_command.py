@@ -42,7 +42,8 @@ async def test_every_job_gets_every_file_under_its_own_name(musterd, project, st
     assert FileStore(project.files_folder).input_path(job.inputs[0].name).read_text() == "1 2"
 
 
-async def test_flags_reach_the_job_and_the_rest_is_set_to_suit(musterd, stored_jobs):
+async def test_flags_reach_the_job_and_the_rest_is_set_to_suit(musterd, stored_jobs, backend):
+    await backend.add_hosts(3)
     await musterd("submit", "app", "--name", "a", "--fpops", "1e16", "--quorum", 12, "--memory", "2GiB")
     await musterd("submit", "app", "--name", "b", "--broadcast", "--version", "1.00", "--keywords", "1, 4")
     await musterd("submit", "app", "--name", "c", "--target", "user:3", "--deadline", "2h", "--output", "x")
@@ -99,6 +100,11 @@ async def test_bad_flags_are_refused(musterd, connection):
         (("app", "--quorum", 0), "quorum must be between 1"),
         (("app", "--priority", 2**40), "priority must be between"),
         (("app", "--target", "me"), "is not host:ID"),
+        (("app", "--target", "host:5"), "there is no host 5"),
+        (("app", "--target", "user:5", "--broadcast"), "there is no user 5"),
+        (("app", "--target", "team:5"), "there is no team 5"),
+        (("app", "--target", "user:5", "--quorum", 2), "replicas go to different users"),
+        (("app", "--target", "host:5", "--replicas", 2), "replicas go to different users"),
         (("app", "--version", "2.0"), "app has no version 2.00; it has 1.00"),
         (("app", "app_program"), "app_program is a file of the app itself"),
         (("app", "--sticky", "x"), "matches no input"),

@@ -23,7 +23,9 @@ WITH claimed AS (
     UPDATE open_job SET unsent = unsent - (NOT broadcast)::integer, sent = sent + 1,
         stage = greatest(stage, 1), barred = barred || ARRAY[host.user_id, -host.id]
     FROM host WHERE open_job.id = $1 AND host.id = $2 AND unsent > 0 AND NOT host.user_id = ANY (barred)
-    RETURNING user_id, line_id, sent - 1 AS replica
+    RETURNING user_id, line_id, sent - 1 AS replica, broadcast
+), noted AS (
+    INSERT INTO broadcast_sent SELECT $1, $2 FROM claimed WHERE broadcast
 )
 INSERT INTO running_task (job_id, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops,
                           estimate, replica, name)

@@ -5,7 +5,7 @@ from collections.abc import Set
 from msgspec import Struct
 
 from musterd.protocol.handling import Handling
-from musterd.protocol.jobs import JobSpec
+from musterd.protocol.jobs import JobSpec, Target
 from musterd.protocol.tasks import Ending, Stage, Verdict
 
 
@@ -47,7 +47,13 @@ class Job(Struct, gc=False):
 
     @property
     def adaptive(self) -> bool:
-        return self.handling.adaptive_quorum > 1 and self.spec.replicas == 1
+        """A job for one host or user, such as a cluster's, could never get a second opinion."""
+        spec = self.spec
+        return (
+            self.handling.adaptive_quorum > 1
+            and spec.replicas == 1
+            and spec.target not in (Target.HOST, Target.USER)
+        )
 
     @property
     def compared(self) -> bool:

@@ -127,8 +127,10 @@ def _check_replication(spec: JobSpec) -> None:
         raise MusterdError("a broadcast needs a target")
     if spec.target is Target.EVERYONE and not spec.broadcast:
         raise MusterdError("only a broadcast can go to everyone")
-    if spec.target is Target.HOST and spec.quorum > 1:
-        raise MusterdError("a job for one host cannot reach a quorum above 1")
+    if spec.target in (Target.HOST, Target.USER) and spec.replicas > 1:
+        raise MusterdError(
+            "replicas go to different users, so a job for one host or user needs quorum and replicas of 1"
+        )
 
 
 def check_spec(spec: JobSpec) -> None:

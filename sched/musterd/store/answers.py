@@ -23,8 +23,8 @@ _PAGE = _ENDED.format(
 _ONE = _ENDED.format("SELECT * FROM ended_job WHERE job_id = $1")
 _BROADCASTS = f"""
 SELECT job.id, job.name, spec_id, replica, host_id
-FROM open_job JOIN job USING (id) JOIN batch ON batch.id = batch_id JOIN task ON job_id = job.id
-WHERE broadcast AND verdict = {Verdict.VALID}
+FROM job JOIN batch ON batch.id = batch_id JOIN task ON job_id = job.id
+WHERE job.id = ANY (ARRAY(SELECT DISTINCT job_id FROM broadcast_sent)) AND verdict = {Verdict.VALID}
   AND ($1::bigint[] IS NULL OR batch_id = ANY ($1)) AND ($2::text IS NULL OR owner = $2)
 """
 _PROGRESS = """
@@ -109,7 +109,7 @@ async def read_answer(connection: Connection, job_id: int) -> Answer | None:
 async def read_broadcasts(
     connection: Connection, batch_ids: list[int] | None, owner: str | None
 ) -> list[BroadcastAnswer]:
-    """A broadcast has an answer from each host, for as long as it is not cancelled."""
+    """A broadcast has an answer from each host, which outlasts its cancellation."""
     async with connection.transaction(isolation="repeatable_read"):
         rows = await connection.fetch(_BROADCASTS, batch_ids, owner)
         specs = await load_specs(connection, {row["spec_id"] for row in rows})

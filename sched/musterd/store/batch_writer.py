@@ -17,6 +17,7 @@ from musterd.store.files import FileStore
 from musterd.store.inputs import hold_inputs
 from musterd.store.lines import LineBook
 from musterd.store.queues import Admission
+from musterd.store.targets import check_target
 
 _REMEMBERED_SPECS = 1000
 _REMEMBERED_INPUTS = 20_000
@@ -169,6 +170,7 @@ class BatchWriter:
     async def _admit(self, spec: JobSpec, job: NewJob) -> _StoredSpec:
         try:
             admitted = await self._admission.admit(spec)
+            await check_target(self._connection, spec)
         except MusterdError as error:
             raise refusal(job, error) from None
         return _StoredSpec(admitted, await self._lines.line_for(admitted))

@@ -44,9 +44,11 @@ async def fold_inbox(
         arrivals = [(row[0], row[1], Task(*row[4:])) for row in rows]
         ledger = Ledger(connection)
         await ledger.load([row[1] for row in rows])
-        # A job that wants nothing and has had one task, which ends only now, has no history.
+        # A job that wants nothing and has had one task, which is reported only now, has no history.
+        # But a NO_REPLY that committed late may be read after the report that followed it.
+        silent = {job_id for _, job_id, task in arrivals if task.outcome in UNREPORTED}
         await ledger.load_tasks(
-            (job for job in ledger.jobs.values() if job.sent != 1 or job.unsent),
+            (job for job in ledger.jobs.values() if job.sent != 1 or job.unsent or job.id in silent),
             [(job_id, task.replica) for _, job_id, task in arrivals],
         )
         lifecycle = Lifecycle(settings, random)
