@@ -219,3 +219,32 @@ async def test_an_assimilation_that_was_cut_short_is_repeated(backend, jobs, pro
     await backend.settle(21 * crash)
     assert len(taken.read_text().splitlines()) == 2
     assert await backend.ending(job) is Ending.DONE
+
+
+@pytest.mark.parametrize(("attempts", "verdicts"), [(3, [VALID, INVALID, VALID]), (0, [Verdict.PENDING] * 3)])
+async def test_a_result_that_always_breaks_the_validator_is_given_up(backend, jobs, attempts, verdicts):
+    [job] = await jobs(spec={"quorum": 2, "replicas": 3}, validator="science:validate")
+    await backend.restart(validator_attempts=attempts)
+    for host, content in zip(await backend.add_hosts(3), (b"42", b"raise", b"42"), strict=True):
+        await backend.report(await backend.send(job, host), content)
+    await backend.settle()
+    await backend.settle(60)
+    assert await backend.verdicts(job) == [Verdict.PENDING] * 3
+    await backend.settle(60)
+    assert await backend.verdicts(job) == verdicts
+    assert await backend.violations() == []
+
+
+async def test_a_job_that_its_assimilator_never_took_is_not_purged(backend, jobs, connection):
+    async def assimilate_with(assimilator):
+        change = "UPDATE app SET definition = jsonb_set(definition, '{handling,assimilator}', $1)"
+        await connection.execute(change, json.dumps(assimilator))
+        for _ in range(2):
+            await backend.settle(60)
+
+    [job] = await jobs(assimilator="science:misspelt")
+    await backend.restart(purge_after_days=0)
+    await backend.run(job, *await backend.add_hosts(1), b"42")
+    await assimilate_with("keep")
+    await assimilate_with("science:assimilate")
+    assert await connection.fetchval("SELECT kept FROM ended_job WHERE job_id = $1", job)

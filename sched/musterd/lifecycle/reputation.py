@@ -40,9 +40,10 @@ def note_valid(record: TrackRecord, full_quota: int, *, on_trust: bool) -> None:
 
 
 def note_invalid(record: TrackRecord, full_quota: int) -> None:
-    record.streak = 0
-    if record.quota > full_quota:
-        record.quota -= 1
+    """It counts as a failure, and takes back the doubling that its report brought."""
+    if full_quota:
+        record.quota = max(1, min(record.quota or full_quota, full_quota) // 2)
+    note_failure(record, full_quota)
 
 
 def note_turnaround(record: TrackRecord, seconds: float) -> None:

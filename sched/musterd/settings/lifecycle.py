@@ -17,6 +17,7 @@ class LifecycleSettings(Struct, frozen=True, kw_only=True):
     batch_accel_fraction: Fraction = 0.9
 
     project_code_processes: Annotated[int, Meta(ge=1, le=256)] = 4
+    validator_attempts: Annotated[int, Meta(ge=0, le=1_000_000)] = 100
 
     delete_delay_hours: Amount = 0.0
     purge_after_days: Amount = 30.0

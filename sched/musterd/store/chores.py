@@ -23,7 +23,7 @@ UPDATE chore SET due_at = $5 WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM chore WHERE kind = $1 AND app_id = $2 AND due_at <= $3
     ORDER BY due_at LIMIT $4 FOR UPDATE SKIP LOCKED
 ))
-RETURNING job_id
+RETURNING job_id, attempts
 """
 # The lock order of one statement is not the ledger's, so a busy row waits for the next renewal.
 _RENEW = """
@@ -52,6 +52,7 @@ class Case(Struct):
     """By replica: the upload name, size and MD5 of each output, as its host reported them."""
     stored: dict[int, list[tuple[str, float, str]]] = {}
     """The same, as a validator found them."""
+    failed_attempts: int = 0
 
 
 async def due_chores(connection: Connection, kinds: Collection[Chore], now: float) -> list[tuple[Chore, int]]:
@@ -64,9 +65,9 @@ async def lease_chores(
     connection: Connection, kind: Chore, app_id: int, now: float, limit: int
 ) -> list[Case]:
     async with keyed_transaction(connection):
-        ids = [
-            row[0] for row in await connection.fetch(_LEASE, kind, app_id, now, limit, now + LEASE_SECONDS)
-        ]
+        leased = await connection.fetch(_LEASE, kind, app_id, now, limit, now + LEASE_SECONDS)
+        attempts = {row[0]: row[1] for row in leased}
+        ids = list(attempts)
         if not ids:
             return []
         ledger = Ledger(connection)
@@ -75,7 +76,9 @@ async def lease_chores(
         cases = {}
         for job_id, name, args in await connection.fetch(_DETAILS, ids):
             job = ledger.jobs[job_id]
-            cases[job_id] = Case(job, name, job.spec.args if args is None else args)
+            cases[job_id] = Case(
+                job, name, job.spec.args if args is None else args, failed_attempts=attempts[job_id]
+            )
         if kind is Chore.VALIDATE:
             for job_id, replica, outputs in await connection.fetch(_REPORTED, ids):
                 cases[job_id].reported[replica] = _decode_outputs(outputs)
@@ -106,6 +109,12 @@ async def finish_chores(connection: Connection, kind: Chore, job_ids: Collection
         await connection.execute(
             "DELETE FROM chore WHERE job_id = ANY ($1) AND kind = $2", list(job_ids), kind
         )
+
+
+async def keep_for_fetching(connection: Connection, job_ids: Collection[int]) -> None:
+    """For jobs whose app gave up its assimilator before they were passed to it."""
+    async with keyed_transaction(connection):
+        await connection.execute("UPDATE ended_job SET kept = true WHERE job_id = ANY ($1)", list(job_ids))
 
 
 async def fail_chores(connection: Connection, kind: Chore, errors: Mapping[int, str], now: float) -> None:

@@ -8,9 +8,9 @@ from musterd.lifecycle.model import Findings
 from musterd.printable import printable
 from musterd.protocol.tasks import Chore
 from musterd.server.backend.duty import Duty, Workplace
-from musterd.server.results.handlers import Validation, assimilate
+from musterd.server.results.handlers import LastValidation, Validation, assimilate
 from musterd.server.results.outputs import Inspection, inspect_small_jobs
-from musterd.server.results.project_code import CodeFailed, CodeRunner
+from musterd.server.results.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
 from musterd.store import chores
 from musterd.store.chores import Case
 from musterd.store.database import Connection
@@ -23,7 +23,6 @@ BUSY_REST = 0.05
 LINGER_SECONDS = 30.0
 """How long an idle lane keeps its processes."""
 HAND_BACK_SECONDS = 3.0
-LONGEST_ERROR = 500
 
 _CODE_NAMES = {Chore.VALIDATE: "the validator", Chore.ASSIMILATE: "the assimilator"}
 
@@ -60,7 +59,9 @@ class _Lane:
         """A string is an error."""
         try:
             if self._kind is Chore.VALIDATE:
-                return await Validation(case, self._place.files, self._runner).findings(inspections)
+                most = self._place.project.settings.lifecycle.validator_attempts
+                validation = LastValidation if 0 < most <= case.failed_attempts + 1 else Validation
+                return await validation(case, self._place.files, self._runner).findings(inspections)
             await assimilate(case, self._place.files, self._runner)
         except CodeFailed as failure:
             return printable(f"{_CODE_NAMES[self._kind]} {failure}"[:LONGEST_ERROR])
@@ -80,6 +81,8 @@ class _Lane:
             await chores.correct_outputs(connection, (self.held[job_id][0] for job_id in findings))
             await apply_findings(connection, place.project.settings, place.random, now, findings)
         if assimilated := [job_id for job_id, outcome in outcomes.items() if outcome is None]:
+            if kept := [job_id for job_id in assimilated if self.held[job_id][0].job.handling.kept]:
+                await chores.keep_for_fetching(connection, kept)
             await chores.finish_chores(connection, self._kind, assimilated)
         if errors := {job_id: error for job_id, error in outcomes.items() if isinstance(error, str)}:
             await chores.fail_chores(connection, self._kind, errors, now)

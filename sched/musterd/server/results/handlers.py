@@ -4,6 +4,7 @@ import asyncio
 from itertools import combinations
 
 from musterd.lifecycle.model import Findings
+from musterd.printable import printable
 from musterd.protocol.launcher import STATUS_FILE
 from musterd.protocol.results import TaskResult
 from musterd.protocol.tasks import Verdict
@@ -11,7 +12,7 @@ from musterd.server.results import scripts
 from musterd.server.results.code_process import Answer, CallFunction, CompareNumbers, RunScript
 from musterd.server.results.comparisons import same_outputs
 from musterd.server.results.outputs import Inspection, inspect_job, stored_outputs
-from musterd.server.results.project_code import CodeFailed, CodeRunner
+from musterd.server.results.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
 from musterd.store.chores import Case
 from musterd.store.files import FileStore
 
@@ -105,6 +106,22 @@ class Validation:
         if answer.exit_status < 0 or answer.exit_status == scripts.TRY_LATER:
             raise CodeFailed(_script_failure(answer))
         return answer
+
+
+class LastValidation(Validation):
+    """What the validator still cannot judge is not accepted, so that no result holds up its job for ever."""
+
+    async def _fault(self, result: TaskResult) -> str | None:
+        try:
+            return await super()._fault(result)
+        except CodeFailed as failure:
+            return printable(f"on its last attempt the validator {failure}"[:LONGEST_ERROR])
+
+    async def _agree(self, one: TaskResult, other: TaskResult) -> bool:
+        try:
+            return await super()._agree(one, other)
+        except CodeFailed:
+            return False
 
 
 async def assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:

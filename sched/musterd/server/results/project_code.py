@@ -13,6 +13,7 @@ import msgspec
 from musterd.server.results import code_process
 from musterd.server.results.code_process import Answer, Call
 
+LONGEST_ERROR = 500
 _LONGEST_ANSWER = 2**24
 
 
