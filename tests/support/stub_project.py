@@ -29,7 +29,7 @@ class StubProject:
         self.message = ""
         self._tls = tls
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever)
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._turn = asyncio.Lock()
 
     def __enter__(self):
@@ -41,18 +41,21 @@ class StubProject:
         app.router.add_get("/download/input", self._download)
         app.router.add_post("/file_upload_handler", self._upload)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
-        self._loop.run_until_complete(self._runner.setup())
-        site = web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls, backlog=1024)
-        self._loop.run_until_complete(site.start())
-        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}/"
         self._thread.start()
+        self._run(self._runner.setup())
+        site = web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls, backlog=1024)
+        self._run(site.start())
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}/"
         return self
 
     def __exit__(self, *exception):
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._run(self._runner.cleanup())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    def _run(self, work):
+        asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def _link(self, path):
         return self.links.get(path, self.url + path)

@@ -21,6 +21,7 @@ from musterd.synthetic.replies import MalformedReply, SchedulerReply, parse_repl
 OUTAGE = DAY
 """How long hosts have computed unheard when a stampede begins."""
 _STARTS_PER_POLL = 64
+_SWEEP_SECONDS = 0.25
 _NONE: frozenset[str] = frozenset()
 
 
@@ -71,6 +72,7 @@ class Shard:
         self._tasks_left = phase.max_tasks or inf
         start, cpu = clock(), time.process_time()
         end, next_tick = start + phase.seconds, start + phase.tick
+        next_sweep = start + _SWEEP_SECONDS
         while True:
             now = clock()
             due = pacing.next_at(now) if now < end and self._tasks_left > 0 else inf
@@ -80,15 +82,17 @@ class Shard:
             over = due >= end and not network.busy
             if over:
                 self._count_missed(pacing.missed(end), max(now, end))
-            if over or now >= next_tick:
+            if now >= next_sweep:
                 network.expire(inf if now > end + self._plan.timeout else now)
+                next_sweep = now + _SWEEP_SECONDS
+            if over or now >= next_tick:
                 tally, self._tally = self._tally, Tally()
                 tally.cpu_seconds, cpu = time.process_time() - cpu, time.process_time()
                 yield tally
                 next_tick += phase.tick
             if over:
                 return
-            wake = due if due < next_tick and len(network.open) < phase.concurrency else next_tick
+            wake = min(next_tick, next_sweep, due if len(network.open) < phase.concurrency else inf)
             network.poll(wake - now if wake > now else 0)
 
     def _pace(self, phase: Phase) -> ClosedLoop:
