@@ -36,8 +36,8 @@ def nanoseconds_per_slot(misfits: list[dict[str, float]]) -> list[float]:
     bid.delay = 100.0
     figures = []
     for _ in range(arguments.runs):
-        began, examined = time.perf_counter(), 0
-        while (took := time.perf_counter() - began) < arguments.seconds:
+        began, examined = time.process_time(), 0
+        while (took := time.process_time() - began) < arguments.seconds:
             assert scan.take([bid]) is None and scan.examined == arguments.slots
             examined += scan.examined
         figures.append(1e9 * took / examined)

@@ -1,7 +1,8 @@
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
 
 from musterd_ext.edf cimport Workload
-from musterd_ext.layout cimport Detail, Needs, Room, Traits
+from musterd_ext.layout cimport PAGE_SLOTS, Detail, Needs, Page, Room, Traits
 
 
 cpdef enum Refusal:
@@ -50,16 +51,20 @@ cdef Refusal check_detail(Asker asker, Bid bid, const Detail *detail, double fpo
 cdef Refusal check_needs(const Room *room, const Needs *needs) noexcept
 
 
-cdef inline Refusal quick_check(const Room *room, const double *memory, const double *disk,
-                                const double *bandwidth, const double *fpops,
-                                const double *deadline) noexcept nogil:
-    # By pointer, so that a column is read only if the checks before it passed.
-    if memory[0] > room.memory:
-        return MEMORY
-    if disk[0] > room.disk:
-        return DISK
-    if bandwidth[0] > room.bandwidth:
-        return BANDWIDTH
-    if room.delay + fpops[0] * room.seconds_per_fpop > deadline[0]:
-        return DEADLINE
-    return NONE
+cdef inline bint check_page(const Room *room, const Page *page, double *fits) noexcept nogil:
+    """check_needs for all of a page's slots, and whether any passed. With no branch, it is vectorised."""
+    cdef Room at_most = room[0]
+    cdef int64_t found = 0
+    cdef int slot
+    for slot in range(PAGE_SLOTS):
+        fits[slot] = 1.0 if (
+            (page.memory[slot] <= at_most.memory)
+            & (page.disk[slot] <= at_most.disk)
+            & (page.bandwidth[slot] <= at_most.bandwidth)
+            & (at_most.delay + page.fpops[slot] * at_most.seconds_per_fpop <= page.deadline[slot])
+        ) else 0.0
+    cdef int64_t bits[PAGE_SLOTS]
+    memcpy(bits, fits, sizeof(bits))
+    for slot in range(PAGE_SLOTS):
+        found |= bits[slot]
+    return found != 0

@@ -68,7 +68,15 @@ cdef Refusal check_traits(Asker asker, Bid bid, const Traits *traits) noexcept:
 
 
 cdef Refusal check_needs(const Room *room, const Needs *needs) noexcept:
-    return quick_check(room, &needs.memory, &needs.disk, &needs.bandwidth, &needs.fpops, &needs.deadline)
+    if needs.memory > room.memory:
+        return MEMORY
+    if needs.disk > room.disk:
+        return DISK
+    if needs.bandwidth > room.bandwidth:
+        return BANDWIDTH
+    if room.delay + needs.fpops * room.seconds_per_fpop > needs.deadline:
+        return DEADLINE
+    return NONE
 
 
 cdef Refusal check_detail(Asker asker, Bid bid, const Detail *detail, double fpops, double deadline) noexcept:

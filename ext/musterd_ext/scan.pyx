@@ -8,10 +8,10 @@ from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, int32_t
 
 from musterd_ext.checks cimport (
-    Asker, Bid, Refusal, check_detail, check_needs, check_traits, measure_room, quick_check,
+    Asker, Bid, Refusal, check_detail, check_needs, check_page, check_traits, measure_room,
 )
 from musterd_ext.layout cimport (
-    READY, Detail, Lane, Needs, Page, Room, Traits, Want,
+    PAGE_SLOTS, READY, Detail, Lane, Needs, Page, Room, Traits, Want,
     goes_before, load_acquire, read_detail, read_needs, read_traits,
 )
 from musterd_ext.score cimport Weights, score_lane, score_slot
@@ -90,8 +90,9 @@ cdef class Scan:
         cdef Lane *lane = &self.array.header.lanes[index]
         cdef double lane_score = score_lane(self.weights, self.asker, bid, &lane.traits), bound
         cdef int32_t stage = lane.traits.stage, hops = self.array.page_count
-        cdef Place place = Place(index, generation, load_acquire(&lane.first_page), 0, 0)
         cdef Page *page
+        cdef Place place
+        place.lane, place.lane_generation, place.page = index, generation, load_acquire(&lane.first_page)
         while 0 <= place.page < self.array.page_count and hops and self.examined < self.budget:
             page, hops = &self.array.pages[place.page], hops - 1
             place.page_generation = load_acquire(&page.generation)
@@ -108,22 +109,23 @@ cdef class Scan:
                                 double lane_score, int32_t stage) noexcept:
         cdef int32_t slot, used = load_acquire(&page.used), examined = 0
         cdef double score
+        cdef double fits[PAGE_SLOTS]
+        for slot in range(PAGE_SLOTS):
+            examined += page.state[slot] == READY
+        self.examined += examined
+        if not (examined and check_page(room, page, fits)):
+            return
         for slot in range(used):
-            if page.state[slot] != READY:
-                continue
-            examined += 1
-            if page.priority[slot] >= room.priority_limit or quick_check(
-                    room, &page.memory[slot], &page.disk[slot], &page.bandwidth[slot], &page.fpops[slot],
-                    &page.deadline[slot]):
+            if not fits[slot] or page.state[slot] != READY or page.priority[slot] >= room.priority_limit:
                 continue
             score = score_slot(self.weights, self.asker, bid, lane_score, stage, page.priority[slot])
             if _beats(&self.best, score, page.priority[slot], page.rank[slot]) and not check_detail(
                     self.asker, bid, &page.detail[slot], page.fpops[slot], page.deadline[slot]):
                 place.slot = slot
-                self.best = Best(score, page.rank[slot], page.priority[slot], b, place[0])
+                self.best.place, self.best.bid, self.best.score = place[0], b, score
+                self.best.priority, self.best.rank = page.priority[slot], page.rank[slot]
                 if self.weights.min_slots:
                     self.budget = min(self.budget, self.weights.min_slots)
-        self.examined += examined
 
     def judge(self, Bid bid not None, job):
         """(refusal, score) for a job that is not in the array."""

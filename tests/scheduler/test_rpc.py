@@ -2,6 +2,7 @@
 
 import asyncio
 
+from musterd.dispatch.selection import Selection
 from musterd.synthetic.replies import parse_reply
 from tests.support.catalog import add_app, add_jobs
 from tests.support.scheduler import open_site, report
@@ -103,3 +104,13 @@ async def test_a_request_that_the_database_refuses_fails_alone(project, connecti
         replies = await asyncio.gather(*(host.call(1, [r]) for host, r in zip(hosts, reports, strict=True)))
     assert [(len(reply.acked), len(reply.results)) for reply in replies] == [(n != 5,) * 2 for n in range(8)]
     assert await connection.fetchval("SELECT count(*) FROM ended_task") == 7
+
+
+async def test_a_decision_that_fails_gives_its_slots_back(project, connection, monkeypatch):
+    await add_jobs(connection, await add_app(connection), 1, name="job")
+    async with open_site(project) as site:
+        host = await site.host()
+        with monkeypatch.context() as patch:
+            patch.setattr(Selection, "_add_new", lambda *_: 1 / 0)
+            assert "could not handle" in (await host.call(1)).messages[0].text
+        assert [result.name for result in (await host.call(1)).results] == ["job_0_0"]

@@ -156,7 +156,11 @@ class Dispatcher:
                 gone = {task.name for task in lost}
                 running = {name: task for name, task in running.items() if name not in gone}
                 selection = decision.selection = self._select(decision, preferences, running, claim, taken)
-            self._send_work(decision, selection, running, asks)
+            try:
+                self._send_work(decision, selection, running, asks)
+            except BaseException:
+                self._slots.release(selection.handles.values())
+                raise
         return decision
 
     def preview(self, decision: Decision) -> Selection:

@@ -23,11 +23,11 @@ _OLD_REFUSALS = {"CPU": b"no_cpu_apps", "NVIDIA": b"no_cuda_apps", "ATI": b"no_a
 _OLD_OUTPUT_FLAGS = b"<generated_locally/>\n<upload_when_present/>\n"
 
 _IDENTITY = (
-    b"<userid>%d</userid>\n<user_name>%b</user_name>\n<user_total_credit>%.2f</user_total_credit>\n"
-    b"<user_expavg_credit>%.2f</user_expavg_credit>\n<user_create_time>%d</user_create_time>\n"
+    b"<userid>%d</userid>\n<user_name>%b</user_name>\n<user_total_credit>%f</user_total_credit>\n"
+    b"<user_expavg_credit>%f</user_expavg_credit>\n<user_create_time>%d</user_create_time>\n"
     b"<email_hash>%b</email_hash>\n<cross_project_id>%b</cross_project_id>\n"
     b"<external_cpid>%b</external_cpid>\n<teamid>%d</teamid>\n<team_name>%b</team_name>\n"
-    b"<host_total_credit>%.2f</host_total_credit>\n<host_expavg_credit>%.2f</host_expavg_credit>\n"
+    b"<host_total_credit>%f</host_total_credit>\n<host_expavg_credit>%f</host_expavg_credit>\n"
     b"<host_create_time>%d</host_create_time>\n<host_venue>%b</host_venue>\n"
 )
 

@@ -124,3 +124,15 @@ CREATE TABLE ended_task (
     autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000,
     autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = on, vacuum_truncate = off
 );
+
+-- Under load these are analysed every few seconds, so the samples must be small.
+DO $$
+DECLARE statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('ALTER TABLE %s ALTER %I SET STATISTICS 2', attrelid::regclass, attname) FROM pg_attribute
+        WHERE attnum > 0 AND attrelid = ANY ('{host_state, open_job, running_task, ended_task}'::regclass[])
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
