@@ -16,8 +16,9 @@ from collections import Counter, defaultdict
 from musterd.protocol.jobs import OutputFile
 from musterd.protocol.tasks import Ending, Outcome, Verdict
 from musterd.store.accounts import create_account
-from musterd.store.files import FileStore, OutputKey
+from musterd.store.files import OutputKey
 from musterd.store.invariants import find_violations
+from musterd.store.storage import open_files
 from tests.support.catalog import add_app, add_jobs
 
 SETTINGS = {"daily_result_quota": 0, "retry_elsewhere_seconds": 0}
@@ -44,7 +45,7 @@ class Campaign:
 
     @classmethod
     async def start(cls, project, connection, users=12, files=None):
-        files = files or FileStore(project.files_folder)
+        files = files or open_files(project)
         app = await add_app(connection, "audited", outputs=(OutputFile(open_name="out"),))
         accounts = [await create_account(connection, f"u{n}@example.org", now=0.0) for n in range(users)]
         input_file = await asyncio.to_thread(files.add_input, io.BytesIO(b"input\n" * 300), "in")
@@ -73,7 +74,7 @@ class Campaign:
 
 async def audit(project, connection, history, files=None):
     """Each promise that was broken, with the tasks or jobs that show it."""
-    files = files or FileStore(project.files_folder)
+    files = files or open_files(project)
     problems = defaultdict(list)
     tasks = {row["name"]: row for row in await connection.fetch(_TASKS)}
     for problem, name in (
@@ -111,7 +112,7 @@ def _check_uploads(history, tasks, files):
     for name, (upload_name, md5) in history.uploads.items():
         job_id, replica = int(upload_name.split("_")[-2]), int(name.rpartition("_")[2])
         try:
-            content = files.output_path(OutputKey(job_id, replica, 0)).read_bytes()
+            content = files.read(OutputKey(job_id, replica, 0), 0, 2**20)
         except FileNotFoundError:  # which is right once another task has given the job's answer
             if name not in tasks or tasks[name]["canonical"] in (None, replica):
                 yield "a completed upload is gone", name

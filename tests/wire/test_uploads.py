@@ -12,7 +12,7 @@ import pytest
 from musterd.protocol.jobs import upload_name
 from musterd.protocol.signing import upload_certificate
 from musterd.protocol.uploads import MAX_HEADER_BYTES
-from musterd.store.files import OutputKey, Upload
+from musterd.store.files import FolderUpload, OutputKey
 from tests.support.uploads import size_query, upload_body
 
 JOB = 2**32 + 5
@@ -157,14 +157,14 @@ async def test_an_upload_that_outlasts_its_report_changes_nothing(host):
 
 
 async def test_a_report_waits_while_a_file_is_being_published(host, monkeypatch):
-    loop, publish, could_report = asyncio.get_running_loop(), Upload.publish, []
+    loop, publish, could_report = asyncio.get_running_loop(), FolderUpload.publish, []
 
     def try_to_report_then_publish(upload):
         query = host.services.pool.fetchval("SELECT true FROM running_task FOR UPDATE SKIP LOCKED")
         could_report.append(bool(asyncio.run_coroutine_threadsafe(query, loop).result()))
         publish(upload)
 
-    monkeypatch.setattr(Upload, "publish", try_to_report_then_publish)
+    monkeypatch.setattr(FolderUpload, "publish", try_to_report_then_publish)
     assert await host.post(host.body()) == DONE
     assert could_report == [False]
 

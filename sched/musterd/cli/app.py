@@ -28,9 +28,9 @@ from musterd.protocol.version_folders import (
 )
 from musterd.store.apps import add_app, change_version, find_app, load_apps, load_versions, lock_catalog
 from musterd.store.database import Connection
-from musterd.store.files import FileStore
 from musterd.store.keys import Keys
 from musterd.store.programs import ProgramStore, add_versions
+from musterd.store.storage import open_files
 
 command = typer.Typer(help="Add, change and list apps.", no_args_is_help=True, rich_markup_mode=None)
 command.command("results")(handling.results)
@@ -119,7 +119,7 @@ def add(
         )
     numbers = [parse_version(text) if (text := version or folder.version) else 0 for folder in folders]
     with progress("Storing", ordinary + sum(len(folder.files) for folder in folders)) as advance:
-        store = ProgramStore(FileStore(project.files_folder), Keys.load(project.keys_folder), advance)
+        store = ProgramStore(open_files(project), Keys.load(project.keys_folder), advance)
         launched: list[InputFile] = store.add_ordinary(program) if ordinary else []
         stored = [launched + [store.add(one) for one in folder.files] for folder in folders]
 

@@ -3,16 +3,16 @@
 import typer
 
 from musterd.cli.common import JsonOption, SetOption, open_project, print_json, printable, with_connection
-from musterd.store.files import FileStore
 from musterd.store.invariants import find_violations
 from musterd.store.policy import load_policy
+from musterd.store.storage import open_files
 
 
 def command(as_json: JsonOption = False, overrides: SetOption = None) -> None:
     """Verify the settings, the database and the stored files. Exits with 1 if anything is wrong."""
     project = open_project(overrides)
     load_policy(project.folder, project.settings.queues)
-    files = FileStore(project.files_folder)
+    files = open_files(project)
     violations = with_connection(
         project, lambda connection: find_violations(connection, files, project.settings)
     )

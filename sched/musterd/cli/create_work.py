@@ -18,8 +18,8 @@ from musterd.protocol.jobs import JobSpec, NewJob
 from musterd.protocol.limits import check_job, check_spec, split_args
 from musterd.store.apps import find_offer
 from musterd.store.database import Connection
-from musterd.store.files import FileStore
 from musterd.store.local_inputs import local_inputs
+from musterd.store.storage import open_files
 from musterd.store.submit import Batch, submit
 
 
@@ -80,7 +80,7 @@ def create_work(context: typer.Context) -> None:
     if "config_dir" in work.flags:
         choose_project(Path(work.flags["config_dir"]))
     project = open_project()
-    files, owner = FileStore(project.files_folder), work.flags.get("owner", "operator")
+    files, owner = open_files(project), work.flags.get("owner", "operator")
     piped, job_name = "stdin" in work.flags, work.flags.get("wu_name", "")
     name = f"batch_{work.flags['batch']}" if "batch" in work.flags else ""
 

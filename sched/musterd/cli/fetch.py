@@ -1,7 +1,6 @@
 """musterd fetch"""
 
 import os
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +20,9 @@ from musterd.store.answers import (
     read_broadcasts,
 )
 from musterd.store.database import Connection
-from musterd.store.files import FileStore
+from musterd.store.files import FileStore, OutputKey, Stored
 from musterd.store.progress import find_batches
+from musterd.store.storage import open_files
 
 _PAGE = 1000
 
@@ -57,26 +57,25 @@ class _Fetcher:
         """Whether nothing is missing. Retention may have deleted what is no longer `awaited`."""
         whole = True
         for place in places:
-            source, target = self.files.output_path(place.key), self.destination / folder / place.name
-            if source.exists():
-                self._copy(source, target)
+            target = self.destination / folder / place.name
+            if stored := self.files.stat(place.key):
+                self._copy(place.key, stored, target)
             elif awaited and not place.optional and not target.exists():
                 whole = False
                 self.missing += 1
                 self.first_missing = self.first_missing or f"{folder}/{place.name}"
         return whole
 
-    def _copy(self, source: Path, target: Path) -> None:
-        stored = source.stat()
+    def _copy(self, key: OutputKey, stored: Stored, target: Path) -> None:
         if target.exists():
             held = target.stat()
-            if (held.st_size, int(held.st_mtime)) == (stored.st_size, int(stored.st_mtime)):
+            if (held.st_size, int(held.st_mtime)) == (stored.nbytes, int(stored.written_at)):
                 return
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = self.destination / f".partial-{os.getpid()}"
         try:
-            shutil.copyfile(source, partial)
-            os.utime(partial, ns=(stored.st_atime_ns, stored.st_mtime_ns))
+            self.files.copy(key, stored.nbytes, partial)
+            os.utime(partial, (stored.written_at, stored.written_at))
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
@@ -92,7 +91,7 @@ def command(
 ) -> None:
     """Copy the outputs of finished jobs to DEST/<job>/<file>. Run it as often as you like."""
     project = open_project()
-    fetcher = _Fetcher(FileStore(project.files_folder), destination)
+    fetcher = _Fetcher(open_files(project), destination)
 
     async def fetch(connection: Connection) -> None:
         ids = None if batch is None else await find_batches(connection, batch)
@@ -115,5 +114,5 @@ def command(
         print(f"Finished jobs: {fetcher.jobs:,}. Files copied to {destination}: {fetcher.copied:,}.")
     if fetcher.missing:
         raise MusterdError(
-            f"{project.files_folder} lacks {fetcher.missing} of the outputs, such as {fetcher.first_missing}"
+            f"the project's storage lacks {fetcher.missing} of the outputs, such as {fetcher.first_missing}"
         )

@@ -26,11 +26,13 @@ def command(
     """Serve the project until Ctrl-C or SIGTERM. SIGHUP reads the settings again."""
     from musterd.server.logs import set_up_logging
     from musterd.server.supervisor import supervise, usual_roles
+    from musterd.store.storage import check_storage
 
     flags = {"port": port, "listen": listen, "workers": workers, "database": database}
     given = [f"{name}={value}" for name, value in flags.items() if value is not None]
     opener = partial(open_project, [*(overrides or ()), *given])
     project = opener()
+    check_storage(project)
 
     def announce(url: str) -> None:
         settings = project.settings.server

@@ -18,8 +18,8 @@ from musterd.protocol.jobs import InputFile, NewJob
 from musterd.protocol.submission import OPTION_NAMES, JobEntry, JobMaker
 from musterd.store.apps import find_offer
 from musterd.store.database import Connection
-from musterd.store.files import FileStore
 from musterd.store.local_inputs import LocalInputs, local_inputs
+from musterd.store.storage import open_files
 from musterd.store.submit import Batch, copies, submit
 
 
@@ -103,7 +103,7 @@ def command(
             raise MusterdError(
                 f"--sticky {pattern} matches no input: give the name of a FILE, without its folder"
             )
-    files = FileStore(project.files_folder)
+    files = open_files(project)
 
     async def store(connection: Connection) -> Batch:
         async with local_inputs(connection, files, time.time()) as local:

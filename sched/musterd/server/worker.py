@@ -18,8 +18,8 @@ from musterd.server.routes.scheduler import LARGE_REQUESTS, LargeRequests
 from musterd.server.scheduler import CONNECTIONS, Scheduler
 from musterd.server.services import SERVICES, Services
 from musterd.store.database import open_pool
-from musterd.store.files import FileStore
 from musterd.store.keys import Keys
+from musterd.store.storage import open_files
 from musterd_ext.slots import SlotArray
 
 ROUTE_CONNECTIONS = 6
@@ -48,9 +48,7 @@ async def run(context: ProcessContext) -> None:
 
         doorman = Doorman()
         app = web.Application(middlewares=[doorman.watch])
-        app[SERVICES] = services = Services(
-            project, pool, context.clock, FileStore(project.files_folder), keys
-        )
+        app[SERVICES] = services = Services(project, pool, context.clock, open_files(project), keys)
         app[LARGE_REQUESTS] = LargeRequests(scheduler)
         watch(app, context.counters, slots)
         for table in _ROUTES:

@@ -94,8 +94,7 @@ class _InputUses:
 
     def _look_in(self, files: FileStore) -> None:
         for name in self._uses:
-            path = files.input_path(name)
-            if path is None or not path.exists():
+            if not files.stat(name):
                 raise MusterdError(f"the input {name} is no longer stored; submit it again")
 
 

@@ -14,9 +14,10 @@ import os
 import re
 import secrets
 import shutil
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Protocol, TypeAlias
 
 from musterd.protocol.jobs import InputFile
 from musterd.store.durable import make_folder, sync_folder
@@ -25,7 +26,7 @@ _STORED_NAME = re.compile(r"(?:in|app)_([0-9a-f]{2})[0-9a-f]{38}(?:\.[A-Za-z0-9]
 _KEPT_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,8}")
 _NAME_DIGITS = 40
 _OUTPUT_FOLDERS = 1024
-_CHUNK_BYTES = 2**20
+CHUNK_BYTES = 2**20
 _RESERVE_BYTES = 2**28
 
 
@@ -34,6 +35,27 @@ class OutputKey(NamedTuple):
     replica: int
     number: int
     """Its index among the job's outputs."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.job_id}_{self.replica}_{self.number}"
+
+
+FileKey: TypeAlias = OutputKey | str
+"""An output, or the name of an input or program."""
+
+
+class Stored(NamedTuple):
+    nbytes: int
+    written_at: float
+
+
+def place_of(file: FileKey) -> str:
+    """Its path within the store. Empty for a name that the store never gives."""
+    if isinstance(file, OutputKey):
+        return f"upload/{file.job_id % _OUTPUT_FOLDERS:03x}/{file.name}"
+    match = _STORED_NAME.fullmatch(file)
+    return f"download/{match[1]}/{file}" if match else ""
 
 
 class UploadBusy(Exception):
@@ -44,11 +66,68 @@ class UploadGap(Exception):
     """The upload starts beyond the bytes that are held."""
 
 
+class Upload(Protocol):
+    """One attempt to finish an output: `write`..., `seal`, `stage`, `publish`, `sync`, and always `close`.
+
+    A client that is told a file's full size counts the file as uploaded. So the partial file, whose size
+    it is told, never gets the last bytes.
+    """
+
+    def write(self, chunk: bytes) -> None:
+        """Adds bytes that are not the file's last."""
+
+    def seal(self, last_chunk: bytes) -> str:
+        """Ends the file and returns its MD5. Unless it is then published, the next attempt starts over."""
+
+    def stage(self) -> None:
+        """Does the slow part of publishing."""
+
+    def publish(self) -> None:
+        """Quick, so that it can be done under a database lock."""
+
+    def sync(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class FileStore:
+    """Keeps the files in a folder, which machines may share. `store.storage.open_files` picks the store."""
+
+    is_local = True
+    """Whether stored files have paths. `on_disk` gives a store where they do."""
+
     def __init__(self, folder: Path) -> None:
-        self._downloads = folder / "download"
-        self._uploads = folder / "upload"
+        self._folder = folder
         self._incoming = folder / "incoming"
+
+    def check(self) -> None:
+        """Raises OSError if the store is out of reach."""
+        make_folder(self._incoming)
+
+    def stat(self, file: FileKey) -> Stored | None:
+        """An output is stored only if its upload was whole."""
+        if place := place_of(file):
+            with suppress(FileNotFoundError):
+                found = os.stat(self._folder / place)
+                return Stored(found.st_size, found.st_mtime)
+        return None
+
+    def read(self, file: FileKey, start: int, stop: int) -> bytes:
+        with self.path(file).open("rb") as stored:
+            stored.seek(start)
+            return stored.read(stop - start)
+
+    def copy(self, file: FileKey, nbytes: int, target: Path) -> None:
+        shutil.copyfile(self.path(file), target)
+
+    @contextmanager
+    def on_disk(self, keys: Iterable[OutputKey]) -> Iterator["FileStore"]:
+        """A local store with these outputs, for code that needs their paths."""
+        yield self
+
+    def path(self, file: FileKey) -> Path:
+        assert self.is_local
+        return self._folder / place_of(file)
 
     def add_input(self, source: BinaryIO, open_name: str = "") -> InputFile:
         """Stores a job's input. Adding the same content again renews it (see `delete_input`)."""
@@ -61,8 +140,7 @@ class FileStore:
 
     def input_path(self, name: str) -> Path | None:
         """Where an input or program is, if stored. None for a name that this store never gives."""
-        match = _STORED_NAME.fullmatch(name)
-        return self._downloads / match[1] / name if match else None
+        return self.path(name) if place_of(name) else None
 
     def delete_input(self, name: str, added_before: float = float("inf")) -> bool:
         """Whether it is gone. One added since `added_before` stays: a submission may be about to use it."""
@@ -76,11 +154,12 @@ class FileStore:
 
     def output_path(self, key: OutputKey) -> Path:
         """Where an output can be read. The file exists only if its upload was whole."""
-        return self._uploads / f"{key.job_id % _OUTPUT_FOLDERS:03x}/{_output_name(key)}"
+        return self.path(key)
 
-    def delete_output(self, key: OutputKey) -> None:
-        self.output_path(key).unlink(missing_ok=True)
-        self._partial_path(key).unlink(missing_ok=True)
+    def delete_outputs(self, keys: Iterable[OutputKey]) -> None:
+        for key in keys:
+            self.output_path(key).unlink(missing_ok=True)
+            self._partial_path(key).unlink(missing_ok=True)
 
     def held_bytes(self, key: OutputKey) -> int:
         """Where an upload may resume. It is the file's full size only if the file is whole and durable."""
@@ -93,20 +172,23 @@ class FileStore:
             return size
         return 0
 
-    def start_upload(self, key: OutputKey, offset: int, nbytes: int) -> "Upload":
-        """Fails like a full disk while there is still a little room, which the database may need."""
-        make_folder(self._incoming)
-        disk = shutil.disk_usage(self._incoming)
-        if disk.free - (nbytes - offset) < min(_RESERVE_BYTES, disk.total // 50):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return Upload(self._partial_path(key), self._temporary_path(), self.output_path(key), offset)
+    def start_upload(self, key: OutputKey, offset: int, nbytes: int) -> Upload:
+        self._require_room(nbytes - offset)
+        return FolderUpload(self._partial_path(key), self._temporary_path(), self.output_path(key), offset)
 
     def sweep(self, written_before: float) -> None:
         """Deletes abandoned uploads and what killed processes left half written."""
         for path in self._incoming.glob("*"):
             with suppress(FileNotFoundError):
                 if path.stat().st_mtime < written_before:
-                    path.unlink()
+                    (shutil.rmtree if path.is_dir() else os.unlink)(path)
+
+    def _require_room(self, nbytes: int) -> None:
+        """Fails like a full disk while there is still a little room, which the database may need."""
+        make_folder(self._incoming)
+        disk = shutil.disk_usage(self._incoming)
+        if disk.free - nbytes < min(_RESERVE_BYTES, disk.total // 50):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _add(self, source: BinaryIO, open_name: str, prefix: str, suffix: str) -> InputFile:
         make_folder(self._incoming)
@@ -114,36 +196,33 @@ class FileStore:
         sha256, md5 = hashlib.sha256(), hashlib.md5()
         try:
             with temporary.open("xb") as file:
-                while chunk := source.read(_CHUNK_BYTES):
+                while chunk := source.read(CHUNK_BYTES):
                     sha256.update(chunk)
                     md5.update(chunk)
                     file.write(chunk)
                 nbytes = file.tell()
                 file.flush()
                 os.fsync(file.fileno())
-            digits = sha256.hexdigest()[:_NAME_DIGITS]
-            path = self._downloads / digits[:2] / f"{prefix}_{digits}{suffix}"
-            make_folder(path.parent)
-            temporary.replace(path)
+            name = f"{prefix}_{sha256.hexdigest()[:_NAME_DIGITS]}{suffix}"
+            self._keep(temporary, name)
         finally:
             temporary.unlink(missing_ok=True)
+        return InputFile(name=name, open_name=open_name, nbytes=nbytes, md5=md5.hexdigest())
+
+    def _keep(self, temporary: Path, name: str) -> None:
+        path = self.path(name)
+        make_folder(path.parent)
+        temporary.replace(path)
         sync_folder(path.parent)
-        return InputFile(name=path.name, open_name=open_name, nbytes=nbytes, md5=md5.hexdigest())
 
     def _partial_path(self, key: OutputKey) -> Path:
-        return self._incoming / _output_name(key)
+        return self._incoming / key.name
 
     def _temporary_path(self) -> Path:
         return self._incoming / f"{secrets.token_hex(16)}.tmp"
 
 
-class Upload:
-    """One attempt to finish an output: `write`..., `seal`, `publish`, `sync`, and always `close`.
-
-    A client that is told a file's full size counts the file as uploaded. So the partial file, whose size
-    it is told, never gets the last bytes: `seal` first moves it out of sight.
-    """
-
+class FolderUpload:
     def __init__(self, partial: Path, sealed: Path, whole: Path, offset: int) -> None:
         self._partial, self._sealed, self._whole = partial, sealed, whole
         self._file = open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o666), "r+b")  # noqa: SIM115
@@ -158,21 +237,20 @@ class Upload:
             raise
 
     def write(self, chunk: bytes) -> None:
-        """Adds bytes that are not the file's last."""
         self._md5.update(chunk)
         self._file.write(chunk)
         self._file.flush()
 
     def seal(self, last_chunk: bytes) -> str:
-        """Ends the file and returns its MD5. Unless it is then published, the next attempt starts over."""
         self._partial.rename(self._sealed)
         self.write(last_chunk)
-        os.fsync(self._file.fileno())
-        make_folder(self._whole.parent)
         return self._md5.hexdigest()
 
+    def stage(self) -> None:
+        os.fsync(self._file.fileno())
+        make_folder(self._whole.parent)
+
     def publish(self) -> None:
-        """Quick, so that it can be done under a database lock."""
         self._sealed.replace(self._whole)
 
     def sync(self) -> None:
@@ -192,7 +270,3 @@ class Upload:
             raise UploadBusy from None
         if not still_partial:
             raise UploadBusy
-
-
-def _output_name(key: OutputKey) -> str:
-    return f"{key.job_id}_{key.replica}_{key.number}"

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from pathlib import Path
 
 import asyncpg
 import msgspec
@@ -157,8 +156,9 @@ async def _pages(
         yield rows
 
 
-def _size(path: Path | None) -> int | None:
-    return path.stat().st_size if path and path.is_file() else None
+def _size(files: FileStore, key: OutputKey) -> int | None:
+    stored = files.stat(key)
+    return stored.nbytes if stored else None
 
 
 async def _missing_inputs(connection: Connection, files: FileStore) -> Violation:
@@ -166,7 +166,7 @@ async def _missing_inputs(connection: Connection, files: FileStore) -> Violation
 
     def look(rows: list[asyncpg.Record]) -> None:
         for (name,) in rows:
-            if _size(files.input_path(name)) is None:
+            if not files.stat(name):
                 violation.add(name)
 
     async for rows in _pages(connection, "SELECT name FROM input_file WHERE uses > 0"):
@@ -180,7 +180,7 @@ async def _missing_answers(connection: Connection, files: FileStore, purge_unfet
     def look(rows: list[asyncpg.Record]) -> None:
         for job_id, replica, outputs in rows:
             if any(
-                _size(files.output_path(OutputKey(job_id, replica, int(name.rpartition("_")[2])))) != nbytes
+                _size(files, OutputKey(job_id, replica, int(name.rpartition("_")[2]))) != nbytes
                 for name, nbytes, _ in msgspec.msgpack.decode(outputs)
             ):
                 violation.add(job_id)

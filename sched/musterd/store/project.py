@@ -58,7 +58,15 @@ class Project:
 
     @property
     def files_folder(self) -> Path:
-        return self.folder / "files"
+        """With a bucket, it holds only files in transit."""
+        storage = self.settings.storage
+        return self.folder / ("files" if storage.in_bucket else storage.storage)
+
+    @property
+    def has_own_files(self) -> bool:
+        """Whether the stored files are inside the project's folder."""
+        is_inside = self.files_folder.is_relative_to(self.folder) and ".." not in self.files_folder.parts
+        return is_inside and not self.settings.storage.in_bucket
 
     @property
     def keys_folder(self) -> Path:

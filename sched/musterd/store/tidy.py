@@ -37,7 +37,7 @@ _decode_inputs = msgspec.json.Decoder(tuple[InputFile, ...]).decode
 
 
 async def delete_outputs(files: FileStore, keys: Iterable[OutputKey]) -> None:
-    await asyncio.to_thread(lambda: list(map(files.delete_output, keys)))
+    await asyncio.to_thread(files.delete_outputs, keys)
 
 
 def _surplus_outputs(job: StoredJob) -> list[OutputKey]:

@@ -22,11 +22,11 @@ from musterd.protocol.views import Counts
 from musterd.store.accounts import create_account
 from musterd.store.apps import add_app
 from musterd.store.database import Connection, connect
-from musterd.store.files import FileStore
 from musterd.store.keys import Keys
 from musterd.store.programs import ProgramStore, add_versions
 from musterd.store.progress import count_jobs
 from musterd.store.project import Project
+from musterd.store.storage import open_files
 from musterd.store.submit import copies, submit
 from musterd.store.tokens import add_token
 from musterd.synthetic.hardware import SYSTEMS
@@ -72,9 +72,7 @@ def demo_project() -> Iterator[DemoProject]:
 async def _add_app(project: Project, connection: Connection) -> App:
     program = project.folder / "hello.sh"
     program.write_text(_PROGRAM)
-    files = ProgramStore(FileStore(project.files_folder), Keys.load(project.keys_folder)).add_ordinary(
-        program
-    )
+    files = ProgramStore(open_files(project), Keys.load(project.keys_folder)).add_ordinary(program)
     platforms = [SYSTEMS["linux"].platforms[0], this_platform()]
     async with connection.transaction():
         app = await add_app(connection, App(name="hello"))

@@ -11,6 +11,7 @@ from musterd.protocol import api
 from musterd.protocol.views import BatchStatus, EndedJob, JobDetail, Output
 from musterd.server.api.calls import Call, Refusal
 from musterd.server.api.submitting import long_calls
+from musterd.server.stored_files import send_file
 from musterd.store import answers, cancel, listing, progress
 from musterd.store.database import Connection
 from musterd.store.files import FileStore
@@ -88,12 +89,12 @@ def _with_outputs(files: FileStore, found: list[answers.Answer]) -> list[EndedJo
     for answer in found:
         outputs = []
         for place in answer.places:
-            path, content = files.output_path(place.key), None
             with suppress(FileNotFoundError):
-                nbytes = path.stat().st_size
-                if nbytes <= min(_INLINE_BYTES, room):
-                    content, room = path.read_bytes(), room - nbytes
-                outputs.append(Output(place.name, nbytes, content))
+                if stored := files.stat(place.key):
+                    content = None
+                    if stored.nbytes <= min(_INLINE_BYTES, room):
+                        content, room = files.read(place.key, 0, stored.nbytes), room - stored.nbytes
+                    outputs.append(Output(place.name, stored.nbytes, content))
         jobs.append(replace(answer.job, outputs=outputs))
     return jobs
 
@@ -144,12 +145,13 @@ async def cancel_job(call: Call) -> api.Cancelled:
         return api.Cancelled(await cancel.cancel_jobs(connection, [job_id], call.services.clock()))
 
 
-async def get_output(call: Call) -> web.FileResponse:
+async def get_output(call: Call) -> web.StreamResponse:
     """Download an output of a job that is done."""
     async with call.services.briefly_connected() as connection:
         answer = await answers.read_answer(connection, await _own_job(call, connection))
     for place in answer.places if answer else ():
-        path = call.services.files.output_path(place.key)
-        if place.name == call.request.match_info["name"] and path.exists():
-            return web.FileResponse(path, headers=_FILE_HEADERS)
+        if place.name == call.request.match_info["name"]:
+            response = await send_file(call.request, call.services.files, place.key, _FILE_HEADERS)
+            if response is not None:
+                return response
     raise _absent("output")

@@ -53,8 +53,8 @@ async def upload_input(call: Call) -> Upload:
         file = await asyncio.to_thread(services.files.add_input, body)
         async with services.briefly_connected() as connection:
             await hold_inputs(connection, {file.name: 0}, services.clock())
-        path = services.files.input_path(file.name)
-        if not (path and path.exists()):  # it was deleted as unused just before the hold
+        # It may have been deleted as unused just before the hold.
+        if not await asyncio.to_thread(services.files.stat, file.name):
             body.seek(0)
             await asyncio.to_thread(services.files.add_input, body)
     # The id vouches for the size and MD5: hosts would keep false ones, and fail other owners' jobs too.

@@ -18,7 +18,7 @@ from musterd.server.backend.sweep import SweepDuty
 from musterd.server.backend.tidy import TidyDuty
 from musterd.server.context import ProcessContext
 from musterd.store.database import open_pool
-from musterd.store.files import FileStore
+from musterd.store.storage import open_files
 
 DUTIES: tuple[type[Duty], ...] = (
     DeadlineDuty,
@@ -37,6 +37,6 @@ _CONNECTIONS = 6
 async def run(context: ProcessContext) -> None:
     project = context.project
     async with open_pool(project, _CONNECTIONS) as pool, asyncio.TaskGroup() as group:
-        workplace = Workplace(project, pool, FileStore(project.files_folder), context.clock, Random())
+        workplace = Workplace(project, pool, open_files(project), context.clock, Random())
         for duty in DUTIES:
             group.create_task(keep_doing(duty(workplace)))

@@ -1,6 +1,8 @@
 """Validates and assimilates one job, as its app's `Handling` says."""
 
 import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import ExitStack, asynccontextmanager
 from itertools import combinations
 
 from musterd.lifecycle.model import Findings
@@ -14,7 +16,7 @@ from musterd.server.results.comparisons import same_outputs
 from musterd.server.results.outputs import Inspection, inspect_job, stored_outputs
 from musterd.server.results.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
 from musterd.store.chores import Case
-from musterd.store.files import FileStore
+from musterd.store.files import FileStore, OutputKey
 
 
 def _result(case: Case, state: str, replica: int | None, paths: dict[str, str]) -> TaskResult:
@@ -37,6 +39,17 @@ def _script_failure(answer: Answer) -> str:
     return f"{how}: {answer.output}" if answer.output else how
 
 
+@asynccontextmanager
+async def _on_disk(files: FileStore, case: Case, replicas: Iterable[int]) -> AsyncIterator[FileStore]:
+    if files.is_local:
+        yield files
+        return
+    numbers = range(len(case.job.spec.outputs))
+    keys = [OutputKey(case.job.id, replica, number) for replica in replicas for number in numbers]
+    with ExitStack() as stack:
+        yield await asyncio.to_thread(stack.enter_context, files.on_disk(keys))
+
+
 class Validation:
     def __init__(self, case: Case, files: FileStore, runner: CodeRunner) -> None:
         self._case, self._files, self._runner = case, files, runner
@@ -44,8 +57,13 @@ class Validation:
 
     async def findings(self, inspections: dict[int, Inspection] | None) -> Findings:
         case = self._case
-        if inspections is None:
-            inspections = await asyncio.to_thread(inspect_job, self._files, case)
+        if inspections is not None:
+            return await self._examine(inspections)
+        async with _on_disk(self._files, case, (task.replica for task in case.job.to_examine())) as files:
+            return await self._examine(await asyncio.to_thread(inspect_job, files, case))
+
+    async def _examine(self, inspections: dict[int, Inspection]) -> Findings:
+        case = self._case
         faults = {replica: inspection.fault for replica, inspection in inspections.items()}
         ignored = {output.open_name for output in case.job.spec.outputs if output.no_validate}
         sound = {}
@@ -125,6 +143,11 @@ class LastValidation(Validation):
 
 
 async def assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:
+    async with _on_disk(files, case, [] if case.job.canonical is None else [case.job.canonical]) as local:
+        await _assimilate(case, local, runner)
+
+
+async def _assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:
     job, handling = case.job, case.job.handling
     assert job.ending
     paths = (

@@ -51,7 +51,7 @@ def inspect_job(files: FileStore, case: Case, largest: float = math.inf) -> dict
 def inspect_small_jobs(files: FileStore, cases: Iterable[Case]) -> dict[int, dict[int, Inspection]]:
     """By job id. A thread for each job would cost more than reading it. Slow or failing ones are left out."""
     inspections = {}
-    for case in cases:
+    for case in cases if files.is_local else ():
         with suppress(_TooLarge, OSError):
             inspections[case.job.id] = inspect_job(files, case, _CHUNK_BYTES)
     return inspections

@@ -1,7 +1,6 @@
 """Resumable uploads of outputs, streamed to the file store."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 
 from aiohttp import StreamReader, web
@@ -11,11 +10,11 @@ from musterd.protocol import uploads as wire
 from musterd.protocol.signing import is_certified
 from musterd.protocol.uploads import SizeQuery, UploadHeader, UploadName, UploadRefused
 from musterd.server.services import SERVICES, DatabaseAway, Services
+from musterd.server.stored_files import complain
 from musterd.store.files import OutputKey, Upload, UploadBusy, UploadGap
 from musterd.store.uploads import is_running, kept_running
 
 routes = web.RouteTableDef()
-log = logging.getLogger(__name__)
 
 HEADER_SECONDS = 60
 IDLE_SECONDS = 120
@@ -36,7 +35,7 @@ async def file_upload_handler(request: web.Request) -> web.Response:
     except (UploadBusy, UploadGap, DatabaseAway) as error:
         reply = UploadRefused(_TRANSIENT[type(error)], permanent=False).reply()
     except OSError as error:
-        log.warning("cannot store an upload: %s", error)
+        complain("store an upload", error)
         reply = UploadRefused("the project cannot store files just now", permanent=False).reply()
     return web.Response(body=reply, content_type="text/plain")
 
@@ -79,6 +78,7 @@ async def _receive(upload: Upload, header: UploadHeader, chunks: AsyncIterator[b
     if header.md5 not in ("", md5):
         # After a resumption the fault may lie in the earlier part, which has now been dropped.
         raise UploadRefused("the file does not match its MD5", permanent=header.offset == 0)
+    await asyncio.to_thread(upload.stage)
 
 
 async def _publish(services: Services, upload: Upload, name: UploadName) -> None:
