@@ -53,3 +53,10 @@ async def test_every_rule_catches_its_damage(backend, connection, cli):
         f"the input or program is in use, but not in storage: {file.name}",
         "the job's answer is not delivered yet, but a file of it is missing or cut: 1",
     ]
+
+
+async def test_files_that_a_host_made_up_are_no_violation(backend, connection):
+    [job] = await add_jobs(connection, await add_app(connection))
+    await backend.run(job, *await backend.add_hosts(1), b"made up", upload=False)
+    assert await backend.ending(job)
+    assert await backend.violations() == []

@@ -151,4 +151,6 @@ async def test_an_unknown_name_is_refused_and_cancels_nothing(musterd, connectio
     assert "there is no batch '7'" in await musterd.refused("cancel", "j_0", "--batch", 7)
     assert "name the jobs" in await musterd.refused("cancel")
     assert "there is no job" in await musterd.refused("jobs", 10**30)
+    assert "is not UTF-8" in await musterd.refused("jobs", "caf\udce9")
+    assert "is not UTF-8" in await musterd.refused("status", "--owner", "caf\udce9")
     assert (await musterd.json("status"))["jobs"]["waiting"] == 1

@@ -44,6 +44,10 @@ def test_a_list_gives_the_same_jobs_however_it_was_saved(way):
     assert read(SAVED[way]) == JOBS
 
 
+def test_a_null_is_an_empty_cell():
+    assert read('{"name": null, "args": null, "inputs": null, "quorum": 2.0}') == [JobEntry(quorum=2)]
+
+
 def test_a_lone_column_is_not_split():
     assert [job.args for job in read('args\n-x 1,2;3\n"-y 4,5"\n')] == ["-x 1,2;3", "-y 4,5"]
 
@@ -67,6 +71,7 @@ def test_inputs_keep_their_own_names_unless_the_heading_gives_one():
         ("name,quorum\na,1.5\n", "line 2: quorum: '1.5' is not a whole number"),
         ('{"name": "a"}\n{"nmae": "b"}\n', "line 2: Object contains unknown field `nmae`"),
         ('[\n{"name": "a"}]', "line 1: JSON Lines has one whole object on each line"),
+        ('{"args": ' + "[" * 100_000 + "}", "line 1: "),
         ("name\n" + "x" * 2_000_000, "line 2: a line may have at most"),
     ],
     ids=lambda value: value[:30],

@@ -53,6 +53,10 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         asyncpg.InsufficientResourcesError,
     ) as error:
         raise MusterdError(f"the database failed: {error.args[0]}") from error
+    except asyncpg.DataError as error:
+        if isinstance(cause := error.__cause__, UnicodeEncodeError):
+            raise MusterdError(f"{cause.object[:100]!r} is not UTF-8 text") from None
+        raise
 
 
 def with_connection(project: Project, work: "Callable[[Connection], Awaitable[T]]") -> T:

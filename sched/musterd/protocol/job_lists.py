@@ -24,7 +24,7 @@ _INPUT_HEADING = re.compile(r"(?:input|file)s?[ _]*(?:\d*|:\s*(.+))", re.IGNOREC
 _REMARK_HEADING = re.compile(r"#.*|notes?|remarks?|comments?|description", re.IGNORECASE)
 _REMARK = "#"
 
-_decode_entry = msgspec.json.Decoder(JobEntry, strict=False).decode
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def _flag(text: str) -> bool:
@@ -60,9 +60,11 @@ def read_field(field: str, text: str) -> Any:
 
 
 def decode_entry(line: str | bytes, origin: str) -> JobEntry:
+    """A null, which is how a table's empty cell is exported, leaves its field out."""
     try:
-        return _decode_entry(line)
-    except (msgspec.MsgspecError, UnicodeError) as error:
+        given = {field: value for field, value in _decode_object(line).items() if value is not None}
+        return msgspec.convert(given, JobEntry, strict=False)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise MusterdError(f"{origin}: {error}") from None
 
 

@@ -105,6 +105,8 @@ _RULES = {
 _ANSWERS = f"""
 SELECT job_id, canonical, outputs FROM ended_job JOIN batch_progress USING (batch_id) JOIN task USING (job_id)
 WHERE replica = canonical AND outputs IS NOT NULL
+  -- If a job has no outputs, no validator has corrected the list that its host reported.
+  AND (SELECT definition -> 'outputs' <> '[]' FROM job {_SPEC} WHERE job.id = job_id)
   AND (kept AND position > fetched AND NOT $1
        OR job_id IN (SELECT job_id FROM chore WHERE kind = {Chore.ASSIMILATE}))
 """
