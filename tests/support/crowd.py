@@ -151,7 +151,7 @@ class _Host:
             self._history.receivers[result.name].add(self._number)
             if result.name in self._history.acked:
                 self._history.surprises.append(("an acknowledged task was sent again", result.name))
-            elif result.name not in self._tasks:
+            if result.name not in self._tasks:
                 inputs = [files[ref.file_name] for ref in jobs[result.wu_name].files]
                 self._tasks[result.name] = _Task(result.wu_name, inputs, files[result.files[0].file_name])
 

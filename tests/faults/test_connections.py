@@ -1,0 +1,170 @@
+"""Connections that are too many, too slow, or open while the server reloads or stops."""
+
+import asyncio
+import io
+import os
+import resource
+import signal
+import socket
+import sys
+from contextlib import ExitStack, asynccontextmanager, suppress
+
+import pytest
+
+from musterd.protocol.jobs import OutputFile
+from musterd.server import connections, front, worker
+from musterd.server.context import ProcessContext
+from musterd.server.routes import scheduler, uploads
+from musterd.store.accounts import create_account
+from musterd.store.files import FileStore
+from musterd_ext.slots import SlotArray
+from tests.support.catalog import add_app, add_jobs
+from tests.support.commands import wait_for
+from tests.support.scheduler import Host
+from tests.support.uploads import upload_body
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs a Linux kernel")
+
+
+def post(path, body):
+    return b"POST /%b HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (path, len(body), body)
+
+
+@asynccontextmanager
+async def caller(port, text):
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    try:
+        writer.write(text)
+        yield reader, writer
+    finally:
+        writer.transport.abort()
+
+
+async def until_closed(reader):
+    text = b""
+    async with asyncio.timeout(60):
+        with suppress(ConnectionError):
+            while chunk := await reader.read(2**20):
+                text += chunk
+    return text
+
+
+@pytest.fixture
+async def impatient_port(project, tmp_path, monkeypatch):
+    """A worker in this process, whose time-outs are a second at most."""
+    monkeypatch.setattr(front, "SWEEP_SECONDS", 0.03)
+    monkeypatch.setattr(worker, "KEEP_ALIVE_SECONDS", 0.3)
+    monkeypatch.setattr(scheduler, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(uploads, "HEADER_SECONDS", 0.3)
+    monkeypatch.setattr(connections, "STALL_SECONDS", 1)
+    monkeypatch.setattr(worker.gc, "freeze", lambda: None)
+    SlotArray.create(tmp_path / "slots", 10)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        port = listener.getsockname()[1]
+        task = asyncio.create_task(
+            worker.run(ProcessContext(project, float, str(tmp_path / "slots"), listener))
+        )
+        async with caller(port, b"GET /none HTTP/1.0\r\n\r\n") as (reader, _):
+            await reader.read()
+        yield port
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def test_slow_and_idle_connections_are_closed(impatient_port):
+    async def closed_after(text):
+        async with caller(impatient_port, text) as (reader, _):
+            return await until_closed(reader)
+
+    async def answered_after(text):
+        async with caller(impatient_port, text) as (reader, _), asyncio.timeout(60):
+            return await reader.readuntil(b"_reply>\n") + await reader.readuntil(b"_reply>\n")
+
+    *unanswered, idle, large, upload = await asyncio.gather(
+        closed_after(b""),
+        closed_after(post(b"cgi", bytes(100))[:-50]),
+        closed_after(b"GET / HTTP/1.1\r\n" + b"Padding: %b\r\n" % (b"x" * 500) * 20),
+        closed_after(b"GET /none HTTP/1.1\r\nHost: x\r\n\r\n"),
+        answered_after(post(b"cgi", bytes(10**6))[:1000]),
+        answered_after(post(b"file_upload_handler", bytes(100))[:-50]),
+    )
+    assert unanswered == [b""] * 3
+    assert idle.startswith(b"HTTP/1.1 404") and b"did not arrive whole" in large and b"cut short" in upload
+
+
+@linux_only
+async def test_a_download_that_nobody_reads_is_ended(project, impatient_port):
+    file = FileStore(project.files_folder).add_input(io.BytesIO(bytes(30 * 10**6)))
+    request = b"GET /download/%b HTTP/1.1\r\nHost: x\r\n\r\n" % file.name.encode()
+    async with caller(impatient_port, request) as (reader, writer):
+        await reader.readline()
+        far_end = ":{:04X} 0100007F:{:04X} 01".format(impatient_port, writer.get_extra_info("sockname")[1])
+        async with asyncio.timeout(60):
+            while far_end in established():
+                await asyncio.sleep(0.1)
+        assert len(await until_closed(reader)) < file.nbytes
+
+
+def established():
+    with open("/proc/net/tcp") as table:
+        return table.read()
+
+
+async def start_work(connection, server, poster):
+    await add_jobs(connection, await add_app(connection, outputs=(OutputFile(open_name="out"),)), 5)
+    account = await create_account(connection, "a@example.org", now=0)
+    host = Host(poster(server.url + "cgi"), account.authenticator)
+    while not (reply := await host.call(1)).results:
+        await asyncio.sleep(0.05)
+    return host, reply.results[0].name, next(file for file in reply.files if file.upload_url)
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+async def test_requests_on_their_way_outlive_a_reload_or_a_stop(connection, serve, poster, http, number):
+    server = serve("--no-backend")
+    host, task, file = await start_work(connection, server, poster)
+    upload = post(
+        b"file_upload_handler", upload_body(file.name, file.xml_signature, int(file.max_nbytes), b"x" * 99)
+    )
+    small, large = post(b"cgi", host.body()), post(b"cgi", host.body(0, [task]).ljust(10**6))
+    async with (
+        caller(server.port, upload[:-9]) as first,
+        caller(server.port, small[:-9]) as second,
+        caller(server.port, large[:-9]) as third,
+    ):
+        await http.head(server.url)  # accepted after those three
+        os.kill(server.pid, number)
+        wait_for(lambda: "stopping" in server.log or len(server.pids("worker")) == 2)
+        answers = []
+        for (reader, writer), text in zip((second, first, third), (small, upload, large), strict=True):
+            await asyncio.sleep(0.2)
+            writer.write(text[-9:])
+            answers.append(await until_closed(reader))
+    assert b"<userid>" in answers[0] and b"<status>0<" in answers[1] and b"<result_ack>" in answers[2]
+
+
+@linux_only
+async def test_too_many_connections_leave_files_for_the_rest(connection, serve, poster):
+    server = serve("--no-backend")
+    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (164, 164))  # room for 70 calls and 10 transfers
+    os.kill(server.pid, signal.SIGHUP)
+    wait_for(
+        lambda: len(server.pids("worker")) == 2 and not os.path.exists(f"/proc/{server.pids('worker')[0]}")
+    )
+    host, task, _ = await start_work(connection, server, poster)
+    request = post(b"cgi", host.body(0, [task]))
+    async with caller(server.port, request[:-9]) as (reader, writer):
+        for count, text in ((10, post(b"file_upload_handler", bytes(100))[:-50]), (200, b"")):
+            with ExitStack() as stack:
+                for _ in range(count):
+                    stack.enter_context(socket.create_connection(("127.0.0.1", server.port))).sendall(text)
+                await asyncio.sleep(0.2)
+                async with caller(server.port, text) as (refusal, _):
+                    assert (await until_closed(refusal)).startswith(b"HTTP/1.1 503")
+                if not text:
+                    writer.write(request[-9:])
+                    assert b"<result_ack>" in await reader.readuntil(b"</scheduler_reply>")
+    await asyncio.sleep(0.2)
+    host.held.clear()
+    assert (await host.call(1)).userid
