@@ -1,4 +1,4 @@
-"""Useful throughput at several times capacity with 10,000 connections open, and how soon latency is normal again.
+"""Useful throughput at several times capacity with 10,000 connections open, and the recovery afterwards.
 
 The server and its database get half of the cores and the load tester the rest, as if on another machine.
 Calls are due at a fixed rate whatever the replies say, which is harsher than clients, who wait when told to.
@@ -105,13 +105,10 @@ def measure(rig: Rig, crew: Crew, url: str, options: argparse.Namespace) -> None
     descriptors, megabytes = zip(*samples, strict=True)
     print(f"open in the workers: median {statistics.median(descriptors):,.0f}, most {max(descriptors):,}")
     half = len(megabytes) // 2
-    print(
-        f"their memory at most: {max(megabytes[:half]):.0f} MB in the first half, {max(megabytes[half:]):.0f} in the second"
-    )
+    early, late = max(megabytes[:half]), max(megabytes[half:])
+    print(f"their memory at most: {early:.0f} MB in the first half, {late:.0f} MB in the second")
     print(f"latency before: {latency(before)}; after: {latency(after)}")
-    print(
-        f"normal again {pause + seconds_until_normal(before, after):.1f} s after the last call of the overload"
-    )
+    print(f"normal again {pause + seconds_until_normal(before, after):.1f} s after the overload")
     duplicates = sum(excess for _, excess in repeated_names(crew.ledgers()))
     print(f"duplicate tasks: {duplicates}; missing acknowledgements: {counts.missing_acks}")
 

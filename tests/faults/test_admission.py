@@ -103,11 +103,13 @@ async def test_a_request_that_was_overtaken_loses_no_task(project, connection):
 
 @pytest.mark.parametrize("lend", [leased, lambda pool, seconds: KeyedSessions(pool, seconds).connection()])
 async def test_a_silent_link_ends_even_a_transaction(project, lend):
-    async with Link(project.settings.server.database) as link:
-        async with open_pool(Project.open(project.folder, [f"database={link.dsn}"]), 1) as pool:
-            await pool.execute("SELECT 1")
-            with pytest.raises(DATABASE_ERRORS):
-                async with lend(pool, 0.5) as connection, connection.transaction():
-                    link.silence()
-                    await connection.execute("SELECT 1")
-            assert await pool.fetchval("SELECT 2") == 2
+    async with (
+        Link(project.settings.server.database) as link,
+        open_pool(Project.open(project.folder, [f"database={link.dsn}"]), 1) as pool,
+    ):
+        await pool.execute("SELECT 1")
+        with pytest.raises(DATABASE_ERRORS):
+            async with lend(pool, 0.5) as connection, connection.transaction():
+                link.silence()
+                await connection.execute("SELECT 1")
+        assert await pool.fetchval("SELECT 2") == 2

@@ -11,6 +11,7 @@ import pytest
 from musterd.dispatch.reports import MAX_REPORTS
 from musterd.protocol import scanner
 from musterd.protocol.jobs import OutputFile
+from musterd.protocol.scanner import MAX_TASKS
 from musterd.protocol.uploads import MAX_HEADER_BYTES
 from musterd.server.api.calls import MAX_JSON_BYTES
 from musterd.server.api.submitting import MAX_INPUT_BYTES, MAX_SUBMISSION_BYTES
@@ -34,11 +35,11 @@ LARGEST_REQUEST = ServerSettings().max_request_bytes
 LARGEST_OUTPUT = 10**6
 
 COUNTS = {
-    "reports": ("", "<result><name>x_%d</name></result>", "", scanner.MAX_TASKS),
-    "held": ("<other_results>", "<other_result><name>x_%d</name></other_result>", "</other_results>", scanner.MAX_TASKS),
-    "queued": ("<in_progress_results>", "<ip_result>%d</ip_result>", "</in_progress_results>", scanner.MAX_TASKS),
-    "sticky": ("", "<file_info><name>%d</name></file_info>", "", scanner.MAX_TASKS),
-    "trickles": ("", "<msg_from_host>%d</msg_from_host>", "", scanner.MAX_TASKS),
+    "reports": ("", "<result><name>x_%d</name></result>", "", MAX_TASKS),
+    "held": ("<other_results>", "<other_result>%d</other_result>", "</other_results>", MAX_TASKS),
+    "queued": ("<in_progress_results>", "<ip_result>%d</ip_result>", "</in_progress_results>", MAX_TASKS),
+    "sticky": ("", "<file_info><name>%d</name></file_info>", "", MAX_TASKS),
+    "trickles": ("", "<msg_from_host>%d</msg_from_host>", "", MAX_TASKS),
     "versions": ("<app_versions>", "<app_version>%d</app_version>", "</app_versions>", scanner.MAX_VERSIONS),
     "files": ("<result>", "<file_info><name>%d</name></file_info>", "</result>", scanner.MAX_VERSIONS),
     "keywords": ("<user_keywords>", "<yes>%d</yes>", "</user_keywords>", scanner.MAX_VERSIONS),
@@ -114,8 +115,8 @@ async def test_long_texts_are_cut(host, module_project):
     assert (await call_with(host, trickle + preferences + log)).message_ack
     async with connect(module_project) as connection:
         kept = await connection.fetchrow(
-            """SELECT length(info ->> 'domain_name'), length(info ->> 'p_model'), length(info ->> 'p_features'),
-                length(body), length(stderr)
+            """SELECT length(info ->> 'domain_name'), length(info ->> 'p_model'),
+                length(info ->> 'p_features'), length(body), length(stderr)
             FROM (SELECT host_id, request -> 'host_info' AS info FROM host_description) d
             JOIN trickle_up USING (host_id) JOIN ended_task USING (host_id) WHERE host_id = $1""",
             host.id,
