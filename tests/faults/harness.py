@@ -269,6 +269,8 @@ async def run_faults(
                 await campaign.finish(connection)
         async with _connected(postgres.dsn) as connection:
             problems |= await audit(project, connection, crowd.history)
+    if late := re.findall(r"\w+ \d+ did not stop", site.log):
+        problems["a process had to be killed"] = late
     if "Traceback" in site.log:
         problems["the log shows an unforeseen error"] = re.findall(
             r"\n    (\w[\w.]*(?:Error|Exception)\b.*)", site.log

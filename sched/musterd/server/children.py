@@ -77,6 +77,7 @@ class Child:
         if self.kill_at is not None and time.monotonic() > self.kill_at:
             log.warning("%s %d did not stop in %d s: killing it", self.role.name, self.pid, STOP_SECONDS)
             self.process.kill()
+            self.kill_at = float("inf")
 
     def fate(self) -> str:
         status = self.process.exitcode or 0

@@ -20,7 +20,7 @@ from musterd.store.database import Connection, open_pool
 from musterd.store.heads import ShelfReader, read_heads, read_lines
 from musterd.store.policy_watch import PolicyWatch
 from musterd.store.queues import load_queues, load_running
-from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions
+from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions, raise_if_cancelled
 from musterd.store.usage import load_records
 from musterd.store.waiting_jobs import JobReader
 from musterd_ext.slots import SlotArray
@@ -177,6 +177,7 @@ async def run(context: ProcessContext) -> None:
                         await feeder.run_pass(connection, thorough=False)
                     is_away = False
                 except DATABASE_ERRORS as error:
+                    raise_if_cancelled()
                     if not is_away:
                         log.warning(
                             "the database is away (%s: %s); trying again", type(error).__name__, error

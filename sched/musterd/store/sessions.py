@@ -33,6 +33,12 @@ def was_rolled_back(error: BaseException) -> bool:
     return isinstance(error, _ROLLED_BACK)
 
 
+def raise_if_cancelled() -> None:
+    """For a loop that retries: when a cancelled query's rollback fails, that error hides the cancellation."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
+
+
 class KeyedSessions:
     """Lends the connections of a pool that serves nothing else."""
 

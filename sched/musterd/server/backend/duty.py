@@ -7,13 +7,11 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from random import Random
 
-import asyncpg
-
 from musterd.clock import Clock
 from musterd.store.database import Connection, Pool
 from musterd.store.files import FileStore
 from musterd.store.project import Project
-from musterd.store.sessions import leased
+from musterd.store.sessions import DATABASE_ERRORS, leased, raise_if_cancelled
 
 PAUSE_AFTER_ERROR = 1.0
 DATABASE_SECONDS = 300.0
@@ -55,9 +53,10 @@ async def keep_doing(duty: Duty) -> None:
             try:
                 rest = await duty.step()
             except Exception as error:
+                raise_if_cancelled()
                 if repr(error) != failure:
                     failure = repr(error)
-                    outside = isinstance(error, OSError | asyncpg.PostgresError | asyncpg.InterfaceError)
+                    outside = isinstance(error, DATABASE_ERRORS)
                     log.warning("%s will try again after %s", name, failure, exc_info=not outside)
                 rest = PAUSE_AFTER_ERROR
             else:
