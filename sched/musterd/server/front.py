@@ -19,7 +19,9 @@ IDLE_SWEEPS = 13
 """A connection has about a minute for each request, and for reading each reply."""
 
 _LARGEST_HEAD = 8192
-_LARGEST_BODY = 2**18
+_LARGEST_BODY = 2**18  # aiohttp's route takes larger ones, within a budget of bytes
+_LARGEST_BODY_IN_A_CROWD = 2**15
+_CROWD = 256
 _SCHEDULER_CALL = re.compile(rb"POST /(?:[^ ?]*/)?cgi HTTP/1\.[01]\r\n")
 _RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Type: text/xml\r\nConnection: %b\r\nContent-Length: %d\r\n\r\n%b"
 
@@ -123,7 +125,8 @@ class _Connection(asyncio.Protocol):
         elif name == b"host":
             self._host = value
         elif name == b"content-length":
-            self._is_plain &= int(value) <= min(_LARGEST_BODY, self._front.scheduler.max_request_bytes)
+            largest = _LARGEST_BODY if len(self._front.connections) < _CROWD else _LARGEST_BODY_IN_A_CROWD
+            self._is_plain &= int(value) <= min(largest, self._front.scheduler.max_request_bytes)
         elif name in (b"expect", b"transfer-encoding", b"content-encoding", b"upgrade"):
             self._is_plain = False
 

@@ -97,8 +97,8 @@ SET global_prefs = coalesce($2, global_prefs), cross_project_id = coalesce($3, c
 WHERE id = $1
 """
 _TRICKLE_UP = """
-INSERT INTO trickle_up (host_id, received_at, written_at, task, variety, body) VALUES ($1, $2, $3, $4, $5, $6)
-ON CONFLICT DO NOTHING
+INSERT INTO trickle_up (host_id, received_at, written_at, task, variety, body)
+SELECT $1, $2, * FROM unnest($3::float8[], $4::text[], $5::text[], $6::text[]) ON CONFLICT DO NOTHING
 """
 _TRICKLES_SENT = "DELETE FROM trickle_down WHERE id = ANY ($1::bigint[])"
 _LOG = f"""
@@ -241,8 +241,8 @@ async def _write_messages(connection: Connection, decision: Decision, settings: 
             _ACCOUNT, host.account.id, decision.new_global_prefs, decision.new_cross_project_id
         )
     if request.trickles:
-        rows = [(host.id, decision.now, t.time, t.result_name, t.variety, t.text) for t in request.trickles]
-        await connection.executemany(_TRICKLE_UP, rows)
+        rows = [(t.time, t.result_name, t.variety, t.text) for t in request.trickles]
+        await connection.execute(_TRICKLE_UP, host.id, decision.now, *zip(*rows, strict=True))
     if host.trickles:
         await connection.execute(_TRICKLES_SENT, [message[0] for message in host.trickles])
     if request.time_stats_log and settings.request_time_stats_log:
