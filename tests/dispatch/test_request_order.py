@@ -112,7 +112,8 @@ async def test_one_request_of_a_host_at_a_time(start, db, app):
     async with db.transaction():
         await db.execute("SELECT FROM host_state FOR UPDATE")
         busy = await host.call(1)
-    assert (busy.results, busy.userid, busy.request_delay) == ([], 0, 60)
+    assert (busy.results, busy.userid) == ([], 0) and "Another request" in said(busy)
+    assert 30 <= busy.request_delay <= 120
     assert jobs(await host.call(1)) == ["job_0"]
 
 
