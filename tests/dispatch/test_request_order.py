@@ -1,5 +1,6 @@
 """What a request meets before any job is looked at."""
 
+import asyncio
 import re
 
 import pytest
@@ -109,11 +110,14 @@ async def test_nowork_skip_does_not_hide_a_targeted_job(start, db):
 
 async def test_one_request_of_a_host_at_a_time(start, db, app):
     host = await known_host(await start())
-    async with db.transaction():
-        await db.execute("SELECT FROM host_state FOR UPDATE")
-        busy = await host.call(1)
-    assert (busy.results, busy.userid) == ([], 0) and "Another request" in said(busy)
-    assert 30 <= busy.request_delay <= 120
+    waits = "SELECT true FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+    async with db.transaction():  # another worker, in the middle of this host's commit
+        await db.execute("UPDATE host_state SET revision = revision + 1")
+        call = asyncio.create_task(host.call(1))
+        while not (call.done() or await db.fetchval(waits)):
+            await asyncio.sleep(0.01)
+    busy = await call
+    assert (busy.results, busy.userid, busy.request_delay) == ([], 0, 60)
     assert jobs(await host.call(1)) == ["job_0"]
 
 
