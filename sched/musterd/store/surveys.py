@@ -79,6 +79,7 @@ class Topic(Generic[T]):
 class Survey(Generic[T]):
     findings: T
     taken_at: float
+    took: float
     due_at: float
 
     def is_due(self, now: float) -> bool:
@@ -190,7 +191,7 @@ async def load_survey(connection: Connection, topic: Topic[T]) -> Survey[T] | No
     except msgspec.ValidationError:  # another release wrote it
         return None
     rest = max(topic.least_seconds, REST_FACTOR * row["took"])
-    return Survey(findings, row["taken_at"], row["taken_at"] + rest)
+    return Survey(findings, row["taken_at"], row["took"], row["taken_at"] + rest)
 
 
 async def take_survey(connection: Connection, topic: Topic[Any], now: float) -> None:
@@ -206,4 +207,6 @@ async def take_survey(connection: Connection, topic: Topic[Any], now: float) -> 
         started = time.monotonic()
         findings = await topic.count(connection, now, earlier and earlier.findings)
         took = time.monotonic() - started
+        if earlier:  # one stall of the database must not freeze the figures
+            took = min(took, 2 * earlier.took + 0.02)
         await connection.execute(_SAVE, topic.name, now, took, msgspec.msgpack.encode(findings))

@@ -1,10 +1,7 @@
 """Writes the files that statistics sites download, in the form of BOINC's `db_dump`."""
 
-import asyncio
 import gzip
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Mapping
 from io import BufferedIOBase
 from pathlib import Path
@@ -16,6 +13,7 @@ from musterd.clock import HOUR
 from musterd.protocol.text import element
 from musterd.server.backend.duty import Duty
 from musterd.store.apps import load_apps
+from musterd.store.locks import try_lock
 from musterd.store.project import Project
 from musterd.store.statistics import Table, credited
 
@@ -52,14 +50,14 @@ class StatisticsDuty(Duty):
         tables = folder / "tables.xml"
         if tables.exists() and 0 <= (age := now - tables.stat().st_mtime) < interval:
             return min(interval - age, LONGEST_REST)
-        folder.mkdir(parents=True, exist_ok=True)
-        for abandoned in folder.glob("draft-*"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix="draft-", dir=folder) as draft:
-            await self._export(Path(draft), now)
-            for name in FILE_NAMES:  # sites watch tables.xml, which goes last
-                os.replace(Path(draft) / name, folder / name)
-        return 0
+        draft = folder / "draft"
+        draft.mkdir(parents=True, exist_ok=True)
+        if lock := try_lock(draft / "lock"):  # else another machine is at it
+            with lock:
+                await self._export(draft, now)
+                for name in FILE_NAMES:  # sites watch tables.xml, which goes last
+                    os.replace(draft / name, folder / name)
+        return min(interval, LONGEST_REST)
 
     async def _export(self, draft: Path, now: float) -> None:
         totals: dict[str, float] = {"update_time": int(now)}
@@ -93,4 +91,4 @@ class StatisticsDuty(Duty):
             _elements(totals.items()),
             apps,
         )
-        await asyncio.to_thread(path.write_bytes, _HEAD + body)
+        path.write_bytes(_HEAD + body)

@@ -9,7 +9,7 @@ from musterd.server.services import Services
 from musterd.store.sessions import DATABASE_ERRORS
 from musterd.store.surveys import Survey, Topic, load_survey, take_survey
 
-BRIEF_SECONDS = 0.12
+BRIEF_SECONDS = 0.1
 """A survey that is done within this time is waited for."""
 PATIENT_SECONDS = 8.0
 OLDEST_SECONDS = 600.0
@@ -30,8 +30,10 @@ class Surveyor:
         """Quickly. None if the first survey is still being taken."""
         survey = await self._load(topic)
         if survey is None or survey.is_due(self._services.clock()):
-            ended, _ = await asyncio.wait([self._renewal(topic)], timeout=BRIEF_SECONDS)
-            if ended:
+            renewal = self._renewal(topic)
+            if survey is None or survey.took < BRIEF_SECONDS:
+                await asyncio.wait([renewal], timeout=BRIEF_SECONDS)
+            if renewal.done():
                 survey = await self._load(topic)
         return survey
 

@@ -5,3 +5,6 @@ CREATE UNLOGGED TABLE survey (
     took     float8 NOT NULL,  -- seconds
     findings bytea NOT NULL    -- MessagePack
 );
+
+-- Lists the few failed and cancelled jobs without reading the many that are done.
+CREATE INDEX ON ended_job (job_id) WHERE ending > 1;
