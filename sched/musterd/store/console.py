@@ -88,7 +88,7 @@ class HostDetail(Struct, frozen=True):
     records: list[asyncpg.Record]
 
 
-async def is_answering(connection: Connection) -> None:
+async def ping(connection: Connection) -> None:
     await connection.execute("SELECT")
 
 

@@ -14,16 +14,17 @@ from musterd.protocol.views import JobDetail, JobSummary, State, TaskDetail
 from musterd.queues.admission import job_args
 from musterd.store.comments import explain_jobs
 from musterd.store.database import Connection
-from musterd.store.progress import BUSY_JOBS, as_id
+from musterd.store.progress import BUSY_JOBS, LAST_ID, as_id
 from musterd.store.project import Project
 
 _STDERR_IN_SUMMARY = 2000
 _NEWEST_TASKS = 100  # a broadcast has a task for every host
 
+_BUSY_IN_RANGE = f"SELECT FROM {BUSY_JOBS} busy WHERE job_id = id AND job_id BETWEEN $1 AND $2"
 _IDS_BY_STATE: dict[State | None, str] = {
     None: "SELECT id FROM job",
-    "waiting": f"SELECT id FROM open_job WHERE NOT EXISTS (SELECT FROM {BUSY_JOBS} busy WHERE job_id = id)",
-    "running": f"SELECT id FROM open_job WHERE id IN {BUSY_JOBS}",
+    "waiting": f"SELECT id FROM open_job WHERE NOT EXISTS ({_BUSY_IN_RANGE})",
+    "running": f"SELECT id FROM open_job WHERE EXISTS ({_BUSY_IN_RANGE})",
     "done": f"SELECT job_id AS id FROM ended_job WHERE ending = {Ending.DONE}",
     "failed": f"SELECT job_id AS id FROM ended_job WHERE ending > {Ending.CANCELLED}",
     "cancelled": f"SELECT job_id AS id FROM ended_job WHERE ending = {Ending.CANCELLED}",
@@ -97,7 +98,8 @@ async def select_jobs(connection: Connection, chosen: JobFilter, after: int, lim
     """The ids of a page of jobs, ascending."""
     query = f"SELECT id FROM ({_IDS_BY_STATE[chosen.state]}) s"
     if (chosen.batches, chosen.app, chosen.owner) == (None, None, None):
-        rows = await connection.fetch(f"{query} WHERE id > $1 ORDER BY id LIMIT $2", after, limit)
+        query += " WHERE id BETWEEN $1 AND $2 AND id > $1 ORDER BY id LIMIT $3"
+        rows = await connection.fetch(query, after, LAST_ID, limit)
     else:
         batches, first, last = (
             await connection.fetch(_CHOSEN_BATCHES, chosen.batches, chosen.app, chosen.owner)

@@ -41,6 +41,11 @@ WITH chosen AS ({_CHOSEN})
 SELECT sum(jobs)::bigint, sum(running)::bigint, sum(done)::bigint, sum(failed)::bigint, sum(cancelled)::bigint
 FROM chosen LEFT JOIN ({_RUNNING}) r ON batch_id = chosen.id
 """
+_ALL_TOTALS = f"""
+SELECT sum(jobs)::bigint, (SELECT count(DISTINCT id) FROM {BUSY_JOBS} busy JOIN open_job ON id = job_id),
+       sum(done)::bigint, sum(failed)::bigint, sum(cancelled)::bigint
+FROM batch LEFT JOIN batch_progress ON batch_id = id
+"""
 _TROUBLES = """
 SELECT app.name, kind, count(*), max(error) FROM chore JOIN app ON app.id = app_id
 WHERE error IS NOT NULL GROUP BY app.name, kind ORDER BY app.name, kind
@@ -88,7 +93,11 @@ def _counts(total: int, running: int, done: int, failed: int, cancelled: int) ->
 async def count_jobs(
     connection: Connection, ids: Sequence[int] | None = None, owner: str | None = None
 ) -> Counts:
-    return _counts(*(count or 0 for count in (await connection.fetch(_TOTALS, ids, owner))[0]))
+    if ids is None and owner is None:  # no need to find each running job's batch
+        rows = await connection.fetch(_ALL_TOTALS)
+    else:
+        rows = await connection.fetch(_TOTALS, ids, owner)
+    return _counts(*(count or 0 for count in rows[0]))
 
 
 async def list_batches(

@@ -22,7 +22,11 @@ _DESCRIPTION = """
 SELECT request, disk_free, disk_used, bandwidth, availability
 FROM host_description JOIN host_state USING (host_id) WHERE host_id = $1
 """
-_WAITING = "SELECT app_id, count(*) FROM open_job JOIN line ON line.id = line_id WHERE unsent > 0 GROUP BY 1"
+_WAITING = """
+SELECT app_id, sum(jobs)::bigint
+FROM (SELECT line_id, count(*) AS jobs FROM open_job WHERE unsent > 0 GROUP BY line_id) counts
+JOIN line ON line.id = line_id GROUP BY app_id
+"""
 _USERS = """
 SELECT id, email, name, venue, total_credit AS credit,
        (SELECT count(*) FROM host WHERE user_id = account.id AND merged_into IS NULL) AS hosts

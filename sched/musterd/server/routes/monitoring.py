@@ -13,7 +13,7 @@ from musterd.server.console.access import bearer_of
 from musterd.server.monitoring.live import LIVE
 from musterd.server.monitoring.metrics import Scrape
 from musterd.server.services import SERVICES, DatabaseAway, Services
-from musterd.store.console import is_answering
+from musterd.store.console import ping
 from musterd.store.surveys import JOBS, LOADS, PEOPLE
 from musterd.store.tokens import find_token
 
@@ -37,7 +37,7 @@ async def health(request: web.Request) -> web.Response:
 async def readiness(request: web.Request) -> web.Response:
     try:
         async with asyncio.timeout(PROBE_SECONDS), request.app[SERVICES].briefly_connected() as connection:
-            await is_answering(connection)
+            await ping(connection)
     except (DatabaseAway, TimeoutError):
         raise web.HTTPServiceUnavailable(text="the database does not answer\n", headers=_UNCACHED) from None
     surveyed_at = request.app[LIVE].slots.surveyed_at
