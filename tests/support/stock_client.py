@@ -132,10 +132,14 @@ class StockClient:
         self.command("--quit")
         self.process.wait(90)
 
+    @property
+    def boinccmd(self):
+        return ["boinccmd", "--host", f"127.0.0.1:{self._port}", "--passwd", self._password]
+
     def command(self, *arguments):
         """Runs boinccmd and returns all that it printed."""
         self.wait_for_log("Initialization completed", since=self._log_start)
-        command = ["boinccmd", "--host", f"127.0.0.1:{self._port}", "--passwd", self._password, *arguments]
+        command = [*self.boinccmd, *arguments]
         result = subprocess.run(command, capture_output=True, errors="replace", timeout=120, cwd=self.folder)
         return result.stdout + result.stderr
 

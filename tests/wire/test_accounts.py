@@ -64,7 +64,14 @@ async def test_bad_calls_store_nothing(call, pool, services):
     assert await pool.fetchval("SELECT count(*) FROM account") == 0
 
 
-async def test_calls_are_limited_for_each_address(call, clock):
+async def test_a_forwarded_address_counts_only_from_a_trusted_proxy(call):
+    for number in range(CALLS_PER_MINUTE):
+        assert await call("lookup", {"X-Forwarded-For": f"192.0.2.{number}"}) == -136
+    assert await call("lookup", {"X-Forwarded-For": "192.0.2.200"}) == -183
+
+
+async def test_calls_are_limited_for_each_address(call, clock, services):
+    services.project = Project.open(services.project.folder, ["trusted_proxies=127.0.0.0/8"])
     one, other = {"X-Forwarded-For": "2001:db8::1"}, {"X-Forwarded-For": "2001:db8::1, 192.0.2.7"}
     assert {await call("lookup", one) for _ in range(CALLS_PER_MINUTE)} == {-136}
     assert await call("lookup", one) == -183

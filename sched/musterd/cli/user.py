@@ -1,5 +1,6 @@
 """`musterd user`: volunteers' accounts."""
 
+import secrets
 import time
 from typing import Annotated
 
@@ -9,8 +10,9 @@ from musterd.cli.common import JsonOption, open_project, with_connection
 from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
 from musterd.errors import MusterdError
 from musterd.protocol.accounts import MIN_PASSWORD_LENGTH, clean_email, clean_name, login_hash
-from musterd.store.accounts import create_account, find_account, hash_password
-from musterd.store.roster import list_users
+from musterd.store.accounts import create_account, erase_account, find_account, hash_password, set_password
+from musterd.store.database import Connection
+from musterd.store.roster import find_user_id, list_users
 
 command = typer.Typer(help="Manage volunteers' accounts.", no_args_is_help=True)
 
@@ -27,8 +29,7 @@ def add(
     email = clean_email(email)
     name = name and clean_name(name, "user name")
     team = team and clean_name(team, "team name")
-    if 0 < len(password) < MIN_PASSWORD_LENGTH:
-        raise MusterdError(f"--password needs at least {MIN_PASSWORD_LENGTH} characters")
+    _check_password(password)
     password_hash = password and hash_password(login_hash(password, email))
     account = with_connection(
         project,
@@ -61,3 +62,41 @@ def list_accounts(after: AfterOption = 0, limit: LimitOption = PAGE, as_json: Js
         open_project(), lambda connection: list_users(connection, after=after, limit=limit)
     )
     print_page(rows, as_json, limit)
+
+
+@command.command()
+def reset_password(
+    user: Annotated[str, typer.Argument(help="An email address or an id.")],
+    password: Annotated[str, typer.Option(help="Default: a random one, which is printed.")] = "",
+) -> None:
+    """Give an account a new password. Its key stays, and its weak key changes."""
+    _check_password(password)
+    chosen = password or secrets.token_urlsafe(12)
+
+    async def reset(connection: Connection) -> None:
+        await set_password(connection, await find_user_id(connection, user), chosen)
+
+    with_connection(open_project(), reset)
+    print("Changed the password." if password else chosen)
+
+
+@command.command()
+def delete(
+    user: Annotated[str, typer.Argument(help="An email address or an id.")],
+    yes: Annotated[bool, typer.Option("--yes", help="It cannot be undone.")] = False,
+) -> None:
+    """Erase a user's personal data and shut their hosts out. Their results and bare credit stay."""
+
+    async def erase(connection: Connection) -> int:
+        user_id = await find_user_id(connection, user)
+        if not yes:
+            raise MusterdError(f"erasing user {user_id} cannot be undone; add --yes to go ahead")
+        await erase_account(connection, user_id, time.time())
+        return user_id
+
+    print(f"Erased user {with_connection(open_project(), erase)}.")
+
+
+def _check_password(password: str) -> None:
+    if 0 < len(password) < MIN_PASSWORD_LENGTH:
+        raise MusterdError(f"--password needs at least {MIN_PASSWORD_LENGTH} characters")

@@ -60,17 +60,24 @@ def split_header(start_of_body: bytes) -> tuple[bytes, bytes] | None:
     return (start_of_body[: line.end()], start_of_body[line.end() :]) if line else None
 
 
-def parse_header(header: bytes) -> SizeQuery | UploadHeader:
-    """Reads the first part that `split_header` gives, or else a whole body."""
+def name_in(header: bytes) -> str:
+    """The file's name, whatever its form."""
+    fields = dict(_FIELD.findall(header[:MAX_HEADER_BYTES]))
+    name: bytes = fields.get(b"get_file_size") or fields.get(b"name", b"")
+    return name.strip().replace(b"\0", b"?").decode(errors="replace")
+
+
+def parse_header(header: bytes, known: UploadName | None = None) -> SizeQuery | UploadHeader:
+    """Reads the first part that `split_header` gives, or else a whole body. `known` stands for its name."""
     if len(header) > MAX_HEADER_BYTES:
         raise UploadRefused(f"the upload's header is over {MAX_HEADER_BYTES} bytes", permanent=True)
     fields = {tag: value.strip() for tag, value in _FIELD.findall(header)}
     if b"get_file_size" in fields:
-        return SizeQuery(_parse_name(fields[b"get_file_size"]))
+        return SizeQuery(known or _parse_name(fields[b"get_file_size"]))
     if not _DATA_LINE.search(header):
         raise UploadRefused("the request is neither an upload nor a size query", permanent=False)
     upload = UploadHeader(
-        name=_parse_name(fields.get(b"name", b"")),
+        name=known or _parse_name(fields.get(b"name", b"")),
         certificate=fields.get(b"xml_signature", b""),
         max_nbytes=_parse_size("max_nbytes", fields.get(b"max_nbytes", b"")),
         nbytes=_parse_size("nbytes", fields.get(b"nbytes", b"")),

@@ -3,7 +3,7 @@
 import asyncio
 import ipaddress
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from aiohttp import web
@@ -45,12 +45,14 @@ class Throttle:
             self._waiting -= 1
 
 
-def caller_of(request: web.Request) -> str:
-    """An IPv4 address or an IPv6 network. Only a proxy on this machine is believed about who called it."""
+def caller_of(request: web.Request, trusted_proxies: Iterable[str]) -> str:
+    """An IPv4 address or an IPv6 network. Only a trusted proxy is believed about who called it."""
     try:
         address = _address(request.remote or "")
-        if address.is_loopback and (forwarded := request.headers.getall("X-Forwarded-For", None)):
-            address = _address(forwarded[-1].rpartition(",")[2].strip())
+        trusted = [ipaddress.ip_network(proxy) for proxy in trusted_proxies]
+        forwarded = [hop for line in request.headers.getall("X-Forwarded-For", ()) for hop in line.split(",")]
+        while forwarded and any(address in network for network in trusted):
+            address = _address(forwarded.pop().strip())
     except ValueError:
         return ""
     return str(address) if address.version == 4 else address.packed[:8].hex()

@@ -2,19 +2,17 @@
 
 import asyncio
 import gc
-import importlib
-import pkgutil
 import random
 from contextlib import AsyncExitStack
 
 from aiohttp import web
 
-from musterd.server import routes
 from musterd.server.connections import Doorman, time_out_stalls
 from musterd.server.context import ProcessContext
 from musterd.server.front import Front
 from musterd.server.monitoring.live import watch
 from musterd.server.routes.scheduler import LARGE_REQUESTS, LargeRequests
+from musterd.server.routing import mount
 from musterd.server.scheduler import CONNECTIONS, Scheduler
 from musterd.server.services import SERVICES, Services
 from musterd.store.database import open_pool
@@ -27,11 +25,6 @@ BACKLOG = 65535
 DRAIN_SECONDS = 15.0
 DOWNLOAD_DRAIN_SECONDS = 5.0
 KEEP_ALIVE_SECONDS = 65.0
-
-_ROUTES = [
-    importlib.import_module(f"{routes.__name__}.{module.name}").routes
-    for module in pkgutil.iter_modules(routes.__path__)
-]
 
 
 async def run(context: ProcessContext) -> None:
@@ -51,8 +44,7 @@ async def run(context: ProcessContext) -> None:
         app[SERVICES] = services = Services(project, pool, context.clock, open_files(project), keys)
         app[LARGE_REQUESTS] = LargeRequests(scheduler)
         watch(app, context.counters, slots)
-        for table in _ROUTES:
-            app.add_routes(table)
+        mount(app, project.settings.server)
         runner = web.AppRunner(
             app,
             access_log=None,  # password hashes travel in query strings

@@ -3,15 +3,29 @@
 import hmac
 import secrets
 
+import bcrypt
 from argon2 import PasswordHasher
-from argon2.exceptions import InvalidHashError, VerificationError
+from argon2.exceptions import VerificationError
 from msgspec import Struct
 
 from musterd.protocol.accounts import login_hash, weak_authenticator
 from musterd.store.database import Connection
+from musterd.store.ledger import ledger_transaction
 
 # OWASP's minimum for Argon2id: some tens of milliseconds of one core.
 _HASHER = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
+
+_ERASE_ACCOUNT = """
+UPDATE account SET email = $2, name = 'deleted', authenticator = $3, password_hash = '',
+    cross_project_id = '', team_id = NULL, venue = '', global_prefs = '', project_prefs = '', expavg_credit = 0
+WHERE id = $1
+"""
+_ERASE_HOSTS = """
+UPDATE host SET venue = '', banned = true, node = false, expavg_credit = 0 WHERE user_id = $1 RETURNING id
+"""
+# A request that is under way then writes nothing.
+_INTERRUPT_HOSTS = "UPDATE host_state SET revision = revision + 1 WHERE host_id = ANY ($1)"
+_EXPIRE_TASKS = "UPDATE running_task SET deadline = least(deadline, $2) WHERE host_id = ANY ($1)"
 
 
 class Account(Struct, frozen=True):
@@ -35,9 +49,15 @@ def password_matches(account: Account, login: str) -> bool:
     """The account's key also serves as its password. Slow, like `hash_password`."""
     if hmac.compare_digest(login, login_hash(account.authenticator, account.email)):
         return True
+    stored = account.password_hash
     try:
-        return _HASHER.verify(account.password_hash, login)
-    except (InvalidHashError, VerificationError):
+        if stored.startswith("$argon2"):
+            return _HASHER.verify(stored, login)
+        # Imported from BOINC. They are never rehashed, since the weak key is made from them.
+        if stored.startswith("$2"):
+            return bcrypt.checkpw(login.encode(), stored.encode())
+        return bool(stored) and hmac.compare_digest(stored.lower().encode(), login.encode())
+    except (ValueError, VerificationError):
         return False
 
 
@@ -80,3 +100,24 @@ async def _join_team(connection: Connection, user_id: int, team: str, now: float
     await connection.execute(
         "UPDATE account SET team_id = (SELECT id FROM team WHERE name = $2) WHERE id = $1", user_id, team
     )
+
+
+async def set_password(connection: Connection, user_id: int, password: str) -> None:
+    email = await connection.fetchval("SELECT email FROM account WHERE id = $1", user_id)
+    password_hash = hash_password(login_hash(password, email))
+    await connection.execute("UPDATE account SET password_hash = $2 WHERE id = $1", user_id, password_hash)
+
+
+async def erase_account(connection: Connection, user_id: int, now: float) -> None:
+    """Rows with ids and credit stay, since tasks refer to them. Its running tasks fall due at once."""
+    async with ledger_transaction(connection):
+        await connection.execute(_ERASE_ACCOUNT, user_id, f"deleted_{user_id}", secrets.token_hex(16))
+        hosts = [row[0] for row in await connection.fetch(_ERASE_HOSTS, user_id)]
+        await connection.execute(_INTERRUPT_HOSTS, hosts)
+        for table in ("host_description", "host_log", "trickle_up", "trickle_down", "node"):
+            await connection.execute(f"DELETE FROM {table} WHERE host_id = ANY ($1)", hosts)
+        for table in ("ended_task", "task"):
+            await connection.execute(
+                f"UPDATE {table} SET stderr = '' WHERE user_id = $1 AND stderr <> ''", user_id
+            )
+        await connection.execute(_EXPIRE_TASKS, hosts, now)

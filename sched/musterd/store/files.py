@@ -270,3 +270,7 @@ class FolderUpload:
             raise UploadBusy from None
         if not still_partial:
             raise UploadBusy
+
+
+def is_stored_name(name: str) -> bool:
+    return _STORED_NAME.fullmatch(name) is not None

@@ -55,7 +55,7 @@ async def describe_host(
 ) -> None:
     info, lasting = request.host_info, msgspec.json.encode(description(request)).decode()
     await connection.execute(
-        _DESCRIBE, host_id, user_id, info.host_cpid, _likeness(info), info.p_fpops, lasting
+        _DESCRIBE, host_id, user_id, info.host_cpid, likeness(info), info.p_fpops, lasting
     )
 
 
@@ -107,7 +107,7 @@ async def _recognise(connection: Connection, request: SchedulerRequest, user_id:
     # What is left is another user's host id, a copy of a host's files, or a fresh installation.
     if request.allow_multiple_clients:
         return None
-    lookalike: int | None = await connection.fetchval(_BY_LIKENESS, user_id, _likeness(info))
+    lookalike: int | None = await connection.fetchval(_BY_LIKENESS, user_id, likeness(info))
     return lookalike
 
 
@@ -124,7 +124,7 @@ def _hardware(info: HostInfo) -> tuple[object, ...]:
     return info.p_ncpus, info.p_vendor, info.p_model, info.os_name, info.os_version
 
 
-def _likeness(info: HostInfo) -> int | None:
+def likeness(info: HostInfo) -> int | None:
     texts = (info.domain_name, info.ip_addr, info.os_name, info.p_model)
     return _hash(*texts, info.m_nbytes) if all(texts) else None
 

@@ -1,7 +1,7 @@
 """Counts the uses of stored inputs, so that each is deleted after its last job and never before."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from musterd.clock import DAY
 from musterd.protocol.jobs import InputFile
@@ -9,6 +9,7 @@ from musterd.store.database import Connection
 from musterd.store.planning import execute_each
 
 UPLOAD_GRACE = DAY
+RETRY_GRACE = 7 * DAY
 
 _HOLD = """
 INSERT INTO input_file AS f
@@ -18,6 +19,7 @@ ON CONFLICT (name) DO UPDATE
 SET uses = f.uses + excluded.uses, keep_until = excluded.keep_until, held_at = excluded.held_at
 """
 _KNOWN = "SELECT name FROM input_file WHERE name = ANY ($1)"
+_KEEP = "UPDATE input_file SET keep_until = greatest(keep_until, $2) WHERE name = ANY ($1)"
 _RELEASE = "UPDATE input_file SET uses = uses - $2, keep_until = greatest(keep_until, $3) WHERE name = $1"
 
 
@@ -27,6 +29,12 @@ async def hold_inputs(connection: Connection, uses: Mapping[str, int], now: floa
     A file may be deleted up to the moment of this call, so look for it in storage afterwards.
     """
     await connection.execute(_HOLD, list(uses), list(uses.values()), now + UPLOAD_GRACE)
+
+
+async def keep_for_retry(connection: Connection, files: Iterable[InputFile], now: float) -> None:
+    """For the inputs of failed jobs, once they have been released."""
+    if names := list({file.name for file in files}):
+        await connection.execute(_KEEP, names, now + RETRY_GRACE)
 
 
 async def release_inputs(

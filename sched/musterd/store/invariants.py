@@ -23,6 +23,9 @@ _TASKS = """(
 _SPEC = "JOIN job_spec spec ON spec.id = job.spec_id"
 _DIFFER = "abs({0} - {1}) > 1e-6 * greatest({0}, {1})".format
 
+_USER_CREDIT = "(a.total_credit - least(credit_without_host, 0))"
+_HOSTS_CREDIT = "(coalesce(sum(host.total_credit), 0) + greatest(credit_without_host, 0))"
+
 _ONE_PER_USER = "a user has two tasks of the job, whose results are compared"
 _RULES = {
     "the job is not either open or ended": """
@@ -49,7 +52,7 @@ _RULES = {
     _ONE_PER_USER: f"""
         SELECT job_id FROM {_TASKS} JOIN job ON job.id = job_id {_SPEC}
         WHERE (definition -> 'replicas')::integer > 1 AND NOT (definition -> 'broadcast')::boolean
-          AND definition -> 'target' = 'null'
+          AND definition -> 'target' = 'null' AND user_id > 0
         GROUP BY job_id, user_id HAVING count(*) > 1""",
     "the job is done, but too few valid tasks back its answer": f"""
         SELECT e.job_id FROM ended_job e JOIN job ON job.id = e.job_id {_SPEC}
@@ -80,7 +83,7 @@ _RULES = {
            OR answered NOT BETWEEN done - purged AND done""",
     "the user's credit is not that of their hosts": f"""
         SELECT a.id FROM account a LEFT JOIN host ON user_id = a.id GROUP BY a.id
-        HAVING {_DIFFER("a.total_credit", "coalesce(sum(host.total_credit), 0)")}""",
+        HAVING {_DIFFER(_USER_CREDIT, _HOSTS_CREDIT)}""",
     "the user has less credit than their tasks earned": """
         SELECT id FROM account JOIN task ON user_id = id GROUP BY id
         HAVING sum(credit) > total_credit * (1 + 1e-6)""",

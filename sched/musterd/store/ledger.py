@@ -14,7 +14,7 @@ from musterd.protocol.handling import Handling
 from musterd.protocol.jobs import JobSpec
 from musterd.protocol.tasks import Abort, Chore, Ending, Verdict
 from musterd.store.database import Connection
-from musterd.store.inputs import release_inputs
+from musterd.store.inputs import keep_for_retry, release_inputs
 from musterd.store.planning import execute_each, keyed_transaction
 
 TASK_COLUMNS = "replica, host_id, user_id, version_id, sent_at, ended_at, elapsed, peak_flops, outcome"
@@ -71,6 +71,10 @@ class StoredJob(Job, gc=False):
     """None if it had ended before."""
     retry: Retry | None = None
     reason: str | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.ending is not None and self.ending > Ending.CANCELLED
 
 
 @asynccontextmanager
@@ -225,5 +229,7 @@ class Ledger:
         if sharing:
             groups = {spec_id: (jobs[0].spec.inputs, len(jobs)) for spec_id, jobs in sharing.items()}
             for spec_id in await release_inputs(self._connection, groups, now):
-                del sharing[spec_id]
+                released = sharing.pop(spec_id)
+                if any(job.has_failed for job in released):
+                    await keep_for_retry(self._connection, released[0].spec.inputs, now)
         return untidy + [job for jobs in sharing.values() for job in jobs]

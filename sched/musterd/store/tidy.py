@@ -10,7 +10,7 @@ from musterd.protocol.tasks import Chore, Outcome, Verdict
 from musterd.store.database import Connection
 from musterd.store.deletion_lock import may_delete_files
 from musterd.store.files import FileStore, OutputKey
-from musterd.store.inputs import UPLOAD_GRACE, release_inputs
+from musterd.store.inputs import UPLOAD_GRACE, keep_for_retry, release_inputs
 from musterd.store.ledger import Ledger, StoredJob
 from musterd.store.planning import keyed_transaction
 
@@ -68,6 +68,8 @@ async def tidy_jobs(
         inputs = {job.id: (job.spec.inputs + own_inputs[job.id], 1) for job in ledger.jobs.values()}
         released = await release_inputs(connection, inputs, ended_by)
         jobs = [ledger.jobs[job_id] for job_id in released]
+        failed = (file for job in jobs if job.has_failed for file in inputs[job.id][0])
+        await keep_for_retry(connection, failed, ended_by)
         await ledger.load_tasks(job for job in jobs if job.spec.outputs)
         await delete_outputs(files, [key for job in jobs for key in _surplus_outputs(job)])
         await connection.execute(_FINISH, released)

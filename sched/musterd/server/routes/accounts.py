@@ -49,7 +49,8 @@ async def _answer(
 ) -> web.Response:
     services = request.app[SERVICES]
     try:
-        services.throttle.count_call(caller_of(request), services.clock(), CALLS_PER_MINUTE)
+        caller = caller_of(request, services.project.settings.server.trusted_proxies)
+        services.throttle.count_call(caller, services.clock(), CALLS_PER_MINUTE)
         return _xml(wire.account_reply(await call(services, request.query)))
     except AccountError as error:
         refusal = error

@@ -2,8 +2,10 @@
 
 from aiohttp import web
 
-from musterd.server.services import SERVICES
+from musterd.server.services import SERVICES, DatabaseAway
 from musterd.server.stored_files import send_file
+from musterd.store.files import is_stored_name
+from musterd.store.imports import find_old_download
 
 routes = web.RouteTableDef()
 
@@ -18,6 +20,18 @@ _HEADERS = {
 @routes.get("/download/{name}")
 async def download(request: web.Request) -> web.StreamResponse:
     return await send_input(request, request.match_info["name"])
+
+
+async def old_download(request: web.Request) -> web.StreamResponse:
+    """In an imported project it takes the place of `download`, and knows BOINC's names too."""
+    name = request.match_info["name"]
+    if not is_stored_name(name) and name.isprintable():
+        try:
+            async with request.app[SERVICES].briefly_connected() as connection:
+                name = await find_old_download(connection, name) or name
+        except DatabaseAway:
+            raise web.HTTPServiceUnavailable from None
+    return await send_input(request, name)
 
 
 async def send_input(request: web.Request, name: str) -> web.StreamResponse:

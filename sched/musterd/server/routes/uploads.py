@@ -1,6 +1,7 @@
 """Resumable uploads of outputs, streamed to the file store."""
 
 import asyncio
+import hmac
 from collections.abc import AsyncIterator
 
 from aiohttp import StreamReader, web
@@ -12,6 +13,7 @@ from musterd.protocol.uploads import SizeQuery, UploadHeader, UploadName, Upload
 from musterd.server.services import SERVICES, DatabaseAway, Services
 from musterd.server.stored_files import complain
 from musterd.store.files import OutputKey, Upload, UploadBusy, UploadGap
+from musterd.store.imports import OldUpload, find_old_upload
 from musterd.store.uploads import is_running, kept_running
 
 routes = web.RouteTableDef()
@@ -42,12 +44,15 @@ async def file_upload_handler(request: web.Request) -> web.Response:
 
 async def _serve(services: Services, body: StreamReader) -> bytes:
     text, first_bytes = await _read_header(body)
-    header = wire.parse_header(text)
+    old = await _old_upload(services, text)
+    header = wire.parse_header(text, old and UploadName(b"", old.task, old.job_id, old.replica, old.number))
     if isinstance(header, SizeQuery):
         if not await _is_running(services, header.name):
             return wire.size_reply(0)
-        return wire.size_reply(await asyncio.to_thread(services.files.held_bytes, _key(header.name)))
-    if not is_certified(services.keys.upload_secret, header.name.text, header.max_nbytes, header.certificate):
+        held = await asyncio.to_thread(services.files.held_bytes, _key(header.name))
+        # What came from BOINC may be only the file's start, and a stored output cannot be resumed.
+        return wire.size_reply(0 if old and held == old.imported_bytes else held)
+    if not _may_upload(services, header, old):
         raise UploadRefused("the upload certificate is not valid", permanent=True)
     chunks = _read_file(body, first_bytes, header.nbytes - header.offset)
     if not await _is_running(services, header.name):
@@ -63,6 +68,24 @@ async def _serve(services: Services, body: StreamReader) -> bytes:
     finally:
         await asyncio.to_thread(upload.close)
     return wire.UPLOADED
+
+
+async def _old_upload(services: Services, header: bytes) -> OldUpload | None:
+    """Only an imported project has any."""
+    if not services.project.settings.server.old_upload_url:
+        return None
+    async with services.briefly_connected() as connection:
+        return await find_old_upload(connection, wire.name_in(header))
+
+
+def _may_upload(services: Services, header: UploadHeader, old: OldUpload | None) -> bool:
+    if old is None:
+        return is_certified(
+            services.keys.upload_secret, header.name.text, header.max_nbytes, header.certificate
+        )
+    echoed = b"".join(header.certificate.split()).rstrip(b".")
+    is_signed = not old.certificate or hmac.compare_digest(echoed, old.certificate.encode())
+    return is_signed and header.nbytes <= old.max_nbytes
 
 
 async def _receive(upload: Upload, header: UploadHeader, chunks: AsyncIterator[bytes]) -> None:

@@ -1,0 +1,38 @@
+"""musterd retry"""
+
+import time
+from typing import Annotated
+
+from typer import Argument
+
+from musterd.cli.common import JsonOption, open_project, print_json, with_connection
+from musterd.cli.status import BatchOption
+from musterd.errors import MusterdError
+from musterd.store.database import Connection
+from musterd.store.listing import find_jobs
+from musterd.store.progress import find_batches
+from musterd.store.retry import retry_jobs
+from musterd.store.storage import open_files
+
+
+def command(
+    jobs: Annotated[list[str] | None, Argument(metavar="[JOB]...", help="Names or ids.")] = None,
+    batch: BatchOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Submit failed jobs again, each as NAME.retry. Other jobs stay as they are."""
+    if not jobs and batch is None:
+        raise MusterdError("name the failed jobs to retry, or their batch with --batch")
+    project = open_project()
+
+    async def retry(connection: Connection) -> int:
+        job_ids = await find_jobs(connection, jobs or [])
+        batch_ids = [] if batch is None else await find_batches(connection, batch)
+        batches = await retry_jobs(connection, open_files(project), job_ids, batch_ids, time.time())
+        return sum(each.jobs for each in batches)
+
+    retried = with_connection(project, retry)
+    if as_json:
+        print_json({"retried": retried})
+    else:
+        print(f"Submitted {retried:,} failed job{'s' * (retried != 1)} again.")

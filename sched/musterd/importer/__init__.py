@@ -1,0 +1,1 @@
+"""Moves a BOINC project into this one. Nothing here writes to the BOINC project."""

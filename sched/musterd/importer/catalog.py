@@ -1,0 +1,83 @@
+"""Apps and their versions, with their ids."""
+
+from musterd.errors import MusterdError
+from musterd.importer import documents
+from musterd.importer.folder import OldFolder
+from musterd.importer.report import Report
+from musterd.importer.transfer import Transfer
+from musterd.protocol.apps import App, AppVersion
+from musterd.protocol.handling import Handling
+from musterd.protocol.limits import check_version
+from musterd.store.boinc_database import BoincDatabase, Row
+
+_APP_FLAGS = ("beta", "deprecated", "homogeneous_app_version", "non_cpu_intensive", "fraction_done_exact")
+_APP_OPTIONS_LEFT = {
+    "n_size_classes": "set size_classes for the whole project",
+    "locality_scheduling": "jobs with sticky inputs always prefer the hosts that have them",
+}
+
+
+def read_apps(source: BoincDatabase, folder: OldFolder, report: Report) -> dict[int, App]:
+    apps, rows = {}, source.rows("app")
+    for row in rows:
+        app = App(
+            id=row.id,
+            name=row.name,
+            title=row.user_friendly_name,
+            hr_type=row.homogeneous_redundancy if row.homogeneous_redundancy in (1, 2) else 0,
+            min_version=row.min_version,
+            handling=Handling(adaptive_quorum=row.target_nresults if row.target_nresults > 1 else 0),
+            **{name: bool(getattr(row, name, 0)) for name in _APP_FLAGS},  # type: ignore[arg-type]
+        )
+        try:
+            apps[app.id] = folder.complete(app)
+        except MusterdError as error:
+            report.leave_row("app", row.name, str(error))
+        for column, why in _APP_OPTIONS_LEFT.items():
+            if getattr(row, column, 0):
+                report.leave(f"{column} of the app {row.name}", why)
+    if len({row.weight for row in rows if not row.deprecated}) > 1:
+        report.leave("the apps' weights", "share hosts with queues or fair share (docs/queues.md)")
+    return apps
+
+
+def read_versions(
+    source: BoincDatabase, apps: dict[int, App], transfer: Transfer, report: Report
+) -> dict[int, AppVersion]:
+    platforms = {row.id: row for row in source.rows("platform")}
+    versions = {}
+    for row in source.rows("app_version"):
+        try:
+            if row.appid not in apps or row.platformid not in platforms:
+                raise MusterdError("its app or its platform is missing")
+            check_version(version := _version(row, platforms[row.platformid], transfer))
+            versions[row.id] = version
+        except (MusterdError, ValueError) as error:
+            report.leave_row("app version", row.id, str(error))
+    return versions
+
+
+def _version(row: Row, platform: Row, transfer: Transfer) -> AppVersion:
+    xml = row.xml_doc
+    return AppVersion(
+        id=row.id,
+        app_id=row.appid,
+        platform=platform.name,
+        version_num=row.version_num,
+        plan_class=row.plan_class,
+        files=transfer.inputs(xml, is_program=True),
+        api_version=documents.value(xml, "api_version"),
+        beta=bool(getattr(row, "beta", 0)),
+        deprecated=bool(row.deprecated or platform.deprecated),
+        min_client_version=_client_version(row.min_core_version),
+        max_client_version=_client_version(row.max_core_version),
+        file_prefix=documents.value(xml, "file_prefix"),
+        is_wrapper=documents.flag(xml, "is_wrapper"),
+        needs_network=documents.flag(xml, "needs_network"),
+        dont_throttle=documents.flag(xml, "dont_throttle"),
+    )
+
+
+def _client_version(number: int) -> int:
+    """Older projects leave out the release: 706 is 7.6.0."""
+    return number * 100 if number < 10_000 else number

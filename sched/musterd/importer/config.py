@@ -1,0 +1,141 @@
+"""Reads config.xml and config_aux.xml."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from musterd.errors import MusterdError
+from musterd.importer.report import Report
+from musterd.protocol.xml_files import Element, XmlFile, text
+from musterd.settings.loader import ALIASES, SETTINGS, load_settings
+
+_SERVER_SETTINGS = {"long_name", "master_url", "maintenance_delay", "disable_account_creation"}
+_LISTS = {"ban_os", "ban_cpu", "file_delete_regex"}
+_RENAMED = ALIASES | {"upload_url": "old_upload_url", "download_url": "old_download_url"}
+_POLICIES = {"sched_old": "array", "matchmaker": "matchmaker"}
+_OFF_UNLESS_GIVEN = ("one_result_per_user_per_wu", "one_result_per_host_per_wu")
+_USED = {"db_host", "db_name", "db_user", "db_passwd", "key_dir", "download_dir", "upload_dir"}
+_USED |= {"uldl_dir_fanout"}
+_CERTIFICATES = "tasks sent from now on always have upload certificates"
+_REASONS = {
+    "dont_generate_upload_certificates": _CERTIFICATES,
+    "ignore_upload_certificates": _CERTIFICATES,
+    "shmem_work_items": "musterd's larger default suits its slot array",
+    "locality_scheduling": "musterd prefers jobs whose sticky files a host has, but makes no jobs on demand",
+    "resend_lost_results": "lost tasks are always sent again",
+    "enable_assignment": "targeted jobs are always on",
+    "enable_assignment_multi": "broadcast jobs are always on",
+}
+_SCHEDULER = re.compile(r"<scheduler>\s*(\S+?)\s*</scheduler>")
+
+
+class Config:
+    """Each override is `OPTION=VALUE`, and takes the place of that option in config.xml."""
+
+    def __init__(self, folder: Path, overrides: Iterable[str]) -> None:
+        self.folder = folder
+        if not (folder / "config.xml").is_file():
+            raise MusterdError(f"{folder} has no config.xml: name the folder of a BOINC project")
+        self.xml = XmlFile(folder / "config.xml", "boinc")
+        config = self.xml.root.find("config")
+        if config is None:
+            raise MusterdError(f"{self.xml.path} has no <config>, so it is only a part of a project's file")
+        self._options: dict[str, list[str]] = {}
+        for element in config:
+            self._options.setdefault(str(element.tag), []).append((element.text or "").strip())
+        for override in overrides:
+            name, equals, value = override.partition("=")
+            if not equals:
+                raise MusterdError(f"--set: {name} needs a value, as in --set {name}=VALUE")
+            self._options[name.strip().lower()] = [value.strip()]
+
+    def text(self, name: str) -> str:
+        value = self._options.get(name, [""])[-1]
+        if name != "db_passwd" and (placeholder := re.search(r"\$\{\w+\}", value)):
+            raise MusterdError(
+                f"{self.xml.path}: <{name}> still holds the placeholder {placeholder[0]};"
+                f" import the deployed file, or give --set {name}=VALUE"
+            )
+        return value
+
+    def flag(self, name: str) -> bool:
+        return name in self._options and self.text(name).lower() not in ("0", "false")
+
+    def place(self, option: str, default: str) -> Path:
+        """A project that was copied here from its server has the folder inside it."""
+        named = self.folder / (self.text(option) or default)
+        return named if named.is_dir() else self.folder / default
+
+    @property
+    def fanout(self) -> int:
+        value = self.text("uldl_dir_fanout") or "0"
+        if not value.isdecimal():
+            raise MusterdError(f"{self.xml.path}: <uldl_dir_fanout> must be a whole number, not {value!r}")
+        return int(value)
+
+    def settings(self, report: Report) -> dict[str, object]:
+        if not self.text("master_url"):
+            raise MusterdError(f"{self.xml.path} has no <master_url>; give --set master_url=URL")
+        settings: dict[str, object] = dict.fromkeys(_OFF_UNLESS_GIVEN, False)
+        for option in self._options:
+            name = _RENAMED.get(option, option)
+            if option in _POLICIES:
+                if self.flag(option):
+                    settings["policy"] = _POLICIES[option]
+            elif option in _REASONS or not (_is_carried(name) or option in _USED):
+                report.leave(f"config.xml <{option}>", _REASONS.get(option, "musterd has no such option"))
+            elif option not in _USED:
+                value = self._options[option] if name in _LISTS else self.text(option)
+                if SETTINGS[name].type is bool:
+                    value = str(int(self.flag(option)))
+                try:
+                    settings[name] = _checked(name, value)
+                except MusterdError as error:
+                    why = str(error).partition(": ")[2]
+                    if name == "master_url":
+                        raise MusterdError(f"{self.xml.path}: {why}") from None
+                    report.leave(f"config.xml <{option}>", why)
+        if limits := self._job_limits(report):
+            settings["max_jobs_in_progress"] = limits
+        schedulers = self.folder / "html/user/schedulers.txt"
+        if schedulers.is_file():
+            settings["old_scheduler_urls"] = _SCHEDULER.findall(schedulers.read_text(errors="replace"))
+        return settings
+
+    def _job_limits(self, report: Report) -> list[dict[str, object]]:
+        if not (self.folder / "config_aux.xml").is_file():
+            return []
+        xml = XmlFile(self.folder / "config_aux.xml", "config")
+        limits = []
+        for section in xml.root:
+            if section.tag != "max_jobs_in_progress":
+                report.leave(f"config_aux.xml <{section.tag!s}>", "musterd has no such option")
+                continue
+            xml.expect(section, "project", "app")
+            for scope in section:
+                xml.expect(scope, "app_name", "total_limit", "cpu_limit", "gpu_limit")
+                limits += [_job_limit(xml, scope, limit) for limit in scope if limit.tag != "app_name"]
+        return limits
+
+
+def _job_limit(xml: XmlFile, scope: Element, limit: Element) -> dict[str, object]:
+    return {
+        "jobs": max(0, int(xml.number(limit, "jobs") or 0)),
+        "app": text(scope, "app_name"),
+        "resource": str(limit.tag).removesuffix("_limit"),
+        "per_proc": xml.flag(limit, "per_proc"),
+    }
+
+
+def _is_carried(name: str) -> bool:
+    if name in _SERVER_SETTINGS or name in _RENAMED.values():
+        return True
+    return name in SETTINGS and SETTINGS[name].group in ("dispatch", "lifecycle")
+
+
+def _checked(name: str, value: str | list[str]) -> object:
+    written = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    settings = load_settings(None, [f"{name}={written}"])
+    return msgspec.to_builtins(getattr(getattr(settings, SETTINGS[name].group), name))

@@ -1,0 +1,112 @@
+"""Teams, users and hosts, with their ids and their credit."""
+
+import re
+from collections.abc import Container, Iterator
+
+import msgspec
+
+from musterd.importer.report import Report
+from musterd.protocol.preferences import tidy
+from musterd.protocol.request import HostInfo, SchedulerRequest
+from musterd.store.boinc_database import BoincDatabase, Row
+from musterd.store.hosts import likeness
+from musterd.store.imports import Record
+
+_BANNED = -1  # as max_results_day
+_OUTER_TAGS = re.compile(r"</?(?:global|project)_preferences>")
+
+
+class People:
+    def __init__(self, source: BoincDatabase, version_ids: Container[int], report: Report) -> None:
+        self._source, self._version_ids, self._report = source, version_ids, report
+        self._teams: set[int] = set()
+        self.users: set[int] = set()
+        self.successors: dict[int, int] = {}
+        """Hosts that were merged into others."""
+
+    def pages(self) -> Iterator[tuple[str, list[Record]]]:
+        """Rows for our tables, in an order that their references allow."""
+        count = self._report.imported
+        for page in self._source.pages("team"):
+            self._teams.update(team.id for team in page)
+            yield "team", [_credited(team) | {"name": team.name} for team in page]
+        for page in self._source.pages("user"):
+            self.users.update(user.id for user in page)
+            yield "account", [self._account(user) for user in page]
+        count["teams"], count["users"] = len(self._teams), len(self.users)
+        for page in self._source.pages("host"):
+            hosts = {host.id: host for host in page if self._is_owned(host)}
+            count["hosts"] += len(hosts)
+            yield "host", [_host(host) for host in hosts.values()]
+            yield "host_state", [_state(host) for host in hosts.values()]
+            yield "host_description", [_description(host) for host in hosts.values()]
+            records = (row for row in self._source.records_of(page) if row.host_id in hosts)
+            yield "host_version", [_record(row) for row in records if row.app_version_id in self._version_ids]
+
+    def _account(self, user: Row) -> Record:
+        return _credited(user) | {
+            "email": user.email_addr.lower(),
+            "name": user.name,
+            "authenticator": user.authenticator,
+            "password_hash": user.passwd_hash,
+            "cross_project_id": user.cross_project_id,
+            "team_id": user.teamid if user.teamid in self._teams else None,
+            "venue": user.venue,
+            "global_prefs": self._preferences(user, user.global_prefs),
+            "project_prefs": self._preferences(user, user.project_prefs),
+        }
+
+    def _preferences(self, user: Row, xml: str) -> str:
+        inner = _OUTER_TAGS.sub("", xml).strip()
+        tidied = inner and tidy(inner)
+        if inner and not tidied:
+            self._report.leave_row("the preferences of user", user.id, "they are too long, or not XML")
+        return tidied
+
+    def _is_owned(self, host: Row) -> bool:
+        if host.userid == 0 and host.rpc_seqno:  # how BOINC marks a merged host
+            self.successors[host.id] = host.rpc_seqno
+        elif host.userid not in self.users:
+            self._report.leave_row("host", host.id, "its user is gone")
+        return host.userid in self.users
+
+
+def _credited(row: Row) -> Record:
+    kept = ("id", "total_credit", "expavg_credit", "expavg_time")
+    return {name: getattr(row, name) for name in kept} | {"created_at": row.create_time}
+
+
+def _host(host: Row) -> Record:
+    banned = host.max_results_day == _BANNED
+    return _credited(host) | {"user_id": host.userid, "venue": host.venue, "banned": banned}
+
+
+def _state(host: Row) -> Record:
+    return {"host_id": host.id, "rpc_at": host.rpc_time, "rpc_seqno": host.rpc_seqno}
+
+
+def _description(host: Row) -> Record:
+    """Enough to list and recognise it. Its first request gives the rest."""
+    same = ("host_cpid", "domain_name", "p_ncpus", "p_vendor", "p_model", "p_fpops", "m_nbytes")
+    fields = {name: getattr(host, name) for name in (*same, "os_name", "os_version")}
+    info = HostInfo(ip_addr=host.last_ip_addr, **fields)
+    return {
+        "host_id": host.id,
+        "user_id": host.userid,
+        "host_cpid": info.host_cpid,
+        "likeness": likeness(info),
+        "fpops": info.p_fpops,
+        "request": msgspec.json.encode(SchedulerRequest(host_info=info)).decode(),
+    }
+
+
+def _record(row: Row) -> Record:
+    return {
+        "host_id": row.host_id,
+        "version_id": row.app_version_id,
+        "streak": row.consecutive_valid,
+        "speed_samples": int(row.et_n),
+        "seconds_per_fpop": row.et_avg,
+        "turnaround_samples": int(row.turnaround_n),
+        "turnaround": row.turnaround_avg,
+    }

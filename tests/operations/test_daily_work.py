@@ -1,0 +1,63 @@
+import io
+import time
+
+from musterd.clock import DAY
+from musterd.protocol.accounts import login_hash
+from musterd.protocol.jobs import JobSpec, NewJob
+from musterd.store.accounts import find_account, password_matches
+from musterd.store.cancel import cancel_jobs, fail_jobs
+from musterd.store.storage import open_files
+from musterd.store.submit import submit
+from musterd.store.tidy import delete_unused_inputs, tidy_jobs
+from tests.support.catalog import add_app, add_jobs
+from tests.support.scheduler import open_site, report
+
+
+async def test_failed_jobs_are_retried_once_with_their_inputs(cli, project, connection):
+    app, files, now = await add_app(connection, "app"), open_files(project), time.time()
+    shared, own = (files.add_input(io.BytesIO(name.encode()), name) for name in ("shared", "own"))
+    jobs = [NewJob(args="-x", inputs=(own,)), NewJob(), NewJob()]
+    batch = await submit(connection, JobSpec(app_id=app.id, inputs=(shared,)), jobs, now=now, name="b")
+    await fail_jobs(connection, {batch.first_job: "no", batch.first_job + 1: "no"}, now)
+    await cancel_jobs(connection, [batch.last_job], now)
+    await tidy_jobs(connection, files, app.id, now, 10)
+    assert await delete_unused_inputs(connection, files, now + 6 * DAY, 10) == 0
+
+    assert cli.json("retry", "b_1", "b_2") == {"retried": 1}
+    assert cli.json("retry", "--batch", "b") == {"retried": 1}
+    rows = await connection.fetch("SELECT name, args, inputs IS NULL FROM job JOIN open_job USING (id)")
+    assert set(map(tuple, rows)) == {("b_0.retry", "-x", False), ("b_1.retry", None, True)}
+    cli("check")
+
+
+async def test_a_new_password_replaces_the_old(cli, connection):
+    email = "a@example.org"
+    key = cli("user", "add", email, "--password", "the old one").stdout.strip()
+    password = cli("user", "reset-password", email).stdout.strip()
+    account = await find_account(connection, email)
+    assert account.authenticator == key
+    assert password_matches(account, login_hash(password, email))
+    assert not password_matches(account, login_hash("the old one", email))
+
+
+async def test_a_deleted_user_leaves_no_personal_data(cli, project, connection):
+    key = cli("user", "add", "private@example.org", "--team", "Team").stdout.strip()
+    await add_jobs(connection, await add_app(connection, "app"), 2)
+    async with open_site(project) as site:
+        host = await site.host(key, info={"domain_name": "private-pc"})
+        first, _ = (await host.call(2)).results
+        await host.call(reports=[report(first.name, stderr="/home/private")])
+        assert "--yes" in cli.refused("user", "delete", "private@example.org")
+        cli("user", "delete", "private@example.org", "--yes")
+        await host.call(1)
+        assert b"<userid>" not in host.text
+    for (table,) in await connection.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
+        assert await connection.fetch(f"SELECT * FROM {table} t WHERE t::text ~ $1", f"private|{key}") == []
+    assert await connection.fetchval("SELECT deadline FROM running_task") <= time.time()
+    cli("check")
+
+
+def test_settings_are_shown_without_passwords(cli):
+    shown = cli.json("settings", "--changed", "--set", "database=postgresql://me:s3cret@db/x?password=s3cret")
+    assert shown == {"database": "postgresql://me:***@db/x?password=***", "long_name": "Test"}
+    assert "max_wus_to_send = 10\n" in cli("settings").stdout

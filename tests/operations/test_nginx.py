@@ -1,0 +1,86 @@
+"""The example configuration, with only its ports and paths changed."""
+
+import ssl
+import subprocess
+from pathlib import Path
+
+import aiohttp
+import psutil
+import pytest
+
+from musterd.protocol.uploads import UPLOADED
+from musterd.server.routes.accounts import CALLS_PER_MINUTE
+from tests.support.commands import wait_for
+from tests.support.programs import free_port, is_listening, require, running
+from tests.support.scheduler import Host
+from tests.support.uploads import upload_body
+
+EXAMPLE = Path(__file__).parents[2] / "examples/deploy/nginx.conf"
+LARGE = b"x" * 3_000_000  # over nginx's default limit
+
+
+@pytest.fixture
+def front(serve, tmp_path):
+    """Its URL, the TLS context that trusts it, and the server behind it."""
+    nginx, port = require("nginx", "nginx"), free_port()
+    url = f"https://127.0.0.1:{port}/project/"
+    server = serve(master_url=url, trusted_proxies=["127.0.0.1"])
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    request += " -addext subjectAltName=IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"
+    subprocess.run([require("openssl", "openssl"), *request.split()], cwd=tmp_path, check=True)
+    site = (
+        EXAMPLE.read_text()
+        .replace("listen 443", f"listen 127.0.0.1:{port}")
+        .replace(":8000", f":{server.port}")
+    )
+    site = site.replace("/etc/ssl/musterd", str(tmp_path)).replace("/var/log/nginx", str(tmp_path))
+    folders = "".join(
+        f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    main = (
+        f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders}\n{site} }}"
+    )
+    (tmp_path / "nginx.conf").write_text(main)
+    with running(nginx, "-p", tmp_path, "-e", "stderr", "-c", "nginx.conf"):
+        wait_for(lambda: is_listening(port))
+        yield url, ssl.create_default_context(cafile=tmp_path / "fullchain.pem"), server
+
+
+async def test_every_kind_of_request_passes(cli, front, tmp_path):
+    url, context, server = front
+    (tmp_path / "app.sh").write_text("#!/bin/sh\n")
+    (tmp_path / "in").write_bytes(LARGE)
+    cli("app", "add", "app", tmp_path / "app.sh", "--output", "out")
+    cli("submit", "app", tmp_path / "in", "--name", "job")
+    key, token = (
+        cli("user", "add", "a@example.org").stdout.strip(),
+        cli("token", "add", "t").stdout,
+    )
+    connector = aiohttp.TCPConnector(ssl=context, force_close=True)
+    async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as session:
+
+        async def call(address, body=None, **headers):
+            async with session.request(
+                "POST" if body else "GET", address, data=body, headers=headers
+            ) as answer:
+                return await answer.read()
+
+        assert f"{url}cgi".encode() in await call(url)
+        host = Host(lambda body: call(f"{url}cgi", body), key)
+        while not (reply := await host.call(1)).results:
+            pass
+        assert LARGE in [await call(file.download_url) for file in reply.files if file.download_url]
+        output = max((file for file in reply.files if file.upload_url), key=lambda file: file.max_nbytes)
+        body = upload_body(output.name, output.xml_signature, int(output.max_nbytes), LARGE)
+        assert await call(output.upload_url, body) == UPLOADED
+        assert list((await host.call(reports=["job_0_0"])).acked) == ["job_0_0"]
+        assert b'"job"' in await call(f"{url}api/v1/batches", Authorization=f"Bearer {token.strip()}")
+
+        lookup = f"{url}lookup_account.php?email_addr=b@example.org&passwd_hash={'f' * 32}"
+        forged = ({"X-Forwarded-For": f"192.0.2.{number}"} for number in range(2 * CALLS_PER_MINUTE + 1))
+        assert any([b"too many" in await call(lookup, **headers) for headers in forged])
+
+    sockets = psutil.Process(server.pids("worker")[0]).net_connections("tcp")
+    assert any(each.status == "ESTABLISHED" and each.laddr.port == server.port for each in sockets)
+    wait_for(lambda: "lookup_account" in (tmp_path / "musterd.log").read_text())
+    assert "passwd_hash" not in (tmp_path / "musterd.log").read_text()
