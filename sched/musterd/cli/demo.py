@@ -30,7 +30,7 @@ _NEXT_STEPS = """
 
     musterd init myproject && cd myproject
     musterd app add myapp /path/to/program --output stdout
-    musterd submit myapp --count 100
+    musterd submit myapp --count 100 --report-immediately
     KEY=$(musterd user add you@example.org)
     musterd serve &
     boinccmd --project_attach http://127.0.0.1:8000/ $KEY
