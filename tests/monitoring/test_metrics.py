@@ -3,23 +3,10 @@ import os
 import signal
 import time
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from musterd.store.tokens import add_token
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import wait_for
-from tests.support.web import eventually, fetch, new_host
-
-
-async def scrape(server, token):
-    """By name, followed by the values of the labels."""
-    answer = await fetch(f"{server.url}metrics", token)
-    assert answer.status == 200, answer.text
-    return {
-        " ".join((sample.name.removeprefix("musterd_"), *sample.labels.values())): sample.value
-        for family in text_string_to_metric_families(answer.text)
-        for sample in family.samples
-    }
+from tests.support.web import eventually, fetch, new_host, scrape
 
 
 async def is_ready(server):

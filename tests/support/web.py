@@ -5,6 +5,7 @@ import time
 from typing import NamedTuple
 
 import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
 
 from musterd.store.accounts import create_account
 from tests.support.scheduler import Host
@@ -45,3 +46,14 @@ async def eventually(condition, seconds=60):
         while not (value := await condition()):
             await asyncio.sleep(0.1)
     return value
+
+
+async def scrape(server, token):
+    """By name, followed by the values of the labels."""
+    answer = await fetch(f"{server.url}metrics", token)
+    assert answer.status == 200, answer.text
+    return {
+        " ".join((sample.name.removeprefix("musterd_"), *sample.labels.values())): sample.value
+        for family in text_string_to_metric_families(answer.text)
+        for sample in family.samples
+    }

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from musterd.dispatch.parts import WHOLE, Part
 from musterd.protocol.work import Job, encode_job
 from musterd.queues.offers import Conditions, RankingStockist
 from musterd_ext.slots import BYTES_PER_SLOT, MAX_LANES, SlotArray
@@ -122,6 +123,8 @@ class Shelves:
         self.lanes: dict[int, Lane] = {}
         self.turn = 0
         """Raise it now and then: shelves take turns when they outnumber the slots or the lanes."""
+        self.part = WHOLE
+        """The jobs that are read from the cursors. Others are stocked only when a host wants them."""
         self._capacity = slots.capacity
         self._lanes_by_key: dict[LaneKey, Lane] = {}
         self._by_tag: dict[int, Shelf] = {}
@@ -182,8 +185,15 @@ class Shelves:
         was_plain = self.stockist.plain
         self.stockist.update(conditions, owners)
         if self.stockist.plain != was_plain:
-            for shelf in self.by_key.values():
-                self.rewind(shelf, (shelf.key.first_place, 0))
+            self._start_over()
+
+    def take_part(self, part: Part) -> None:
+        self.part = part
+        self._start_over()
+
+    def _start_over(self) -> None:
+        for shelf in self.by_key.values():
+            self.rewind(shelf, (shelf.key.first_place, 0))
 
     def evict(self, shelf: Shelf, job_ids: Collection[int]) -> None:
         self.stockist.withdraw(shelf.lane.index, shelf.tag, job_ids)
@@ -203,7 +213,7 @@ class Shelves:
         stale = takewhile(lambda job_id: (shelf.stocked[job_id], job_id) < head, shelf.stocked)
         if job_ids := set(stale):  # cancelled, or sent from another machine
             self.evict(shelf, job_ids)
-        if head <= shelf.cursor and head[1] not in shelf.stocked:
+        if head <= shelf.cursor and head[1] not in shelf.stocked and self.part.holds(head[1]):
             shelf.has_gaps = True
 
     def _add(self, key: ShelfKey, line: Line) -> Lane | None:

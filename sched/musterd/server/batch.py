@@ -41,6 +41,7 @@ class Outcomes(Struct):
     replies: list[tuple[Rpc, Reply]] = []
     unknown_hosts: list[Rpc] = []
     for_feeder: list[Rpc] = []
+    refused_claims: int = 0
 
 
 class BatchRunner:
@@ -155,7 +156,9 @@ class BatchRunner:
         """The reply holds only what the database granted."""
         reply, handles = decision.reply, decision.handles
         if reply.tasks:
+            offered = len(reply.tasks)
             reply.tasks = [task for task in reply.tasks if task.replica >= 0]
+            outcomes.refused_claims += offered - len(reply.tasks)
             self._slots.confirm([handles.pop(task.job.id) for task in reply.tasks if task.job.id in handles])
             if decision.claims and not reply.tasks:
                 if rpc.waits < MAX_WAITS and not decision.host.trickles:

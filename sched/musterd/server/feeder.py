@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import socket
 import time
 from collections import deque
 from collections.abc import Callable
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 from musterd.clock import Clock
+from musterd.dispatch.parts import WHOLE, Part
 from musterd.dispatch.shelves import Line, Shelves
 from musterd.queues.limits import Tally
 from musterd.queues.offers import Conditions
@@ -17,7 +19,8 @@ from musterd.queues.ranking import follows_priority
 from musterd.server.context import ProcessContext
 from musterd.settings import Settings
 from musterd.store.database import Connection, open_pool
-from musterd.store.heads import ShelfReader, read_heads, read_lines
+from musterd.store.heads import ShelfReader, find_taken, read_heads, read_lines
+from musterd.store.heartbeat import Heartbeat
 from musterd.store.policy_watch import PolicyWatch
 from musterd.store.queues import load_queues, load_running
 from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions, raise_if_cancelled
@@ -32,10 +35,12 @@ REWIND_SECONDS = 2.0
 TURN_SECONDS = 1.0
 RANK_SECONDS = 0.1
 CORRECT_SECONDS = 1.0
+CONTEST_SECONDS = 0.05
 DATABASE_SECONDS = 60.0
 RETRY_SECONDS = 0.5
 
 _GAP_JOBS = 500
+_CONTESTED_JOBS = 200  # of a shelf: other machines help themselves from its front
 _WANTED_JOBS = 10
 _WANT_SECONDS = 0.02  # of one pass; requests that were not served ask again
 
@@ -72,15 +77,23 @@ class Feeder:
         self._clock = clock
         self._lines: dict[int, Line] = {}
         self._surveys, self._rewinds, self._wants = _Pace(), _Pace(), _Pace()
-        self._rankings, self._corrections = _Pace(), _Pace()
+        self._rankings, self._corrections, self._contests = _Pace(), _Pace(), _Pace()
         self._recently_wanted: deque[int] = deque(maxlen=max(1, min(slots.capacity // 10, 200)))
         self._is_filling = False
 
-    async def run_pass(self, connection: Connection, *, thorough: bool = True) -> None:
+    async def run_pass(self, connection: Connection, *, thorough: bool = True, part: Part = WHOLE) -> None:
         """A pass that is not `thorough` leaves out the chores that were done lately."""
         shelves, stockist = self._shelves, self._shelves.stockist
+        if is_new_part := part != shelves.part:
+            log.log(
+                logging.DEBUG if part.of == shelves.part.of else logging.INFO, "machines at work: %d", part.of
+            )
+            shelves.take_part(part)
+        if part != WHOLE and (thorough or self._contests.is_due(CONTEST_SECONDS, 0.02)):
+            with self._contests:
+                await self._evict_taken(connection)
         changed = shelves.sweep() > 0 or self._is_filling
-        called = stockist.called and self._surveys.is_due(0, 0.3)
+        called = is_new_part or (stockist.called and self._surveys.is_due(0, 0.3))
         if thorough or called or self._surveys.is_due(SURVEY_SECONDS, 0.05):
             with self._surveys:
                 await self._survey(connection, thorough)
@@ -96,6 +109,15 @@ class Feeder:
             with self._rankings:
                 stockist.rank_afresh()
         stockist.end_pass(self._surveys.began)
+
+    async def _evict_taken(self, connection: Connection) -> None:
+        """Withdraws the jobs that other machines have sent."""
+        shelves = [shelf for shelf in self._shelves.by_key.values() if shelf.stocked]
+        if fronts := {job_id for shelf in shelves for job_id in islice(shelf.stocked, _CONTESTED_JOBS)}:
+            taken = await find_taken(connection, fronts.union(self._recently_wanted))
+            for shelf in shelves:
+                if job_ids := shelf.stocked.keys() & taken:
+                    self._shelves.evict(shelf, job_ids)
 
     async def _survey(self, connection: Connection, thorough: bool) -> None:
         self._shelves.stockist.begin_survey()
@@ -132,7 +154,7 @@ class Feeder:
         for shelf in gapped:
             shelf.has_gaps = False
         with self._rewinds if rewinding else _Pace():
-            found = await self._reader.gaps(connection, gapped, _GAP_JOBS)
+            found = await self._reader.gaps(connection, gapped, _GAP_JOBS, self._shelves.part)
         for shelf, jobs in found.items():
             if len(jobs) == _GAP_JOBS:  # many jobs of a higher priority
                 self._shelves.rewind(shelf, (-jobs[-1].priority, jobs[-1].id))
@@ -142,7 +164,7 @@ class Feeder:
         counts = self._shelves.shortfalls()
         self._is_filling = bool(counts)
         if counts:
-            found = await self._reader.onward(connection, counts)
+            found = await self._reader.onward(connection, counts, self._shelves.part)
             for shelf, jobs in found.items():
                 self._shelves.advance(shelf, jobs, counts[shelf])
             self._shelves.stock(found, self._recently_wanted)
@@ -160,7 +182,10 @@ class Feeder:
             just_stocked = lane.index in bare and any(shelf.stocked for shelf in lane.shelves)
             shelves = [shelf for shelf in lane.shelves if shelf.waiting and shelf.tag not in held_back]
             if shelves and (thorough or (not just_stocked and time.monotonic() < until)):
-                found = await self._reader.wanted(connection, shelves, want, most, self._clock())
+                part, now = self._shelves.part, self._clock()
+                found = await self._reader.wanted(connection, shelves, want, most, now, part)
+                if part != WHOLE and not any(found.values()):
+                    found = await self._reader.wanted(connection, shelves, want, most, now, WHOLE)
                 self._recently_wanted.extend(job.id for jobs in found.values() for job in jobs)
                 self._shelves.stock(found, self._recently_wanted)
 
@@ -168,13 +193,16 @@ class Feeder:
 async def run(context: ProcessContext) -> None:
     slots = SlotArray.open(context.slots_path)
     feeder = Feeder(slots, context.project.settings, context.clock, PolicyWatch(context.project).current)
+    heartbeat = Heartbeat(f"{socket.gethostname()}:{context.slots_path}")
     async with open_pool(context.project, 1) as pool:
         sessions, is_away = KeyedSessions(pool, DATABASE_SECONDS), False
         try:
             while True:
                 try:
                     async with sessions.connection() as connection:
-                        await feeder.run_pass(connection, thorough=False)
+                        await feeder.run_pass(
+                            connection, thorough=False, part=await heartbeat.part(connection)
+                        )
                     is_away = False
                 except DATABASE_ERRORS as error:
                     raise_if_cancelled()

@@ -190,7 +190,7 @@ class Scheduler:
         except Exception as error:
             self._note_failure(error)
             has_failed = True
-        self._meter.batch_ended(len(rpcs), started)
+        self._meter.batch_ended(len(rpcs), started, outcomes.refused_claims)
         for rpc, reply in outcomes.replies:
             self._answer(rpc, reply)
         if has_failed:

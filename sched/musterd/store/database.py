@@ -5,12 +5,12 @@ import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import TypeAlias
-from urllib.parse import urlsplit
 
 import asyncpg
 
 from musterd.errors import MusterdError
 from musterd.store.embedded import EmbeddedPostgres
+from musterd.store.failover import connect_to_primary
 from musterd.store.migrate import migrate
 from musterd.store.project import Project
 
@@ -59,6 +59,7 @@ async def open_pool(project: Project, size: int) -> AsyncIterator[Pool]:
             min_size=0,
             max_size=size,
             max_inactive_connection_lifetime=0,
+            connect=connect_to_primary,
             reset=_keep_session,
             timeout=CONNECT_SECONDS,
             server_settings=_SESSION,
@@ -103,13 +104,15 @@ async def _open(dsn: str) -> "asyncpg.Connection[asyncpg.Record]":
     if not _DSN.fullmatch(dsn):
         raise MusterdError(_MALFORMED)
     try:
-        return await asyncpg.connect(dsn, timeout=CONNECT_SECONDS, server_settings=_SESSION)
+        return await connect_to_primary(dsn, timeout=CONNECT_SECONDS, server_settings=_SESSION)
     except ValueError:  # its text may quote a piece of the password
         raise MusterdError(_MALFORMED) from None
     except TimeoutError:
         cause = f"no answer in {CONNECT_SECONDS} s"
     except ConnectionRefusedError:
         cause = "Connection refused"
+    except asyncpg.TargetServerAttributeNotMatched:
+        cause = "it is a standby; name the primary too"
     except OSError as error:
         cause = error.strerror or str(error)
     except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
@@ -119,8 +122,7 @@ async def _open(dsn: str) -> "asyncpg.Connection[asyncpg.Record]":
 
 def _name(dsn: str) -> str:
     """Leaves out the user and the parameters: either may hold a password."""
-    url = urlsplit(dsn)
-    return "the database " + (url.netloc.rpartition("@")[2] + url.path).lstrip("/")
+    return "the database " + dsn.partition("://")[2].partition("?")[0].rpartition("@")[2].lstrip("/")
 
 
 async def _keep_session(connection: object) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from musterd.dispatch.parts import MULTIPLIER, PRIME, WHOLE, Part
 from musterd.dispatch.shelves import Line, Needs, Position, Shelf, ShelfKey
 from musterd.protocol.work import Job
 from musterd.store.database import Connection
@@ -13,7 +14,7 @@ DEEPEST_SEARCH = 50_000
 
 _WAITING = "unsent > 0 AND NOT held AND target IS NULL"
 _SHELF = "line_id, stage, hr_class, version_id"
-_ON_SHELF = f"{_WAITING} AND ({_SHELF}) = (s.line, s.shelf_stage, s.class, s.version)"
+_ON_SHELF = f"{_WAITING} AND ({_SHELF}) = (s.line, s.shelf_stage, s.class, s.version) {{in_part}}"
 _SHELVES = """
 unnest($1::bigint[], $2::smallint[], $3::integer[], $4::bigint[], $5::integer[], $6::integer[],
        $7::integer[], $8::bigint[], $9::integer[])
@@ -81,6 +82,7 @@ WHERE o.id NOT IN (SELECT unnest($10::bigint[])) AND $12::bigint <> ALL (barred)
   AND memory <= $19 AND disk <= $20 AND bandwidth <= $21 AND $22::float8 + fpops * $23::float8 <= deadline
 LIMIT $24
 """
+_STILL_WAITING = "SELECT id FROM open_job WHERE id = ANY ($1::bigint[]) AND unsent + 0 > 0"  # by primary key
 
 
 async def read_heads(connection: Connection, *, by_priority: bool) -> dict[ShelfKey, Position]:
@@ -93,29 +95,43 @@ async def read_lines(connection: Connection, line_ids: Collection[int]) -> dict[
     return {row[0]: Line(*row[:6], tuple(row[6]), row[7], row[8], Needs(*row[9:])) for row in rows}  # type: ignore[call-arg]
 
 
+async def find_taken(connection: Connection, job_ids: Collection[int]) -> set[int]:
+    return set(job_ids) - {row[0] for row in await connection.fetch(_STILL_WAITING, list(job_ids))}
+
+
 class ShelfReader:
     """Each read returns the jobs of each shelf in order."""
 
     def __init__(self, jobs: JobReader) -> None:
         self._jobs = jobs
 
-    async def onward(self, connection: Connection, counts: Mapping[Shelf, int]) -> dict[Shelf, list[Job]]:
-        return await self._read(connection, _ONWARD, counts)
+    async def onward(
+        self, connection: Connection, counts: Mapping[Shelf, int], part: Part
+    ) -> dict[Shelf, list[Job]]:
+        return await self._read(connection, _within(part, _ONWARD), counts)
 
     async def gaps(
-        self, connection: Connection, shelves: Sequence[Shelf], most: int
+        self, connection: Connection, shelves: Sequence[Shelf], most: int, part: Part
     ) -> dict[Shelf, list[Job]]:
         """The unstocked jobs behind the cursors."""
-        return await self._read(connection, _GAPS, dict.fromkeys(shelves, most), _stocked(shelves))
+        return await self._read(
+            connection, _within(part, _GAPS), dict.fromkeys(shelves, most), _stocked(shelves)
+        )
 
     async def wanted(
-        self, connection: Connection, shelves: Sequence[Shelf], want: Mapping[str, Any], most: int, now: float
+        self,
+        connection: Connection,
+        shelves: Sequence[Shelf],
+        want: Mapping[str, Any],
+        most: int,
+        now: float,
+        part: Part,
     ) -> dict[Shelf, list[Job]]:
         """Unstocked jobs that the host behind `want` can run."""
         room = want["room"]
         return await self._read(
             connection,
-            _WANTED,
+            _within(part, _WANTED),
             dict.fromkeys(shelves, most),
             _stocked(shelves),
             room["priority_limit"],
@@ -138,6 +154,11 @@ class ShelfReader:
         for jobs in found:
             jobs.sort(key=lambda job: (-job.priority, job.id))
         return dict(zip(counts, found, strict=True))
+
+
+def _within(part: Part, query: str) -> str:
+    condition = f"AND id % {PRIME} * {MULTIPLIER} % {PRIME} % {part.of} = {part.number}"
+    return query.replace("{in_part}", "" if part == WHOLE else condition)
 
 
 def _stocked(shelves: Sequence[Shelf]) -> list[int]:

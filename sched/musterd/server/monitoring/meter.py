@@ -30,7 +30,9 @@ LATENCY_BOUNDS = (
 )
 # fmt: on
 
-TASKS, ACKS, BATCHES, BATCHED, MICROSECONDS, _FIRST_BUCKET = range(len(Answer), len(Answer) + 6)
+TASKS, ACKS, BATCHES, BATCHED, REFUSED_CLAIMS, MICROSECONDS, _FIRST_BUCKET = range(
+    len(Answer), len(Answer) + 7
+)
 _FIRST_CAUSE = _FIRST_BUCKET + len(LATENCY_BOUNDS) + 1
 
 
@@ -76,9 +78,10 @@ class Meter:
         if self._tracer:
             self._tracer.turned_away(answer.name.lower(), text)
 
-    def batch_ended(self, size: int, started: float) -> None:
+    def batch_ended(self, size: int, started: float, refused_claims: int) -> None:
         self._add(BATCHES, 1)
         self._add(BATCHED, size)
+        self._add(REFUSED_CLAIMS, refused_claims)
         if self._tracer:
             self._tracer.batch_ended(size, time.monotonic() - started)
 

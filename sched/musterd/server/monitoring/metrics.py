@@ -69,6 +69,7 @@ def _requests(totals: Sequence[int]) -> Iterator[Metric]:
     yield _counter("tasks_sent", "Tasks sent to hosts, lost ones sent again included.", totals[meter.TASKS])
     yield _counter("reports_acknowledged", "Reports of tasks that were acknowledged.", totals[meter.ACKS])
     yield _counters("nothing_sent", "Replies without a task, by their first reason.", "reason", causes)
+    yield _counter("claims_refused", "Chosen jobs that had gone elsewhere.", totals[meter.REFUSED_CLAIMS])
     yield _counter("request_batches", "Batches of requests taken to the database.", totals[meter.BATCHES])
     yield _counter("batched_requests", "Requests in those batches.", totals[meter.BATCHED])
     bounds = [*map(str, meter.LATENCY_BOUNDS), "+Inf"]
