@@ -15,7 +15,7 @@ PAGE = Path(__file__).parents[2] / "docs/first-project.md"
 def test_the_page_leads_to_a_result(tmp_path):
     port = free_port()
     blocks = re.findall(r"```sh\n(.*?)```", PAGE.read_text().replace("8000", str(port)), re.DOTALL)
-    make, submit, serve, attach, report, collect = blocks
+    make, submit, serve, attach, status, collect = blocks
     musterd = shlex.join(MUSTERD)
 
     with StockClient(tmp_path / "client") as client:
@@ -35,6 +35,6 @@ def test_the_page_leads_to_a_result(tmp_path):
             client.wait_for_log("Initialization completed")
             shell(attach)
             client.wait_for_log("Computation for task fox_0_0 finished")
-            assert "fox" in shell(report)
+            assert "fox" in shell(status)
             wait_for(lambda: '"done":1' in shell("musterd -C words status --json"))
             assert shell(collect).splitlines()[-1].strip() == "4"

@@ -24,8 +24,7 @@ from musterd.store.durable import write_new
 from musterd.store.keys import PRIVATE_KEY, PUBLIC_KEY
 from musterd.store.project import SETTINGS_FILE, Project
 
-_BUILT_IN = {"feeder", "transitioner", "file_deleter", "db_purge", "antique_file_deleter"}
-_BUILT_IN |= {"db_dump", "update_stats"}
+_BUILT_IN = {"feeder", "transitioner", "file_deleter", "db_purge", "antique_file_deleter", "update_stats"}
 _VALIDATORS = {"sample_trivial_validator": "any", "sample_bitwise_validator": "bytewise"}
 _KEY_FILES = (PUBLIC_KEY, PRIVATE_KEY, "old_key_*", "signature_*")
 _UNREAD_FILES = {
@@ -180,6 +179,8 @@ class OldFolder:
             return f"results are compared byte by byte until you choose with `musterd app results {app}`"
         elif "assimilator" in program:
             return f"outputs wait for `musterd fetch` until you choose with `musterd app results {app}`"
+        elif program == "db_dump":
+            return "the export is off, as users' privacy choices are not carried over; see stats_export_hours"
         elif program not in _BUILT_IN:
             return "musterd does not run it"
         flags.pop("credit_from_wu", None)  # a job's own credit always counts

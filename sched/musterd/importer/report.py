@@ -25,4 +25,4 @@ class Report(Struct):
 
     def all_left(self) -> list[str]:
         unnamed = ((kind, count - _EXAMPLES) for kind, count in self.rows.items() if count > _EXAMPLES)
-        return self.left + [f"{kind}: {count:,} more" for kind, count in unnamed]
+        return [*dict.fromkeys(self.left), *(f"{kind}: {count:,} more" for kind, count in unnamed)]

@@ -119,7 +119,7 @@ class Work:
             max_errors=min(workunit.max_error_results, limits.MAX_TASKS),
             max_tasks=min(max(workunit.max_total_results, replicas) + gaps, limits.MAX_TASKS),
             max_successes=min(max(workunit.max_success_results, quorum), limits.MAX_TASKS),
-            credit=workunit.canonical_credit,
+            credit=max(workunit.canonical_credit, 0.0),
             version_num=getattr(workunit, "app_version_num", 0),
             size_class=getattr(workunit, "size_class", -1),
             keywords=tuple(map(int, getattr(workunit, "keywords", "").split())),

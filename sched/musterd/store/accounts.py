@@ -17,7 +17,8 @@ _HASHER = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
 
 _ERASE_ACCOUNT = """
 UPDATE account SET email = $2, name = 'deleted', authenticator = $3, password_hash = '',
-    cross_project_id = '', team_id = NULL, venue = '', global_prefs = '', project_prefs = '', expavg_credit = 0
+    cross_project_id = '', team_id = NULL, venue = '', global_prefs = '', project_prefs = '',
+    expavg_credit = 0
 WHERE id = $1
 """
 _ERASE_HOSTS = """
