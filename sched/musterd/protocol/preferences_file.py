@@ -8,7 +8,7 @@ from lxml import etree
 from musterd.errors import MusterdError
 from musterd.protocol.preferences import MAX_PREFERENCES, REFUSALS, checked_venue, tidy
 from musterd.protocol.request import Preferences
-from musterd.protocol.xml_file import error_at, parse_file
+from musterd.protocol.xml_files import error_at, parse_file
 
 _FLAGS = ("allow_non_preferred_apps", "allow_beta_work", *REFUSALS)
 _NUMBERS = ("app_id", "max_jobs", "max_cpus", "yes", "no", "resource_share", *Preferences.__struct_fields__)

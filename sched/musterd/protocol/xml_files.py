@@ -1,4 +1,4 @@
-"""Reads the XML files that people write for BOINC."""
+"""Reads the XML files that people write for BOINC, and names the line of what is wrong with one."""
 
 import re
 from pathlib import Path
@@ -14,6 +14,33 @@ _PROLOG = re.compile(r"^\s*(?:<\?xml[^>]*>)?(?:\s*<!DOCTYPE[^>\[]*>)?")
 Element = etree._Element
 
 
+def _parse(content: str | bytes) -> Element:
+    """Tags come out in lower case and without a namespace."""
+    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+    root = etree.fromstring(content, parser)
+    for element in root.iter(etree.Element):
+        element.tag = etree.QName(element).localname.lower()
+    return root
+
+
+def error_at(source: str | Path, element: Element, problem: str) -> MusterdError:
+    return MusterdError(f"{source}, line {element.sourceline}: {problem}")
+
+
+def parse_file(data: bytes, source: str, *roots: str, max_bytes: int) -> Element:
+    """For a file that must have one of these root elements."""
+    if len(data) > max_bytes:
+        raise MusterdError(f"{source} is larger than {max_bytes // 1024} KB; shorten it")
+    try:
+        root = _parse(data)
+    except etree.XMLSyntaxError as error:
+        raise MusterdError(f"{source}, line {error.lineno}: not well-formed XML: {error.msg}") from None
+    if root.tag not in roots:
+        expected = " or ".join(f"<{name}>" for name in roots)
+        raise error_at(source, root, f"expected {expected}, found <{root.tag!s}>")
+    return root
+
+
 class XmlFile:
     """As in BOINC, the root element may be left out."""
 
@@ -21,21 +48,18 @@ class XmlFile:
         self.path = path
         if path.stat().st_size > MAX_BYTES:
             raise MusterdError(f"{path} is larger than {MAX_BYTES} bytes")
-        parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
         try:
             text = _PROLOG.sub(lambda prolog: "\n" * prolog[0].count("\n"), path.read_text("utf-8-sig"))
-            self.root = etree.fromstring(f"<{root}>{text}</{root}>", parser)
+            self.root = _parse(f"<{root}>{text}</{root}>")
         except UnicodeDecodeError:
             raise MusterdError(f"{path} is not UTF-8 text: save it as UTF-8") from None
         except etree.XMLSyntaxError as error:
             raise MusterdError(f"{path}, line {error.lineno}: {error.msg.partition(', line ')[0]}") from None
-        for element in self.root.iter(etree.Element):
-            element.tag = etree.QName(element).localname.lower()
         if len(self.root) == 1 and self.root[0].tag == root:
             self.root = self.root[0]
 
     def error(self, element: Element, problem: str) -> MusterdError:
-        return MusterdError(f"{self.path}, line {element.sourceline}: {problem}")
+        return error_at(self.path, element, problem)
 
     def expect(self, parent: Element, *tags: str) -> None:
         """Refuses any other child, which is most often a misspelling."""
