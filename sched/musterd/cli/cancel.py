@@ -1,12 +1,9 @@
 """musterd cancel"""
 
 import time
-from typing import Annotated
 
-from typer import Argument
-
+from musterd.cli.arguments import BatchOption, JobsArgument
 from musterd.cli.common import JsonOption, open_project, print_json, progress, with_connection
-from musterd.cli.status import BatchOption
 from musterd.errors import MusterdError
 from musterd.store.cancel import cancel_batch, cancel_jobs
 from musterd.store.database import Connection
@@ -15,7 +12,7 @@ from musterd.store.progress import find_batches
 
 
 def command(
-    jobs: Annotated[list[str] | None, Argument(metavar="[JOB]...", help="Names or ids.")] = None,
+    jobs: JobsArgument = None,
     batch: BatchOption = None,
     as_json: JsonOption = False,
 ) -> None:

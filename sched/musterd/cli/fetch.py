@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from musterd.cli.arguments import BatchOption, OwnerOption
 from musterd.cli.common import JsonOption, open_project, print_json, progress, with_connection
-from musterd.cli.status import BatchOption, OwnerOption
 from musterd.errors import MusterdError
 from musterd.store.answers import (
     FetchProgress,

@@ -1,19 +1,15 @@
 """musterd hold"""
 
 import sys
-from typing import Annotated
 
-import typer
-
+from musterd.cli.arguments import BatchOption, JobsArgument, OwnerOption
 from musterd.cli.common import open_project, with_connection
-from musterd.cli.status import BatchOption, OwnerOption
 from musterd.errors import MusterdError
 from musterd.store.database import Connection
 from musterd.store.listing import JobFilter, find_jobs, select_jobs
 from musterd.store.progress import find_batches
 from musterd.store.queues import set_held
 
-JobsArgument = Annotated[list[str] | None, typer.Argument(metavar="[JOB]...", help="Names or ids.")]
 _CHUNK = 5000
 
 

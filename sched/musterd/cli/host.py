@@ -5,16 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
+from musterd.cli.arguments import HostArgument
 from musterd.cli.common import JsonOption, open_project, printable, with_connection
-from musterd.cli.listing import MAX_ID, PAGE, AfterOption, LimitOption, print_page
+from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
 from musterd.errors import MusterdError
 from musterd.protocol.preferences import checked_venue
 from musterd.store import roster
 from musterd.store.database import Connection
 
 command = typer.Typer(help="See and manage volunteers' computers.", no_args_is_help=True)
-
-HostArgument = Annotated[int, typer.Argument(min=1, max=MAX_ID, help="A host's id.")]
 
 
 class LogKind(StrEnum):

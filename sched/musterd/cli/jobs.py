@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import asdict
 from typer import Argument, Option
 
+from musterd.cli.arguments import BatchOption, OwnerOption
 from musterd.cli.common import JsonOption, open_project, print_json, print_listing, printable, with_connection
-from musterd.cli.status import BatchOption, OwnerOption
 from musterd.errors import MusterdError
 from musterd.protocol.views import JobDetail, JobSummary, State
 from musterd.store.apps import find_app

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from musterd.cli.arguments import HostArgument
 from musterd.cli.common import JsonOption, open_project, print_listing, with_connection
-from musterd.cli.host import HostArgument
 from musterd.errors import MusterdError
 from musterd.settings.units import parse_size
 from musterd.store import nodes

@@ -1,7 +1,7 @@
 """musterd release"""
 
-from musterd.cli.hold import JobsArgument, change_hold
-from musterd.cli.status import BatchOption, OwnerOption
+from musterd.cli.arguments import BatchOption, JobsArgument, OwnerOption
+from musterd.cli.hold import change_hold
 
 
 def command(jobs: JobsArgument = None, batch: BatchOption = None, owner: OwnerOption = None) -> None:

@@ -1,12 +1,9 @@
 """musterd retry"""
 
 import time
-from typing import Annotated
 
-from typer import Argument
-
+from musterd.cli.arguments import BatchOption, JobsArgument
 from musterd.cli.common import JsonOption, open_project, print_json, with_connection
-from musterd.cli.status import BatchOption
 from musterd.errors import MusterdError
 from musterd.store.database import Connection
 from musterd.store.listing import find_jobs
@@ -16,7 +13,7 @@ from musterd.store.storage import open_files
 
 
 def command(
-    jobs: Annotated[list[str] | None, Argument(metavar="[JOB]...", help="Names or ids.")] = None,
+    jobs: JobsArgument = None,
     batch: BatchOption = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -5,13 +5,11 @@ from typing import Annotated
 from msgspec.structs import asdict
 from typer import Option
 
+from musterd.cli.arguments import BatchOption, OwnerOption
 from musterd.cli.common import JsonOption, open_project, print_json, print_listing, printable, with_connection
 from musterd.protocol.views import BatchStatus, Counts
 from musterd.store.database import Connection
 from musterd.store.progress import Trouble, count_jobs, find_batches, list_batches, list_troubles
-
-BatchOption = Annotated[str | None, Option(metavar="B", help="Only the batch with this number or name.")]
-OwnerOption = Annotated[str | None, Option(metavar="O", help="Only this owner's.")]
 
 
 def command(
