@@ -16,6 +16,7 @@ import uvloop
 
 from musterd.errors import MusterdError
 from musterd.server.context import ProcessContext
+from musterd.server.exits import how_it_ended
 
 STOP_SECONDS = 30.0
 """How long a process has to finish before it is killed."""
@@ -80,8 +81,7 @@ class Child:
             self.kill_at = float("inf")
 
     def fate(self) -> str:
-        status = self.process.exitcode or 0
-        return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        return how_it_ended(self.process.exitcode or 0)
 
 
 class Post:

@@ -10,6 +10,7 @@ from musterd.printable import printable
 from musterd.protocol.launcher import STATUS_FILE
 from musterd.protocol.results import TaskResult
 from musterd.protocol.tasks import Verdict
+from musterd.server.exits import how_it_ended
 from musterd.server.results import scripts
 from musterd.server.results.code_process import Answer, CallFunction, CompareNumbers, RunScript
 from musterd.server.results.comparisons import same_outputs
@@ -34,8 +35,7 @@ def _result(case: Case, state: str, replica: int | None, paths: dict[str, str]) 
 
 
 def _script_failure(answer: Answer) -> str:
-    status = answer.exit_status
-    how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    how = how_it_ended(answer.exit_status)
     return f"{how}: {answer.output}" if answer.output else how
 
 

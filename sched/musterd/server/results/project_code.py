@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from musterd.server.exits import how_it_ended
 from musterd.server.results import code_process
 from musterd.server.results.code_process import Answer, Call
 
@@ -62,9 +63,7 @@ class CodeRunner:
             async with asyncio.timeout(time_limit):
                 line = await process.stdout.readline()
                 if not line:
-                    status = await process.wait()
-                    how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-                    raise CodeFailed(how)
+                    raise CodeFailed(how_it_ended(await process.wait()))
         except TimeoutError:
             raise CodeFailed(f"took more than its time limit of {time_limit:g} s") from None
         answer = msgspec.json.decode(line, type=Answer)
