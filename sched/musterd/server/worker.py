@@ -11,6 +11,7 @@ from musterd.server.connections import Doorman, time_out_stalls
 from musterd.server.context import ProcessContext
 from musterd.server.front import Front
 from musterd.server.monitoring.live import watch
+from musterd.server.resources import BACKLOG
 from musterd.server.routes.scheduler import LARGE_REQUESTS, LargeRequests
 from musterd.server.routing import mount
 from musterd.server.scheduler import CONNECTIONS, Scheduler
@@ -21,7 +22,6 @@ from musterd.store.storage import open_files
 from musterd_ext.slots import SlotArray
 
 ROUTE_CONNECTIONS = 6
-BACKLOG = 65535
 DRAIN_SECONDS = 15.0
 DOWNLOAD_DRAIN_SECONDS = 5.0
 KEEP_ALIVE_SECONDS = 65.0
