@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, BinaryIO, TypeVar
 
-import asyncpg
 import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -18,6 +17,7 @@ from aiohttp.http import HttpProcessingError
 from musterd.errors import MusterdError
 from musterd.protocol.api import Problem
 from musterd.server.services import SERVICES, DatabaseAway, Services
+from musterd.store.sessions import DATABASE_ERRORS
 from musterd.store.tokens import Token, find_token
 
 MAX_JSON_BYTES = 1_000_000
@@ -94,7 +94,7 @@ class Endpoint:
             return problem(refusal.status, str(refusal))
         except MusterdError as error:
             return problem(HTTPStatus.BAD_REQUEST, str(error))
-        except (DatabaseAway, OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        except (DatabaseAway, *DATABASE_ERRORS) as error:
             log.warning("API call %s failed: %r", self.handler.__name__, error)
             return problem(HTTPStatus.SERVICE_UNAVAILABLE, "the database or storage failed; try again later")
         return result if isinstance(result, web.StreamResponse) else json_response(result)
