@@ -191,9 +191,6 @@ class StockClient:
     def project_folder(self, url):
         return self.folder / "projects" / _escape(url)
 
-    def last_request(self, url):
-        return (self.folder / f"sched_request_{_escape(url)}.xml").read_bytes()
-
     def last_reply(self, url):
         return (self.folder / f"sched_reply_{_escape(url)}.xml").read_bytes()
 

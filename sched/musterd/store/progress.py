@@ -51,8 +51,7 @@ SELECT app.name, kind, count(*), max(error) FROM chore JOIN app ON app.id = app_
 WHERE error IS NOT NULL GROUP BY app.name, kind ORDER BY app.name, kind
 """
 _FIND = """
-SELECT array(SELECT id FROM batch WHERE name = $1 AND ($3::text IS NULL OR owner = $3) ORDER BY id),
-       array(SELECT id FROM batch WHERE id = $2 AND ($3::text IS NULL OR owner = $3))
+SELECT array(SELECT id FROM batch WHERE name = $1 ORDER BY id), array(SELECT id FROM batch WHERE id = $2)
 """
 
 LAST_ID = 2**63 - 1
@@ -71,9 +70,9 @@ def as_id(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
-async def find_batches(connection: Connection, reference: str, owner: str | None = None) -> list[int]:
+async def find_batches(connection: Connection, reference: str) -> list[int]:
     """The batch with this number, or else all those with this name."""
-    named, numbered = (await connection.fetch(_FIND, reference, as_id(reference), owner))[0]
+    named, numbered = (await connection.fetch(_FIND, reference, as_id(reference)))[0]
     if not named and not numbered:
         raise MusterdError(f"there is no batch {reference!r}; `musterd status` lists them")
     return list(numbered or named)
