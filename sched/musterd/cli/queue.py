@@ -120,7 +120,7 @@ def list_queues(as_json: JsonOption = False) -> None:
     policy = load_policy(project.folder, project.settings.queues)
 
     async def read(connection: Connection) -> list[dict[str, object]]:
-        counts = await queues.count_jobs(connection)
+        counts = await queues.count_by_queue(connection)
         return [
             {
                 "name": queue.name,

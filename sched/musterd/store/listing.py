@@ -113,9 +113,9 @@ async def select_jobs(connection: Connection, chosen: JobFilter, after: int, lim
 def outcome_of(job: asyncpg.Record) -> tuple[State, str]:
     """An ended job's state, and why it failed."""
     ending = Ending(job["ending"])
-    if ending > Ending.CANCELLED:
-        return "failed", job["reason"] or ending.name.lower().replace("_", " ")
-    return "done" if ending is Ending.DONE else "cancelled", ""
+    if ending.state == "failed":
+        return ending.state, job["reason"] or ending.name.lower().replace("_", " ")
+    return ending.state, ""
 
 
 def submitted_args(spec: JobSpec, stored: str) -> str:

@@ -77,8 +77,8 @@ def _columns(queue: Queue) -> tuple[object, ...]:
     return queue.name, queue.priority, queue.started, msgspec.json.encode(queue.limits).decode()
 
 
-async def count_jobs(connection: Connection) -> dict[str, tuple[int, int, int]]:
-    """By queue: waiting, held and running."""
+async def count_by_queue(connection: Connection) -> dict[str, tuple[int, int, int]]:
+    """The waiting, held and running jobs of each."""
     return {
         row["queue"]: (row["waiting"], row["held"], row["running"])
         for row in await connection.fetch(_COUNT_JOBS)
