@@ -1,7 +1,6 @@
 """musterd app"""
 
 import hashlib
-import re
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,6 +25,7 @@ from musterd.protocol.version_folders import (
     read_version_folders,
     this_platform,
 )
+from musterd.protocol.versions import parse_client_version
 from musterd.store.apps import add_app, change_version, find_app, load_apps, load_versions, lock_catalog
 from musterd.store.database import Connection
 from musterd.store.keys import Keys
@@ -174,14 +174,6 @@ def set_app(
     print(f"Changed {name}.")
 
 
-def _client_version(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,2})(?:\.([0-9]{1,2}))?(?:\.([0-9]{1,2}))?", text)
-    if not match:
-        raise MusterdError(f"{text!r} is not a client version such as 7.20.5, or 0 for any")
-    major, minor, release = map(int, match.groups("0"))
-    return 10_000 * major + 100 * minor + release
-
-
 @command.command()
 def set_version(
     name: Name,
@@ -197,8 +189,8 @@ def set_version(
     flags = {
         "beta": beta,
         "deprecated": deprecated,
-        "min_client_version": None if min_client is None else _client_version(min_client),
-        "max_client_version": None if max_client is None else _client_version(max_client),
+        "min_client_version": None if min_client is None else parse_client_version(min_client),
+        "max_client_version": None if max_client is None else parse_client_version(max_client),
     }
     changes = {field: value for field, value in flags.items() if value is not None}
 
