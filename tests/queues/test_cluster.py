@@ -17,6 +17,7 @@ from musterd.store import nodes, queues, usage
 from musterd.store.comments import explain_jobs
 from tests.support.backend import Backend
 from tests.support.catalog import PLATFORM, add_app, add_jobs, input_file
+from tests.support.requests import nvidia
 
 TIMEOUT = 600
 
@@ -104,6 +105,33 @@ async def test_memory_is_not_overcommitted_and_a_job_too_big_for_any_node_fails(
     assert await cluster.places(ids) == [0, 1, None]
     reason = await cluster.connection.fetchval("SELECT reason FROM ended_job WHERE job_id = $1", wide)
     assert reason.startswith("can never run: no node has 3 CPUs")
+
+
+async def test_a_job_goes_only_to_a_node_that_meets_its_plan_class(cluster):
+    db, info = cluster.connection, HostInfo(p_ncpus=2, m_nbytes=4e9)
+    with_gpu = msgspec.json.encode(
+        SchedulerRequest(platform_name=PLATFORM, host_info=info, coprocs=(nvidia(),))
+    )
+    await db.execute(
+        "UPDATE host_description SET request = $2 WHERE host_id = $1", cluster.hosts[1], with_gpu.decode()
+    )
+    ids = []
+    for plan_class in ("cuda", "docker"):
+        cluster.app = await add_app(db, plan_class, [{"plan_class": plan_class}])
+        ids += await cluster.submit()
+    await cluster.run()
+    assert await cluster.places(ids[:1]) == [1]
+    reason = await db.fetchval("SELECT reason FROM ended_job WHERE job_id = $1", ids[1])
+    assert reason.startswith("can never run") and reason.endswith(f"{PLATFORM} (docker)")
+
+
+async def test_nodes_are_not_given_up_during_maintenance(cluster):
+    (job,) = await cluster.submit()
+    await cluster.run()
+    await cluster.backend.send(job, cluster.hosts[0])
+    await cluster.backend.restart(maintenance=True)
+    await cluster.run(1.5 * TIMEOUT, silent=cluster.hosts)
+    assert await cluster.connection.fetchval("SELECT abort FROM running_task") == Abort.NO
 
 
 async def test_the_jobs_of_a_dead_node_are_placed_again(cluster):

@@ -129,3 +129,4 @@ def test_a_running_server_follows_good_edits_and_outlasts_bad_ones(project, capl
 def test_durations_and_sizes():
     assert [parse_duration(text) for text in ("100:01:02", "90:30", "45", 1.5)] == [360_062, 5430, 45, 1.5]
     assert [parse_size(text) for text in ("7", "7b", "2KB", "3gb", "2kw")] == [7, 7, 2048, 3 << 30, 16_384]
+    assert parse_size("8e9") == 8e9

@@ -3,7 +3,7 @@
 import re
 
 _DURATION = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(\d{1,12}(?:\.\d+)?)", re.ASCII)
-_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?) ?([kmgt]?)([bw]?)", re.ASCII)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?(?:e\+?\d\d?)?) ?([kmgt]?)([bw]?)", re.ASCII)
 _WORD_BYTES = 8
 _MAX_AMOUNT = 1e20
 

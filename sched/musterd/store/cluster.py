@@ -1,14 +1,16 @@
 """What the cluster cycle reads and writes."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 
+from musterd.dispatch.catalog import Catalog
 from musterd.protocol.jobs import JobSpec, Target
 from musterd.protocol.tasks import Abort
 from musterd.queues.admission import UNPLACED, job_of
 from musterd.queues.model import Job
-from musterd.store.apps import load_versions
+from musterd.store.catalog import CatalogKeeper
 from musterd.store.database import Connection
-from musterd.store.nodes import CYCLE_LOCK, load_specs
+from musterd.store.nodes import CYCLE_LOCK, arch_of, load_specs
 
 MAX_CANDIDATES = 1_000_000
 
@@ -56,17 +58,18 @@ async def save_node_position(connection: Connection, position: int) -> None:
 class Candidates:
     """The cluster jobs that wait for a node. What cannot change about them is read once."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeper: CatalogKeeper) -> None:
+        self._keeper = keeper
         self._known: dict[int, tuple[Job, tuple[int, int]]] = {}
 
-    async def load(self, connection: Connection) -> list[Job]:
-        """In the order of submission."""
+    async def load(self, connection: Connection, now: float) -> list[Job]:
+        """In the order of submission. The keeper's catalog is then no older than they are."""
         ids, priorities = (await connection.fetch(_CANDIDATES))[0]
         waiting = dict(zip(ids or (), priorities or (), strict=True))
         if new := waiting.keys() - self._known.keys():
             await self._read(connection, new)
         self._known = {job_id: self._known[job_id] for job_id in sorted(waiting) if job_id in self._known}
-        platforms = await _platforms(connection) if waiting else {}
+        platforms = _platforms(await self._keeper.refresh(connection, now)) if waiting else {}
         for job, program in self._known.values():
             job.priority, job.arch = waiting[job.id], platforms.get(program)
         return [job for job, _ in self._known.values()]
@@ -81,13 +84,12 @@ class Candidates:
                 self._known[job_id] = job, (spec.app_id, spec.version_num)
 
 
-async def _platforms(connection: Connection) -> dict[tuple[int, int], frozenset[str]]:
+def _platforms(catalog: Catalog) -> dict[tuple[int, int], frozenset[str]]:
     """By app and version number, where 0 is any."""
     platforms: dict[tuple[int, int], frozenset[str]] = {}
-    for version in await load_versions(connection):
-        if not version.deprecated:
-            for key in ((version.app_id, 0), (version.app_id, version.version_num)):
-                platforms[key] = platforms.get(key, frozenset()) | {version.platform}
+    for version in (each.definition for each in chain(*catalog.offered.values())):
+        for key in ((version.app_id, 0), (version.app_id, version.version_num)):
+            platforms[key] = platforms.get(key, frozenset()) | {arch_of(version.platform, version.plan_class)}
     return platforms
 
 

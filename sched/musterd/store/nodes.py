@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import Struct
 
+from musterd.dispatch.catalog import Catalog
 from musterd.errors import MusterdError
 from musterd.protocol import limits
 from musterd.protocol.jobs import JobSpec, Target
@@ -57,7 +58,7 @@ class EnrolledNode(Struct, kw_only=True):
     mem: float
     ideal_load: float | None
     max_load: float | None
-    platforms: frozenset[str]
+    description: SchedulerRequest
     draining: bool
     seen: float
     occupants: list[Occupant] = []
@@ -69,12 +70,19 @@ class EnrolledNode(Struct, kw_only=True):
             return "draining" if self.occupants else "drained"
         return "up"
 
-    def for_cycle(self, now: float, timeout: float) -> Node:
+    def arch(self, catalog: Catalog) -> frozenset[str]:
+        """Each of its platforms, with each plan class that it meets."""
+        request, classes = self.description, catalog.plan_classes
+        met = [name for name in catalog.plan_classes_in_use if classes.could_suit(name, request)]
+        platforms = (request.platform_name, *request.alt_platforms)
+        return frozenset(arch_of(platform, plan_class) for platform in platforms for plan_class in met)
+
+    def for_cycle(self, now: float, timeout: float, arch: frozenset[str] = frozenset()) -> Node:
         return Node(
             name=self.name,
             ncpus=self.ncpus,
             mem=self.mem,
-            arch=self.platforms,
+            arch=arch,
             ideal_load=self.ideal_load,
             max_load=self.max_load,
             in_service=self.state(now, timeout) == "up",
@@ -82,6 +90,10 @@ class EnrolledNode(Struct, kw_only=True):
             load=sum(each.spec.ncpus for each in self.occupants),
             mem_assigned=sum(each.spec.memory for each in self.occupants),
         )
+
+
+def arch_of(platform: str, plan_class: str) -> str:
+    return f"{platform} ({plan_class})" if plan_class else platform
 
 
 async def load_specs(connection: Connection, ids: set[int]) -> dict[int, JobSpec]:
@@ -100,7 +112,7 @@ async def load_nodes(connection: Connection) -> list[EnrolledNode]:
             **{field: row[field] for field in ("host_id", "name", "ideal_load", "max_load", "seen")},
             ncpus=row["ncpus"] or max(1, request.host_info.p_ncpus),
             mem=row["mem"] or request.host_info.m_nbytes,
-            platforms=frozenset((request.platform_name, *request.alt_platforms)),
+            description=request,
             draining=row["draining"] or row["banned"],
         )
     rows = await connection.fetch(_OCCUPANTS, list(nodes)) if nodes else []

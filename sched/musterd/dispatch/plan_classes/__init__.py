@@ -17,6 +17,7 @@ from musterd.protocol.request import SchedulerRequest
 _PLAIN = PlanClass()
 _NO_LIMIT = 2**63 - 1
 _LEAST_UTILIZATION = 0.01
+_ANY_SPEED = 1e9
 
 
 class PlanClasses:
@@ -74,6 +75,17 @@ class PlanClasses:
         if plan.infeasible_random and isinstance(usage, Usage) and rng.random() < plan.infeasible_random:
             return f"is withheld from {plan.infeasible_random:.0%} of requests, at random"
         return usage
+
+    def could_suit(self, name: str, request: SchedulerRequest) -> bool:
+        """By the computer alone, whatever its user prefers. An undefined class may yet be defined."""
+        if (plan := self._plan(name)) is None:
+            return True
+        host, cpus = request.host_info, max(1, request.host_info.p_ncpus)
+        if host_refusal(plan, request, cpus):
+            return False
+        if plan.gpu_type or plan.gpu_type_regex:
+            return isinstance(gpu_usage(plan, request, _ANY_SPEED, 1.0), Usage)
+        return isinstance(cpu_usage(plan, host, _ANY_SPEED, cpus, host.m_nbytes), Usage)
 
     def resource(self, name: str) -> str | None:
         """The `Coproc.type` that the class needs, or its pattern. Empty for the CPU; None if unknown."""

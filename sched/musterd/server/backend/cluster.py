@@ -14,6 +14,7 @@ from musterd.queues.policy import Policy
 from musterd.server.backend.duty import Duty, Workplace
 from musterd.store import cluster, comments, usage
 from musterd.store.cancel import fail_jobs
+from musterd.store.catalog import CatalogKeeper
 from musterd.store.database import Connection
 from musterd.store.nodes import EnrolledNode, load_nodes
 from musterd.store.policy_watch import PolicyWatch
@@ -35,7 +36,8 @@ class ClusterDuty(Duty):
         super().__init__(workplace)
         self._watch = PolicyWatch(workplace.project)
         self._timeout = self.settings.queues.node_timeout
-        self._candidates = cluster.Candidates()
+        self._keeper = CatalogKeeper(workplace.project)
+        self._candidates = cluster.Candidates(self._keeper)
         self._comments: dict[int, str] = {}
         self._count = -1
         self._stepped_at = self._listening_since = -math.inf
@@ -58,7 +60,7 @@ class ClusterDuty(Duty):
             if not (turn := await cluster.take_turn(connection)):
                 return
             count, position = turn
-            waiting = await self._candidates.load(connection)
+            waiting = await self._candidates.load(connection, now)
             if count != count_before + 1:
                 self._comments = await comments.load_comments(connection, [job.id for job in waiting])
             nodes = await load_nodes(connection)
@@ -67,7 +69,7 @@ class ClusterDuty(Duty):
                 queues=queues,
                 waiting=waiting,
                 running=_running(nodes, queues),
-                nodes=[node.for_cycle(now, self._timeout) for node in nodes],
+                nodes=[node.for_cycle(now, self._timeout, node.arch(self._keeper.catalog)) for node in nodes],
                 usage=_with_running_time(await usage.load_usage(connection), nodes, now),
                 node_position=position,
             )
@@ -101,7 +103,7 @@ class ClusterDuty(Duty):
 
     async def _take_back(self, connection: Connection, nodes: Sequence[EnrolledNode], now: float) -> None:
         """Frees the jobs of nodes that are down, and placements that were never collected."""
-        if now - self._stepped_at > max(self._timeout / 2, 30):
+        if self.settings.server.maintenance or now - self._stepped_at > max(self._timeout / 2, 30):
             self._listening_since = now  # nodes are not to blame for silence while the server was away
         self._stepped_at = now
         expired, dead = [], []
