@@ -12,6 +12,7 @@ from musterd.protocol.jobs import Target
 from musterd.protocol.request import Preferences, ReportedFile, Trickle
 from musterd.store import roster
 from musterd.store.keys import Keys
+from musterd.store.nodes import NodeSizes, add_node
 from musterd.store.rotation import rotate_code_key
 from musterd.store.trickle_box import received_trickles, send_trickle
 from tests.support.catalog import PLATFORM, add_app, add_jobs
@@ -81,6 +82,17 @@ async def test_a_paused_project_takes_reports_and_sends_nothing(start, app):
     reply = await host.call(1, list(host.held))
     assert reply.acked and not reply.results and "not sending" in said(reply)
     assert reply.ended and reply.next_rpc_delay == 77
+
+
+async def test_a_paused_project_still_hears_from_its_nodes(start, db, app):
+    node = await known_host(await start())
+    await add_node(db, node.id, "n1", NodeSizes(), 0)
+    site = await start("dont_send_jobs=true")
+    node.post = site.post
+    for _ in range(2):
+        site.now += 10
+        assert (await node.call()).next_rpc_delay == 10
+        assert await db.fetchval("SELECT rpc_at FROM host_state") == site.now
 
 
 async def test_dont_send_work(start, app):

@@ -296,3 +296,13 @@ async def test_large_job_ids(project, connection, first_id):
         await host.call(4)
         await host.call(0, list(host.held))
     assert await connection.fetchval("SELECT array_agg(job_id ORDER BY job_id) FROM ended_task") == ids
+
+
+async def test_a_crowd_that_claims_to_be_slow_slows_nobody_else(start, db):
+    await add_jobs(db, await add_app(db))
+    site = await start()
+    for _ in range(12):
+        await (await site.host(info={"p_fpops": 1.0})).call()
+    site.now += 60
+    reply = await (await site.host(info={"p_fpops": 3e9})).call(1)
+    assert reply.versions[0].flops == 3e9

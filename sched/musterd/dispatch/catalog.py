@@ -55,15 +55,15 @@ def take_census(
     hosts: Sequence[tuple[float, float]], size_classes: int, version_records: dict[int, VersionRecord]
 ) -> Census:
     """`hosts` is a sample of (FLOPS, availability)."""
-    hosts = [host for host in hosts if host[0] > 0]
+    hosts = [host for host in hosts if host[0] >= 1]
     usable = sorted(speed * share for speed, share in hosts)
     bounds = tuple(usable[len(usable) * n // size_classes] for n in range(1, size_classes)) if hosts else ()
     if len(hosts) < _FEW_HOSTS:
         return Census(size_bounds=bounds, version_records=version_records)
     speeds = sorted(speed for speed, _ in hosts)
-    return Census(
-        speeds[len(speeds) // 2], 1.1 * speeds[(len(speeds) - 1) * 95 // 100], bounds, version_records
-    )
+    # The floor keeps a crowd of new hosts that claim to be slow from slowing everybody's estimates.
+    top = max(speeds[(len(speeds) - 1) * 95 // 100], _USUAL_SPEED)
+    return Census(speeds[len(speeds) // 2], 1.1 * top, bounds, version_records)
 
 
 def _addressable(platform: str) -> float:

@@ -99,9 +99,11 @@ class Dispatcher:
         message, forbidden = self._gate.check(request, now)
         if message and forbidden:
             return Reply([message], DAY)
+        if now >= self.catalog.only_slots_until:  # it may be a node, which must be seen to be up
+            return None
         if self._settings.dont_send_jobs:
             return Reply([_PAUSED])
-        may_skip = self._settings.nowork_skip and now < self.catalog.only_slots_until
+        may_skip = self._settings.nowork_skip
         if may_skip and request.hostid and asks_for_work(request) and not self._slots.waiting_apps():
             return Reply([NOTHING_WAITS])
         return None

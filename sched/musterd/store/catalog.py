@@ -56,7 +56,7 @@ class CatalogKeeper:
     def __init__(self, project: Project) -> None:
         self.catalog = Catalog((), (), PlanClasses.builtin())
         self._size_classes = project.settings.dispatch.size_classes
-        self._may_skip = project.settings.dispatch.nowork_skip
+        self._may_skip = project.settings.dispatch.nowork_skip or project.settings.dispatch.dont_send_jobs
         self._path = project.folder / PLAN_CLASS_FILE
         self._data: bytes | None = None
         self._revision: int | None = None
