@@ -8,6 +8,7 @@ from lxml import etree
 
 from musterd.clock import HOUR
 from musterd.server.backend.statistics import PAGE, StatisticsDuty, export_folder
+from musterd.store.accounts import erase_account
 from musterd.store.console import batch_progress
 from musterd.store.progress import LAST_ID
 from musterd.store.surveys import REST_FACTOR, Topic, load_survey, take_survey
@@ -20,6 +21,10 @@ ODD = "Zoë <b>&\x01\uffff"
 
 def fields(element):
     return {child.tag: child.text for child in element}
+
+
+def exported(project, table):
+    return etree.fromstring(gzip.decompress((export_folder(project) / f"{table}.gz").read_bytes()))
 
 
 def md5(text):
@@ -38,11 +43,11 @@ async def test_statistics_sites_read_the_status_and_the_export(connection, serve
     await host.call(3)
     await host.call(0, list(host.held)[:1])
 
-    async def exported():
+    async def with_credit():
         answer = await fetch(f"{server.url}stats/tables.xml")
         return b"<total_credit>2000." in answer.body and b"<nteams_total>1" in answer.body and answer.body
 
-    tables = etree.fromstring(await eventually(exported))
+    tables = etree.fromstring(await eventually(with_credit))
     assert fields(tables).items() >= {"nusers_total": "1", "nhosts_total": "1", "nteams_total": "1"}.items()
     assert abs(int(tables.findtext("update_time")) - time.time()) < 300
     assert tables.findtext("applications/application/name") == "A & B"
@@ -87,18 +92,24 @@ async def test_the_export_is_whole_and_written_once_an_hour(project, pool):
         "INSERT INTO team (name, created_at, total_credit) SELECT n, 0, 1 FROM generate_series($1::int, $2) n"
     )
 
-    def teams():
-        return etree.fromstring(gzip.decompress((export_folder(project) / "team.gz").read_bytes()))
-
     async with Backend(project, pool) as backend:
         await pool.execute(add, 1, 2 * PAGE + 1)
         await backend.step(StatisticsDuty)
-        assert teams().xpath("team/id/text()") == [str(n + 1) for n in range(2 * PAGE + 1)]
+        assert exported(project, "team").xpath("team/id/text()") == [str(n + 1) for n in range(2 * PAGE + 1)]
         await pool.execute(add, 0, 0)
         for seconds, count in (HOUR - 1, 2 * PAGE + 1), (1, 2 * PAGE + 2):
             backend.now += seconds
             await backend.step(StatisticsDuty)
-            assert len(teams()) == count
+            assert len(exported(project, "team")) == count
+
+
+async def test_a_deleted_user_leaves_the_export(project, pool, connection):
+    async with Backend(project, pool) as backend:
+        await backend.add_hosts(2)
+        await pool.execute("UPDATE account SET total_credit = 5; UPDATE host SET total_credit = 5")
+        await erase_account(connection, 1, backend.now)
+        await backend.step(StatisticsDuty)
+    assert [exported(project, table).xpath("*/id/text()") for table in ("user", "host")] == [["2"], ["2"]]
 
 
 async def test_a_survey_is_taken_by_one_process_and_stands_for_many_times_its_cost(pool):

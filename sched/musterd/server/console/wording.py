@@ -25,7 +25,7 @@ _CAUSES = {
     "NOT_RELIABLE": "Jobs kept for reliable hosts",
     "VERSION": "No suitable app version",
     "PLAN_CLASS": "Plan class not met",
-    "PLATFORM": "Platform not supported",
+    "PLATFORM": "No version for its platform",
     "PREFERENCES": "Excluded by preferences",
     "NOT_REQUESTED": "Asked for another processor's work",
     "TOO_SOON": "Asked again too soon",
