@@ -61,7 +61,7 @@ def test_a_dry_run_reports_what_an_import_does_and_both_leave_the_source_alone(o
     assert first["left"].pop() == 'long_name = "Old & good": musterd.toml has another value already'
     assert first == dry
     assert contents(old.folder) == before
-    counts = {"users": 3, "hosts": 3, "jobs": 9, "running tasks": 5, "results to validate": 2}
+    counts = {"users": 3, "hosts": 3, "jobs": 10, "running tasks": 5, "results to validate": 2}
     assert counts.items() <= dry["imported"].items()
     assert [line.partition(": ")[0] for line in dry["left"]] == [
         "config.xml <daily_result_quota>",
@@ -102,9 +102,9 @@ async def test_hosts_carry_on(old, cli, serve, connection, tmp_path):
         ):
             assert expected in ann.text.decode()
         await check_new_work(web)
-    wait_for(lambda: cli("fetch", tmp_path) and len(list(tmp_path.glob("*/out"))) == 7)
+    wait_for(lambda: cli("fetch", tmp_path) and len(list(tmp_path.glob("*/out"))) == 8)
     assert {path.parent.name: path.read_text() for path in tmp_path.glob("*/out")} == {
-        **{name: name for name in ("running", "uploaded", "unjudged", "late")},
+        **{name: name for name in ("running", "uploaded", "unjudged", "late", "unpaid")},
         "cut": "the start and the rest",
         "pair": "same",
         "answered": "answer",

@@ -173,6 +173,8 @@ class OldProject:
         self._workunit(29, "finished", bo | success | dict(validate_state=1), assimilate_state=2)
         self._workunit(30, "cancelled", {}, error_mask=16)
         self._workunit(31, "new")
+        unpaid = dict(hostid=14, userid=5, output=b"unpaid", validate_state=1, id=501)
+        self._workunit(32, "unpaid", success | unpaid, canonical_resultid=501, assimilate_state=1)
 
     def _workunit(self, number, name, *results, **columns):
         file, content = f"{name}.in", f"input of {name}".encode()

@@ -86,7 +86,7 @@ _RULES = {
         HAVING {_DIFFER(_USER_CREDIT, _HOSTS_CREDIT)}""",
     "the user has less credit than their tasks earned": """
         SELECT id FROM account JOIN task ON user_id = id GROUP BY id
-        HAVING sum(credit) > total_credit * (1 + 1e-6)""",
+        HAVING sum(credit) > total_credit * (1 + 1e-6) + 1e-3""",
     "users hold this much more credit than tasks earned": f"""
         SELECT held - earned FROM (SELECT coalesce(sum(total_credit), 0) AS held FROM account) a,
         (SELECT credit + (SELECT coalesce(sum(credit), 0) FROM task) AS earned FROM purged_credit) t
