@@ -24,7 +24,6 @@ from musterd.synthetic.load.tally import repeated_names, total
 
 CALM_SHARE = 0.3
 """Of capacity: the load before and after."""
-CALM_SECONDS = 8
 
 
 @contextmanager
@@ -84,16 +83,17 @@ def measure(rig: Rig, crew: Crew, url: str, options: argparse.Namespace) -> None
         phase = Phase(pace=pace, seconds=seconds, concurrency=concurrency, rate=rate)
         return crew.run(phase, lambda stretch: None)
 
+    calm = max(3, options.seconds / 8)
     run(Pace.WARM_UP, 120, 32)
-    run(Pace.CLOSED, 5, 256)
-    peak = max(served_per_second(run(Pace.CLOSED, 5, concurrency)) for concurrency in (64, 512))
+    run(Pace.CLOSED, calm, 256)
+    peak = max(served_per_second(run(Pace.CLOSED, calm, concurrency)) for concurrency in (64, 512))
     print(f"peak: {peak:,.0f} requests a second", flush=True)
-    before = run(Pace.OPEN, CALM_SECONDS, 1000, CALM_SHARE * peak)
+    before = run(Pace.OPEN, calm, 1000, CALM_SHARE * peak)
     with slow_callers(url, options.slow_callers), sampling(rig) as samples:
         storm = run(Pace.OPEN, options.seconds, options.concurrency, options.factor * peak)
         began = time.monotonic() - (storm.seconds - options.seconds)
     pause = time.monotonic() - began
-    after = run(Pace.OPEN, CALM_SECONDS, 1000, CALM_SHARE * peak)
+    after = run(Pace.OPEN, calm, 1000, CALM_SHARE * peak)
 
     counts, useful = total(storm.ticks).counts, served_per_second(storm)
     offered = (counts.rpcs + counts.errors) / storm.seconds
@@ -128,7 +128,9 @@ def main() -> None:
     os.sched_setaffinity(0, ours)
     with scratch_rig() as rig:
         per_second = 5000 if TASKS_PER_RPC[options.workload] == 1 else 12_000
-        rig.submit(rig.add_app("app", outputs=()), options.jobs or int(per_second * (options.seconds + 25)))
+        rig.submit(
+            rig.add_app("app", outputs=()), options.jobs or int(per_second * (1.5 * options.seconds + 10))
+        )
         with rig.serving("--workers", str(max(1, len(ours) // 2)), daily_result_quota=0) as url:
             os.sched_setaffinity(0, theirs)
             plan = Plan(

@@ -255,7 +255,7 @@ async def run_faults(
         await site.start()
         stack.push_async_callback(site.stop)
         async with _connected(postgres.dsn) as connection:
-            campaign = await Campaign.start(project, connection)
+            campaign = await Campaign.start(project, connection, waiting=16 * hosts)
         kinds = [name for name in site.faults() if only is None or re.search(only, name)]
         names = [name for _ in range(0, count, len(kinds)) for name in rng.sample(kinds, len(kinds))][:count]
         url, begun, problems, slowest = f"http://127.0.0.1:{site.port}/", [], {}, (0.0, "")

@@ -12,7 +12,7 @@ async def test_a_backup_taken_under_load_passes_check_and_finishes_its_jobs(tmp_
     """The same hosts carry on, with tasks of which the restored project has never heard."""
     original = Project.create(tmp_path / "original", name="Original")
     async with connect(original) as connection:
-        campaign = await Campaign.start(original, connection)
+        campaign = await Campaign.start(original, connection, waiting=120)
         async with Crowd([], campaign.keys, hosts=8) as crowd:
             with Server(original.folder, **SETTINGS) as server:
                 crowd.urls = [server.url]
@@ -21,7 +21,7 @@ async def test_a_backup_taken_under_load_passes_check_and_finishes_its_jobs(tmp_
                     asyncio.to_thread(Cli(original.folder), "backup", tmp_path / "backup")
                 )
                 while not (await asyncio.wait([backup], timeout=0.1))[0]:
-                    await campaign.top_up(connection, 200)
+                    await campaign.top_up(connection)
                 await backup
                 await crowd.progress(20)
                 await asyncio.to_thread(server.stop)

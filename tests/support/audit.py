@@ -40,23 +40,24 @@ FROM task JOIN job ON job.id = job_id JOIN account ON account.id = user_id LEFT 
 class Campaign:
     """Users, and an app whose jobs have one input and one output. One job in four needs a quorum of two."""
 
-    def __init__(self, app, input_file, keys):
-        self._app, self._input, self.keys = app, input_file, keys
+    def __init__(self, app, input_file, keys, waiting):
+        self._app, self._input, self.keys, self._waiting = app, input_file, keys, waiting
 
     @classmethod
-    async def start(cls, project, connection, users=12, files=None):
+    async def start(cls, project, connection, users=12, files=None, waiting=400):
         files = files or open_files(project)
         app = await add_app(connection, "audited", outputs=(OutputFile(open_name="out"),))
         accounts = [await create_account(connection, f"u{n}@example.org", now=0.0) for n in range(users)]
         input_file = await asyncio.to_thread(files.add_input, io.BytesIO(b"input\n" * 300), "in")
-        campaign = cls(app, input_file, [account.authenticator for account in accounts])
+        campaign = cls(app, input_file, [account.authenticator for account in accounts], waiting)
         await campaign.top_up(connection)
         # A host whose task is overdue may want it after the last job has ended.
         await connection.execute("UPDATE input_file SET keep_until = 'infinity'")
         return campaign
 
-    async def top_up(self, connection, waiting=400):
+    async def top_up(self, connection, waiting=None):
         """Adds jobs if fewer than half of `waiting` are."""
+        waiting = waiting or self._waiting
         if await connection.fetchval("SELECT count(*) FROM open_job WHERE unsent > 0") < waiting / 2:
             spec = {"inputs": (self._input,), "fpops": 1e9, "deadline": DEADLINE, "credit": CREDIT}
             spec |= {"max_errors": 100, "max_tasks": 200, "max_successes": 100, "now": time.time()}
