@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 
+import msgspec
 from msgspec import Struct
 
 from musterd.clock import DAY
@@ -101,6 +102,10 @@ class NewJob(Struct, frozen=True, kw_only=True, gc=False):
     """Takes the place of the submission's. It has the same app and owner."""
     origin: str = ""
     """Where it was written, for error messages."""
+
+
+decode_spec = msgspec.json.Decoder(JobSpec).decode
+decode_inputs = msgspec.json.Decoder(tuple[InputFile, ...]).decode
 
 
 def task_name(job_name: str, replica: int) -> str:

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 
 from musterd.dispatch.catalog import Catalog
-from musterd.protocol.jobs import JobSpec, Target
+from musterd.protocol.jobs import Target
 from musterd.protocol.tasks import Abort
 from musterd.queues.admission import UNPLACED, job_of
 from musterd.queues.model import Job
 from musterd.store.catalog import CatalogKeeper
 from musterd.store.database import Connection
-from musterd.store.nodes import CYCLE_LOCK, arch_of, load_specs
+from musterd.store.ledger import load_specs
+from musterd.store.nodes import CYCLE_LOCK, arch_of
 
 MAX_CANDIDATES = 1_000_000
 
@@ -76,7 +77,7 @@ class Candidates:
 
     async def _read(self, connection: Connection, ids: set[int]) -> None:
         rows = await connection.fetch(_DETAILS, ids)
-        specs: Mapping[int, JobSpec] = await load_specs(connection, {row["spec_id"] for row in rows})
+        specs = await load_specs(connection, {row["spec_id"] for row in rows})
         for job_id, name, spec_id, created_at in rows:
             if spec := specs.get(spec_id):
                 job = job_of(spec, job_id, created_at)

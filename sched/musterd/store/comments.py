@@ -10,7 +10,7 @@ from musterd.queues.limits import Tally
 from musterd.queues.model import Job, Queue, Reason
 from musterd.queues.policy import Policy
 from musterd.store.database import Connection
-from musterd.store.nodes import load_specs
+from musterd.store.ledger import load_specs
 from musterd.store.policy import load_policy
 from musterd.store.project import Project
 from musterd.store.queues import load_queues, load_running

@@ -11,7 +11,7 @@ import msgspec
 
 from musterd.lifecycle.model import Job, Retry, Task
 from musterd.protocol.handling import Handling
-from musterd.protocol.jobs import JobSpec
+from musterd.protocol.jobs import JobSpec, decode_spec
 from musterd.protocol.tasks import Abort, Chore, Ending, Verdict
 from musterd.store.database import Connection
 from musterd.store.inputs import keep_for_retry, release_inputs
@@ -58,7 +58,6 @@ SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::smallint[], $4::float8[]) O
 """
 _DROP_VALIDATION = f"DELETE FROM chore WHERE job_id = ANY ($1) AND kind = {Chore.VALIDATE}"
 
-_decode_spec = msgspec.json.Decoder(JobSpec).decode
 _DONE, _PENDING = Ending.DONE, Verdict.PENDING
 
 
@@ -85,8 +84,10 @@ async def ledger_transaction(connection: Connection) -> AsyncIterator[None]:
 
 
 async def load_specs(connection: Connection, ids: Iterable[int]) -> dict[int, JobSpec]:
-    rows = await connection.fetch("SELECT id, definition FROM job_spec WHERE id = ANY ($1)", list(set(ids)))
-    return {spec_id: _decode_spec(definition) for spec_id, definition in rows}
+    if not (wanted := list(set(ids))):
+        return {}
+    rows = await connection.fetch("SELECT id, definition FROM job_spec WHERE id = ANY ($1)", wanted)
+    return {spec_id: decode_spec(definition) for spec_id, definition in rows}
 
 
 async def load_handlings(connection: Connection) -> dict[int, Handling]:

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 import asyncpg
-import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from musterd.errors import MusterdError
-from musterd.protocol.jobs import InputFile, JobSpec, task_name
+from musterd.protocol.jobs import JobSpec, decode_inputs, decode_spec, task_name
 from musterd.protocol.tasks import Chore, Ending, Outcome, Verdict
 from musterd.protocol.views import JobDetail, JobSummary, State, TaskDetail
 from musterd.queues.admission import job_args
@@ -183,8 +182,8 @@ async def describe_job(connection: Connection, project: Project, job_id: int, no
     row = await connection.fetchrow(_DESCRIPTION, job_id)
     if not summaries or row is None:
         return None
-    spec = msgspec.json.decode(row["definition"], type=JobSpec)
-    inputs = spec.inputs + msgspec.json.decode(row["inputs"] or "[]", type=tuple[InputFile, ...])
+    spec = decode_spec(row["definition"])
+    inputs = spec.inputs + decode_inputs(row["inputs"] or "[]")
     return JobDetail(
         **asdict(summaries[0]),
         **{field: getattr(spec, field) for field in ("quorum", "fpops", "memory", "disk", "deadline")},

@@ -10,6 +10,7 @@ from musterd.protocol.jobs import JobSpec, Target
 from musterd.protocol.request import SchedulerRequest
 from musterd.queues.model import Node
 from musterd.store.database import Connection
+from musterd.store.ledger import load_specs
 
 CYCLE_LOCK = int.from_bytes(b"PBScycle")
 
@@ -94,13 +95,6 @@ class EnrolledNode(Struct, kw_only=True):
 
 def arch_of(platform: str, plan_class: str) -> str:
     return f"{platform} ({plan_class})" if plan_class else platform
-
-
-async def load_specs(connection: Connection, ids: set[int]) -> dict[int, JobSpec]:
-    rows = (
-        await connection.fetch("SELECT id, definition FROM job_spec WHERE id = ANY ($1)", ids) if ids else []
-    )
-    return {row["id"]: msgspec.json.decode(row["definition"], type=JobSpec) for row in rows}
 
 
 async def load_nodes(connection: Connection) -> list[EnrolledNode]:

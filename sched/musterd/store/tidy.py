@@ -3,9 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-import msgspec
-
-from musterd.protocol.jobs import InputFile
+from musterd.protocol.jobs import decode_inputs
 from musterd.protocol.tasks import Chore, Outcome, Verdict
 from musterd.store.database import Connection
 from musterd.store.deletion_lock import may_delete_files
@@ -32,8 +30,6 @@ SELECT name, held_at FROM input_file WHERE uses = 0 AND keep_until <= $1
 ORDER BY keep_until LIMIT $2 FOR UPDATE SKIP LOCKED
 """
 _SPARE = "UPDATE input_file SET keep_until = $2, held_at = DEFAULT WHERE name = ANY ($1)"
-
-_decode_inputs = msgspec.json.Decoder(tuple[InputFile, ...]).decode
 
 
 async def delete_outputs(files: FileStore, keys: Iterable[OutputKey]) -> None:
@@ -62,7 +58,7 @@ async def tidy_jobs(
         if not await may_delete_files(connection):
             return 0
         rows = await connection.fetch(_TAKE, app_id, ended_by, limit)
-        own_inputs = {job_id: _decode_inputs(inputs or "[]") for job_id, busy, inputs in rows if not busy}
+        own_inputs = {job_id: decode_inputs(inputs or "[]") for job_id, busy, inputs in rows if not busy}
         ledger = Ledger(connection)
         await ledger.load(list(own_inputs), lock=False)
         inputs = {job.id: (job.spec.inputs + own_inputs[job.id], 1) for job in ledger.jobs.values()}

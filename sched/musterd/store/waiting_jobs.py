@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import asyncpg
-import msgspec
 
-from musterd.protocol.jobs import InputFile, JobSpec
+from musterd.protocol.jobs import decode_inputs, decode_spec
 from musterd.protocol.work import Job, JobTemplate
 from musterd.settings.dispatch import DispatchSettings
 from musterd.store.database import Connection
@@ -22,9 +21,6 @@ SELECT s.id, s.definition, app.name, s.batch_id, batch.created_at
 FROM job_spec s JOIN batch ON batch.id = ANY (ARRAY[s.batch_id]) JOIN app ON app.id = batch.app_id
 WHERE s.id = ANY ($1::bigint[])
 """
-
-_decode_spec = msgspec.json.Decoder(JobSpec).decode
-_decode_inputs = msgspec.json.Decoder(tuple[InputFile, ...]).decode
 
 
 class JobReader:
@@ -49,7 +45,7 @@ class JobReader:
                     avoid or 0,
                     until or 0.0,
                     args,
-                    _decode_inputs(inputs) if inputs else (),
+                    decode_inputs(inputs) if inputs else (),
                 )
                 found.append((own, job))
         return found
@@ -60,5 +56,5 @@ class JobReader:
         templates = self._templates
         if missing := spec_ids - templates.keys():
             for spec_id, definition, *facts in await connection.fetch(_SPECS, list(missing)):
-                templates[spec_id] = JobTemplate(_decode_spec(definition), *facts)
+                templates[spec_id] = JobTemplate(decode_spec(definition), *facts)
         return templates
