@@ -11,7 +11,9 @@ import typer
 
 from musterd.errors import MusterdError
 from musterd.printable import printable as printable
-from musterd.store.project import Project
+from musterd.settings import Settings
+from musterd.settings.loader import load_settings
+from musterd.store.project import SETTINGS_FILE, Project
 
 if TYPE_CHECKING:
     from musterd.store.database import Connection
@@ -38,6 +40,12 @@ def project_folder() -> Path:
 
 def open_project(overrides: Iterable[str] | None = None) -> Project:
     return Project.open(_project_folder, overrides or ())
+
+
+def settings_or_defaults(overrides: Iterable[str]) -> Settings:
+    """For commands that need no project, but follow its settings where there is one."""
+    path = _project_folder / SETTINGS_FILE
+    return load_settings(path if path.exists() else None, overrides)
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

@@ -10,13 +10,19 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from musterd.cli.common import JsonOption, SetOption, print_json, print_table, progress, project_folder
+from musterd.cli.common import (
+    JsonOption,
+    SetOption,
+    print_json,
+    print_table,
+    progress,
+    project_folder,
+    settings_or_defaults,
+)
 from musterd.cli.swf_replay import replay_trace
 from musterd.clock import DAY
 from musterd.errors import MusterdError
-from musterd.settings.loader import load_settings
 from musterd.store.policy import load_policy
-from musterd.store.project import SETTINGS_FILE
 from musterd.synthetic.fleet import PRESETS, load_fleet
 from musterd.synthetic.sim.comparison import simulate_all
 from musterd.synthetic.sim.simulation import Scenario, Summary
@@ -60,12 +66,9 @@ def command(
         raise MusterdError("--days must be a number")
     chosen_fleet, chosen_work = load_fleet(fleet), load_work(work)
     chosen_work.check_size(hosts, days * DAY)
-    settings_file = project_folder() / SETTINGS_FILE
     columns, scenarios = _columns(compare or []), []
     for column in columns:
-        settings = load_settings(
-            settings_file if settings_file.exists() else None, [*(overrides or ()), *column]
-        )
+        settings = settings_or_defaults([*(overrides or ()), *column])
         policy = load_policy(project_folder(), settings.queues, UTC)
         scenarios.append(Scenario(chosen_fleet, chosen_work, hosts, days, seed, settings, policy))
     with progress("Simulating hours", len(scenarios) * ceil(24 * days)) as advance:

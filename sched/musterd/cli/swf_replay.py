@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from musterd.cli.common import print_json, print_table, progress, project_folder
-from musterd.settings.loader import load_settings
+from musterd.cli.common import print_json, print_table, progress, project_folder, settings_or_defaults
 from musterd.store.policy import load_policy
-from musterd.store.project import SETTINGS_FILE
 from musterd.synthetic.replay import Replay, Summary, summarise
 from musterd.synthetic.swf import read_trace
 
@@ -14,8 +12,7 @@ _OWNERS_SHOWN = 10
 
 def replay_trace(path: Path, cpus: int, starts: Path | None, overrides: list[str], as_json: bool) -> None:
     """Uses whichever of musterd.toml and PBS's files the folder holds."""
-    settings_file = project_folder() / SETTINGS_FILE
-    settings = load_settings(settings_file if settings_file.exists() else None, overrides)
+    settings = settings_or_defaults(overrides)
     trace = read_trace(path)
     replay = Replay(trace, cpus, load_policy(project_folder(), settings.queues, trace.zone))
     with progress("Replaying", len(trace.jobs)) as advance:
