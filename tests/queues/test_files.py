@@ -66,7 +66,7 @@ def test_settings_override_the_file_and_a_period_overrides_both(tmp_path):
             ":2: there is no setting 'fair_shar'; did you mean fair_share?",
         ),
         ("musterd.toml", '\nmax_starve = "1 day"', ":2: bad value for max_starve: '1 day' is not a duration"),
-        ("musterd.toml", "\nhalf_life = 0", ":2: bad value for half_life"),
+        ("musterd.toml", "\nhalf_life = 1e-320", ":2: bad value for half_life"),
         ("musterd.toml", '\nsort_by = "shortest"', ":2: bad value for sort_by"),
         ("musterd.toml", "\nprime.fair_shar = true", ":2: bad value for prime"),
         (

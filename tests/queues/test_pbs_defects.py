@@ -133,7 +133,7 @@ def test_b10_keys_stay_in_their_periods():
             "",
             "sched_config:2: 'fair_shar' is not an option; did you mean fair_share",
         ),
-        ("half_life: 0:00", "", "sched_config:1: half_life must be longer than 0"),
+        ("half_life: 0:00", "", "sched_config:1: half_life must be at least a second"),
         ("", "g 1 root 1; ann 2 h 1", "resource_group:2: unknown parent group 'h'"),
     ],
 )

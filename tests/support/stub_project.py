@@ -72,7 +72,7 @@ class StubProject:
 
     async def _moved(self, request):
         await request.read()
-        raise web.HTTPTemporaryRedirect(self.links["moved"])
+        return web.Response(status=307, headers={"Location": self.links["moved"]})
 
     async def _download(self, request):
         self.counts["downloads"] += 1

@@ -48,6 +48,8 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ('os = "beos"', "os cannot be 'beos'; use one of linux"),
         ("memory = 8", "unknown field `memory`"),
         ("fail = 0.6\ncheat = 0.6", "fail and cheat"),
+        ("vanish = 1", "[[group]] 2, vanish"),
+        ("trickle_hours = 1e-9", "trickle_hours must be"),
         ("cpus = four", "line 3"),
     ],
 )

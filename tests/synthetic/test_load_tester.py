@@ -7,6 +7,7 @@ import json
 import socket
 import ssl
 import time
+from collections import deque
 
 import pytest
 from cryptography import x509
@@ -17,6 +18,7 @@ from msgspec.structs import replace
 from musterd.errors import MusterdError
 from musterd.synthetic.fleet import Fleet, Group, load_fleet
 from musterd.synthetic.load.address import AddressBook
+from musterd.synthetic.load.pacing import OpenLoop
 from musterd.synthetic.load.plan import Pace, Phase, Plan, Workload
 from musterd.synthetic.load.session import load_test
 from musterd.synthetic.load.tally import Latencies
@@ -220,6 +222,18 @@ def test_urls_from_the_server_are_guarded_too(link, lookups):
         with pytest.raises(MusterdError, match="--allow-remote"):
             run(stub, transfers=True)
     assert not lookups
+
+
+def test_a_redirect_to_no_url_is_refused():
+    with StubProject() as stub:
+        stub.links = {"cgi": stub.url + "moved", "moved": "http://["}
+        with pytest.raises(MusterdError, match="is not a URL"):
+            run(stub)
+
+
+def test_billions_of_missed_calls_are_counted_in_little_memory():
+    missed = OpenLoop(deque(), start=0.0, rate=1e6).missed(3600.0)
+    assert sum(count for _, count in missed) == 3_600_000_000 and len(missed) <= 200_000
 
 
 def test_a_closed_port_gets_one_line(tmp_path):

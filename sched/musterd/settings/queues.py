@@ -75,5 +75,5 @@ class QueueSettings(PeriodSettings, frozen=True, kw_only=True):
         for duration in (self.max_starve, self.sync_time):
             if duration is not None:
                 parse_duration(duration)
-        if self.half_life is not None and parse_duration(self.half_life) == 0:
-            raise ValueError("a half-life must be longer than 0")
+        if self.half_life is not None and parse_duration(self.half_life) < 1:
+            raise ValueError("a half-life must be at least a second")

@@ -64,13 +64,15 @@ class Group(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     trickle_hours: Hours = 0.0
     fail: Fraction = 0.0
     cheat: Fraction = 0.0
-    vanish: Fraction = 0.0
+    vanish: Annotated[float, Meta(ge=0, le=0.9)] = 0.0  # at 1, no host would live to let time pass
     lose_replies: Fraction = 0.0
 
     def __post_init__(self) -> None:
         _check_choice("os", self.os, SYSTEMS)
         _check_choice("cpu", self.cpu or "amd", PROCESSORS)
         _check_choice("gpu", self.gpu or "amd", CARDS)
+        if 0 < self.trickle_hours < 0.01:
+            raise ValueError("trickle_hours must be 0, or at least 0.01")
         if self.fail + self.cheat > 1:
             raise ValueError("fail and cheat add up to more than 1")
 

@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 from musterd.errors import MusterdError
 
@@ -23,10 +23,11 @@ class AddressBook:
         self._allow_remote = allow_remote
         self._known: dict[tuple[str, int], tuple[int, Any]] = {}
 
-    def locate(self, url: str) -> Address:
+    def locate(self, url: str, base: str = "") -> Address:
         try:
+            url = urljoin(base, url)
             parts = urlsplit(url)
-            port = parts.port or (443 if parts.scheme == "https" else 80)
+            port = (443 if parts.scheme == "https" else 80) if parts.port is None else parts.port
             authority = parts.netloc.rpartition("@")[2].encode("idna")
         except ValueError as error:
             raise MusterdError(f"{url!r} is not a URL: {error}") from None

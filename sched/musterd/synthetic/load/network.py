@@ -12,7 +12,6 @@ import time
 import zlib
 from functools import cached_property
 from typing import Any
-from urllib.parse import urljoin
 
 import httptools
 
@@ -218,8 +217,8 @@ class Network:
         return self._ended.append((exchange, error))
 
     def _redirect(self, exchange: Exchange, status: int) -> None:
-        url = urljoin(exchange.address.url, exchange.location.decode(errors="replace"))
-        exchange.address = self.addresses.locate(url)
+        location = exchange.location.decode(errors="replace")
+        exchange.address = self.addresses.locate(location, base=exchange.address.url)
         exchange.redirects += 1
         if status in (302, 303):
             exchange.parts = None

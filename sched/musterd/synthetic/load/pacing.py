@@ -11,6 +11,7 @@ from musterd.synthetic.load.hosts import Host
 from musterd.synthetic.load.plan import Phase
 
 _ATTEMPTS = 3
+_MISSED_GROUPS = 100_000
 
 
 class ClosedLoop:
@@ -29,8 +30,8 @@ class ClosedLoop:
     def give_back(self, host: Host, now: float, served: bool, delay: float) -> None:
         self.waiting.append(host)
 
-    def missed(self, end: float) -> list[float]:
-        """The times of the calls that were due and never made."""
+    def missed(self, end: float) -> list[tuple[float, int]]:
+        """The calls that were due and never made: a time, and how many it stands for."""
         return []
 
 
@@ -63,8 +64,10 @@ class OpenLoop(ClosedLoop):
         self._due += self._interval
         return self.waiting.popleft()
 
-    def missed(self, end: float) -> list[float]:
-        return [self._due + n * self._interval for n in range(round((end - self._due) / self._interval))]
+    def missed(self, end: float) -> list[tuple[float, int]]:
+        count = round((end - self._due) / self._interval)
+        step = max(1, count // _MISSED_GROUPS)
+        return [(self._due + n * self._interval, min(step, count - n)) for n in range(0, count, step)]
 
 
 class Stampede(ClosedLoop):
@@ -89,5 +92,5 @@ class Stampede(ClosedLoop):
             wait = max(delay, retry_delay(failures, self._random))
             heapq.heappush(self._due, (now + wait / self._speedup, host.serial, host))
 
-    def missed(self, end: float) -> list[float]:
-        return [due for due, _, _ in self._due if due < end]
+    def missed(self, end: float) -> list[tuple[float, int]]:
+        return [(due, 1) for due, _, _ in self._due if due < end]

@@ -112,11 +112,11 @@ class Shard:
                     host.sit_out(OUTAGE)
                 return Stampede(self._hosts, time.monotonic(), phase, self._site.random)
 
-    def _count_missed(self, due_times: list[float], now: float) -> None:
+    def _count_missed(self, missed: list[tuple[float, int]], now: float) -> None:
         """A call that never started has waited at least until now. Leaving it out would hide a stall."""
-        self._tally.counts.unsent += len(due_times)
-        for due in due_times:
-            self._tally.latencies.record(now - due)
+        for due, count in missed:
+            self._tally.counts.unsent += count
+            self._tally.latencies.record(now - due, count)
 
     def _start_calls(self, now: float, room: int) -> None:
         """Writes all requests before it sends any: system calls in between would empty the CPU's cache."""
