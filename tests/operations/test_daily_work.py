@@ -4,8 +4,10 @@ import time
 from musterd.clock import DAY
 from musterd.protocol.accounts import login_hash
 from musterd.protocol.jobs import JobSpec, NewJob
+from musterd.queues.model import Queue
 from musterd.store.accounts import find_account, password_matches
 from musterd.store.cancel import cancel_jobs, fail_jobs
+from musterd.store.queues import add_queue
 from musterd.store.storage import open_files
 from musterd.store.submit import submit
 from musterd.store.tidy import delete_unused_inputs, tidy_jobs
@@ -28,6 +30,20 @@ async def test_failed_jobs_are_retried_once_with_their_inputs(cli, project, conn
     rows = await connection.fetch("SELECT name, args, inputs IS NULL FROM job JOIN open_job USING (id)")
     assert set(map(tuple, rows)) == {("b_0.retry", "-x", False), ("b_1.retry", None, True)}
     cli("check")
+
+
+async def test_a_retried_cluster_job_is_stored_as_its_first_run_was(cli, connection, tmp_path):
+    (tmp_path / "app.sh").write_text("#!/bin/sh\n")
+    cli("app", "add", "app", tmp_path / "app.sh", "--output", "out")
+    await add_queue(connection, Queue(name="c", cluster=True))
+    spec = JobSpec(app_id=1, queue="c", args="shared", walltime=60.0)
+    batch = await submit(connection, spec, [NewJob(args="own")], now=0, name="b")
+    await fail_jobs(connection, {batch.first_job: "no"}, 0)
+    cli("retry", "b_0")
+    first, again = await connection.fetch(
+        "SELECT args, definition FROM job JOIN job_spec s ON s.id = spec_id"
+    )
+    assert first == again and first["args"].endswith("=60 own")
 
 
 async def test_a_new_password_replaces_the_old(cli, connection):

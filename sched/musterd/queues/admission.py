@@ -64,6 +64,19 @@ def job_args(admitted: JobSpec, args: str) -> str:
     return f"{cluster_args(admitted.walltime)} {args}".rstrip() if keeps_own_time(admitted) else args
 
 
+def as_submitted(admitted: JobSpec) -> JobSpec:
+    """Undoes enough of `admit` that the spec can be admitted again."""
+    if (admitted.target, admitted.target_id) != (Target.HOST, UNPLACED):
+        return admitted
+    outputs = admitted.outputs[:-1] if keeps_own_time(admitted) else admitted.outputs
+    return structs.replace(admitted, target=None, outputs=outputs, args=own_args(admitted, admitted.args))
+
+
+def own_args(admitted: JobSpec, stored: str) -> str:
+    """Undoes `job_args`."""
+    return stored.removeprefix(job_args(admitted, "")).lstrip()
+
+
 def keeps_own_time(admitted: JobSpec) -> bool:
     """Whether the launcher enforces its walltime."""
     return admitted.outputs[-1:] == (_STATUS_OUTPUT,)

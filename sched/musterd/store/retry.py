@@ -8,6 +8,7 @@ import msgspec
 
 from musterd.protocol.jobs import InputFile, JobSpec, NewJob
 from musterd.protocol.tasks import Ending
+from musterd.queues.admission import as_submitted, own_args
 from musterd.store.database import Connection
 from musterd.store.files import FileStore
 from musterd.store.ledger import load_specs
@@ -34,7 +35,7 @@ async def retry_jobs(
         batches = []
         for (name, *_), group in groupby(rows, lambda row: (row["batch"], row["app_id"], row["owner"])):
             failed = list(group)
-            first, jobs = specs[failed[0]["spec_id"]], _new_jobs(failed, specs)
+            first, jobs = as_submitted(specs[failed[0]["spec_id"]]), _new_jobs(failed, specs)
             batches.append(await submit(connection, first, jobs, now=now, name=name, files=files))
     return batches
 
@@ -43,4 +44,5 @@ def _new_jobs(failed: list[asyncpg.Record], specs: dict[int, JobSpec]) -> Iterat
     for row in failed:
         inputs = msgspec.json.decode(row["inputs"] or "[]", type=tuple[InputFile, ...])
         name, spec = row["name"], specs[row["spec_id"]]
-        yield NewJob(name=name + SUFFIX, args=row["args"], inputs=inputs, spec=spec, origin=name)
+        args = row["args"] and own_args(spec, row["args"])
+        yield NewJob(name=name + SUFFIX, args=args, inputs=inputs, spec=as_submitted(spec), origin=name)

@@ -45,7 +45,8 @@ async def file_upload_handler(request: web.Request) -> web.Response:
 async def _serve(services: Services, body: StreamReader) -> bytes:
     text, first_bytes = await _read_header(body)
     old = await _old_upload(services, text)
-    header = wire.parse_header(text, old and UploadName(b"", old.task, old.job_id, old.replica, old.number))
+    known = UploadName(b"", old.task, old.job_id, old.replica, old.number) if old else None
+    header = wire.parse_header(text, known)
     if isinstance(header, SizeQuery):
         if not await _is_running(services, header.name):
             return wire.size_reply(0)
