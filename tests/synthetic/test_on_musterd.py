@@ -54,6 +54,7 @@ def test_the_demo_leaves_nothing_behind(interrupted, tmp_path):
         assert demo.returncode == 0
         assert re.search(r"finished 5,000 jobs in .* [\d,]+ jobs a second", output)
         assert "boinccmd --project_attach" in output
+        assert "/console/#token=musterd_" in output
     assert len(started) > 1
     assert not psutil.wait_procs(started, timeout=30)[1]
     assert not list(tmp_path.iterdir())

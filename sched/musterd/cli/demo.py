@@ -56,8 +56,8 @@ def command(
         with console.status("Starting the server"):
             url = stack.enter_context(serving(demo.project.folder))
         console.print(f"[green]*[/] Serving it at [cyan]{url}[/]")
+        console.print(f"  Watch it in the console: [cyan]{url}console/#token={demo.add_token()}[/]")
         if seconds:
-            console.print(f"  Watch it in the console: [cyan]{url}console/#token={demo.add_token()}[/]")
             console.print(f"  A real client can join in: boinccmd --project_attach {url} {demo.keys[0]}")
         plan = Plan(url=url, keys=demo.keys, fleet=load_fleet("uniform"), hosts=HOSTS)
         _work(demo, stack.enter_context(Crew(plan)), seconds, console)
