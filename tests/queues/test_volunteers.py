@@ -168,6 +168,32 @@ async def test_a_job_over_resources_max_stays_and_others_pass(running):
         assert await live.take(9) == ["small"]
 
 
+async def test_running_tasks_count_with_their_own_memory(running):
+    async with running("resources_available.mem=4000000000") as live:
+        await live.submit("small", memory=1.1e9)
+        await live.submit("large", 9, memory=1.7e9, priority=1)
+        assert await live.take(9, report=False) == ["large", "large"]
+
+
+async def test_many_jobs_over_resources_max_hide_no_smaller_one(running):
+    async with running("resources_max.mem=100000000", "shmem_work_items=50") as live:
+        await live.submit("first", memory=1e8)
+        await live.submit("large", 200, memory=1.1e8)
+        await live.submit("last", memory=1e8)
+        assert await live.take(9) == ["first", "last"]
+
+
+async def test_jobs_that_wait_for_another_user_do_not_use_up_a_limit(running):
+    async with running("max_running=4") as live:
+        await live.submit("pair", 40, quorum=2)
+        names = []
+        for _ in range(40):
+            live.site.now += 60
+            await live.host.call(0, list(live.host.held))
+            names += await live.take(1)
+        assert len(names) == 40
+
+
 async def test_a_stopped_queue_and_a_hold_keep_jobs_from_every_path(running):
     async with running() as live:
         data = input_file("data", sticky=True)

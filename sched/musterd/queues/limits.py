@@ -1,6 +1,8 @@
 """Counts what runs against the limits of the server and of its queues."""
 
+import math
 from collections.abc import Iterable
+from itertools import chain
 
 from musterd.queues.model import NO_LIMITS, Job, Limits, Queue, Reason, Running
 from musterd.queues.policy import Policy
@@ -19,6 +21,9 @@ class _Scope:
         self._by_owner: dict[str, int] = {}
         self._by_group: dict[str, int] = {}
         self._mem, self._ncpus, self._nodect = 0.0, 0, 0
+        caps = (limits.resources_available.mem, limits.resources_max.mem)
+        self.most_memory = next((cap for cap in caps if cap is not None), math.inf)
+        self.counts_memory = limits.resources_available.mem is not None
 
     def add(self, running: Running, group: str) -> None:
         self._jobs += running.jobs
@@ -70,6 +75,14 @@ class Tally:
         if self.limited:
             for each in running:
                 self.add(each)
+
+    @property
+    def counts_memory(self) -> bool:
+        return any(scope.counts_memory for scope in chain(self._server, *self._scopes.values()))
+
+    def most_memory(self, queue: str) -> float:
+        """That one job of the queue could ever have."""
+        return min((scope.most_memory for scope in self._scopes.get(queue, self._server)), default=math.inf)
 
     def add(self, running: Running) -> None:
         for scope in self._scopes.get(running.queue, self._server):

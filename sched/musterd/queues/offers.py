@@ -22,6 +22,9 @@ from musterd.queues.turns import Record
 from musterd_ext.slots import SlotArray
 from musterd_ext.stock import Stockist
 
+Want = Mapping[str, Any]
+"""A host's request for a deeper look in one lane."""
+
 PASS_OVER_SECONDS = 2.0
 _ORDER = attrgetter("tier", "rank", "key")
 
@@ -99,8 +102,13 @@ class RankingStockist(Stockist):
         """Whether what is on offer depends on what is sent."""
         return not self.plain and (self.ranking.takes_turns or self._tally.limited)
 
-    def held_back_tags(self) -> set[int]:
-        return {offer.tag for offer in self._held_back}
+    def held_back_tags(self, want: Want) -> set[int]:
+        """Of the shelves that need no deeper look for this host, since they hold back a job for it."""
+        lane = want["lane"]
+        return {each.tag for each in self._held_back if each.lane == lane and self._would_serve(each, want)}
+
+    def most_memory(self, queue: str) -> float:
+        return self._tally.most_memory(queue)
 
     def stock(self, index: int, entries: Sequence[tuple[Any, float, int, bytes]]) -> int:
         if self.plain:
@@ -209,11 +217,31 @@ class RankingStockist(Stockist):
         self._count()
         self._offer(offers)
 
-    def make_way(self, lanes: Collection[int]) -> None:
-        """Hosts found nothing in these lanes. Untaken offers give their room to jobs held back there."""
-        wanted = {offer for offer in self._held_back if offer.lane in lanes}
-        if wanted and self._tally.limited and len(self._held_back) < len(self._offers):
+    def make_way(self, wants: Sequence[Want]) -> None:
+        """These hosts found nothing. Untaken offers give their room to held-back jobs that they can run."""
+        if not (self._tally.limited and 0 < len(self._held_back) < len(self._offers)):
+            return
+        by_lane: dict[int, list[Want]] = {}
+        for want in wants:
+            by_lane.setdefault(want["lane"], []).append(want)
+        wanted = {
+            offer
+            for offer in self._held_back
+            if any(self._would_serve(offer, want) for want in by_lane.get(offer.lane, ()))
+        }
+        if wanted:
             for offer in self._offers.values():
-                if offer not in wanted:
-                    offer.passed_over_until = self._now + PASS_OVER_SECONDS
+                offer.passed_over_until = 0.0 if offer in wanted else self._now + PASS_OVER_SECONDS
             self.ranking.stale = True
+
+    def _would_serve(self, offer: Offer, want: Want) -> bool:
+        job, room = offer.slot, want["room"]
+        return bool(
+            want["bar"] not in job.barred
+            and not (job.avoid_host == want["host_id"] and self._now < job.avoid_until)
+            and job.priority < room["priority_limit"]
+            and job.memory <= min(room["memory"], self.most_memory(job.queue))
+            and job.disk <= room["disk"]
+            and job.bandwidth <= room["bandwidth"]
+            and room["delay"] + job.fpops * room["seconds_per_fpop"] <= job.deadline
+        )

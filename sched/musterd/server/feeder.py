@@ -138,7 +138,8 @@ class Feeder:
         self, connection: Connection, policy: Policy, now: float, thorough: bool
     ) -> Conditions:
         queues = [queue for queue in (await load_queues(connection)).values() if not queue.cluster]
-        running = await load_running(connection) if Tally(policy, queues).limited else ()
+        tally = Tally(policy, queues)
+        running = await load_running(connection, with_memory=tally.counts_memory) if tally.limited else ()
         records, was_fair = None, self._shelves.stockist.ranking.options.fair_share
         is_due = thorough or not was_fair or self._corrections.is_due(CORRECT_SECONDS, 0.005)
         if policy.options_at(now).fair_share and is_due:
@@ -173,15 +174,19 @@ class Feeder:
         self, connection: Connection, wants: list[dict[str, Any]], bare: set[int], thorough: bool
     ) -> None:
         """Looks past the stocked jobs of a lane for some that one host can run."""
-        self._shelves.stockist.make_way({want["lane"] for want in wants})
-        held_back = self._shelves.stockist.held_back_tags()
+        stockist = self._shelves.stockist
+        stockist.make_way(wants)
         until = time.monotonic() + _WANT_SECONDS
         most = min(_WANTED_JOBS, self._recently_wanted.maxlen or 1)
         for want in {repr({**want, "host_id": 0}): want for want in wants}.values():
             lane = self._shelves.lanes[want["lane"]]
             just_stocked = lane.index in bare and any(shelf.stocked for shelf in lane.shelves)
-            shelves = [shelf for shelf in lane.shelves if shelf.waiting and shelf.tag not in held_back]
-            if shelves and (thorough or (not just_stocked and time.monotonic() < until)):
+            if not thorough and (just_stocked or time.monotonic() >= until):
+                continue
+            held_back = stockist.held_back_tags(want)
+            if shelves := [shelf for shelf in lane.shelves if shelf.waiting and shelf.tag not in held_back]:
+                most_memory = max(stockist.most_memory(shelf.line.queue) for shelf in shelves)
+                want["room"]["memory"] = min(want["room"]["memory"], most_memory)
                 part, now = self._shelves.part, self._clock()
                 found = await self._reader.wanted(connection, shelves, want, most, now, part)
                 if part != WHOLE and not any(found.values()):

@@ -64,7 +64,7 @@ async def explain_jobs(
         specs = await load_specs(connection, {row["spec_id"] for row in rows})
         tally = Tally(policy, queues.values())
         if tally.limited:
-            for running in await load_running(connection):
+            for running in await load_running(connection, with_memory=tally.counts_memory):
                 tally.add(running)
         for row in rows:
             spec = specs.get(row["spec_id"])

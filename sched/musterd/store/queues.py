@@ -25,8 +25,17 @@ FROM line JOIN (
 GROUP BY queue
 """
 _RUNNING = """
-SELECT queue, owner, tasks, tasks * memory, tasks
+SELECT queue, owner, tasks, 0::float8, tasks
 FROM (SELECT line_id, count(*) AS tasks FROM running_task WHERE NOT overdue GROUP BY line_id) counts
+JOIN line ON line.id = ANY (ARRAY[line_id]) JOIN queue ON queue.name = queue WHERE NOT cluster
+"""
+_RUNNING_MEMORY = """
+SELECT queue, owner, tasks, tasks * (definition ->> 'memory')::float8, tasks
+FROM (
+    SELECT line_id, spec_id, count(*) AS tasks FROM running_task JOIN job ON job.id = ANY (ARRAY[job_id])
+    WHERE NOT overdue GROUP BY line_id, spec_id
+) counts
+JOIN job_spec ON job_spec.id = ANY (ARRAY[spec_id])
 JOIN line ON line.id = ANY (ARRAY[line_id]) JOIN queue ON queue.name = queue WHERE NOT cluster
 """
 _HOLD = """
@@ -106,6 +115,6 @@ async def set_held(connection: Connection, job_ids: list[int], held: bool) -> in
     return int((await connection.execute(_HOLD, job_ids, held)).split()[-1])
 
 
-async def load_running(connection: Connection) -> list[Running]:
-    """The tasks that are out with volunteers. Each counts as one CPU and the least memory of its line."""
-    return [Running(*row) for row in await connection.fetch(_RUNNING)]
+async def load_running(connection: Connection, *, with_memory: bool) -> list[Running]:
+    """The tasks that are out with volunteers, each as one CPU. Their memory costs a look-up of each job."""
+    return [Running(*row) for row in await connection.fetch(_RUNNING_MEMORY if with_memory else _RUNNING)]

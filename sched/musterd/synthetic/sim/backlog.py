@@ -118,7 +118,7 @@ class Backlog:
             shelves.advance(shelf, found[shelf], count)
         shelves.stock(found)
         if wants := shelves.stockist.take_wants():
-            shelves.stockist.make_way({want["lane"] for want in wants})
+            shelves.stockist.make_way(wants)
         if shelves.stockist.ranking.stale:
             shelves.stockist.rank_afresh()
         shelves.stockist.end_pass(now)
