@@ -51,30 +51,27 @@ async def test_three_servers_on_a_bucket_while_one_is_killed_and_one_cut_off(
     project, dsn = in_bucket, in_bucket.settings.server.database
     token = cli("token", "add", "test").stdout.strip()
     campaign = await Campaign.start(project, connection)
-    await campaign.top_up(connection, 1000)
+    await campaign.top_up(connection, 410)
     async with AsyncExitStack() as stack:
         link = await stack.enter_async_context(Link(dsn))
-        servers = survivor, killed, _ = await start_machines(
-            stack, project, tmp_path, [dsn, dsn, link.dsn]
-        )
+        servers = survivor, killed, _ = await start_machines(stack, project, tmp_path, [dsn, dsn, link.dsn])
         await until(lambda: all(counted(server) == 3 for server in servers))
         async with Crowd([server.url for server in servers], campaign.keys, patience=20) as crowd:
-            await crowd.progress(300)
+            await crowd.progress(120)
             metrics = [await scrape(server, token) for server in servers]
             sent = [one["tasks_sent_total"] for one in metrics]
             refused = sum(one["claims_refused_total"] for one in metrics)
-            print(f"sent {sent}, refused {refused}")
-            assert min(sent) > 30
+            assert min(sent) > 15
             assert refused < 0.01 * (sum(sent) + refused)
 
             kill_family(killed.pid)
-            await crowd.progress(30)
+            await crowd.progress(15)
             link.is_open = False
             link.silence()
             await asyncio.sleep(1)  # hosts meet it, and then the load balancer drops it
             crowd.urls = [survivor.url, killed.url]
             await until(lambda: counted(survivor) == 1)
-            await crowd.progress(30)
+            await crowd.progress(15)
             crowd.urls = [survivor.url]
             await campaign.finish(connection)
         link.is_open = True

@@ -12,9 +12,10 @@ from musterd.server.backend import DUTIES
 from musterd.server.backend.chores import ChoreDuty
 from musterd.server.backend.duty import Workplace
 from musterd.store.accounts import create_account
-from musterd.store.files import FileStore, OutputKey
+from musterd.store.files import OutputKey
 from musterd.store.invariants import find_violations
 from musterd.store.project import Project
+from musterd.store.storage import open_files
 
 START = 1_800_000_000.0
 
@@ -46,7 +47,7 @@ class Backend:
     def __init__(self, project, pool, seed=0):
         self.pool = pool
         self.now = START
-        self.files = FileStore(project.files_folder)
+        self.files = open_files(project)
         self.project = project
         self._random = Random(seed)
         self._start()

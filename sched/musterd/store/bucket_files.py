@@ -7,7 +7,8 @@ import hashlib
 import io
 import secrets
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,9 +16,10 @@ from typing import BinaryIO, NamedTuple
 
 from musterd.store.bucket import Bucket
 from musterd.store.durable import make_folder
-from musterd.store.files import CHUNK_BYTES, FileKey, FileStore, OutputKey, Stored, UploadGap, place_of
+from musterd.store.files import CHUNK_BYTES, FileKey, FileStore, K, OutputKey, Stored, T, UploadGap, place_of
 
 MOST_PIECES = 1000
+_AT_ONCE = 16
 _CLOCK_STEP = 1.0  # of an object's time
 
 
@@ -51,6 +53,10 @@ class BucketStore(FileStore):
     def copy(self, file: FileKey, nbytes: int, target: Path) -> None:
         with target.open("wb") as copy:
             copy.writelines(self._bucket.chunks(place_of(file), nbytes))
+
+    def each(self, access: Callable[[K], T], files: Iterable[K]) -> list[T]:
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            return list(threads.map(access, files))
 
     @contextmanager
     def on_disk(self, keys: Iterable[OutputKey]) -> Iterator[FileStore]:

@@ -15,8 +15,9 @@ SERVER_SECONDS = 4
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
-async def connect_to_primary(dsn: str, **options: Any) -> "asyncpg.Connection[asyncpg.Record]":
+async def connect_to_primary(dsn: str | None = None, **options: Any) -> "asyncpg.Connection[asyncpg.Record]":
     """Takes the arguments of `asyncpg.connect`, and starts with the server that last worked."""
+    assert dsn
     servers = _servers(dsn)
     options["target_session_attrs"] = "primary"
     if len(servers) > 1:

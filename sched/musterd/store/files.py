@@ -14,13 +14,16 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
-from typing import BinaryIO, NamedTuple, Protocol, TypeAlias
+from typing import BinaryIO, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from musterd.protocol.jobs import InputFile
 from musterd.store.durable import make_folder, sync_folder
+
+T = TypeVar("T")
+K = TypeVar("K")
 
 _STORED_NAME = re.compile(r"(?:in|app)_([0-9a-f]{2})[0-9a-f]{38}(?:\.[A-Za-z0-9]{1,8})?")
 _KEPT_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,8}")
@@ -119,6 +122,10 @@ class FileStore:
 
     def copy(self, file: FileKey, nbytes: int, target: Path) -> None:
         shutil.copyfile(self.path(file), target)
+
+    def each(self, access: Callable[[K], T], files: Iterable[K]) -> list[T]:
+        """Like `map`, but several at a time where each access is a round trip."""
+        return list(map(access, files))
 
     @contextmanager
     def on_disk(self, keys: Iterable[OutputKey]) -> Iterator["FileStore"]:

@@ -14,7 +14,7 @@ from musterd.server.api.submitting import long_calls
 from musterd.server.stored_files import send_file
 from musterd.store import answers, cancel, listing, progress
 from musterd.store.database import Connection
-from musterd.store.files import FileStore
+from musterd.store.files import FileStore, OutputKey
 
 _INLINE_BYTES = 8192
 _INLINE_BYTES_PER_PAGE = 8_000_000
@@ -85,18 +85,31 @@ async def list_jobs(call: Call) -> api.JobPage:
 
 def _with_outputs(files: FileStore, found: list[answers.Answer]) -> list[EndedJob]:
     """Small ones come with their content, which spares the caller a request for each."""
-    jobs, room = [], _INLINE_BYTES_PER_PAGE
-    for answer in found:
-        outputs = []
-        for place in answer.places:
-            with suppress(FileNotFoundError):
-                if stored := files.stat(place.key):
-                    content = None
-                    if stored.nbytes <= min(_INLINE_BYTES, room):
-                        content, room = files.read(place.key, 0, stored.nbytes), room - stored.nbytes
-                    outputs.append(Output(place.name, stored.nbytes, content))
-        jobs.append(replace(answer.job, outputs=outputs))
-    return jobs
+    keys = [place.key for answer in found for place in answer.places]
+    sizes = {
+        key: stored.nbytes for key, stored in zip(keys, files.each(files.stat, keys), strict=True) if stored
+    }
+    small, room = [], _INLINE_BYTES_PER_PAGE
+    for key, nbytes in sizes.items():
+        if nbytes <= min(_INLINE_BYTES, room):
+            small.append(key)
+            room -= nbytes
+
+    def read(key: OutputKey) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return files.read(key, 0, sizes[key])
+        return None
+
+    contents = dict(zip(small, files.each(read, small), strict=True))
+    return [
+        replace(
+            answer.job,
+            outputs=[
+                Output(p.name, sizes[p.key], contents.get(p.key)) for p in answer.places if p.key in sizes
+            ],
+        )
+        for answer in found
+    ]
 
 
 async def list_results(call: Call) -> api.ResultPage:
