@@ -11,9 +11,12 @@ import statistics
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
+import psutil
+from msgspec.structs import replace
 from rig import TASKS_PER_RPC, Rig, scratch_rig
 
 from musterd.server.resources import allow_many_connections
@@ -24,6 +27,7 @@ from musterd.synthetic.load.tally import repeated_names, total
 
 CALM_SHARE = 0.3
 """Of capacity: the load before and after."""
+LATECOMERS = 500
 
 
 @contextmanager
@@ -38,15 +42,15 @@ def slow_callers(url: str, count: int) -> Iterator[None]:
 
 
 @contextmanager
-def sampling(rig: Rig) -> Iterator[list[tuple[int, float]]]:
-    """The workers' descriptors and megabytes, each second."""
+def sampling(rig: Rig) -> Iterator[list[tuple[int, int, float]]]:
+    """Each second: the tester's descriptors, the workers', and the workers' megabytes."""
     workers, samples, done = rig.processes()["worker"], [], threading.Event()
+    testers = [psutil.Process(), *(p for p in psutil.Process().children() if p.pid != rig.server.pid)]
 
     def sample() -> None:
         while not done.wait(1):
-            samples.append(
-                (sum(w.num_fds() for w in workers), sum(w.memory_info().rss for w in workers) / 1e6)
-            )
+            ours, theirs = (sum(each.num_fds() for each in group) for group in (testers, workers))
+            samples.append((ours, theirs, sum(worker.memory_info().rss for worker in workers) / 1e6))
 
     thread = threading.Thread(target=sample)
     thread.start()
@@ -57,9 +61,11 @@ def sampling(rig: Rig) -> Iterator[list[tuple[int, float]]]:
         thread.join()
 
 
-def served_per_second(stretch: Stretch) -> float:
-    counts = total(stretch.ticks).counts
-    return (counts.rpcs - counts.refused - counts.empty) / stretch.seconds
+def per_second(stretch: Stretch) -> tuple[float, float]:
+    """Calls served, and calls turned away, until the phase's time was up."""
+    ticks = stretch.ticks[: int(stretch.phase.seconds / stretch.phase.tick)]
+    counts, seconds = total(ticks).counts, len(ticks) * stretch.phase.tick
+    return (counts.rpcs - counts.refused - counts.empty) / seconds, counts.refused / seconds
 
 
 def seconds_until_normal(before: Stretch, after: Stretch) -> float:
@@ -78,38 +84,45 @@ def latency(stretch: Stretch) -> str:
     return f"median {latencies.percentile_ms(50)} ms, p99 {latencies.percentile_ms(99)} ms"
 
 
-def measure(rig: Rig, crew: Crew, url: str, options: argparse.Namespace) -> None:
-    def run(pace: Pace, seconds: float, concurrency: int, rate: float = 0) -> Stretch:
-        phase = Phase(pace=pace, seconds=seconds, concurrency=concurrency, rate=rate)
-        return crew.run(phase, lambda stretch: None)
+def run(crew: Crew, pace: Pace, seconds: float, concurrency: int, rate: float = 0) -> Stretch:
+    return crew.run(Phase(pace=pace, seconds=seconds, concurrency=concurrency, rate=rate), lambda _: None)
 
+
+def measure(rig: Rig, crowd: Crew, latecomers: Crew, url: str, options: argparse.Namespace) -> None:
+    """The latecomers begin at the instant that the overload ends, while its last calls are still waiting."""
     calm = max(3, options.seconds / 8)
-    run(Pace.WARM_UP, 120, 32)
-    run(Pace.CLOSED, calm, 256)
-    peak = max(served_per_second(run(Pace.CLOSED, calm, concurrency)) for concurrency in (64, 512))
+    for crew in (crowd, latecomers):
+        run(crew, Pace.WARM_UP, 120, 32)
+    run(crowd, Pace.CLOSED, calm, 256)
+    peak = max(per_second(run(crowd, Pace.CLOSED, calm, concurrency))[0] for concurrency in (64, 512))
     print(f"peak: {peak:,.0f} requests a second", flush=True)
-    before = run(Pace.OPEN, calm, 1000, CALM_SHARE * peak)
-    with slow_callers(url, options.slow_callers), sampling(rig) as samples:
-        storm = run(Pace.OPEN, options.seconds, options.concurrency, options.factor * peak)
-        began = time.monotonic() - (storm.seconds - options.seconds)
-    pause = time.monotonic() - began
-    after = run(Pace.OPEN, calm, 1000, CALM_SHARE * peak)
+    before = run(latecomers, Pace.OPEN, calm, LATECOMERS, CALM_SHARE * peak)
+    with slow_callers(url, options.slow_callers), ThreadPoolExecutor(1) as thread:
+        with sampling(rig) as samples:
+            storming = thread.submit(
+                run, crowd, Pace.OPEN, options.seconds, options.concurrency, options.factor * peak
+            )
+            time.sleep(options.seconds)
+        after = run(latecomers, Pace.OPEN, max(calm, 8), LATECOMERS, CALM_SHARE * peak)
+    storm = storming.result()
 
-    counts, useful = total(storm.ticks).counts, served_per_second(storm)
-    offered = (counts.rpcs + counts.errors) / storm.seconds
-    print(
-        f"made: {offered:,.0f} calls a second for {options.seconds:g} s, {offered / peak:.1f} times the peak"
-    )
+    counts, (useful, refused) = total(storm.ticks).counts, per_second(storm)
+    print(f"due: {options.factor * peak:,.0f} calls a second for {options.seconds:g} s")
     print(f"served: {useful:,.0f} a second, {useful / peak:.0%} of the peak")
-    print(f"turned away: {counts.refused:,}; without work: {counts.empty:,}; errors: {counts.errors:,}")
-    descriptors, megabytes = zip(*samples, strict=True)
+    print(f"told to come later: {refused:,.0f} a second")
+    print(f"never made, as {options.concurrency:,} were under way or the tester was busy: {counts.unsent:,}")
+    print(f"without work: {counts.empty:,}; failed or timed out: {counts.errors:,}")
+    ours, descriptors, megabytes = zip(*samples, strict=True)
     print(f"open in the workers: median {statistics.median(descriptors):,.0f}, most {max(descriptors):,}")
+    print(f"open in the tester: median {statistics.median(ours):,.0f}")
     half = len(megabytes) // 2
     early, late = max(megabytes[:half]), max(megabytes[half:])
     print(f"their memory at most: {early:.0f} MB in the first half, {late:.0f} MB in the second")
     print(f"latency before: {latency(before)}; after: {latency(after)}")
-    print(f"normal again {pause + seconds_until_normal(before, after):.1f} s after the overload")
-    duplicates = sum(excess for _, excess in repeated_names(crew.ledgers()))
+    recovery = seconds_until_normal(before, after)
+    verdict = "normal again" if recovery < after.phase.seconds else "still not normal"
+    print(f"{verdict} {min(recovery, after.phase.seconds):.1f} s after the overload")
+    duplicates = sum(excess for _, excess in repeated_names(crowd.ledgers() + latecomers.ledgers()))
     print(f"duplicate tasks: {duplicates}; missing acknowledgements: {counts.missing_acks}")
 
 
@@ -141,8 +154,8 @@ def main() -> None:
                 workload=Workload(options.workload),
                 processes=len(theirs),
             )
-            with Crew(plan) as crew:
-                measure(rig, crew, url, options)
+            with Crew(plan) as crowd, Crew(replace(plan, hosts=LATECOMERS)) as latecomers:
+                measure(rig, crowd, latecomers, url, options)
 
 
 if __name__ == "__main__":
