@@ -25,6 +25,8 @@ CLOSE_SECONDS = 5
 
 # Compiling a query takes longer than running any of ours, and claims are written for READ COMMITTED.
 _SESSION = {"application_name": "musterd", "jit": "off", "default_transaction_isolation": "read committed"}
+# A machine that is cut off would otherwise keep its locks for two hours.
+_SESSION |= {"tcp_keepalives_idle": "30", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3"}
 
 # With a stray @, a piece of the password would be taken for a host's name, and looked up.
 _DSN = re.compile(r"\w+://([^@/?#]*@)?[^@#]*")
