@@ -161,6 +161,19 @@ async def check_new_work(web):
     assert (await web.host(KEYS[1], 13).call()).hostid == 11
 
 
+async def test_teams_whose_names_are_not_utf8_stay_apart(old, cli, connection):
+    for number, byte in (7, "FC"), (8, "F6"):
+        old.insert("team", id=number, name="")
+        old.cursor.execute(f"UPDATE team SET name = X'4D{byte}' WHERE id = {number}")
+    try:
+        left = cli.json("import-boinc", old.folder)["left"]
+    finally:
+        old.cursor.execute("DELETE FROM team WHERE id IN (7, 8)")
+    names = await connection.fetchval("SELECT array_agg(name ORDER BY id) FROM team")
+    assert names == ["Équipe", "M\ufffd", "M\ufffd (8)"]
+    assert any(line.startswith("the name of team 8") for line in left)
+
+
 def test_files_alone_need_no_database_and_a_whole_import_may_follow(old, cli):
     nowhere = ("--set", "db_name=absent")
     assert cli.json("import-boinc", old.folder, "--files-only", *nowhere)["imported"]["apps"] == 1

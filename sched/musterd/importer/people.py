@@ -20,6 +20,7 @@ class People:
     def __init__(self, source: BoincDatabase, version_ids: Container[int], report: Report) -> None:
         self._source, self._version_ids, self._report = source, version_ids, report
         self._teams: set[int] = set()
+        self._team_names: set[str] = set()
         self.users: set[int] = set()
         self.successors: dict[int, int] = {}
         """Hosts that were merged into others."""
@@ -29,7 +30,7 @@ class People:
         count = self._report.imported
         for page in self._source.pages("team"):
             self._teams.update(team.id for team in page)
-            yield "team", [_credited(team) | {"name": team.name} for team in page]
+            yield "team", [_credited(team) | {"name": self._team_name(team)} for team in page]
         for page in self._source.pages("user"):
             self.users.update(user.id for user in page)
             yield "account", [self._account(user) for user in page]
@@ -42,6 +43,16 @@ class People:
             yield "host_description", [_description(host) for host in hosts.values()]
             records = (row for row in self._source.records_of(page) if row.host_id in hosts)
             yield "host_version", [_record(row) for row in records if row.app_version_id in self._version_ids]
+
+    def _team_name(self, team: Row) -> str:
+        """Names that differ only in bytes that are not UTF-8 arrive here alike."""
+        name: str = team.name
+        while name in self._team_names:
+            name += f" ({team.id})"
+        if name != team.name:
+            self._report.leave_row("the name of team", team.id, f"another has it, so it is now {name}")
+        self._team_names.add(name)
+        return name
 
     def _account(self, user: Row) -> Record:
         return _credited(user) | {
