@@ -14,9 +14,10 @@ from musterd.protocol.tasks import Abort, Ending
 from musterd.queues.model import Queue, Reason
 from musterd.server.backend.cluster import WALLTIME_GRACE, ClusterDuty
 from musterd.store import nodes, queues, usage
+from musterd.store.accounts import erase_account
 from musterd.store.comments import explain_jobs
 from tests.support.backend import Backend
-from tests.support.catalog import PLATFORM, add_app, add_jobs, input_file
+from tests.support.catalog import PLATFORM, add_app, add_jobs, add_version, input_file
 from tests.support.requests import nvidia
 
 TIMEOUT = 600
@@ -123,6 +124,55 @@ async def test_a_job_goes_only_to_a_node_that_meets_its_plan_class(cluster):
     assert await cluster.places(ids[:1]) == [1]
     reason = await db.fetchval("SELECT reason FROM ended_job WHERE job_id = $1", ids[1])
     assert reason.startswith("can never run") and reason.endswith(f"{PLATFORM} (docker)")
+
+
+@pytest.mark.parametrize("kind", ["deprecated", "beta"])
+async def test_a_job_waits_without_a_node_until_a_version_can_be_sent(cluster, kind):
+    usual, cluster.app = cluster.app, await add_app(cluster.connection, kind, [{kind: True}])
+    stuck = await cluster.submit(ncpus=2)
+    await cluster.run()
+    assert await cluster.places(stuck) == [None]
+    assert await cluster.comments(stuck) == [Reason.NO_VERSION]
+
+    unusual, cluster.app = cluster.app, usual
+    later = await cluster.submit(ncpus=2)
+    await cluster.backend.restart(strict_fifo=True)
+    await cluster.run()
+    assert await cluster.places(stuck + later) == [None, 0]
+
+    await add_version(cluster.connection, unusual, version_num=101)
+    await cluster.run()
+    assert await cluster.places(stuck) == [1]
+
+
+async def test_a_test_version_goes_only_to_a_node_that_allows_it(cluster):
+    db = cluster.connection
+    await db.execute("UPDATE account SET project_prefs = '<venue name=\"lab\"><allow_beta_work/></venue>'")
+    await db.execute("UPDATE host SET venue = 'lab' WHERE id = $1", cluster.hosts[1])
+    cluster.app = await add_app(db, "new", [{"beta": True}])
+    ids = await cluster.submit(3)
+    await cluster.run()
+    assert await cluster.places(ids) == [1, 1, None]
+
+
+async def test_nothing_is_placed_under_dont_send_jobs(cluster):
+    await cluster.backend.restart(dont_send_jobs=True)
+    ids = await cluster.submit()
+    await cluster.run()
+    assert (await cluster.places(ids), await cluster.comments(ids)) == ([None], [Reason.NOT_SENDING])
+    await cluster.backend.restart(dont_send_jobs=False)
+    await cluster.run()
+    assert await cluster.places(ids) == [0]
+
+
+async def test_the_owner_of_a_node_is_not_erased_from_under_its_jobs(cluster):
+    db, ids = cluster.connection, await cluster.submit()
+    await cluster.run()
+    owner = await db.fetchval("SELECT user_id FROM host WHERE id = $1", cluster.hosts[0])
+    with pytest.raises(MusterdError, match="node n0"):
+        await erase_account(db, owner, cluster.backend.now)
+    await cluster.run(2 * TIMEOUT, silent=cluster.hosts[:1])
+    assert await cluster.places(ids) == [1]
 
 
 async def test_nodes_are_not_given_up_during_maintenance(cluster):

@@ -92,6 +92,8 @@ class Reason(StrEnum):
     DEDICATED_ONLY = "its queue runs only in dedicated time"
     DEDICATED_NOW = "its queue does not run in dedicated time"
     QUEUE_IGNORED = "its queue is named by ignore_queue"
+    NOT_SENDING = "dont_send_jobs is set"
+    NO_VERSION = "its app has no version to send: each is deprecated, or a test version that no node allows"
     BEHIND = "waiting behind an earlier job"
     SERVER_JOBS = "server is at its job limit"
     SERVER_USER = "user is at the server's limit"

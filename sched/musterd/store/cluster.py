@@ -63,14 +63,17 @@ class Candidates:
         self._keeper = keeper
         self._known: dict[int, tuple[Job, tuple[int, int]]] = {}
 
-    async def load(self, connection: Connection, now: float) -> list[Job]:
-        """In the order of submission. The keeper's catalog is then no older than they are."""
+    async def load(self, connection: Connection, now: float, *, with_beta: bool) -> list[Job]:
+        """In the order of submission. The keeper's catalog is then no older than they are.
+
+        A job that no version could run has no `arch`.
+        """
         ids, priorities = (await connection.fetch(_CANDIDATES))[0]
         waiting = dict(zip(ids or (), priorities or (), strict=True))
         if new := waiting.keys() - self._known.keys():
             await self._read(connection, new)
         self._known = {job_id: self._known[job_id] for job_id in sorted(waiting) if job_id in self._known}
-        platforms = _platforms(await self._keeper.refresh(connection, now)) if waiting else {}
+        platforms = _platforms(await self._keeper.refresh(connection, now), with_beta) if waiting else {}
         for job, program in self._known.values():
             job.priority, job.arch = waiting[job.id], platforms.get(program)
         return [job for job, _ in self._known.values()]
@@ -85,12 +88,15 @@ class Candidates:
                 self._known[job_id] = job, (spec.app_id, spec.version_num)
 
 
-def _platforms(catalog: Catalog) -> dict[tuple[int, int], frozenset[str]]:
+def _platforms(catalog: Catalog, with_beta: bool) -> dict[tuple[int, int], frozenset[str]]:
     """By app and version number, where 0 is any."""
     platforms: dict[tuple[int, int], frozenset[str]] = {}
     for version in (each.definition for each in chain(*catalog.offered.values())):
+        if version.beta and not with_beta:
+            continue
+        arch = arch_of(version.platform, version.plan_class, version.beta)
         for key in ((version.app_id, 0), (version.app_id, version.version_num)):
-            platforms[key] = platforms.get(key, frozenset()) | {arch_of(version.platform, version.plan_class)}
+            platforms[key] = platforms.get(key, frozenset()) | {arch}
     return platforms
 
 

@@ -1,5 +1,7 @@
 """Hosts that the operator has enrolled as cluster nodes, and the work that is on them."""
 
+from itertools import product
+
 import msgspec
 from msgspec import Struct
 
@@ -7,6 +9,7 @@ from musterd.dispatch.catalog import Catalog
 from musterd.errors import MusterdError
 from musterd.protocol import limits
 from musterd.protocol.jobs import JobSpec, Target
+from musterd.protocol.preferences import project_preferences
 from musterd.protocol.request import SchedulerRequest
 from musterd.queues.model import Node
 from musterd.store.database import Connection
@@ -15,8 +18,8 @@ from musterd.store.ledger import load_specs
 CYCLE_LOCK = int.from_bytes(b"PBScycle")
 
 _NODES = """
-SELECT node.*, coalesce(rpc_at, 0) AS seen, banned, request
-FROM node JOIN host ON host.id = node.host_id
+SELECT node.*, coalesce(rpc_at, 0) AS seen, banned, request, host.venue, project_prefs
+FROM node JOIN host ON host.id = node.host_id JOIN account ON account.id = host.user_id
 LEFT JOIN host_state USING (host_id) LEFT JOIN host_description USING (host_id)
 ORDER BY enrolled_at, host_id
 """
@@ -60,6 +63,7 @@ class EnrolledNode(Struct, kw_only=True):
     ideal_load: float | None
     max_load: float | None
     description: SchedulerRequest
+    allows_beta: bool = False
     draining: bool
     seen: float
     occupants: list[Occupant] = []
@@ -72,11 +76,11 @@ class EnrolledNode(Struct, kw_only=True):
         return "up"
 
     def arch(self, catalog: Catalog) -> frozenset[str]:
-        """Each of its platforms, with each plan class that it meets."""
+        """Each of its platforms, with each plan class that it meets and each kind of version it takes."""
         request, classes = self.description, catalog.plan_classes
         met = [name for name in catalog.plan_classes_in_use if classes.could_suit(name, request)]
         platforms = (request.platform_name, *request.alt_platforms)
-        return frozenset(arch_of(platform, plan_class) for platform in platforms for plan_class in met)
+        return frozenset(arch_of(*each) for each in product(platforms, met, {False, self.allows_beta}))
 
     def for_cycle(self, now: float, timeout: float, arch: frozenset[str] = frozenset()) -> Node:
         return Node(
@@ -93,8 +97,9 @@ class EnrolledNode(Struct, kw_only=True):
         )
 
 
-def arch_of(platform: str, plan_class: str) -> str:
-    return f"{platform} ({plan_class})" if plan_class else platform
+def arch_of(platform: str, plan_class: str, beta: bool) -> str:
+    arch = f"{platform} ({plan_class})" if plan_class else platform
+    return f"{arch} with test versions allowed" if beta else arch
 
 
 async def load_nodes(connection: Connection) -> list[EnrolledNode]:
@@ -107,6 +112,7 @@ async def load_nodes(connection: Connection) -> list[EnrolledNode]:
             ncpus=row["ncpus"] or max(1, request.host_info.p_ncpus),
             mem=row["mem"] or request.host_info.m_nbytes,
             description=request,
+            allows_beta=project_preferences(row["project_prefs"], row["venue"]).allow_beta_work,
             draining=row["draining"] or row["banned"],
         )
     rows = await connection.fetch(_OCCUPANTS, list(nodes)) if nodes else []

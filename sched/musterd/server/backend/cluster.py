@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from musterd.clock import DAY, HOUR
 from musterd.queues.admission import keeps_own_time
 from musterd.queues.cycle import Decisions, Snapshot, run_cycle
-from musterd.queues.model import Job, Queue, Running
+from musterd.queues.model import Job, Queue, Reason, Running
 from musterd.queues.policy import Policy
 from musterd.server.backend.duty import Duty, Workplace
 from musterd.store import cluster, comments, usage
@@ -60,20 +60,23 @@ class ClusterDuty(Duty):
             if not (turn := await cluster.take_turn(connection)):
                 return
             count, position = turn
-            waiting = await self._candidates.load(connection, now)
+            nodes = await load_nodes(connection)
+            with_beta = any(node.allows_beta for node in nodes)
+            waiting = await self._candidates.load(connection, now, with_beta=with_beta)
+            unsendable = self._unsendable(waiting)
             if count != count_before + 1:
                 self._comments = await comments.load_comments(connection, [job.id for job in waiting])
-            nodes = await load_nodes(connection)
             snapshot = Snapshot(
                 now=now,
                 queues=queues,
-                waiting=waiting,
+                waiting=[job for job in waiting if job.id not in unsendable],
                 running=_running(nodes, queues),
                 nodes=[node.for_cycle(now, self._timeout, node.arch(self._keeper.catalog)) for node in nodes],
                 usage=_with_running_time(await usage.load_usage(connection), nodes, now),
                 node_position=position,
             )
             decisions = run_cycle(policy, snapshot)
+            decisions.waiting |= unsendable
             started = await self._place(connection, decisions, nodes, now)
             reasons = {
                 i: reason for i, reason in decisions.waiting.items() if self._comments.get(i) != reason
@@ -88,6 +91,12 @@ class ClusterDuty(Duty):
         if now - self._tidied_at > HOUR:
             self._tidied_at = now
             await comments.forget_purged_jobs(connection)
+
+    def _unsendable(self, waiting: Sequence[Job]) -> dict[int, str]:
+        """Placed, these would hold a node's CPUs and never reach it."""
+        if self.settings.dispatch.dont_send_jobs:
+            return {job.id: Reason.NOT_SENDING for job in waiting}
+        return {job.id: Reason.NO_VERSION for job in waiting if job.arch is None}
 
     async def _place(
         self, connection: Connection, decisions: Decisions, nodes: Sequence[EnrolledNode], now: float
