@@ -7,6 +7,7 @@ import pytest
 
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.writer import render_request
+from tests.support.catalog import PLATFORM
 from tests.support.scheduler import first_request
 
 BODY = render_request(first_request("0" * 32))
@@ -75,3 +76,21 @@ def test_broken_http_is_refused(server, header):
     with connect(server) as connection:
         connection.sendall(head(header) + BODY)
         assert b" 400 " in connection.recv(100)
+
+
+def test_a_reply_that_the_socket_cannot_take_at_once_arrives_whole(project, cli, serve):
+    program = project.folder / "job.sh"
+    program.write_text("#!/bin/sh\n")
+    cli("app", "add", "wordy", program, "--platform", PLATFORM)
+    cli("submit", "wordy", "--args", "x" * 65_000)
+    key = cli("user", "add", "a@example.org").stdout.strip()
+    body = render_request(first_request(key, cpu_req_secs=1))
+    with socket.socket() as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)  # keeps the server's buffer small
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
+        connection.settimeout(30)
+        connection.connect(("127.0.0.1", serve("--no-backend").port))
+        connection.sendall(head(length=len(body)) + body)
+        response = http.client.HTTPResponse(connection)
+        response.begin()
+        assert b"x" * 65_000 in response.read()

@@ -3,13 +3,11 @@
 import asyncio
 import resource
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-
-from musterd.server.front import Front
 
 MAX_CALLS = 20_000
 """Connections on which a scheduler request is awaited or being answered."""
@@ -19,7 +17,7 @@ STALL_SECONDS = 120
 """For a peer to take any of what is being sent to it."""
 
 _OWN_FILES = 64  # the database's connections, the log and so on
-_BUSY = (
+BUSY = (
     b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 60\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 )
 
@@ -28,29 +26,32 @@ class _TurnAway(asyncio.Protocol):
     """Clients take a 503, or a reset, as a reason to try later."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        cast(asyncio.Transport, transport).write(_BUSY)
+        cast(asyncio.Transport, transport).write(BUSY)
         transport.close()
 
 
-def time_out_stalls(listener: socket.socket) -> None:
-    """Accepted connections inherit it, so the kernel does the watching."""
+def tune_connections(listener: socket.socket) -> None:
+    """Accepted connections inherit these, so the kernel does the watching."""
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALL_SECONDS * 1000)
+
+
+def _spare_descriptors() -> int:
+    return max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _OWN_FILES, 10)
+
+
+def most_calls() -> int:
+    return min(MAX_CALLS, _spare_descriptors() * 7 // 10)
 
 
 class Doorman:
     """Turns connections away while descriptors are still left for the database and for files."""
 
     def __init__(self) -> None:
-        spare = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _OWN_FILES, 10)
-        self._most_calls = min(MAX_CALLS, spare * 7 // 10)
-        self._most_transfers = min(MAX_TRANSFERS, spare // 10)
+        self._most_transfers = min(MAX_TRANSFERS, _spare_descriptors() // 10)
         self._handling = 0
         self._is_closing = False
-
-    def calls(self, front: Front) -> Callable[[], asyncio.Protocol]:
-        held, most, connection = front.connections, self._most_calls, front.connection
-        return lambda: connection() if len(held) < most else _TurnAway()
 
     def transfers(self, server: web.Server) -> Callable[[], asyncio.Protocol]:
         return lambda: server() if len(server.connections) < self._most_transfers else _TurnAway()
@@ -66,12 +67,11 @@ class Doorman:
             response.force_close()
         return response
 
-    async def drain(self, front: Front, seconds: float) -> None:
+    async def drain(self, drain_front: Callable[[float], Awaitable[None]], seconds: float) -> None:
         """Must come before aiohttp's own shutdown, which reads no more of a body that is on its way."""
         loop = asyncio.get_running_loop()
         self._is_closing, until = True, loop.time() + seconds
-        await asyncio.sleep(0.01)  # a connection that was just accepted gets its protocol
-        await front.drain(seconds)
-        await asyncio.sleep(0.01)  # and one that was just handed over, its handler
+        await drain_front(seconds)
+        await asyncio.sleep(0.01)  # a connection that was just handed over gets its handler
         while self._handling and loop.time() < until:
             await asyncio.sleep(0.01)

@@ -1,23 +1,28 @@
 """The first stop of every connection. It serves plain scheduler requests, and hands the rest to aiohttp.
 
 Clients call minutes apart, each time on a new connection, and aiohttp's set-up for one costs more than
-the whole decision.
+the whole decision. The front works on bare sockets, since the loop's own server accepts one connection a
+turn: under load, callers would wait in the kernel, where they can be neither ranked nor turned away.
 """
 
 import asyncio
 import re
+import socket
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
-from typing import cast
 
 import httptools
 
+from musterd.server.connections import BUSY, most_calls
 from musterd.server.scheduler import Scheduler
 
 SWEEP_SECONDS = 5.0
 IDLE_SWEEPS = 13
 """A connection has about a minute for each request, and for reading each reply."""
 
+_ACCEPTS_A_TURN = 48  # batches must get their turns too
+_READ_BYTES = 2**16
 _LARGEST_HEAD = 8192
 _LARGEST_BODY = 2**18  # aiohttp's route takes larger ones, within a budget of bytes
 _LARGEST_BODY_IN_A_CROWD = 2**15
@@ -28,46 +33,98 @@ _RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Type: text/xml\r\nConnection: %b\r\nCon
 
 class Front:
     def __init__(
-        self, scheduler: Scheduler, fallback: Callable[[], asyncio.Protocol], master_url: Callable[[str], str]
+        self,
+        listener: socket.socket,
+        scheduler: Scheduler,
+        fallback: Callable[[], asyncio.Protocol],
+        master_url: Callable[[str], str],
     ) -> None:
+        self.loop = asyncio.get_running_loop()
         self.scheduler = scheduler
-        self.fallback = fallback
         self.master_url = lru_cache(maxsize=64)(lambda host: master_url(host.decode("latin-1")).encode())
         self.connections: set[_Connection] = set()
         self.sweeps = 0
         self.is_closing = False
+        self._listener = listener
+        self._fallback = fallback
+        self._most_calls = most_calls()
+        self._handovers: set[asyncio.Task[None]] = set()
 
-    def connection(self) -> asyncio.Protocol:
-        return _Connection(self)
+    async def serve(self) -> None:
+        try:
+            while True:
+                self.loop.add_reader(self._listener.fileno(), self._accept)
+                await asyncio.sleep(SWEEP_SECONDS)
+                self.sweeps += 1
+                for connection in [c for c in self.connections if self.sweeps - c.since >= IDLE_SWEEPS]:
+                    if not connection.is_waiting:
+                        connection.close()
+        finally:
+            self.loop.remove_reader(self._listener.fileno())
+            self._listener.close()
 
-    async def drop_idle_connections(self) -> None:
-        while True:
-            await asyncio.sleep(SWEEP_SECONDS)
-            self.sweeps += 1
-            for connection in [c for c in self.connections if self.sweeps - c.since >= IDLE_SWEEPS]:
-                if not connection.is_waiting:
-                    connection.transport.abort()
+    def _accept(self) -> None:
+        for _ in range(_ACCEPTS_A_TURN):
+            try:
+                peer, _ = self._listener.accept()
+            except (BlockingIOError, ConnectionError):
+                return
+            except OSError:  # out of descriptors or memory: rest until the next sweep
+                self.loop.remove_reader(self._listener.fileno())
+                return
+            if len(self.connections) < self._most_calls:
+                _Connection(self, peer).read()
+            else:
+                with peer, suppress(OSError):
+                    peer.send(BUSY, socket.MSG_DONTWAIT)
+
+    def hand_over(self, peer: socket.socket, received: bytes) -> None:
+        async def connect() -> None:
+            with suppress(OSError):
+                await self.loop.connect_accepted_socket(lambda: _Handover(self._fallback(), received), peer)
+
+        task = self.loop.create_task(connect())
+        self._handovers.add(task)
+        task.add_done_callback(self._handovers.discard)
 
     async def drain(self, seconds: float) -> None:
         """Lets the requests on open connections arrive and be answered."""
         self.is_closing = True
         for connection in [c for c in self.connections if c.is_between_requests]:
-            connection.transport.close()
-        until = asyncio.get_running_loop().time() + seconds
-        while self.connections and asyncio.get_running_loop().time() < until:
+            connection.close()
+        until = self.loop.time() + seconds
+        while (self.connections or self._handovers) and self.loop.time() < until:
             await asyncio.sleep(0.01)
 
 
-class _Connection(asyncio.Protocol):
+class _Handover(asyncio.Protocol):
+    """Gives a protocol what the front has read, before its transport reads any more."""
+
+    def __init__(self, protocol: asyncio.Protocol, received: bytes) -> None:
+        self._protocol = protocol
+        self._received = received
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        transport.set_protocol(self._protocol)
+        self._protocol.connection_made(transport)
+        self._protocol.data_received(self._received)
+
+
+class _Connection:
+    """The loop watches its socket only when a read or a write has to wait."""
+
     __slots__ = (
-        "_body", "_chunks", "_front", "_host", "_is_plain", "_keep_alive", "_parser",
-        "is_between_requests", "is_waiting", "since", "transport",
+        "_body", "_chunks", "_front", "_host", "_is_plain", "_keep_alive", "_parser", "_peer", "_unwatch",
+        "is_between_requests", "is_waiting", "since",
     )  # fmt: skip
 
-    def __init__(self, front: Front) -> None:
+    def __init__(self, front: Front, peer: socket.socket) -> None:
         self._front = front
+        self._peer = peer
+        self._unwatch: Callable[[int], object] | None = None
         self.is_between_requests = False
         self._expect_request()
+        front.connections.add(self)
 
     def _expect_request(self) -> None:
         self._chunks: list[bytes] = []
@@ -78,49 +135,67 @@ class _Connection(asyncio.Protocol):
         self._keep_alive = self.is_waiting = False
         self.since = self._front.sweeps
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-        self._front.connections.add(self)
+    def _await_data(self) -> None:
+        if self._unwatch is None:
+            self._unwatch = self._front.loop.remove_reader
+            self._front.loop.add_reader(self._peer.fileno(), self.read)
 
-    def connection_lost(self, error: Exception | None) -> None:
+    def _stop_watching(self) -> None:
+        if self._unwatch is not None:
+            self._unwatch(self._peer.fileno())
+            self._unwatch = None
+
+    def _let_go(self) -> None:
+        self._stop_watching()
         self._front.connections.discard(self)
         self._parser = None
 
-    def eof_received(self) -> bool:
-        self._keep_alive = False
-        return self.is_waiting
+    def close(self) -> None:
+        self._let_go()
+        self._peer.close()
 
-    def data_received(self, data: bytes) -> None:
-        if self.is_waiting:  # pipelining: the client sends that request again on a new connection
-            self._keep_alive = False
+    def read(self) -> None:
+        try:
+            data = self._peer.recv(_READ_BYTES, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            self._await_data()
             return
+        except OSError:
+            data = b""
+        if not data:
+            self.close()
+            return
+        self._parse(data)
+        if self.is_waiting:
+            self._stop_watching()
+            self._parser, front = None, self._front
+            front.scheduler.submit(b"".join(self._body), front.master_url(self._host), self._respond)
+        elif self._is_plain:
+            self._await_data()
+        else:
+            self._let_go()
+            self._front.hand_over(self._peer, b"".join(self._chunks))
+
+    def _parse(self, data: bytes) -> None:
         self.is_between_requests = False
         self._chunks.append(data)
         if self._parser is None:
             data = b"".join(self._chunks)
             if data.find(b"\r\n\r\n", 0, _LARGEST_HEAD) < 0:
-                if len(data) >= _LARGEST_HEAD or b"\n\n" in data:
-                    self._hand_over()
+                self._is_plain = len(data) < _LARGEST_HEAD and b"\n\n" not in data
                 return
             if not _SCHEDULER_CALL.match(data):
-                self._hand_over()
+                self._is_plain = False
                 return
             self._parser = httptools.HttpRequestParser(self)
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._is_plain = self._keep_alive = False
-        if self.is_waiting:
-            self._parser = None
-            self._front.scheduler.submit(
-                b"".join(self._body), self._front.master_url(self._host), self._respond
-            )
-        elif not self._is_plain:
-            self._hand_over()
 
     def on_header(self, name: bytes, value: bytes) -> None:
         name = name.lower()
-        if self.is_waiting:
+        if self.is_waiting:  # pipelining: the client sends that request again on a new connection
             self._keep_alive = False
         elif name == b"host":
             self._host = value
@@ -139,21 +214,24 @@ class _Connection(asyncio.Protocol):
             self.is_waiting, self._keep_alive = True, self._parser.should_keep_alive()
 
     def _respond(self, reply: bytes) -> None:
-        transport = self.transport
-        if transport.is_closing():
-            return
-        keep_alive = self._keep_alive and not self._front.is_closing and not transport.get_write_buffer_size()
-        transport.write(_RESPONSE % (b"keep-alive" if keep_alive else b"close", len(reply), reply))
-        if keep_alive:
+        self._keep_alive &= not self._front.is_closing
+        self.is_waiting, self.since = False, self._front.sweeps
+        self._write(_RESPONSE % (b"keep-alive" if self._keep_alive else b"close", len(reply), reply))
+
+    def _write(self, data: bytes | memoryview) -> None:
+        self._stop_watching()
+        try:
+            sent = self._peer.send(data, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            sent = 0
+        except OSError:
+            sent, self._keep_alive = len(data), False
+        if sent < len(data):
+            self._unwatch = self._front.loop.remove_writer
+            self._front.loop.add_writer(self._peer.fileno(), self._write, memoryview(data)[sent:])
+        elif self._keep_alive and not self._front.is_closing:
             self._expect_request()
             self.is_between_requests = True
+            self._await_data()
         else:
-            self.is_waiting, self.since = False, self._front.sweeps
-            transport.close()
-
-    def _hand_over(self) -> None:
-        self.connection_lost(None)
-        protocol = self._front.fallback()
-        self.transport.set_protocol(protocol)
-        protocol.connection_made(self.transport)
-        protocol.data_received(b"".join(self._chunks))
+            self.close()

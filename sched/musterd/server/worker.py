@@ -1,17 +1,15 @@
 """A worker: answers every HTTP request that it accepts from the shared socket."""
 
-import asyncio
 import gc
 import random
 from contextlib import AsyncExitStack
 
 from aiohttp import web
 
-from musterd.server.connections import Doorman, time_out_stalls
+from musterd.server.connections import Doorman, tune_connections
 from musterd.server.context import ProcessContext
 from musterd.server.front import Front
 from musterd.server.monitoring.live import watch
-from musterd.server.resources import BACKLOG
 from musterd.server.routes.scheduler import LARGE_REQUESTS, LargeRequests
 from musterd.server.routing import mount
 from musterd.server.scheduler import CONNECTIONS, Scheduler
@@ -56,13 +54,9 @@ async def run(context: ProcessContext) -> None:
         stack.push_async_callback(runner.cleanup)
         assert runner.server is not None
 
-        front = Front(scheduler, doorman.transfers(runner.server), services.master_url)
-        stack.push_async_callback(doorman.drain, front, DRAIN_SECONDS)
-        time_out_stalls(context.listener)
-        loop = asyncio.get_running_loop()
-        stack.callback(
-            (await loop.create_server(doorman.calls(front), sock=context.listener, backlog=BACKLOG)).close
-        )
+        front = Front(context.listener, scheduler, doorman.transfers(runner.server), services.master_url)
+        stack.push_async_callback(doorman.drain, front.drain, DRAIN_SECONDS)
+        tune_connections(context.listener)
         gc.freeze()
         gc.set_threshold(20_000)  # a batch makes thousands of short-lived objects, and hardly a cycle
-        await front.drop_idle_connections()
+        await front.serve()
