@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 # Many tests only wait, for a client or a server, so more of them run at once than there are cores.
-TEST_JOBS ?= 4
+TEST_JOBS ?= 5
 
 .PHONY: install demo test test-installs lint clean
 
@@ -13,7 +13,7 @@ demo: install
 	$(BIN)/musterd demo
 
 test: install
-	$(BIN)/pytest -n $(TEST_JOBS) --dist loadfile
+	$(BIN)/pytest -n $(TEST_JOBS) --dist loadfile --no-loadscope-reorder
 
 # Slow: installs from a wheel, an sdist and a git URL, and runs the demo from each.
 test-installs: install

@@ -56,7 +56,6 @@ def measure(workload: str) -> None:
                 if driver and not run.details["warmup"]["rpcs"]:
                     for role, seconds in rig.cpu_seconds().items():
                         cpu[role].append(1e6 * (seconds - before[role]) / run.details["rpcs"])
-                    cpu["driver"].append(run.driver_us)
                 return run
 
         def peer() -> Run:

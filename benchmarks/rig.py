@@ -218,6 +218,7 @@ def interleave(sides: dict[str, Callable[[], Run]], runs: int) -> dict[str, list
     for name, found in results.items():
         line = f"{name}: {spread([run.rate for run in found])} a second"
         line += f", p99 {spread([run.p99_ms for run in found], 1)} ms"
+        line += f", driver {statistics.median(run.driver_us for run in found):.0f} µs a request"
         line += f", empty replies {max(run.empty_share for run in found):.1%} at most"
         if found is not baseline:
             line += f", ratio {spread([a.rate / b.rate for a, b in zip(found, baseline, strict=True)], 2)}"

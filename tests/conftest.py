@@ -11,6 +11,21 @@ from musterd.store.project import Project
 from tests.support.commands import Cli, Server
 from tests.support.postgres import Databases
 
+# These mostly wait for a stock client or a lease, so they start first and run beside all the others.
+LONG_FILES = (
+    "test_live.py",
+    "test_stock_client.py",
+    "test_several_servers.py",
+    "test_stock_clients.py",
+    "test_random_faults.py",
+    "test_example.py",
+    "test_first_project.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONG_FILES)
+
 
 @pytest.fixture(scope="session")
 def databases(tmp_path_factory):

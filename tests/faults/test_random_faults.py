@@ -22,5 +22,7 @@ async def test_a_full_disk_only_puts_uploads_off(tmp_path):
 
 
 async def test_a_reply_before_its_commit_is_caught(tmp_path):
-    outcome = await run_faults(tmp_path, 4, seed=1, hosts=8, only="before a write", reply_early=True)
-    assert "an acknowledged result is not stored" in outcome.problems
+    outcome = await run_faults(tmp_path, 8, seed=1, hosts=8, only="before a write", reply_early=True)
+    # The dropped report shows as missing, or as a task that the server thinks lost and sends again.
+    symptoms = {"an acknowledged result is not stored", "an acknowledged task was sent again"}
+    assert symptoms & outcome.problems.keys(), outcome.problems
