@@ -160,7 +160,7 @@ def measure_cost() -> None:
     with scratch_rig() as rig:
         app, token = rig.add_app("app"), new_token(rig)
         enough = int(arguments.seconds * MOST_TASKS_PER_SECOND) + HOSTS + 20_000
-        with rig.serving("--no-backend", "--workers=1") as url:
+        with rig.serving("--no-backend") as url:
 
             def steady(is_watched: bool) -> Run:
                 if (missing := enough - rig.waiting()) > 0:

@@ -88,7 +88,7 @@ def rate() -> None:
 
         def side(fair_share: str) -> Run:
             rig.run(top_up)
-            with rig.serving("--no-backend", "--workers=1", fair_share=fair_share) as url:
+            with rig.serving("--no-backend", fair_share=fair_share) as url:
                 before = rig.cpu_seconds()
                 load = (url, rig.key_file, "steady", arguments.seconds)
                 if arguments.driver:

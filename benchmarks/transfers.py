@@ -130,23 +130,23 @@ async def upload_huge(url: str, key: str, md5: str) -> None:
 
 
 def beside_requests(rig: Rig, url: str, key: str) -> None:
-    worker, md5 = rig.processes()["worker"][0], md5_of(HUGE)
+    workers, md5 = rig.processes()["worker"], md5_of(HUGE)
     requests = (url, rig.key_file, "steady", 5, "--rate=200", "--hosts=50")
     alone, beside, growth, speed = [], [], [], []
     with ThreadPoolExecutor() as threads:
         for _ in range(arguments.runs):
             alone.append(load_test(*requests).p99_ms)
-            before = peak = worker.memory_info().rss
+            before = peak = sum(worker.memory_info().rss for worker in workers)
             began, sending = time.perf_counter(), threads.submit(uvloop.run, upload_huge(url, key, md5))
             load = threads.submit(load_test, *requests)
             while not sending.done():
-                peak = max(peak, worker.memory_info().rss)
+                peak = max(peak, sum(worker.memory_info().rss for worker in workers))
                 time.sleep(0.05)
             sending.result()
             speed.append(HUGE / MB / (time.perf_counter() - began))
             beside.append(load.result().p99_ms)
             growth.append((peak - before) / MB)
-    print(f"a 2 GB upload: {spread(speed)} MB/s; the worker grows by {spread(growth, 1)} MB")
+    print(f"a 2 GB upload: {spread(speed)} MB/s; the workers grow by {spread(growth, 1)} MB")
     print(f"p99 of 200 requests a second: {spread(beside, 1)} ms beside it, {spread(alone, 1)} ms without")
 
 

@@ -14,7 +14,7 @@ def command(
         str | None,
         typer.Option(metavar="ADDRESS", help="0.0.0.0 lets other machines in. Default: 127.0.0.1."),
     ] = None,
-    workers: Annotated[int | None, typer.Option(help="Default: one for every two cores.")] = None,
+    workers: Annotated[int | None, typer.Option(help="Default: half the cores, at least 2.")] = None,
     database: Annotated[
         str | None, typer.Option(metavar="DSN", help="Use this PostgreSQL database instead of the project's.")
     ] = None,

@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 def usual_roles(project: Project, *, with_backend: bool = True) -> list[Role]:
     from musterd.server import feeder, worker
 
-    workers = project.settings.server.workers or min((os.cpu_count() or 1) // 2, MOST_DEFAULT_WORKERS) or 1
+    workers = project.settings.server.workers or min(max(2, (os.cpu_count() or 1) // 2), MOST_DEFAULT_WORKERS)
     roles = [Role("feeder", feeder.run), *[Role("worker", worker.run, listens=True)] * workers]
     if with_backend:
         from musterd.server import backend

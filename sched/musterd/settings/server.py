@@ -26,7 +26,7 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     listen: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000
     workers: Annotated[int, Meta(ge=0, le=256)] = 0
-    """0: one for every two cores, up to 16."""
+    """0: one for every two cores, from 2 to 16."""
     shmem_work_items: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
     max_request_bytes: Count = 64 * 2**20
     maintenance: bool = False
