@@ -22,6 +22,7 @@ IDLE_SWEEPS = 13
 """A connection has about a minute for each request, and for reading each reply."""
 
 _ACCEPTS_A_TURN = 48  # batches must get their turns too
+_LAST_WORDS = socket.MSG_DONTWAIT | getattr(socket, "MSG_MORE", 0)  # the close goes in the same packet
 _READ_BYTES = 2**16
 _LARGEST_HEAD = 8192
 _LARGEST_BODY = 2**18  # aiohttp's route takes larger ones, within a budget of bytes
@@ -221,7 +222,7 @@ class _Connection:
     def _write(self, data: bytes | memoryview) -> None:
         self._stop_watching()
         try:
-            sent = self._peer.send(data, socket.MSG_DONTWAIT)
+            sent = self._peer.send(data, socket.MSG_DONTWAIT if self._keep_alive else _LAST_WORDS)
         except BlockingIOError:
             sent = 0
         except OSError:

@@ -17,11 +17,12 @@ MAX_MERGES = 100
 _BY_KEY = "SELECT id, authenticator, password_hash, venue FROM account WHERE authenticator = $1"
 _BY_ID = "SELECT id, authenticator, password_hash, venue FROM account WHERE id = $1"
 _NAMED = "SELECT user_id, merged_into, rpc_seqno FROM host, host_state WHERE id = $1 AND host_id = $1"
+# The `+ 0` keeps the planner from walking the primary key backwards, through every host.
 _BY_CPID = """
 SELECT host_id, request FROM host_description WHERE user_id = $1 AND host_cpid = $2
-ORDER BY host_id DESC LIMIT 1
+ORDER BY host_id + 0 DESC LIMIT 1
 """
-_BY_LIKENESS = "SELECT max(host_id) FROM host_description WHERE user_id = $1 AND likeness = $2"
+_BY_LIKENESS = "SELECT max(host_id + 0) FROM host_description WHERE user_id = $1 AND likeness = $2"
 _REGISTER = """
 WITH new AS (INSERT INTO host (user_id, venue, created_at) VALUES ($1, $2, $3) RETURNING id)
 INSERT INTO host_state (host_id, fingerprint) SELECT id, $4 FROM new RETURNING host_id

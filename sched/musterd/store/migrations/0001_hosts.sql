@@ -64,8 +64,8 @@ CREATE TABLE host_description (
     fpops     float8 NOT NULL,
     request   jsonb NOT NULL  -- the lasting part of its SchedulerRequest
 );
-CREATE INDEX ON host_description (user_id, host_cpid);
-CREATE INDEX ON host_description (user_id, likeness);
+CREATE INDEX ON host_description (host_cpid, user_id);
+CREATE INDEX ON host_description (likeness, user_id);
 
 -- A TrackRecord. Written by the backend alone.
 CREATE TABLE host_version (

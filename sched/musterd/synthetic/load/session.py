@@ -11,7 +11,8 @@ from musterd.synthetic.load.plan import Pace, Phase, Plan
 from musterd.synthetic.load.tally import Counts, Latencies, Tally, repeated_names, total
 
 SETTLING_SECONDS = 120.0
-"""The longest that the warm-up may take, and the wind-down too."""
+"""The longest that the warm-up may take, and the wind-down too, unless the hosts are many."""
+_SLOWEST_REGISTRATION = 200  # hosts a second
 RAMP_STEPS = 10
 _SETTLING_CONCURRENCY = 32
 _TOLERATED_FAILURES = 0.001
@@ -82,7 +83,8 @@ def load_test(
     plan: Plan, phase: Phase, p99_bound_ms: float | None = None, watch: Watcher = lambda stretch: None
 ) -> Findings:
     """With a bound, `phase` is split into the steps of a ramp that starts at its rate."""
-    settling = Phase(pace=Pace.WARM_UP, seconds=SETTLING_SECONDS, concurrency=_SETTLING_CONCURRENCY)
+    settling_seconds = max(SETTLING_SECONDS, plan.hosts / _SLOWEST_REGISTRATION)
+    settling = Phase(pace=Pace.WARM_UP, seconds=settling_seconds, concurrency=_SETTLING_CONCURRENCY)
     with Crew(plan) as crew:
         warm_up = crew.run(settling, watch)
         if not (registered := crew.registered()):
