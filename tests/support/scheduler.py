@@ -4,10 +4,12 @@ import asyncio
 import random
 import secrets
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 from msgspec.structs import replace
 
 from musterd.protocol.request import HeldTask, HostInfo, Report, SchedulerRequest
+from musterd.server import batch
 from musterd.server.feeder import Feeder
 from musterd.server.scheduler import CONNECTIONS, Scheduler
 from musterd.store.accounts import create_account
@@ -134,7 +136,9 @@ async def open_site(project, *overrides, seed=0):
     async with open_pool(project, CONNECTIONS) as pool, open_pool(project, 8) as feeder_pool:
         site = Site(project, pool, feeder_pool, seed)
         try:
-            yield site
+            # However fast the test runs, a request that finds nothing has the feeder look again.
+            with patch.object(batch, "_FRESH_SURVEY", 0.0):
+                yield site
         finally:
             await site.scheduler.close()
             await site.sessions.close()
