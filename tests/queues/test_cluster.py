@@ -155,12 +155,15 @@ async def test_a_test_version_goes_only_to_a_node_that_allows_it(cluster):
     assert await cluster.places(ids) == [1, 1, None]
 
 
-async def test_nothing_is_placed_under_dont_send_jobs(cluster):
-    await cluster.backend.restart(dont_send_jobs=True)
+@pytest.mark.parametrize(
+    ("switch", "reason"), [("dont_send_jobs", Reason.NOT_SENDING), ("maintenance", Reason.MAINTENANCE)]
+)
+async def test_nothing_is_placed_that_could_not_be_sent(cluster, switch, reason):
+    await cluster.backend.restart(**{switch: True})
     ids = await cluster.submit()
     await cluster.run()
-    assert (await cluster.places(ids), await cluster.comments(ids)) == ([None], [Reason.NOT_SENDING])
-    await cluster.backend.restart(dont_send_jobs=False)
+    assert (await cluster.places(ids), await cluster.comments(ids)) == ([None], [reason])
+    await cluster.backend.restart(**{switch: False})
     await cluster.run()
     assert await cluster.places(ids) == [0]
 

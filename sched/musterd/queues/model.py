@@ -93,6 +93,7 @@ class Reason(StrEnum):
     DEDICATED_NOW = "its queue does not run in dedicated time"
     QUEUE_IGNORED = "its queue is named by ignore_queue"
     NOT_SENDING = "dont_send_jobs is set"
+    MAINTENANCE = "the project is in maintenance"
     NO_VERSION = "its app has no version to send: each is deprecated, or a test version that no node allows"
     BEHIND = "waiting behind an earlier job"
     SERVER_JOBS = "server is at its job limit"

@@ -94,6 +94,8 @@ class ClusterDuty(Duty):
 
     def _unsendable(self, waiting: Sequence[Job]) -> dict[int, str]:
         """Placed, these would hold a node's CPUs and never reach it."""
+        if self.settings.server.maintenance:
+            return {job.id: Reason.MAINTENANCE for job in waiting}
         if self.settings.dispatch.dont_send_jobs:
             return {job.id: Reason.NOT_SENDING for job in waiting}
         return {job.id: Reason.NO_VERSION for job in waiting if job.arch is None}
