@@ -1,17 +1,21 @@
 import logging
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+import time
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from musterd.protocol.request import SchedulerRequest
+from musterd.server.children import BEAT_SECONDS, Pulse
 from musterd.server.logs import SafeFormatter
 from musterd.synthetic.writer import render_request
 from tests.support.catalog import PLATFORM
@@ -123,11 +127,12 @@ def test_sighup_reads_the_settings_again(project, serve):
 
 
 STAND_INS = """
-import asyncio, os, sys
+import asyncio, os, signal, sys, time
 from musterd.server.children import Role
 from musterd.server.logs import set_up_logging
 from musterd.server.supervisor import supervise
 from musterd.store.project import Project
+from musterd_ext.slots import SlotArray
 
 async def broken(context):
     raise RuntimeError("out of order")
@@ -141,14 +146,27 @@ async def slow_to_finish(context):
         await asyncio.to_thread(os.read, 0, 1)
         print("finished", flush=True)
 
+async def stopped_with_the_lock(context):
+    if os.path.exists(mark := context.project.folder / "once"):
+        print("replaced", flush=True)
+    else:
+        mark.touch()
+        slots = SlotArray.open(context.slots_path)
+        slots.lock.acquire()
+        os.kill(os.getpid(), signal.SIGSTOP)
+    await asyncio.Future()
+
+async def idle(context):
+    await asyncio.Future()
+
 set_up_logging()
-roles = [Role("worker", globals()[sys.argv[2]], listens=True)]
+roles = [Role(name, globals()[name], listens=True, patience=3) for name in sys.argv[2:]]
 supervise(lambda: Project.open(sys.argv[1], ["port=0"]), roles, print)
 """
 
 
-def supervise(project, worker):
-    command = [sys.executable, "-c", STAND_INS, project.folder, worker]
+def supervise(project, *roles):
+    command = [sys.executable, "-c", STAND_INS, project.folder, *roles]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen(command, text=True, process_group=0, **pipes)
 
@@ -157,7 +175,7 @@ def test_a_worker_that_cannot_start_ends_the_attempt(project):
     output, log = supervise(project, "broken").communicate(timeout=60)
     assert output == ""
     assert log.count("RuntimeError: out of order") == 4
-    assert "the worker cannot start" in log
+    assert "the broken cannot start" in log
 
 
 def test_a_worker_gets_time_to_finish(project):
@@ -168,6 +186,23 @@ def test_a_worker_gets_time_to_finish(project):
     os.killpg(process.pid, signal.SIGTERM)
     assert process.communicate(timeout=60)[0] == "finished\n"
     assert process.returncode == 0
+
+
+def test_a_process_that_stands_still_is_replaced_and_an_idle_one_is_not(project):
+    process = supervise(project, "idle", "stopped_with_the_lock")
+    try:
+        assert process.stdout.readline() == "replaced\n"
+    finally:
+        process.terminate()
+    log = process.communicate(timeout=60)[1]
+    assert re.findall(r"(\w+) \d+ has stood still for \d+ s: killing it", log) == ["stopped_with_the_lock"]
+
+
+def test_a_pause_of_the_supervisor_itself_is_not_held_against_a_process(monkeypatch):
+    pulse, later = Pulse(), time.monotonic() + 3600
+    monkeypatch.setattr("musterd.server.children.time", SimpleNamespace(monotonic=lambda: later))
+    pulse.listen()
+    assert pulse.silent_seconds == BEAT_SECONDS
 
 
 def test_a_log_line_cannot_be_forged_or_hold_a_key():

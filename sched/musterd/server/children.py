@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import mmap
 import multiprocessing
 import os
 import signal
@@ -25,6 +27,8 @@ LONGEST_PAUSE = 5.0
 HEALTHY_SECONDS = 10.0
 """A process that has lived this long is restarted at once."""
 
+BEAT_SECONDS = 1.0
+
 SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 log = logging.getLogger(__name__)
@@ -34,6 +38,8 @@ class Role(NamedTuple):
     name: str
     run: Callable[[ProcessContext], Coroutine[Any, Any, None]]
     listens: bool = False
+    patience: float = 60.0
+    """Seconds for which its event loop may stand still before it is taken for hung."""
 
 
 class Lifeline:
@@ -51,14 +57,36 @@ class Lifeline:
         os._exit(1)
 
 
+class Pulse:
+    """A shared byte that a child's event loop sets and the supervisor clears."""
+
+    def __init__(self) -> None:
+        self._flag = mmap.mmap(-1, 1)
+        self._listened_at = time.monotonic()
+        self.silent_seconds = 0.0
+
+    def keep_beating(self) -> None:
+        self._flag[0] = 1
+        asyncio.get_running_loop().call_later(BEAT_SECONDS, self.keep_beating)
+
+    def listen(self) -> None:
+        now = time.monotonic()
+        if self._flag[0]:
+            self._flag[0], self.silent_seconds = 0, 0.0
+        else:  # a longer gap means that the supervisor stood still as well, as after Ctrl-Z
+            self.silent_seconds += min(now - self._listened_at, BEAT_SECONDS)
+        self._listened_at = now
+
+
 class Child:
     def __init__(self, role: Role, context: ProcessContext, lifeline: Lifeline) -> None:
         self.role = role
         self.started_at = time.monotonic()
         self.kill_at: float | None = None
         """Set once it has been asked to stop."""
+        self.pulse = Pulse()
         self.process = multiprocessing.get_context("fork").Process(
-            target=_main, args=(role, context, lifeline), name=role.name
+            target=_main, args=(role, context, lifeline, self.pulse), name=role.name
         )
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # until the child has handlers of its own
         try:
@@ -76,9 +104,13 @@ class Child:
 
     def kill_if_late(self) -> None:
         if self.kill_at is not None and time.monotonic() > self.kill_at:
-            log.warning("%s %d did not stop in %d s: killing it", self.role.name, self.pid, STOP_SECONDS)
+            self.kill(f"did not stop in {STOP_SECONDS:.0f} s")
+
+    def kill(self, cause: str) -> None:
+        if self.kill_at != math.inf:
+            log.warning("%s %d %s: killing it", self.role.name, self.pid, cause)
             self.process.kill()
-            self.kill_at = float("inf")
+            self.kill_at = math.inf
 
     def fate(self) -> str:
         return how_it_ended(self.process.exitcode or 0)
@@ -103,7 +135,7 @@ class Post:
             self.early_deaths += 1
 
 
-def _main(role: Role, context: ProcessContext, lifeline: Lifeline) -> None:
+def _main(role: Role, context: ProcessContext, lifeline: Lifeline, pulse: Pulse) -> None:
     signal.set_wakeup_fd(-1)
     # A terminal signals the whole group. The supervisor alone decides what follows.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -112,7 +144,7 @@ def _main(role: Role, context: ProcessContext, lifeline: Lifeline) -> None:
     if not role.listens:
         context.listener.close()
     try:
-        uvloop.run(_until_terminated(role, context))
+        uvloop.run(_until_terminated(role, context, pulse))
     except MusterdError as error:
         log.error("%s", error)
         sys.exit(1)
@@ -121,7 +153,8 @@ def _main(role: Role, context: ProcessContext, lifeline: Lifeline) -> None:
         sys.exit(1)
 
 
-async def _until_terminated(role: Role, context: ProcessContext) -> None:
+async def _until_terminated(role: Role, context: ProcessContext, pulse: Pulse) -> None:
+    pulse.keep_beating()
     task = asyncio.create_task(role.run(context))
     terminated = asyncio.Event()  # cancels once, though a service manager signals as well as the supervisor
     waiter = asyncio.create_task(terminated.wait())

@@ -31,6 +31,8 @@ from musterd_ext.slots import SlotArray
 
 MOST_DEFAULT_WORKERS = 16
 TICK_SECONDS = 0.5
+BACKEND_PATIENCE = 600.0
+"""A cycle over a million cluster jobs computes without a pause."""
 FAILED_STARTS = 4
 """So many deaths of one process, before the server has first answered, end the attempt."""
 
@@ -47,7 +49,7 @@ def usual_roles(project: Project, *, with_backend: bool = True) -> list[Role]:
     if with_backend:
         from musterd.server import backend
 
-        roles.append(Role("backend", backend.run))
+        roles.append(Role("backend", backend.run, patience=BACKEND_PATIENCE))
     return roles
 
 
@@ -133,6 +135,7 @@ class _Supervisor:
 
     def _step(self, *also: socket.socket) -> bool:
         """Puts things right, then waits for the next event. False means stop."""
+        self._kill_the_hung()
         self._bury_the_dead()
         self._revive_postgres()
         now = time.monotonic()
@@ -159,6 +162,15 @@ class _Supervisor:
             log.error("cannot start a %s: %s", post.role.name, error)
         else:
             self._children.append(post.child)
+
+    def _kill_the_hung(self) -> None:
+        for child in self._children:
+            child.pulse.listen()
+        if any(child.pulse.silent_seconds > child.role.patience for child in self._children):
+            # It may only be waiting for the slots' lock. The holder must go too, or burying it would wait.
+            for child in self._children:
+                if child.pulse.silent_seconds > child.role.patience / 2:
+                    child.kill(f"has stood still for {child.pulse.silent_seconds:.0f} s")
 
     def _bury_the_dead(self) -> None:
         for child in list(self._children):
