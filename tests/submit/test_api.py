@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from asyncio import to_thread
+from contextlib import AsyncExitStack
 from functools import partial
 
 import pytest
@@ -12,6 +13,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from musterd import Client, Job, MusterdError
 from musterd.protocol.jobs import OutputFile
+from musterd.server import services
 from musterd.server.routes import api
 from musterd.server.services import SERVICES, Services
 from musterd.store.cancel import cancel_jobs
@@ -75,6 +77,25 @@ def call(http, tokens):
 def client(http, tokens):
     with Client(str(http.make_url("/")), tokens["ann"]) as client:
         yield client
+
+
+@pytest.mark.parametrize("path", ["/batches", "/batches/1/cancel"])
+async def test_long_calls_have_time_limits(call, http, connection, app, monkeypatch, path):
+    await add_jobs(connection, app)
+    attempt = partial(call, "operator", "POST", path, json={"app": "app", "count": 1})
+    with monkeypatch.context() as patch:
+        patch.setattr(services, "TURN_SECONDS", 0.1)
+        async with AsyncExitStack() as others:
+            for _ in range(services.LONG_CALLS):
+                await others.enter_async_context(http.app[SERVICES]._long_calls)
+            assert (await attempt())[0] == 503
+    with monkeypatch.context() as patch:
+        patch.setattr(services, "LONG_CALL_SECONDS", 0.1)
+        async with connection.transaction():
+            await connection.execute("LOCK batch")
+            assert (await attempt())[0] == 503
+    assert await connection.fetchval("SELECT count(*) FROM open_job") == 1
+    assert (await attempt())[0] == 200
 
 
 async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(

@@ -1,5 +1,6 @@
 """What every HTTP route can reach, as `request.app[SERVICES]`."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -16,6 +17,10 @@ from musterd.store.project import Project
 from musterd.store.sessions import DATABASE_ERRORS, leased
 
 DATABASE_SECONDS = 20
+LONG_CALLS = 2
+"""At once. Each keeps a connection of the pool, which uploads and accounts need too."""
+TURN_SECONDS = 600
+LONG_CALL_SECONDS = 3600
 
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]{1,150}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?")
 
@@ -32,6 +37,7 @@ class Services:
     files: FileStore
     keys: Keys
     throttle: Throttle = field(default_factory=Throttle)
+    _long_calls: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(LONG_CALLS), init=False)
 
     @asynccontextmanager
     async def briefly_connected(self) -> AsyncIterator[Connection]:
@@ -41,6 +47,17 @@ class Services:
                 yield connection
         except DATABASE_ERRORS as error:
             raise DatabaseAway(type(error).__name__) from error
+
+    @asynccontextmanager
+    async def connected_for_long(self) -> AsyncIterator[Connection]:
+        """A connection for work on a whole batch. Time runs out with one of `DATABASE_ERRORS`."""
+        async with (
+            asyncio.timeout(TURN_SECONDS) as wait,
+            self._long_calls,
+            leased(self.pool, LONG_CALL_SECONDS) as connection,
+        ):
+            wait.reschedule(None)
+            yield connection
 
     def master_url(self, host_header: str) -> str:
         """The project's address, ending with a slash. Unless set, it is the one that the host called."""

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from musterd.protocol import api
 from musterd.protocol.views import BatchStatus, EndedJob, JobDetail, Output
 from musterd.server.api.calls import Call, Refusal
-from musterd.server.api.submitting import long_calls
 from musterd.server.stored_files import send_file
 from musterd.store import answers, cancel, listing, progress
 from musterd.store.database import Connection
@@ -135,7 +134,7 @@ async def mark_fetched(call: Call) -> api.Fetched:
 
 async def cancel_batch(call: Call) -> api.Cancelled:
     """Cancel the jobs of a batch that have not ended."""
-    async with long_calls, call.services.pool.acquire() as connection:
+    async with call.services.connected_for_long() as connection:
         batch_id, _ = await _own_batch(call, connection)
         return api.Cancelled(await cancel.cancel_batch(connection, batch_id, call.services.clock()))
 

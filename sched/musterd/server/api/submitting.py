@@ -31,9 +31,6 @@ MAX_SUBMISSION_BYTES = 4 * 2**30
 _KEY = re.compile(r"[ -~]{1,200}")
 _UPLOAD_ID = re.compile(r"((\w+)-([0-9a-f]{32})-([0-9]{1,18}))-([0-9a-f]{32})", re.ASCII)
 
-# A long statement keeps a connection of the worker's pool, which uploads and accounts need too.
-long_calls = asyncio.Semaphore(2)
-
 
 def _seal(secret: bytes, facts: str) -> str:
     return hmac.new(secret, f"input {facts}".encode(), "sha256").hexdigest()[:32]
@@ -132,7 +129,7 @@ async def submit_batch(call: Call) -> BatchStatus:
     async with call.spooled_body(MAX_SUBMISSION_BYTES if streamed else MAX_JSON_BYTES) as (body, digest):
         submission, entries = _read_submission(body, streamed)
         owner = _owner(call, submission)
-        async with long_calls, call.services.pool.acquire() as connection, connection.transaction():
+        async with call.services.connected_for_long() as connection, connection.transaction():
             earlier = await lock_key(connection, owner, key) if key else None
             if earlier and earlier.digest != digest:
                 raise Refusal(HTTPStatus.CONFLICT, f"batch {earlier.batch_id} has this key and other jobs")
