@@ -1,11 +1,13 @@
 import asyncio
 import io
+import os
 import shutil
 import stat
 
 import pytest
 
-from musterd.store.backup import JOB_ID_GAP, back_up
+from musterd.errors import MusterdError
+from musterd.store.backup import BATCH_ID_GAP, JOB_ID_GAP, back_up
 from musterd.store.database import connect
 from musterd.store.deletion_lock import may_delete_files
 from musterd.store.embedded import EmbeddedPostgres
@@ -57,6 +59,7 @@ async def test_a_backup_taken_during_writes_is_consistent(embedded, tmp_path):
         for table in ("job", "open_job"):
             assert await connection.fetchval(f"SELECT count(*) FROM {table}") == 50 * len(names)
         assert (await add_jobs(connection, app))[0] > JOB_ID_GAP
+        assert await connection.fetchval("SELECT max(id) FROM batch") > BATCH_ID_GAP
     shutil.rmtree(restored.folder)
 
 
@@ -69,6 +72,23 @@ async def test_deletion_waits_for_a_backup(embedded, tmp_path):
     await back_up(embedded, tmp_path / "backup", lambda: answers or answers.append(run_apart(may_delete())))
     assert answers == [False]
     assert await may_delete()
+
+
+@pytest.mark.parametrize("line", ['storage = "{0}"', "  Storage='{1}'  # the large disk"])
+async def test_a_files_folder_elsewhere_becomes_the_copys_own(embedded, tmp_path, line):
+    disk, settings = tmp_path / "disk", embedded.folder / "musterd.toml"
+    disk.mkdir()
+    stored, before = FileStore(disk).add_input(io.BytesIO(b"far"), "in"), settings.read_text()
+    settings.write_text(before + line.format(disk, os.path.relpath(disk, embedded.folder)))
+    try:
+        await back_up(Project.open(embedded.folder), tmp_path / "backup")
+        with pytest.raises(MusterdError, match="its storage"):
+            await back_up(Project.open(embedded.folder), disk / "backup")
+    finally:
+        settings.write_text(before)
+    copy = Project.open(tmp_path / "backup/project")
+    assert copy.settings == embedded.settings
+    assert FileStore(copy.files_folder).input_path(stored.name).read_bytes() == b"far"
 
 
 def test_refusals_change_nothing(embedded, cli, tmp_path):

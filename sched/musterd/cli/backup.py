@@ -16,5 +16,5 @@ def command(destination: Annotated[Path, typer.Argument(metavar="DEST", help="A 
     with progress("Backing up") as advance:
         run(back_up(project, destination, partial(advance, 1)))
     print(f"Backed up to {destination}. It holds the project's private keys.")
-    if not project.has_own_files:
+    if project.settings.storage.in_bucket:
         print(f"It lacks the files in {project.settings.storage.storage}: copy those now, with other tools.")

@@ -5,6 +5,7 @@ the dump, include all that the dump names.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -21,7 +22,10 @@ from musterd.store.project import SETTINGS_FILE, Project
 
 JOB_ID_GAP = 10**9
 """Hosts may still upload for jobs that came after the backup. No new job may get one of their ids."""
+BATCH_ID_GAP = 10**6
+"""Likewise for batches, whose ids scripts remember, and after which jobs and their tasks are named."""
 
+_STORAGE_LINE = re.compile(r"""^[ \t]*["']?storage["']?[ \t]*=""", re.IGNORECASE | re.MULTILINE)
 _DUMP = "database.dump"
 _COPY = "project"
 
@@ -34,13 +38,25 @@ async def back_up(project: Project, destination: Path, on_file: OnFile = lambda:
             "this project's database is not the embedded one: back it up with PostgreSQL's own tools,"
             f" then copy {project.folder}"
         )
-    if destination.resolve().is_relative_to(project.folder):
-        raise MusterdError(f"{destination} is inside the project: choose a folder outside it")
+    if any(map(destination.resolve().is_relative_to, (project.folder, project.files_folder.resolve()))):
+        raise MusterdError(f"{destination} is inside the project or its storage: choose a folder outside it")
     with _new_folder(destination) as draft, EmbeddedPostgres(project.database_folder) as server:
         async with connect_to(server.dsn) as connection, deletions_paused(connection):
             _run("pg_dump", "--format=custom", f"--file={draft / _DUMP}", f"--dbname={server.dsn}")
-            passing = {project.database_folder, project.run_folder, project.files_folder / "incoming"}
-            _copy(project.folder, draft / _COPY, passing, on_file)
+            _copy_project(project, draft / _COPY, on_file)
+
+
+def _copy_project(project: Project, copy: Path, on_file: OnFile) -> None:
+    """The copy has a files/ of its own, or serving it would delete the original's files."""
+    passing = {project.database_folder, project.run_folder, project.files_folder / "incoming"}
+    storage = Path(project.settings.storage.storage)
+    if project.settings.storage.in_bucket or not (storage.is_absolute() or ".." in storage.parts):
+        _copy(project.folder, copy, passing, on_file)
+        return
+    _copy(project.folder, copy, passing | {project.files_folder, project.folder / "files"}, on_file)
+    _copy(project.files_folder, copy / "files", passing, on_file)
+    settings = copy / SETTINGS_FILE
+    settings.write_text(_STORAGE_LINE.sub(r"# \g<0>", settings.read_text("utf-8-sig")), "utf-8")
 
 
 async def restore(backup: Path, destination: Path, on_file: OnFile = lambda: None) -> None:
@@ -56,9 +72,9 @@ async def restore(backup: Path, destination: Path, on_file: OnFile = lambda: Non
                 "pg_restore", "--single-transaction", f"--dbname={server.dsn}", str(backup.resolve() / _DUMP)
             )
             async with connect_to(server.dsn) as connection:
-                await connection.execute(
-                    "SELECT setval(ids, nextval(ids) + $1) FROM pg_get_serial_sequence('job', 'id') AS ids",
-                    JOB_ID_GAP,
+                await connection.executemany(
+                    "SELECT setval(ids, nextval(ids) + $2) FROM pg_get_serial_sequence($1, 'id') AS ids",
+                    [("job", JOB_ID_GAP), ("batch", BATCH_ID_GAP)],
                 )
                 await connection.execute("ANALYZE")
 
