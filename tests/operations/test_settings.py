@@ -5,7 +5,8 @@ import pytest
 
 from musterd.errors import MusterdError
 from musterd.settings import Settings
-from musterd.settings.loader import ALIASES, MAX_FILE_BYTES, SETTINGS, load_settings
+from musterd.settings.loader import ALIASES, SETTINGS, load_settings
+from musterd.settings.toml_files import MAX_FILE_BYTES
 
 
 @pytest.fixture

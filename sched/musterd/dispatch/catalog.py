@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.protocol.apps import App, AppVersion
-from musterd.protocol.reply import VersionText, version_text
+from musterd.protocol.reply import VersionText, render_version
 from musterd.protocol.tasks import VersionRecord
 
 ANONYMOUS = "anonymous"
@@ -101,7 +101,7 @@ class Catalog:
             family = (app.id, definition.platform, definition.plan_class)
             version = self.versions[definition.id] = Version(
                 definition,
-                version_text(app, definition),
+                render_version(app, definition),
                 outdated=family in current,
                 on_gpu=bool(plan_classes.resource(definition.plan_class)),
                 addressable=_addressable(definition.platform),

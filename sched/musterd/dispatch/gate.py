@@ -3,7 +3,7 @@
 from musterd.clock import DAY, HOUR
 from musterd.protocol.messages import Cause, Message
 from musterd.protocol.request import SchedulerRequest
-from musterd.protocol.versions import dotted
+from musterd.protocol.versions import dotted, with_release
 from musterd.settings.dispatch import DispatchSettings
 from musterd.settings.patterns import Pattern
 
@@ -11,15 +11,10 @@ _LOUD_WARNING = 3 * DAY
 _UNDESCRIBED = Message("This computer did not name its operating system or its processor.", notice=True)
 
 
-def _full_version(setting: int) -> int:
-    """Old configurations leave out the release number."""
-    return setting * 100 if setting < 10000 else setting
-
-
 class Gate:
     def __init__(self, settings: DispatchSettings) -> None:
-        self._minimum = _full_version(settings.min_core_client_version)
-        self._announced = _full_version(settings.min_core_client_version_announced)
+        self._minimum = with_release(settings.min_core_client_version)
+        self._announced = with_release(settings.min_core_client_version_announced)
         self._upgrade_by = settings.min_core_client_upgrade_deadline
         self._banned_systems = [Pattern(text) for text in settings.ban_os]
         self._banned_cpus = [Pattern(text) for text in settings.ban_cpu]

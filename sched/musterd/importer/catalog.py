@@ -8,6 +8,7 @@ from musterd.importer.transfer import Transfer
 from musterd.protocol.apps import App, AppVersion
 from musterd.protocol.handling import Handling
 from musterd.protocol.limits import check_version
+from musterd.protocol.versions import with_release
 from musterd.store.boinc_database import BoincDatabase, Row
 
 _APP_FLAGS = ("beta", "deprecated", "homogeneous_app_version", "non_cpu_intensive", "fraction_done_exact")
@@ -69,15 +70,10 @@ def _version(row: Row, platform: Row, transfer: Transfer) -> AppVersion:
         api_version=documents.value(xml, "api_version"),
         beta=bool(getattr(row, "beta", 0)),
         deprecated=bool(row.deprecated or platform.deprecated),
-        min_client_version=_client_version(row.min_core_version),
-        max_client_version=_client_version(row.max_core_version),
+        min_client_version=with_release(row.min_core_version),
+        max_client_version=with_release(row.max_core_version),
         file_prefix=documents.value(xml, "file_prefix"),
         is_wrapper=documents.flag(xml, "is_wrapper"),
         needs_network=documents.flag(xml, "needs_network"),
         dont_throttle=documents.flag(xml, "dont_throttle"),
     )
-
-
-def _client_version(number: int) -> int:
-    """Older projects leave out the release: 706 is 7.6.0."""
-    return number * 100 if number < 10_000 else number

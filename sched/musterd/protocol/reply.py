@@ -47,7 +47,7 @@ def version_label(platform: str, version_num: int, plan_class: str) -> bytes:
     return element("platform", platform) + number + element("plan_class", plan_class, 63)
 
 
-def version_text(app: App, version: AppVersion) -> VersionText:
+def render_version(app: App, version: AppVersion) -> VersionText:
     label = version_label(version.platform, version.version_num, version.plan_class)
     app_lines = (
         b"<app>\n",

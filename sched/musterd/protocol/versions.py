@@ -17,3 +17,8 @@ def parse_client_version(text: str) -> int:
         raise MusterdError(f"{text!r} is not a client version such as 7.20.5, or 0 for any")
     major, minor, release = map(int, match.groups("0"))
     return 10_000 * major + 100 * minor + release
+
+
+def with_release(number: int) -> int:
+    """Older projects leave out the release: their 706 is 7.6.0."""
+    return number * 100 if number < 10_000 else number

@@ -14,8 +14,7 @@ import msgspec
 
 from musterd.errors import MusterdError
 from musterd.settings import Settings
-
-MAX_FILE_BYTES = 2**20
+from musterd.settings.toml_files import read_toml
 
 ALIASES = {"cuda_multiplier": "gpu_multiplier"}
 """Older names that BOINC and PBS still accept."""
@@ -72,19 +71,7 @@ def _make_group(kind: Any, given: list[_Given]) -> Any:
 
 
 def _read_file(path: Path) -> dict[str, _Given]:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise MusterdError(f"{path} is over {MAX_FILE_BYTES:,} bytes, the limit for a settings file")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        document = tomllib.loads(text)
-    except UnicodeDecodeError:
-        raise MusterdError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise MusterdError(
-            f'{path} is not valid TOML: {error}. Write name = 1, name = true or name = "text"'
-        ) from None
-    except RecursionError:
-        raise MusterdError(f"{path} nests its values too deeply") from None
+    document, text = read_toml(path)
     given: dict[str, _Given] = {}
     for key, value in document.items():
         place = f"{path}:{_line_of(key, text)}"

@@ -1,30 +1,22 @@
 """Reads the small TOML files that describe fleets and workloads."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from musterd.errors import MusterdError
+from musterd.settings.toml_files import read_toml
 
 T = TypeVar("T")
 
-MAX_FILE_BYTES = 2**20
-
 
 def read_description(path: Path, kind: type[T]) -> T:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise MusterdError(f"{path} is over {MAX_FILE_BYTES:,} bytes, the limit for such a file")
+    document, _ = read_toml(path)
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         return msgspec.convert(_lowered(document), kind, strict=False)
-    except UnicodeDecodeError:
-        raise MusterdError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise MusterdError(f"{path} is not valid TOML: {error}") from None
-    except RecursionError:
+    except RecursionError:  # a long dotted key, which tomllib reads without recursion
         raise MusterdError(f"{path} nests its values too deeply") from None
     except msgspec.ValidationError as error:
         raise MusterdError(f"{path}: {_located(str(error))}") from None
