@@ -31,6 +31,13 @@ def test_a_fleet_that_has_become_faster_favours_nobody():
     assert fleet.run({"early": 2, "late": 2}, 20, 100)["late"] == pytest.approx(1000, abs=2)
 
 
+def test_an_owner_who_comes_as_the_one_served_last_leaves_has_no_turns_saved_up():
+    fleet = Fleet()
+    fleet.run({"early": 100}, 10, 100)
+    assert fleet.run({"brief": 100, "early": 100}, 1, 1)["brief"] == 1
+    assert fleet.run({"early": 100, "late": 100}, 2, 100)["late"] == pytest.approx(100, abs=2)
+
+
 @pytest.mark.parametrize("tasks_per_round", [1, 100])
 def test_owners_come_to_use_equal_time_whatever_they_declare(tasks_per_round):
     fleet, rounds = Fleet(), 3000 // tasks_per_round

@@ -5,6 +5,7 @@ counted in declared seconds (a job's fpops at the reference speed), which are kn
 """
 
 from collections.abc import Collection, Mapping
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -37,6 +38,7 @@ class Standing(Struct, gc=False, eq=False):
     priced_at: float = 1.0
     unsettled: float = 0.0
     """Declared seconds sent since its correction was `priced_at`."""
+    last_turn: int = 0
 
     @property
     def correction(self) -> float:
@@ -53,14 +55,14 @@ class Standings:
         self._typical = 0.0
         """The CPU time that a declared second took in recent tasks. 0: not yet known."""
         self._waiting: set[str] = set()
-        self._served_last = ""
+        self._turns = 0
         self._tree: ShareTree | None = None
 
     def charge(self, owner: str, declared: float) -> None:
         standing = self.of[owner]
         standing.level += standing.cost(declared)
         standing.unsettled += declared
-        self._served_last = owner
+        standing.last_turn = self._turns = self._turns + 1
 
     def halve(self, times: int) -> None:
         for standing in self.of.values():
@@ -118,11 +120,10 @@ class Standings:
     def set_waiting(self, owners: Collection[str], tree: ShareTree) -> bool:
         """Says whether anybody's standing changed.
 
-        Whoever starts waiting is brought level with the owner being served, and so cannot save up turns.
+        Whoever starts waiting is brought level with the waiting owner served last, so nobody saves up turns.
         """
         joined = [owner for owner in owners if owner not in self._waiting]
-        rival = self._served_last in self._waiting and self._served_last in owners
-        self._waiting = set(owners)
+        stayed, self._waiting = self._waiting.intersection(owners), set(owners)
         if not joined and tree is self._tree:
             return False
         self._tree = tree
@@ -135,6 +136,8 @@ class Standings:
             standing.weight = shares[owner] / largest if shares[owner] else 1.0
         for standing in new.values():
             standing.level /= standing.weight
-        for owner in joined if rival else ():
-            self.of[owner].level = max(self.of[owner].level, self.of[self._served_last].level)
+        if rivals := [self.of[owner] for owner in stayed if self.of[owner].last_turn]:
+            level = max(rivals, key=attrgetter("last_turn")).level
+            for owner in joined:
+                self.of[owner].level = max(self.of[owner].level, level)
         return True
