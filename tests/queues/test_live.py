@@ -7,7 +7,9 @@ from contextlib import ExitStack
 import aiohttp
 import pytest
 
+from musterd.server.resources import slots_path
 from musterd.store.accounts import create_account
+from musterd_ext.slots import SlotArray
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import wait_for
 from tests.support.scheduler import Host
@@ -20,6 +22,14 @@ async def test_late_owners_get_their_shares_and_a_starving_job_is_sent(project, 
     await add_jobs(connection, app, 10_000, name="early", owner="early", priority=1, now=time.time())
     server = serve(fair_share=True, max_starve="1:00:00", daily_result_quota=100_000, ignore_delay_bound=True)
     account = await create_account(connection, "ada@example.org", now=time.time())
+    slots = SlotArray.open(str(slots_path(project)))
+
+    def let_change(name, times):
+        """Shares are kept over seconds, and one host unchecked would take all of these jobs in less."""
+        for _ in range(times):
+            before = getattr(slots, name)
+            wait_for(lambda before=before: getattr(slots, name) != before)
+
     async with aiohttp.ClientSession() as session:
 
         async def post(body):
@@ -34,11 +44,13 @@ async def test_late_owners_get_their_shares_and_a_starving_job_is_sent(project, 
                 reply = await host.call(10, list(host.held))
                 names += [result.name.partition("_")[0] for result in reply.results]
                 assert len(names) < 4000
+                let_change("passes", 1)
             return names
 
         await take(lambda names: len(names) >= 300)
         for owner, part in (("equal", 0.5), ("triple", 0.75)):
             await add_jobs(connection, app, 300, name=owner, owner=owner, now=time.time())
+            let_change("surveyed_at", 4)
             names = await take(lambda names, owner=owner: names.count(owner) == 300)
             assert 300 / len(names[names.index(owner) :]) == pytest.approx(part, abs=0.05)
 

@@ -61,12 +61,16 @@ def local_address(listener: socket.socket) -> tuple[str, int]:
     return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port
 
 
-@contextmanager
-def slots_file(project: Project) -> Iterator[str]:
+def slots_path(project: Project) -> Path:
     """The name follows from the folder, so that a start removes what a killed server left."""
     digest = hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{project.folder}")).hexdigest()[:16]
     folder = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else project.run_folder
-    path = folder / f"musterd-{os.geteuid()}-{digest}.slots"
+    return folder / f"musterd-{os.geteuid()}-{digest}.slots"
+
+
+@contextmanager
+def slots_file(project: Project) -> Iterator[str]:
+    path = slots_path(project)
     path.unlink(missing_ok=True)
     try:
         yield str(path)
