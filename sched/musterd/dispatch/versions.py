@@ -74,6 +74,10 @@ class VersionChooser(Struct, gc=False):
     settings: DispatchSettings
     rng: random.Random
     rejections: list[Rejection] = []
+    usages: dict[str, Usage | str] = {}
+    """By plan class, which many apps share."""
+    hr_classes: dict[int, int] = {}
+    """By HR type."""
 
     def choose(self, app: App) -> list[Choice]:
         """The best first."""
@@ -101,37 +105,41 @@ class VersionChooser(Struct, gc=False):
         return choices
 
     def _try_version(self, app: App, version: Version) -> Choice | None:
-        definition, request, capacity = version.definition, self.request, self.capacity
+        definition, request = version.definition, self.request
         usage: Usage | str
         if definition.beta and not self.preferences.allow_beta_work:
             reason = "is a test version, which you have not allowed"
             self.rejections.append(Rejection(app, version, reason, Cause.PREFERENCES))
             return None
-        if request.client_version < definition.min_client_version:
+        if definition.min_client_version and request.client_version < definition.min_client_version:
             usage = f"needs BOINC {dotted(definition.min_client_version)} or later"
         elif 0 < definition.max_client_version < request.client_version:
             usage = f"needs BOINC {dotted(definition.max_client_version)} or earlier"
-        elif not definition.plan_class:
-            speed = capacity.speed
-            usage = Usage(resource=Resource.CPU, coproc=CPU, ncpus=1, ngpus=0, flops=speed, peak_flops=speed)
         else:
-            usage = self.catalog.plan_classes.usage(
-                definition.plan_class,
-                request,
-                speed=capacity.speed,
-                usable_cpus=capacity.cpus,
-                user_id=self.host.account.id,
-                project_prefs=self.host.account.project_prefs,
-                rng=self.rng,
-                venue=self.host.venue,
-                usable_ram=capacity.memory,
-            )
-            if isinstance(usage, Usage) and not request.client_cap_plan_class:
-                usage = usage if usage.ncpus == 1 and not usage.coproc else "needs a newer BOINC client"
+            usage = self.usages.get(definition.plan_class) or self._plan_usage(definition.plan_class)
+            self.usages[definition.plan_class] = usage
         if isinstance(usage, str):
             self.rejections.append(Rejection(app, version, usage, Cause.PLAN_CLASS, notice=True))
             return None
         return self._choice(app, version, definition.id, definition.version_num, usage, version.text)
+
+    def _plan_usage(self, plan_class: str) -> Usage | str:
+        speed = self.capacity.speed
+        if not plan_class:
+            return Usage(resource=Resource.CPU, coproc=CPU, ncpus=1, ngpus=0, flops=speed, peak_flops=speed)
+        usage = self.catalog.plan_classes.usage(
+            plan_class,
+            self.request,
+            speed=speed,
+            usable_cpus=self.capacity.cpus,
+            user_id=self.host.account.id,
+            project_prefs=self.host.account.project_prefs,
+            rng=self.rng,
+            venue=self.host.venue,
+            usable_ram=self.capacity.memory,
+        )
+        is_plain = isinstance(usage, str) or (usage.ncpus == 1 and not usage.coproc)
+        return usage if is_plain or self.request.client_cap_plan_class else "needs a newer BOINC client"
 
     def _hosts_own(self, app: App) -> list[Choice]:
         listed = [version for version in self.request.app_versions if version.app_name == app.name]
@@ -189,12 +197,14 @@ class VersionChooser(Struct, gc=False):
         record = self.host.records.get(version_id, _NO_RECORD)
         flops = self._projected_flops(version_id, usage, record)
         hr_type = app.hr_type or settings.homogeneous_redundancy
+        if hr_type and hr_type not in self.hr_classes:
+            self.hr_classes[hr_type] = hr_class(hr_type, self.request.host_info)
         memory = _INFINITY if 0 < usage.memory <= capacity.memory else capacity.memory
         bid = Bid(
             app.id,
             version_id,
             number,
-            hr_class(hr_type, self.request.host_info) if hr_type else 0,
+            self.hr_classes.get(hr_type, 0),
             min(memory, source.addressable) if isinstance(source, Version) else memory,
             1 / (flops * demand.availability),
             record.streak >= RELIABLE_STREAK and self._is_reliable(record),
