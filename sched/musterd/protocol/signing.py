@@ -81,8 +81,8 @@ def sign_successor(old_key: PrivateKey, new_key_text: str, *, stripped: bool) ->
 
 def upload_certificate(secret: bytes, name: bytes, max_nbytes: int) -> bytes:
     """The right to upload one file, as 32 hex digits with no line end. Clients only echo it."""
-    digest = hmac.digest(secret, b"%d %b" % (max_nbytes, name), "sha256")
-    return digest[:_CERTIFICATE_BYTES].hex().encode()
+    text = b"%d %b" % (max_nbytes, name)
+    return hashlib.blake2b(text, key=secret, digest_size=_CERTIFICATE_BYTES).hexdigest().encode()
 
 
 def is_certified(secret: bytes, name: bytes, max_nbytes: int, certificate: bytes) -> bool:

@@ -89,8 +89,8 @@ def _tidy_public_key(text: str) -> str:
 
 def _parse_secret(text: str) -> bytes:
     secret = bytes.fromhex(text)
-    if len(secret) < _SECRET_BYTES:
-        raise ValueError(f"shorter than {2 * _SECRET_BYTES} hex digits")
+    if not _SECRET_BYTES <= len(secret) <= 2 * _SECRET_BYTES:
+        raise ValueError(f"not {2 * _SECRET_BYTES} to {4 * _SECRET_BYTES} hex digits")
     return secret
 
 
