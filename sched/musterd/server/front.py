@@ -21,7 +21,9 @@ SWEEP_SECONDS = 5.0
 IDLE_SWEEPS = 13
 """A connection has about a minute for each request, and for reading each reply."""
 
-_ACCEPTS_A_TURN = 48  # batches must get their turns too
+# Accepts in one turn of the loop. Few keep the batches flowing. More are taken while callers are left
+# waiting, so that a crowd meets the scheduler's bounds, yet never so many that refusing is all we do.
+_FEWEST_ACCEPTS, _MOST_ACCEPTS = 48, 512
 _LAST_WORDS = socket.MSG_DONTWAIT | getattr(socket, "MSG_MORE", 0)  # the close goes in the same packet
 _READ_BYTES = 2**16
 _LARGEST_HEAD = 8192
@@ -49,6 +51,7 @@ class Front:
         self._listener = listener
         self._fallback = fallback
         self._most_calls = most_calls()
+        self._accepts = _FEWEST_ACCEPTS
         self._handovers: set[asyncio.Task[None]] = set()
 
     async def serve(self) -> None:
@@ -65,11 +68,15 @@ class Front:
             self._listener.close()
 
     def _accept(self) -> None:
-        for _ in range(_ACCEPTS_A_TURN):
+        accepts, self._accepts = self._accepts, min(self._accepts + _FEWEST_ACCEPTS, _MOST_ACCEPTS)
+        for _ in range(accepts):
             try:
                 peer, _ = self._listener.accept()
-            except (BlockingIOError, ConnectionError):
+            except BlockingIOError:
+                self._accepts = _FEWEST_ACCEPTS
                 return
+            except ConnectionError:
+                continue
             except OSError:  # out of descriptors or memory: rest until the next sweep
                 self.loop.remove_reader(self._listener.fileno())
                 return
