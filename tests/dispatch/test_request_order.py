@@ -170,6 +170,28 @@ async def test_a_host_that_lost_its_id_is_known_by_its_cpid_unless_its_hardware_
     assert (await known_host(site, None, cpid)).id != host.id
 
 
+async def test_hosts_that_arrive_together_are_told_apart_as_if_they_came_in_turn(start, db, app):
+    site = await start()
+    old = await known_host(site, info=NAMED)
+    key, same_cpid = old.request.authenticator, {"host_cpid": old.request.host_info.host_cpid}
+    await db.execute("UPDATE account SET venue = 'work'")
+    twice, twin = {"host_cpid": "f" * 32}, NAMED | {"domain_name": "twin"}
+    infos = [same_cpid, NAMED, twice, twice, twin, twin, *[None] * 6]
+    hosts = [await site.host(key, info) for info in infos]
+    strangers = [await site.host("0" * 32), await site.host(key, platform_name="vax")]
+    await asyncio.gather(*(host.call() for host in hosts + strangers))
+    assert [host.id for host in strangers] == [0, 0]
+    # Of two requests of one host at a time, one is sent away.
+    new_ids = {host.id for host in hosts} - {0, old.id}
+    assert len(new_ids) == 8 and {hosts[0].id, hosts[1].id} <= {0, old.id}
+    stored = "SELECT id, venue FROM host JOIN host_description ON id = host_id WHERE id <> $1"
+    assert dict(await db.fetch(stored, old.id)) == dict.fromkeys(new_ids, "work")
+    assert await db.fetchval("SELECT count(DISTINCT xmin::text) FROM host WHERE id <> $1", old.id) == 1
+    assert (await known_host(site, key, {"host_cpid": hosts[-1].request.host_info.host_cpid})).id == hosts[
+        -1
+    ].id
+
+
 async def test_a_fresh_installation_is_known_by_its_name_and_gets_its_tasks_back(start, app):
     site = await start()
     host = await site.host(info=NAMED)

@@ -18,6 +18,8 @@ class Rpc(Struct, eq=False):
     nbytes: int
     identified: bool = False
     """`host_id` was looked up for it, and the reply must tell the host."""
+    needs_own_look_up: bool = False
+    """It could not be registered along with others."""
     waits: int = 0
     """How often it has waited for the feeder."""
     earlier: HostState | None = None

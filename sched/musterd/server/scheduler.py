@@ -6,7 +6,7 @@ import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from itertools import cycle
+from itertools import cycle, islice, takewhile
 from typing import Any
 
 from musterd.clock import HOUR, Clock
@@ -16,7 +16,7 @@ from musterd.server.batch import BatchRunner, Outcomes
 from musterd.server.monitoring.meter import Meter
 from musterd.server.rpc import Rpc
 from musterd.store.database import Pool
-from musterd.store.hosts import identify
+from musterd.store.hosts import identify, register_newcomers
 from musterd.store.keys import Keys
 from musterd.store.project import Project
 from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions
@@ -24,7 +24,7 @@ from musterd_ext.counters import Counters
 from musterd_ext.slots import SlotArray
 
 MAX_BATCH = 128
-MAX_ADMITTED = 4096
+MAX_ADMITTED = 2048
 MAX_ADMITTED_WITHOUT_REPORTS = 1024
 """The rest of the room is kept for requests that bring results."""
 MAX_ADMITTED_BYTES = 2**27
@@ -32,6 +32,8 @@ QUEUE_SECONDS = 20.0
 """A request that has waited longer is turned away, well before its host could give up and send another."""
 BATCHES_AT_ONCE = 2
 LOOKUPS_AT_ONCE = 2
+MAX_NEWCOMERS = 32
+"""Registered together. Each takes a place in PostgreSQL's table of locks."""
 CONNECTIONS = BATCHES_AT_ONCE + LOOKUPS_AT_ONCE
 DATABASE_SECONDS = 30.0
 FEEDER_SECONDS = 0.5
@@ -235,19 +237,46 @@ class Scheduler:
     async def _run_lookups(self) -> None:
         try:
             while self._strangers:
-                rpc = self._strangers.popleft()
-                try:
-                    short = await self._identify(rpc)
-                except Exception as error:
-                    self._note_failure(error)
-                    short = self._later(_UNAVAILABLE)
-                if short:
-                    self._answer(rpc, short)
+                newcomers = list(takewhile(self._may_be_new, islice(self._strangers, MAX_NEWCOMERS)))
+                if len(newcomers) > 1:
+                    await self._register([self._strangers.popleft() for _ in newcomers])
                 else:
-                    self._enqueue(rpc)
+                    await self._look_up_alone(self._strangers.popleft())
                 self._shed_the_stale(self._strangers)
         finally:
             self._lookups -= 1
+
+    def _may_be_new(self, rpc: Rpc) -> bool:
+        request = rpc.request
+        return not (
+            request.hostid or rpc.needs_own_look_up or self._runner.dispatcher.check_platform(request)
+        )
+
+    async def _register(self, rpcs: list[Rpc]) -> None:
+        try:
+            async with self._sessions.connection() as connection:
+                made = await register_newcomers(connection, [rpc.request for rpc in rpcs], self._clock())
+        except Exception as error:
+            self._note_failure(error)
+            made = {}
+        for place, rpc in enumerate(rpcs):
+            if place in made:
+                rpc.host_id, rpc.identified = made[place], True
+                self._enqueue(rpc)
+            else:
+                rpc.needs_own_look_up = True
+        self._strangers.extendleft(rpc for rpc in reversed(rpcs) if rpc.needs_own_look_up)
+
+    async def _look_up_alone(self, rpc: Rpc) -> None:
+        try:
+            short = await self._identify(rpc)
+        except Exception as error:
+            self._note_failure(error)
+            short = self._later(_UNAVAILABLE)
+        if short:
+            self._answer(rpc, short)
+        else:
+            self._enqueue(rpc)
 
     async def _identify(self, rpc: Rpc) -> Reply | None:
         request, runner = rpc.request, self._runner

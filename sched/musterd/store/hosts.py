@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+from collections.abc import Sequence
 
 import asyncpg
 import msgspec
@@ -34,6 +35,28 @@ ON CONFLICT (host_id) DO UPDATE
 SET host_cpid = excluded.host_cpid, likeness = excluded.likeness, fpops = excluded.fpops,
     request = excluded.request
 """
+_BY_KEYS = "SELECT authenticator, id FROM account WHERE authenticator = ANY ($1::text[])"
+_LOCK = "SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) key"
+_REGISTER_UNLIKE_ANY = """
+WITH new AS (
+    SELECT nextval(pg_get_serial_sequence('host', 'id')) AS id, u.*
+    FROM unnest($2::bigint[], $3::text[], $4::bigint[], $5::float8[], $6::text[], $7::bigint[])
+        WITH ORDINALITY u (user_id, host_cpid, likeness, fpops, request, fingerprint, n)
+    WHERE NOT EXISTS (SELECT FROM host_description d
+                      WHERE d.host_cpid = u.host_cpid COLLATE "C" AND d.user_id = u.user_id OFFSET 0)
+      AND NOT EXISTS (SELECT FROM host_description d
+                      WHERE d.likeness = u.likeness AND d.user_id = u.user_id OFFSET 0)
+), hosts AS (
+    INSERT INTO host (id, user_id, venue, created_at)
+    SELECT id, user_id, (SELECT venue FROM account WHERE id = user_id), $1 FROM new
+), states AS (
+    INSERT INTO host_state (host_id, fingerprint) SELECT id, fingerprint FROM new
+), descriptions AS (
+    INSERT INTO host_description (host_id, user_id, host_cpid, likeness, fpops, request)
+    SELECT id, user_id, host_cpid, likeness, fpops, request::jsonb FROM new
+)
+SELECT n, id FROM new
+"""
 
 
 class Key(Struct, gc=False):
@@ -54,10 +77,12 @@ def match_key(given: str, user_id: int, authenticator: str, password_hash: str) 
 async def describe_host(
     connection: Connection, host_id: int, user_id: int, request: SchedulerRequest
 ) -> None:
-    info, lasting = request.host_info, msgspec.json.encode(description(request)).decode()
-    await connection.execute(
-        _DESCRIBE, host_id, user_id, info.host_cpid, likeness(info), info.p_fpops, lasting
-    )
+    await connection.execute(_DESCRIBE, host_id, user_id, *_described(request))
+
+
+def _described(request: SchedulerRequest) -> tuple[str, int | None, float, str]:
+    info = request.host_info
+    return info.host_cpid, likeness(info), info.p_fpops, msgspec.json.encode(description(request)).decode()
 
 
 async def account_with_key(connection: Connection, key: str) -> asyncpg.Record | None:
@@ -80,12 +105,37 @@ async def identify(connection: Connection, request: SchedulerRequest, now: float
     user_id, info = account["id"], request.host_info
     async with connection.transaction():
         # A first request that is sent twice must not make two hosts.
-        await connection.execute("SELECT pg_advisory_xact_lock($1)", _hash(user_id, info.host_cpid))
+        await connection.execute(_LOCK, [_hash(user_id, info.host_cpid)])
         if host_id := await known_host(connection, request, user_id):
             return host_id
         host_id = await connection.fetchval(_REGISTER, user_id, account["venue"], now, fingerprint(request))
         await describe_host(connection, host_id, user_id, request)
         return int(host_id)
+
+
+async def register_newcomers(
+    connection: Connection, requests: Sequence[SchedulerRequest], now: float
+) -> dict[int, int]:
+    """Host ids by place in `requests`, for those that are plainly new. The rest need `identify`."""
+    accounts = await connection.fetch(_BY_KEYS, [request.authenticator for request in requests])
+    users = {account["authenticator"]: account["id"] for account in accounts}
+    places, rows, locks, looks = [], [], set(), set()
+    for place, request in enumerate(requests):
+        if request.hostid or (user_id := users.get(request.authenticator)) is None:
+            continue
+        host_cpid, look, *rest = _described(request)
+        lock = _hash(user_id, host_cpid)
+        if lock not in locks and (look is None or (user_id, look) not in looks):
+            places.append(place)
+            rows.append((user_id, host_cpid, look, *rest, fingerprint(request)))
+            locks.add(lock)
+            looks.add((user_id, look))
+    if not rows:
+        return {}
+    async with connection.transaction():
+        await connection.execute(_LOCK, sorted(locks))
+        made = await connection.fetch(_REGISTER_UNLIKE_ANY, now, *zip(*rows, strict=True))
+    return {places[n - 1]: host_id for n, host_id in made}
 
 
 async def known_host(connection: Connection, request: SchedulerRequest, user_id: int) -> int | None:
