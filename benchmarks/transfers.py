@@ -5,6 +5,7 @@ python benchmarks/transfers.py [--peer URL --peer-keys FILE --peer-large-file UR
 
 import asyncio
 import hashlib
+import os
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -31,6 +32,7 @@ parser.add_argument("--large-files", type=int, default=50)
 parser.add_argument("--peer", metavar="URL", help="the other server's master URL, on this machine")
 parser.add_argument("--peer-keys", type=Path, help="its account keys, one a line")
 parser.add_argument("--peer-large-file", metavar="URL", help="a file of 4 MB that it serves")
+parser.add_argument("--skip-huge", action="store_true", help="leave out the 2 GB upload")
 arguments = parser.parse_args()
 
 
@@ -97,6 +99,7 @@ async def per_second(transfer: Callable[..., Awaitable[None]], items: list) -> f
         while left:
             await transfer(left.pop())
 
+    os.sync()  # no figure pays for what an earlier one left unwritten
     left, began = list(items), time.perf_counter()
     await asyncio.gather(*(work() for _ in range(AT_ONCE)))
     return len(items) / (time.perf_counter() - began)
@@ -168,4 +171,5 @@ with scratch_rig() as rig:
                 f"{figure}:",
                 "; ".join(f"{name} {spread([run[name][figure] for run in runs])}" for name in servers),
             )
-        beside_requests(rig, *servers["musterd"][:2])
+        if not arguments.skip_huge:
+            beside_requests(rig, *servers["musterd"][:2])

@@ -44,7 +44,7 @@ def finish(files, start, content=CONTENT, publish=True):
         upload.stage()
         if publish:
             upload.publish()
-            upload.sync()
+            files.sync_outputs([KEY])
     return md5
 
 

@@ -46,7 +46,7 @@ async def test_every_rule_catches_its_damage(backend, connection, cli):
         await connection.execute("ROLLBACK")
 
     backend.files.delete_input(file.name)
-    (backend.project.files_folder / "upload/001/1_0_0").write_bytes(b"4")
+    (backend.project.files_folder / "upload/000/1_0_0").write_bytes(b"4")
     result = cli("check", check=False)
     assert result.returncode == 1
     assert result.stdout.splitlines() == [

@@ -142,7 +142,7 @@ async def test_refusals_store_nothing(host):
 
 async def test_concurrent_uploads_of_one_file_are_kept_apart(host):
     first, go_on = await host.start_and_stall(host.body(), 100_000)
-    assert await host.post(host.body(b"other")) == TRANSIENT
+    assert await host.post(host.body(CONTENT[::-1])) == TRANSIENT
     go_on.set()
     assert await first == DONE
     assert host.path.read_bytes() == CONTENT

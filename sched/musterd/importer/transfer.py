@@ -54,7 +54,7 @@ class Transfer:
                 upload.seal(b"")
                 upload.stage()
                 upload.publish()
-                upload.sync()
+                self._store.sync_outputs([key])
             finally:
                 upload.close()
         return nbytes

@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 MAX_CALLS = 20_000
 """Connections on which a scheduler request is awaited or being answered."""
 MAX_TRANSFERS = 4000
-"""Those handed to aiohttp. Each may hold a file open too."""
+"""All others. Each may hold a file open too."""
 STALL_SECONDS = 120
 """For a peer to take any of what is being sent to it."""
 
@@ -50,27 +50,38 @@ class Doorman:
 
     def __init__(self) -> None:
         self._most_transfers = min(MAX_TRANSFERS, _spare_descriptors() // 10)
+        self._server: web.Server | None = None
         self._handling = 0
-        self._is_closing = False
+        self.bare_transfers: set[asyncio.Task[None]] = set()
+        self.is_closing = False
+
+    def has_room(self) -> bool:
+        handed_over = len(self._server.connections) if self._server else 0
+        return handed_over + len(self.bare_transfers) < self._most_transfers
 
     def transfers(self, server: web.Server) -> Callable[[], asyncio.Protocol]:
-        return lambda: server() if len(server.connections) < self._most_transfers else _TurnAway()
+        self._server = server
+        return lambda: server() if self.has_room() else _TurnAway()
+
+    def __enter__(self) -> None:
+        """`drain` waits for the block."""
+        self._handling += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._handling -= 1
 
     @web.middleware
     async def watch(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        self._handling += 1
-        try:
+        with self:
             response = await handler(request)
-        finally:
-            self._handling -= 1
-        if self._is_closing:
+        if self.is_closing:
             response.force_close()
         return response
 
     async def drain(self, drain_front: Callable[[float], Awaitable[None]], seconds: float) -> None:
         """Must come before aiohttp's own shutdown, which reads no more of a body that is on its way."""
         loop = asyncio.get_running_loop()
-        self._is_closing, until = True, loop.time() + seconds
+        self.is_closing, until = True, loop.time() + seconds
         await drain_front(seconds)
         await asyncio.sleep(0.01)  # a connection that was just handed over gets its handler
         while self._handling and loop.time() < until:

@@ -1,4 +1,4 @@
-"""The first stop of every connection. It serves plain scheduler requests, and hands the rest to aiohttp.
+"""The first stop of every connection. It serves plain scheduler requests, and passes the rest on.
 
 Clients call minutes apart, each time on a new connection, and aiohttp's set-up for one costs more than
 the whole decision. The front works on bare sockets, since the loop's own server accepts one connection a
@@ -16,6 +16,7 @@ import httptools
 
 from musterd.server.connections import BUSY, most_calls
 from musterd.server.scheduler import Scheduler
+from musterd.server.transfers import Transfers
 
 SWEEP_SECONDS = 5.0
 IDLE_SWEEPS = 13
@@ -39,6 +40,7 @@ class Front:
         self,
         listener: socket.socket,
         scheduler: Scheduler,
+        transfers: Transfers,
         fallback: Callable[[], asyncio.Protocol],
         master_url: Callable[[str], str],
     ) -> None:
@@ -48,6 +50,7 @@ class Front:
         self.connections: set[_Connection] = set()
         self.sweeps = 0
         self.is_closing = False
+        self.transfers = transfers
         self._listener = listener
         self._fallback = fallback
         self._most_calls = most_calls()
@@ -85,6 +88,15 @@ class Front:
             else:
                 with peer, suppress(OSError):
                     peer.send(BUSY, socket.MSG_DONTWAIT)
+
+    def take_back(self, peer: socket.socket) -> None:
+        """After a transfer, for the connection's next request."""
+        if self.is_closing or len(self.connections) >= self._most_calls:
+            peer.close()
+        else:
+            connection = _Connection(self, peer)
+            connection.is_between_requests = True
+            connection.read()
 
     def hand_over(self, peer: socket.socket, received: bytes) -> None:
         async def connect() -> None:
@@ -182,7 +194,9 @@ class _Connection:
             self._await_data()
         else:
             self._let_go()
-            self._front.hand_over(self._peer, b"".join(self._chunks))
+            front, received = self._front, b"".join(self._chunks)
+            if not front.transfers.take(self._peer, received, front):
+                front.hand_over(self._peer, received)
 
     def _parse(self, data: bytes) -> None:
         self.is_between_requests = False

@@ -23,7 +23,7 @@ def mount(app: web.Application, settings: ServerSettings) -> None:
     prefix, uploads = _path(settings.master_url), _path(settings.old_upload_url)
     wanted = [
         web.RouteDef(route.method, start + route.path, route.handler, route.kwargs)
-        for start in dict.fromkeys(("", prefix))
+        for start in prefixes(settings)
         for route in _ROUTES
         if not (settings.old_download_url and route.handler is download)
     ]
@@ -35,6 +35,10 @@ def mount(app: web.Application, settings: ServerSettings) -> None:
         for folder in ("/download", f"{prefix}/download", _path(settings.old_download_url)):
             wanted += [web.get(folder + rest, old_download) for rest in ("/{name}", "/{folders:.+}/{name}")]
     app.add_routes({(route.method, route.path): route for route in wanted}.values())
+
+
+def prefixes(settings: ServerSettings) -> list[str]:
+    return list(dict.fromkeys(("", _path(settings.master_url))))
 
 
 def _path(url: str) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from musterd.clock import Clock
+from musterd.server.publisher import Publisher
 from musterd.server.throttle import Throttle
 from musterd.store.database import Connection, Pool
 from musterd.store.files import FileStore
@@ -37,6 +38,10 @@ class Services:
     files: FileStore
     keys: Keys
     throttle: Throttle = field(default_factory=Throttle)
+
+    def __post_init__(self) -> None:
+        self.publisher = Publisher(self.files, self.briefly_connected)
+
     _long_calls: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(LONG_CALLS), init=False)
 
     @asynccontextmanager

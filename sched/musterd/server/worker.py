@@ -1,5 +1,6 @@
 """A worker: answers every HTTP request that it accepts from the shared socket."""
 
+import asyncio
 import gc
 import random
 from contextlib import AsyncExitStack
@@ -11,9 +12,10 @@ from musterd.server.context import ProcessContext
 from musterd.server.front import Front
 from musterd.server.monitoring.live import watch
 from musterd.server.routes.scheduler import LARGE_REQUESTS, LargeRequests
-from musterd.server.routing import mount
+from musterd.server.routing import mount, prefixes
 from musterd.server.scheduler import CONNECTIONS, Scheduler
 from musterd.server.services import SERVICES, Services
+from musterd.server.transfers import Transfers
 from musterd.store.database import open_pool
 from musterd.store.keys import Keys
 from musterd.store.storage import open_files
@@ -51,10 +53,15 @@ async def run(context: ProcessContext) -> None:
             shutdown_timeout=DOWNLOAD_DRAIN_SECONDS,
         )
         await runner.setup()
-        stack.push_async_callback(runner.cleanup)
+        transfers = Transfers(services, doorman, prefixes(project.settings.server))
+        stack.push_async_callback(
+            lambda: asyncio.gather(runner.cleanup(), transfers.close(DOWNLOAD_DRAIN_SECONDS))
+        )
         assert runner.server is not None
 
-        front = Front(context.listener, scheduler, doorman.transfers(runner.server), services.master_url)
+        front = Front(
+            context.listener, scheduler, transfers, doorman.transfers(runner.server), services.master_url
+        )
         stack.push_async_callback(doorman.drain, front.drain, DRAIN_SECONDS)
         tune_connections(context.listener)
         gc.freeze()

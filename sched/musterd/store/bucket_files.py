@@ -90,6 +90,12 @@ class BucketStore(FileStore):
         self._require_room(nbytes)
         return BucketUpload(self._bucket, key, offset, self._incoming)
 
+    def stage_whole(self, key: OutputKey, content: bytes) -> "StagedObject":
+        return StagedObject(self._bucket, key, content)
+
+    def sync_outputs(self, keys: Iterable[OutputKey]) -> None:
+        """An object is durable once it can be seen."""
+
     def sweep(self, written_before: float) -> None:
         super().sweep(written_before)
         listing = self._bucket.list("incoming")
@@ -100,11 +106,22 @@ class BucketStore(FileStore):
             _put(self._bucket, place_of(name), file)
 
 
+class StagedObject:
+    def __init__(self, bucket: Bucket, key: OutputKey, content: bytes) -> None:
+        self._bucket, self.key, self._content = bucket, key, content
+
+    def publish(self) -> None:
+        _put(self._bucket, place_of(self.key), io.BytesIO(self._content))
+
+    def close(self) -> None:
+        """Nothing has left the memory."""
+
+
 class BucketUpload:
     """Each attempt has a spool file of its own, so two at once cannot mix their bytes."""
 
     def __init__(self, bucket: Bucket, key: OutputKey, offset: int, scratch: Path) -> None:
-        self._bucket, self._key, self._offset = bucket, key, offset
+        self._bucket, self.key, self._offset = bucket, key, offset
         pieces = _pieces(bucket, key)
         self._pieces = [piece for piece in pieces if piece.start < offset]
         if _reach(self._pieces) < offset:
@@ -129,13 +146,10 @@ class BucketUpload:
         return hashlib.file_digest(self._spool, "md5").hexdigest()
 
     def stage(self) -> None:
-        self._staged = self._bucket.stage(place_of(self._key), *_contents(self._spool, 0))
+        self._staged = self._bucket.stage(place_of(self.key), *_contents(self._spool, 0))
 
     def publish(self) -> None:
         self._bucket.finish(self._staged)
-
-    def sync(self) -> None:
-        """An object is durable once it can be seen."""
 
     def close(self) -> None:
         with suppress(OSError), self._spool:  # at worst, the host sends these bytes again
@@ -144,7 +158,7 @@ class BucketUpload:
             elif (
                 not self._is_ending and self._spool.tell() > self._offset and len(self._pieces) < MOST_PIECES
             ):
-                _put(self._bucket, f"{_folder(self._key)}/{self._offset}", self._spool, self._offset)
+                _put(self._bucket, f"{_folder(self.key)}/{self._offset}", self._spool, self._offset)
 
 
 def _contents(file: BinaryIO, start: int) -> tuple[Iterator[bytes], int]:

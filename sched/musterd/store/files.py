@@ -20,7 +20,7 @@ from pathlib import Path, PurePath
 from typing import BinaryIO, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from musterd.protocol.jobs import InputFile
-from musterd.store.durable import make_folder, sync_folder
+from musterd.store.durable import make_folder, sync_folder, write_synced
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -29,6 +29,7 @@ _STORED_NAME = re.compile(r"(?:in|app)_([0-9a-f]{2})[0-9a-f]{38}(?:\.[A-Za-z0-9]
 _KEPT_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,8}")
 _NAME_DIGITS = 40
 _OUTPUT_FOLDERS = 1024
+_JOBS_TOGETHER = 1024  # neighbours end at about the same time, and one sync of their folder serves them all
 CHUNK_BYTES = 2**20
 _RESERVE_BYTES = 2**28
 
@@ -56,7 +57,7 @@ class Stored(NamedTuple):
 def place_of(file: FileKey) -> str:
     """Its path within the store. Empty for a name that the store never gives."""
     if isinstance(file, OutputKey):
-        return f"upload/{file.job_id % _OUTPUT_FOLDERS:03x}/{file.name}"
+        return f"upload/{file.job_id // _JOBS_TOGETHER % _OUTPUT_FOLDERS:03x}/{file.name}"
     match = _STORED_NAME.fullmatch(file)
     return f"download/{match[1]}/{file}" if match else ""
 
@@ -69,8 +70,19 @@ class UploadGap(Exception):
     """The upload starts beyond the bytes that are held."""
 
 
-class Upload(Protocol):
-    """One attempt to finish an output: `write`..., `seal`, `stage`, `publish`, `sync`, and always `close`.
+class Staged(Protocol):
+    """A whole output that nobody can see yet: `publish` and `FileStore.sync_outputs`, or else `close`."""
+
+    key: OutputKey
+
+    def publish(self) -> None:
+        """Quick, so that it can be done under a database lock."""
+
+    def close(self) -> None: ...
+
+
+class Upload(Staged, Protocol):
+    """One attempt to finish an output: `write`..., `seal`, `stage`, `publish`, and always `close`.
 
     A client that is told a file's full size counts the file as uploaded. So the partial file, whose size
     it is told, never gets the last bytes.
@@ -85,13 +97,6 @@ class Upload(Protocol):
     def stage(self) -> None:
         """Does the slow part of publishing."""
 
-    def publish(self) -> None:
-        """Quick, so that it can be done under a database lock."""
-
-    def sync(self) -> None: ...
-
-    def close(self) -> None: ...
-
 
 class FileStore:
     """Keeps the files in a folder, which machines may share. `store.storage.open_files` picks the store."""
@@ -100,7 +105,7 @@ class FileStore:
     """Whether stored files have paths. `on_disk` gives a store where they do."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder = os.fspath(folder)
         self._incoming = folder / "incoming"
 
     def check(self) -> None:
@@ -109,9 +114,9 @@ class FileStore:
 
     def stat(self, file: FileKey) -> Stored | None:
         """An output is stored only if its upload was whole."""
-        if place := place_of(file):
+        if place_of(file):
             with suppress(FileNotFoundError):
-                found = os.stat(self._folder / place)
+                found = os.stat(self.location(file))
                 return Stored(found.st_size, found.st_mtime)
         return None
 
@@ -133,8 +138,12 @@ class FileStore:
         yield self
 
     def path(self, file: FileKey) -> Path:
+        return Path(self.location(file))
+
+    def location(self, file: FileKey) -> str:
+        """`path` as text, since making a Path takes longer than opening the file."""
         assert self.is_local
-        return self._folder / place_of(file)
+        return f"{self._folder}/{place_of(file)}"
 
     def add_input(self, source: BinaryIO, open_name: str = "") -> InputFile:
         """Stores a job's input. Adding the same content again renews it (see `delete_input`)."""
@@ -181,7 +190,23 @@ class FileStore:
 
     def start_upload(self, key: OutputKey, offset: int, nbytes: int) -> Upload:
         self._require_room(nbytes - offset)
-        return FolderUpload(self._partial_path(key), self._temporary_path(), self.output_path(key), offset)
+        return FolderUpload(key, self._partial_path(key), self._temporary(), self.location(key), offset)
+
+    def stage_whole(self, key: OutputKey, content: bytes) -> Staged:
+        """For a file too small to be worth resuming."""
+        self._require_room(len(content))
+        staged = StagedFile(key, self._temporary(), self.location(key))
+        try:
+            write_synced(staged.temporary, content)
+        except BaseException:
+            staged.close()
+            raise
+        return staged
+
+    def sync_outputs(self, keys: Iterable[OutputKey]) -> None:
+        """Makes their publishing durable."""
+        for folder in {os.path.dirname(self.location(key)) for key in keys}:
+            sync_folder(folder)
 
     def sweep(self, written_before: float) -> None:
         """Deletes abandoned uploads and what killed processes left half written."""
@@ -192,14 +217,17 @@ class FileStore:
 
     def _require_room(self, nbytes: int) -> None:
         """Fails like a full disk while there is still a little room, which the database may need."""
-        make_folder(self._incoming)
-        disk = shutil.disk_usage(self._incoming)
+        try:
+            disk = shutil.disk_usage(self._incoming)
+        except FileNotFoundError:
+            make_folder(self._incoming)
+            disk = shutil.disk_usage(self._incoming)
         if disk.free - nbytes < min(_RESERVE_BYTES, disk.total // 50):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _add(self, source: BinaryIO, open_name: str, prefix: str, suffix: str) -> InputFile:
         make_folder(self._incoming)
-        temporary = self._temporary_path()
+        temporary = Path(self._temporary())
         sha256, md5 = hashlib.sha256(), hashlib.md5()
         try:
             with temporary.open("xb") as file:
@@ -225,13 +253,30 @@ class FileStore:
     def _partial_path(self, key: OutputKey) -> Path:
         return self._incoming / key.name
 
-    def _temporary_path(self) -> Path:
-        return self._incoming / f"{secrets.token_hex(16)}.tmp"
+    def _temporary(self) -> str:
+        return f"{self._incoming}/{secrets.token_hex(16)}.tmp"
 
 
-class FolderUpload:
-    def __init__(self, partial: Path, sealed: Path, whole: Path, offset: int) -> None:
-        self._partial, self._sealed, self._whole = partial, sealed, whole
+class StagedFile:
+    def __init__(self, key: OutputKey, temporary: str, whole: str) -> None:
+        self.key, self.temporary, self._whole = key, temporary, whole
+
+    def publish(self) -> None:
+        try:
+            os.replace(self.temporary, self._whole)
+        except FileNotFoundError:
+            make_folder(Path(self._whole).parent)
+            os.replace(self.temporary, self._whole)
+
+    def close(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.temporary)
+
+
+class FolderUpload(StagedFile):
+    def __init__(self, key: OutputKey, partial: Path, sealed: str, whole: str, offset: int) -> None:
+        super().__init__(key, sealed, whole)
+        self._partial = partial
         self._file = open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o666), "r+b")  # noqa: SIM115
         try:
             self._lock()
@@ -249,24 +294,17 @@ class FolderUpload:
         self._file.flush()
 
     def seal(self, last_chunk: bytes) -> str:
-        self._partial.rename(self._sealed)
+        self._partial.rename(self.temporary)
         self.write(last_chunk)
         return self._md5.hexdigest()
 
     def stage(self) -> None:
         os.fsync(self._file.fileno())
-        make_folder(self._whole.parent)
-
-    def publish(self) -> None:
-        self._sealed.replace(self._whole)
-
-    def sync(self) -> None:
-        sync_folder(self._whole.parent)
 
     def close(self) -> None:
         with suppress(OSError):  # a write that failed has been reported already
             self._file.close()
-        self._sealed.unlink(missing_ok=True)
+        super().close()
 
     def _lock(self) -> None:
         try:

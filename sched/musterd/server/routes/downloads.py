@@ -10,7 +10,8 @@ from musterd.store.imports import find_old_download
 routes = web.RouteTableDef()
 
 # A name never stands for two contents.
-_HEADERS = {
+HEADERS = {
+    "Accept-Ranges": "bytes",
     "Cache-Control": "public, max-age=31536000, immutable",
     "Content-Type": "application/octet-stream",
     "X-Content-Type-Options": "nosniff",
@@ -35,7 +36,7 @@ async def old_download(request: web.Request) -> web.StreamResponse:
 
 
 async def send_input(request: web.Request, name: str) -> web.StreamResponse:
-    response = await send_file(request, request.app[SERVICES].files, name, _HEADERS)
+    response = await send_file(request, request.app[SERVICES].files, name, HEADERS)
     if response is None:
         raise web.HTTPNotFound
     return response

@@ -1,10 +1,11 @@
 """Resumable uploads of outputs, streamed to the file store."""
 
 import asyncio
+import hashlib
 import hmac
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
-from aiohttp import StreamReader, web
+from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from musterd.protocol import uploads as wire
@@ -12,14 +13,19 @@ from musterd.protocol.signing import is_certified
 from musterd.protocol.uploads import SizeQuery, UploadHeader, UploadName, UploadRefused
 from musterd.server.services import SERVICES, DatabaseAway, Services
 from musterd.server.stored_files import complain
-from musterd.store.files import OutputKey, Upload, UploadBusy, UploadGap
+from musterd.store.files import OutputKey, Staged, Upload, UploadBusy, UploadGap
 from musterd.store.imports import OldUpload, find_old_upload
-from musterd.store.uploads import is_running, kept_running
+from musterd.store.uploads import is_running
 
 routes = web.RouteTableDef()
 
 HEADER_SECONDS = 60
 IDLE_SECONDS = 120
+SMALL_BYTES = 2**16
+"""A file up to this size is gathered in memory, and starts over if it is cut."""
+
+Body = Callable[[float], Awaitable[bytes]]
+"""Gives the next bytes, or none at the end. Raises OSError if it is cut, or at the loop's time given."""
 
 _TRANSIENT: dict[type[Exception], str] = {
     UploadBusy: "another upload of this file is under way",
@@ -30,19 +36,29 @@ _TRANSIENT: dict[type[Exception], str] = {
 
 @routes.post("/file_upload_handler")
 async def file_upload_handler(request: web.Request) -> web.Response:
+    async def body(deadline: float) -> bytes:
+        try:
+            async with asyncio.timeout_at(deadline):
+                return await request.content.readany()
+        except (HttpProcessingError, web.RequestPayloadError) as error:
+            raise ConnectionError from error
+
+    return web.Response(body=await answer_upload(request.app[SERVICES], body), content_type="text/plain")
+
+
+async def answer_upload(services: Services, body: Body) -> bytes:
     try:
-        reply = await _serve(request.app[SERVICES], request.content)
+        return await _serve(services, body)
     except UploadRefused as refusal:
-        reply = refusal.reply()
+        return refusal.reply()
     except (UploadBusy, UploadGap, DatabaseAway) as error:
-        reply = UploadRefused(_TRANSIENT[type(error)], permanent=False).reply()
+        return UploadRefused(_TRANSIENT[type(error)], permanent=False).reply()
     except OSError as error:
         complain("store an upload", error)
-        reply = UploadRefused("the project cannot store files just now", permanent=False).reply()
-    return web.Response(body=reply, content_type="text/plain")
+        return UploadRefused("the project cannot store files just now", permanent=False).reply()
 
 
-async def _serve(services: Services, body: StreamReader) -> bytes:
+async def _serve(services: Services, body: Body) -> bytes:
     text, first_bytes = await _read_header(body)
     old = await _old_upload(services, text)
     known = UploadName(b"", old.task, old.job_id, old.replica, old.number) if old else None
@@ -56,9 +72,28 @@ async def _serve(services: Services, body: StreamReader) -> bytes:
     if not _may_upload(services, header, old):
         raise UploadRefused("the upload certificate is not valid", permanent=True)
     chunks = _read_file(body, first_bytes, header.nbytes - header.offset)
+    if header.nbytes <= SMALL_BYTES and not header.offset:
+        await _store_small(services, header, b"".join([chunk async for chunk in chunks]))
+    else:
+        await _store_streamed(services, header, chunks)
+    return wire.UPLOADED
+
+
+async def _store_small(services: Services, header: UploadHeader, content: bytes) -> None:
+    _check_md5(header, hashlib.md5(content).hexdigest())
+    loop = asyncio.get_running_loop()
+    staged = await loop.run_in_executor(None, services.files.stage_whole, _key(header.name), content)
+    try:
+        await _publish(services, staged, header.name)
+    except BaseException:
+        await asyncio.to_thread(staged.close)
+        raise
+
+
+async def _store_streamed(services: Services, header: UploadHeader, chunks: AsyncIterator[bytes]) -> None:
     if not await _is_running(services, header.name):
         async for _ in chunks:  # a client that is still sending would miss the answer and try for ever
-            pass
+            await asyncio.sleep(0)
         raise _task_ended()
     upload = await asyncio.to_thread(
         services.files.start_upload, _key(header.name), header.offset, header.nbytes
@@ -68,7 +103,6 @@ async def _serve(services: Services, body: StreamReader) -> bytes:
         await _publish(services, upload, header.name)
     finally:
         await asyncio.to_thread(upload.close)
-    return wire.UPLOADED
 
 
 async def _old_upload(services: Services, header: bytes) -> OldUpload | None:
@@ -98,22 +132,22 @@ async def _receive(upload: Upload, header: UploadHeader, chunks: AsyncIterator[b
             await asyncio.to_thread(upload.write, chunk)
         else:
             last_chunk = chunk
-    md5 = await asyncio.to_thread(upload.seal, last_chunk)
-    if header.md5 not in ("", md5):
-        # After a resumption the fault may lie in the earlier part, which has now been dropped.
-        raise UploadRefused("the file does not match its MD5", permanent=header.offset == 0)
+    _check_md5(header, await asyncio.to_thread(upload.seal, last_chunk))
     await asyncio.to_thread(upload.stage)
 
 
-async def _publish(services: Services, upload: Upload, name: UploadName) -> None:
-    async with services.briefly_connected() as connection, kept_running(connection, name) as running:
-        if not running:
-            raise _task_ended()
-        await asyncio.to_thread(upload.publish)
-    await asyncio.to_thread(upload.sync)
+def _check_md5(header: UploadHeader, md5: str) -> None:
+    if header.md5 not in ("", md5):
+        # After a resumption the fault may lie in the earlier part, which has now been dropped.
+        raise UploadRefused("the file does not match its MD5", permanent=header.offset == 0)
 
 
-async def _read_header(body: StreamReader) -> tuple[bytes, bytes]:
+async def _publish(services: Services, staged: Staged, name: UploadName) -> None:
+    if not await services.publisher.publish(name, staged):
+        raise _task_ended()
+
+
+async def _read_header(body: Body) -> tuple[bytes, bytes]:
     deadline = asyncio.get_running_loop().time() + HEADER_SECONDS
     text = b""
     while len(text) <= wire.MAX_HEADER_BYTES and (chunk := await _read(body, deadline)):
@@ -123,7 +157,7 @@ async def _read_header(body: StreamReader) -> tuple[bytes, bytes]:
     return text, b""
 
 
-async def _read_file(body: StreamReader, first_bytes: bytes, missing: int) -> AsyncIterator[bytes]:
+async def _read_file(body: Body, first_bytes: bytes, missing: int) -> AsyncIterator[bytes]:
     """Yields exactly `missing` bytes, or raises."""
     loop = asyncio.get_running_loop()
     while chunk := first_bytes or await _read(body, loop.time() + IDLE_SECONDS):
@@ -136,11 +170,10 @@ async def _read_file(body: StreamReader, first_bytes: bytes, missing: int) -> As
         raise _cut_short()
 
 
-async def _read(body: StreamReader, deadline: float) -> bytes:
+async def _read(body: Body, deadline: float) -> bytes:
     try:
-        async with asyncio.timeout_at(deadline):
-            return await body.readany()
-    except (OSError, HttpProcessingError, web.RequestPayloadError):
+        return await body(deadline)
+    except OSError:
         raise _cut_short() from None
 
 
