@@ -7,6 +7,7 @@ import pytest
 from musterd.protocol.tasks import Outcome
 from musterd.server import scheduler
 from musterd.server.scheduler import MAX_ADMITTED, MAX_ADMITTED_BYTES, MAX_ADMITTED_WITHOUT_REPORTS
+from musterd.server.throttle import Throttle, Throttled
 from musterd.store.database import open_pool
 from musterd.store.project import Project
 from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions, leased
@@ -113,3 +114,23 @@ async def test_a_silent_link_ends_even_a_transaction(project, lend):
                 link.silence()
                 await connection.execute("SELECT 1")
         assert await pool.fetchval("SELECT 2") == 2
+
+
+@pytest.mark.parametrize(("args", "count", "most"), [(0, 1001, 1000), (65_000, 140, 129)])
+async def test_a_reply_is_bounded_in_tasks_and_in_bytes(project, connection, args, count, most):
+    app = await add_app(connection, "many", [{"platform": "own"}])
+    await add_jobs(connection, app, count, args="x" * args, fpops=1e6, disk=1e3)
+    async with open_site(project, "max_wus_to_send=1000", "daily_result_quota=0") as site:
+        host = await site.host(platform_name="own")
+        sent = [len((await host.call(4, cpu_req_secs=1e6)).results)]
+        assert len(host.text) < 8 * 2**20 + 200_000
+        while len(host.held) < count and len(sent) < 10:
+            sent.append(len((await host.call(4, cpu_req_secs=1e6)).results))
+    assert (max(sent), sum(sent)) == (most, count)
+
+
+async def test_passwords_waiting_to_be_hashed_are_bounded():
+    throttle = Throttle()
+    answers = await asyncio.gather(*(throttle.hash(int) for _ in range(51)), return_exceptions=True)
+    assert answers[:50] == [0] * 50 and isinstance(answers[50], Throttled)
+    assert await throttle.hash(int) == 0

@@ -10,6 +10,7 @@ import pytest
 
 from musterd.dispatch.reports import MAX_REPORTS
 from musterd.protocol import scanner
+from musterd.protocol.api import JSON_LINES, KEY_HEADER
 from musterd.protocol.jobs import OutputFile
 from musterd.protocol.scanner import MAX_TASKS
 from musterd.protocol.uploads import MAX_HEADER_BYTES
@@ -70,7 +71,9 @@ def server(module_project, module_serve):
 async def host(server, poster):
     """It has a task. The worker must still serve it after the test."""
     host = Host(poster(server.url + "cgi"), server.key)
-    host.reply = await host.call(1)
+    async with asyncio.timeout(60):
+        while not host.held:  # the feeder may not have stocked the slots yet
+            host.reply = await host.call(1)
     yield host
     assert (await host.call()).userid
     assert len(server.pids("worker")) == 1 and "Error" not in server.log
@@ -175,3 +178,52 @@ async def test_refusals_that_wait_for_no_body(server, host, path, kind, size, an
     async with asyncio.timeout(30):
         assert (await reader.readline()).split()[1] == answer
     writer.close()
+
+
+SUBMISSION = b'{"app": "app", "jobs": [{}]}'
+API_LIMITS = {
+    "body": (MAX_JSON_BYTES, lambda n: ("batches", {}, SUBMISSION.ljust(n)), 413, "at most 1000000 bytes"),
+    "line": (
+        MAX_JSON_BYTES,
+        lambda n: ("batches", {"Content-Type": JSON_LINES}, SUBMISSION + b"\n" + b"{}".ljust(n)),
+        400, "line 2 is longer than 1000000 bytes",
+    ),
+    "key": (200, lambda n: ("batches", {KEY_HEADER: "k" * n}, SUBMISSION), 400, "1 to 200"),
+    "arguments": (
+        65_536, lambda n: ("batches", {}, b'{"app": "app", "jobs": [{}, {"args": "%b"}]}' % (b"x" * n)),
+        400, "jobs[1]: a client takes arguments of up to 65536 bytes",
+    ),
+    "batches": (1000, lambda n: (f"batches?limit={n}", {}, None), 400, "<= 1000"),
+    "jobs": (1000, lambda n: (f"batches/1/jobs?limit={n}", {}, None), 400, "<= 1000"),
+    "results": (1000, lambda n: (f"batches/1/results?limit={n}", {}, None), 400, "<= 1000"),
+}  # fmt: skip
+
+
+@pytest.fixture
+def api(server, host, http):
+    async def call(path, headers=(), body=None):
+        headers = {"Authorization": f"Bearer {server.token}", **dict(headers)}
+        url = f"{server.url}api/v1/{path}"
+        async with http.request("POST" if body else "GET", url, headers=headers, data=body) as response:
+            return response.status, await response.json()
+
+    return call
+
+
+@pytest.mark.parametrize("name", API_LIMITS)
+async def test_the_api(api, name):
+    most, request, refused, words = API_LIMITS[name]
+    before = len((await api("batches"))[1]["batches"])
+    status, answer = await api(*request(most + 1))
+    assert status == refused and words in answer["error"]
+    assert len((await api("batches"))[1]["batches"]) == before
+    assert (await api(*request(most)))[0] == 200
+
+
+async def test_a_count_and_a_body_of_unstated_size(api):
+    async def in_chunks():
+        yield SUBMISSION.ljust(MAX_JSON_BYTES + 1)
+
+    assert (await api("batches", body=in_chunks()))[0] == 413
+    status, answer = await api("batches", body=b'{"app": "app", "count": 10000001}')
+    assert status == 400 and "1 and 10,000,000" in answer["error"]

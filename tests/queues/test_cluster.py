@@ -168,6 +168,15 @@ async def test_nothing_is_placed_that_could_not_be_sent(cluster, switch, reason)
     assert await cluster.places(ids) == [0]
 
 
+async def test_jobs_past_a_lowered_limit_wait_for_the_next_cycle(cluster, monkeypatch):
+    monkeypatch.setattr("musterd.store.cluster.MAX_CANDIDATES", 1)
+    ids = await cluster.submit(2)
+    await cluster.run()
+    assert await cluster.places(ids) == [0, None]
+    await cluster.run()
+    assert await cluster.places(ids) == [0, 0]
+
+
 async def test_the_owner_of_a_node_is_not_erased_from_under_its_jobs(cluster):
     db, ids = cluster.connection, await cluster.submit()
     await cluster.run()

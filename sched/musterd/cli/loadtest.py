@@ -18,6 +18,7 @@ from musterd.synthetic.load.crew import Stretch, Watcher
 from musterd.synthetic.load.plan import Pace, Phase, Plan, Workload
 from musterd.synthetic.load.session import Findings, load_test
 from musterd.synthetic.load.tally import total
+from musterd.text_files import read_text
 
 MAX_KEY_FILE_BYTES = 64 * 2**20
 CLOSED_CONCURRENCY, OPEN_CONCURRENCY = 64, 10_000
@@ -107,15 +108,13 @@ def command(
 def _keys(given: list[str], path: Path | None) -> tuple[str, ...]:
     keys = [("--key", key.strip()) for key in given]
     if path:
-        if path.stat().st_size > MAX_KEY_FILE_BYTES:
-            raise MusterdError(f"{path} is over {MAX_KEY_FILE_BYTES:,} bytes, the limit for a file of keys")
-        lines = enumerate(path.read_text(encoding="utf-8-sig", errors="replace").splitlines(), 1)
+        lines = enumerate(read_text(path, MAX_KEY_FILE_BYTES).splitlines(), 1)
         keys += [(f"{path}:{n}", key) for n, line in lines if (key := line.partition("#")[0].strip())]
     if not keys:
         raise MusterdError("give an account key with --key; `musterd user add EMAIL` prints one")
     for place, key in keys:
         if not re.fullmatch(r"\w{1,255}", key, re.ASCII):
-            raise MusterdError(f"{place}: an account key is one word of letters, digits and _, in UTF-8")
+            raise MusterdError(f"{place}: an account key is one word of letters, digits and _")
     return tuple(key for _, key in keys)
 
 

@@ -155,6 +155,7 @@ def _unknown_column(heading: str) -> str:
 def _read_csv(
     lines: Iterable[str], label: str, skipped: int, separator: str, columns: list[str]
 ) -> Iterator[tuple[str, JobEntry]]:
+    csv.field_size_limit(MAX_LINE)
     rest = itertools.islice(lines, skipped, None)
     reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
     while True:

@@ -14,7 +14,7 @@ from musterd.errors import MusterdError
 from musterd.protocol.apps import App, AppVersion, parse_version, version_text
 from musterd.protocol.jobs import InputFile, JobSpec, NewJob, OutputFile, Target
 from musterd.protocol.launcher import LAUNCHER_NAME
-from musterd.protocol.limits import MAX_AMOUNT
+from musterd.protocol.limits import MAX_AMOUNT, MAX_TASKS
 
 # A job that says nothing of itself fits a small machine, and may run for days.
 DEFAULT_FPOPS = 1e12
@@ -112,7 +112,7 @@ def make_spec(offer: Offer, owner: str, options: JobOptions, input_bytes: int = 
     given = given_options(options)
     quorum = given.get("quorum", 1)
     replicas = given.get("replicas", quorum)
-    max_tasks = given.get("max_tasks", replicas + 9)
+    max_tasks = given.get("max_tasks", min(replicas + 9, MAX_TASKS))
     fields: dict[str, Any] = {
         "fpops": DEFAULT_FPOPS,
         "fpops_bound": DEFAULT_FPOPS_BOUND,

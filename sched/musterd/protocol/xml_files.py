@@ -6,6 +6,7 @@ from pathlib import Path
 from lxml import etree
 
 from musterd.errors import MusterdError
+from musterd.text_files import read_text
 
 MAX_BYTES = 1_000_000
 
@@ -46,13 +47,9 @@ class XmlFile:
 
     def __init__(self, path: Path, root: str) -> None:
         self.path = path
-        if path.stat().st_size > MAX_BYTES:
-            raise MusterdError(f"{path} is larger than {MAX_BYTES} bytes")
+        text = _PROLOG.sub(lambda prolog: "\n" * prolog[0].count("\n"), read_text(path, MAX_BYTES))
         try:
-            text = _PROLOG.sub(lambda prolog: "\n" * prolog[0].count("\n"), path.read_text("utf-8-sig"))
             self.root = _parse(f"<{root}>{text}</{root}>")
-        except UnicodeDecodeError:
-            raise MusterdError(f"{path} is not UTF-8 text: save it as UTF-8") from None
         except etree.XMLSyntaxError as error:
             raise MusterdError(f"{path}, line {error.lineno}: {error.msg.partition(', line ')[0]}") from None
         if len(self.root) == 1 and self.root[0].tag == root:

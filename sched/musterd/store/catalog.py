@@ -5,6 +5,7 @@ from pathlib import Path
 
 from musterd.dispatch.catalog import Catalog, Census, take_census
 from musterd.dispatch.plan_classes import PlanClasses
+from musterd.dispatch.plan_classes.reading import MAX_FILE_BYTES
 from musterd.errors import MusterdError
 from musterd.protocol.tasks import VersionRecord
 from musterd.queues.model import Queue
@@ -34,7 +35,8 @@ log = logging.getLogger(__name__)
 
 def _read(path: Path) -> bytes | None:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(MAX_FILE_BYTES + 1)
     except FileNotFoundError:
         return None
     except OSError as error:

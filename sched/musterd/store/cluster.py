@@ -18,7 +18,7 @@ MAX_CANDIDATES = 1_000_000
 _WAITING = f"target = {Target.HOST} AND target_id = {UNPLACED} AND unsent > 0 AND NOT held"
 _CANDIDATES = f"""
 SELECT array_agg(id), array_agg(-place)
-FROM (SELECT id, place FROM open_job WHERE {_WAITING} ORDER BY place, id LIMIT {MAX_CANDIDATES}) waiting
+FROM (SELECT id, place FROM open_job WHERE {_WAITING} ORDER BY place, id LIMIT $1) waiting
 """
 _DETAILS = """
 SELECT job.id, job.name, spec_id, created_at
@@ -68,7 +68,7 @@ class Candidates:
 
         A job that no version could run has no `arch`.
         """
-        ids, priorities = (await connection.fetch(_CANDIDATES))[0]
+        ids, priorities = (await connection.fetch(_CANDIDATES, MAX_CANDIDATES))[0]
         waiting = dict(zip(ids or (), priorities or (), strict=True))
         if new := waiting.keys() - self._known.keys():
             await self._read(connection, new)

@@ -8,6 +8,7 @@ from musterd.queues import files
 from musterd.queues.calendar import Calendar
 from musterd.queues.policy import Policy, make_policy
 from musterd.settings.queues import QueueSettings
+from musterd.text_files import read_text
 
 FILE_NAMES = ("sched_config", "resource_group", "holidays", "dedicated_time")
 MAX_FILE_BYTES = 16 * 2**20
@@ -30,12 +31,8 @@ def load_policy(folder: Path, settings: QueueSettings, zone: tzinfo | None = Non
 
 def _read(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise MusterdError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB; shorten it")
-        return path.read_text(encoding="utf-8-sig")
+        return read_text(path, MAX_FILE_BYTES)
     except FileNotFoundError:
         return ""
-    except UnicodeDecodeError:
-        raise MusterdError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except OSError as error:
         raise MusterdError(f"cannot read {path}: {error.strerror}") from None

@@ -48,7 +48,7 @@ def read_trace(path: Path) -> Trace:
         stream = gzip.GzipFile(fileobj=file) if packed else file
         try:
             with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
-                trace = _read_lines(iter(partial(text.readline, MAX_LINE), ""), path)
+                trace = _read_lines(iter(partial(text.readline, MAX_LINE + 1), ""), path)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise MusterdError(f"{path} is a damaged gzip file ({error}); fetch it again") from None
     if not trace.jobs:
@@ -63,12 +63,14 @@ def _read_lines(lines: Iterable[str], path: Path) -> Trace:
     for number, line in enumerate(lines, 1):
         row, _, comment = line.partition(";")
         try:
-            if len(line) == MAX_LINE or len(trace.jobs) == MAX_JOBS:
-                raise ValueError(f"a trace has up to {MAX_JOBS:,} jobs and {MAX_LINE:,} characters a line")
+            if len(line) > MAX_LINE:
+                raise ValueError(f"a trace has one job a line, in up to {MAX_LINE:,} characters")
             if not row.strip():
                 name, _, value = comment.partition(":")
                 header.setdefault(name.strip().lower(), value.strip())
             elif job := _read_row(row.split()):
+                if len(trace.jobs) == MAX_JOBS:
+                    raise ValueError(f"a trace has up to {MAX_JOBS:,} jobs; split it")
                 trace.jobs.append(job)
             else:
                 trace.skipped += 1
