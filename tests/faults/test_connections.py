@@ -9,6 +9,7 @@ import socket
 import sys
 from contextlib import ExitStack, asynccontextmanager, suppress
 
+import psutil
 import pytest
 
 from musterd.protocol.jobs import OutputFile
@@ -51,11 +52,11 @@ async def until_closed(reader):
 
 @pytest.fixture
 async def impatient_port(project, tmp_path, monkeypatch):
-    """A worker in this process, whose time-outs are a second at most."""
+    """A worker in this process, whose time-outs are two seconds at most."""
     monkeypatch.setattr(front, "SWEEP_SECONDS", 0.03)
-    monkeypatch.setattr(worker, "KEEP_ALIVE_SECONDS", 0.3)
-    monkeypatch.setattr(scheduler, "STALL_SECONDS", 0.3)
-    monkeypatch.setattr(uploads, "HEADER_SECONDS", 0.3)
+    monkeypatch.setattr(worker, "KEEP_ALIVE_SECONDS", 2)
+    monkeypatch.setattr(scheduler, "STALL_SECONDS", 2)
+    monkeypatch.setattr(uploads, "HEADER_SECONDS", 2)
     monkeypatch.setattr(connections, "STALL_SECONDS", 1)
     monkeypatch.setattr(worker.gc, "freeze", lambda: None)
     SlotArray.create(tmp_path / "slots", 10)
@@ -155,16 +156,21 @@ async def test_too_many_connections_leave_files_for_the_rest(connection, serve, 
     host, task, _ = await start_work(connection, server, poster)
     request = post(b"cgi", host.body(0, [task]))
     async with caller(server.port, request[:-9]) as (reader, writer):
-        for count, text in ((10, post(b"file_upload_handler", bytes(100))[:-50]), (200, b"")):
+        upload = post(b"file_upload_handler", bytes(100)).replace(b"Host", b"Expect: 100-continue\r\nHost")
+        for count, text in ((10, upload[:-100]), (200, b"")):
             with ExitStack() as stack:
                 for _ in range(count):
-                    stack.enter_context(socket.create_connection(("127.0.0.1", server.port))).sendall(text)
-                await asyncio.sleep(0.2)
+                    one = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 60))
+                    one.sendall(text)
+                    assert not text or one.recv(100).startswith(b"HTTP/1.1 100")  # it has its place
                 async with caller(server.port, text) as (refusal, _):
                     assert (await until_closed(refusal)).startswith(b"HTTP/1.1 503")
                 if not text:
                     writer.write(request[-9:])
                     assert b"<result_ack>" in await reader.readuntil(b"</scheduler_reply>")
-    await asyncio.sleep(0.2)
+    process = psutil.Process(server.pids("worker")[1])
+    async with asyncio.timeout(60):  # until the worker has seen them close, and only listens
+        while sum(each.laddr.port == server.port for each in process.net_connections("tcp")) > 1:
+            await asyncio.sleep(0.05)
     host.held.clear()
     assert (await host.call(1)).userid

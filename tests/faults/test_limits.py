@@ -71,9 +71,7 @@ def server(module_project, module_serve):
 async def host(server, poster):
     """It has a task. The worker must still serve it after the test."""
     host = Host(poster(server.url + "cgi"), server.key)
-    async with asyncio.timeout(60):
-        while not host.held:  # the feeder may not have stocked the slots yet
-            host.reply = await host.call(1)
+    host.reply = await host.call(1)
     yield host
     assert (await host.call()).userid
     assert len(server.pids("worker")) == 1 and "Error" not in server.log

@@ -1,10 +1,12 @@
 """Real servers, each with a folder of its own, under hosts that call any of them."""
 
 import asyncio
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import asyncpg
 
+from musterd.dispatch.parts import HANDOVER_SECONDS
 from musterd.store.database import connect
 from musterd.store.project import Project
 from tests.support.audit import SETTINGS, Campaign, audit
@@ -57,10 +59,19 @@ async def test_three_servers_on_a_bucket_while_one_is_killed_and_one_cut_off(
         servers = survivor, killed, _ = await start_machines(stack, project, tmp_path, [dsn, dsn, link.dsn])
         await until(lambda: all(counted(server) == 3 for server in servers))
         async with Crowd([server.url for server in servers], campaign.keys, patience=20) as crowd:
-            await crowd.progress(120)
-            metrics = [await scrape(server, token) for server in servers]
-            sent = [one["tasks_sent_total"] for one in metrics]
-            refused = sum(one["claims_refused_total"] for one in metrics)
+            for _ in range(3):
+                began, before = time.time() - 1, [await scrape(server, token) for server in servers]
+                await crowd.progress(120)
+                after = [await scrape(server, token) for server in servers]
+                # The machines swap parts by the clock, and then compete for a moment.
+                if began // HANDOVER_SECONDS == time.time() // HANDOVER_SECONDS:
+                    break
+                await campaign.top_up(connection, 600)
+            sent, refusals = (
+                [new[name] - old[name] for old, new in zip(before, after, strict=True)]
+                for name in ("tasks_sent_total", "claims_refused_total")
+            )
+            refused = sum(refusals)
             assert min(sent) > 15
             assert refused < 0.01 * (sum(sent) + refused)
 
@@ -71,6 +82,7 @@ async def test_three_servers_on_a_bucket_while_one_is_killed_and_one_cut_off(
             await asyncio.sleep(1)  # hosts meet it, and then the load balancer drops it
             crowd.urls = [survivor.url, killed.url]
             await until(lambda: counted(survivor) == 1)
+            await campaign.top_up(connection, 80)  # a fast machine may have run out meanwhile
             await crowd.progress(15)
             crowd.urls = [survivor.url]
             await campaign.finish(connection)

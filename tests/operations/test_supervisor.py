@@ -128,6 +128,7 @@ def test_sighup_reads_the_settings_again(project, serve):
 
 STAND_INS = """
 import asyncio, os, signal, sys, time
+from musterd.server import children
 from musterd.server.children import Role
 from musterd.server.logs import set_up_logging
 from musterd.server.supervisor import supervise
@@ -159,8 +160,9 @@ async def stopped_with_the_lock(context):
 async def idle(context):
     await asyncio.Future()
 
+children.BEAT_SECONDS = 0.1  # so the patience lasts ten of the supervisor's ticks
 set_up_logging()
-roles = [Role(name, globals()[name], listens=True, patience=3) for name in sys.argv[2:]]
+roles = [Role(name, globals()[name], listens=True, patience=1) for name in sys.argv[2:]]
 supervise(lambda: Project.open(sys.argv[1], ["port=0"]), roles, print)
 """
 

@@ -14,6 +14,7 @@ from musterd.protocol.results import TaskResult
 from musterd.protocol.tasks import Ending, Outcome, Verdict
 from musterd.server.results.comparisons import same_outputs
 from tests.support.catalog import add_app, add_jobs
+from tests.support.commands import wait_for
 
 OUT = (OutputFile(open_name="out"),)
 VALID, INVALID = Verdict.VALID, Verdict.INVALID
@@ -138,8 +139,9 @@ async def test_broken_code_delays_only_its_own_jobs_and_says_why(backend, jobs, 
     await step_until(backend, lambda: backend.ending(ids[2]))
     assert await backend.verdicts(ids[0]) == [Verdict.PENDING]
     assert await backend.violations() == []
+    pid = wait_for(lambda: (path := project.folder / "pid").exists() and path.read_text())
     await backend.restart()
-    assert not psutil.pid_exists(int((project.folder / "pid").read_text()))
+    assert not psutil.pid_exists(int(pid))
 
 
 async def test_the_time_limit_stops_code_that_hangs(backend, jobs, connection):

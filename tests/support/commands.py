@@ -6,6 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.error
+import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 MUSTERD = (sys.executable, "-m", "musterd")
@@ -57,6 +60,7 @@ class Server:
         self.pid = self.process.pid
         try:
             self.url, port = wait_for(self._address).groups()
+            wait_for(self._is_ready)
         except BaseException:
             self.stop()
             raise
@@ -84,6 +88,12 @@ class Server:
             return self.process.wait(60)
         finally:
             self.process.kill()
+
+    def _is_ready(self):
+        """On a slow machine, a call before the feeder's first pass would get no work."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with suppress(urllib.error.HTTPError), opener.open(f"{self.url}readyz", timeout=60):
+            return True
 
     def _address(self):
         assert self.process.poll() is None, self.log

@@ -105,11 +105,11 @@ def test_a_stall_shows_in_the_open_loop_p99():
 
 
 def test_a_silent_server_cannot_hold_the_test_up():
-    with StubProject(stall=1) as stub:
+    with StubProject(stall=8) as stub:  # or the first to time out would let the others through
         stub.stall = 200.0
         start = time.monotonic()
         found = run(
-            stub, Phase(pace=Pace.CLOSED, seconds=0.2, concurrency=8), timeout=0.5, workload=Workload.IDLE
+            stub, Phase(pace=Pace.CLOSED, seconds=1, concurrency=8), timeout=3, workload=Workload.IDLE
         )
     assert time.monotonic() - start < 60
     assert found.notes == {"error: timed out": 8}

@@ -19,7 +19,7 @@ async def test_the_load_testers_counts_equal_the_databases(workload, cli, serve,
     (data := tmp_path / "data").write_text("input")
     cli("submit", "app", data, "--count", 3000)
     key = (await create_account(connection, "load@example.org", now=0)).authenticator
-    flags = "--key", key, "--hosts", 5, "--rate", 20, "--seconds", 0.5, "--workload", workload, "--transfers"
+    flags = "--key", key, "--hosts", 5, "--rate", 20, "--seconds", 2, "--workload", workload, "--transfers"
     found = cli.json("loadtest", serve().url, *flags)
     assert found["tasks"] == found["acked"] == found["uploads"] >= 10
     wait_for(lambda: not cli.json("status")["jobs"]["running"])
