@@ -15,9 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
-import psutil
 from msgspec.structs import replace
-from rig import TASKS_PER_RPC, Rig, scratch_rig
+from rig import Rig, options, scratch_rig, spread
 
 from musterd.server.resources import allow_many_connections
 from musterd.synthetic.fleet import load_fleet
@@ -28,6 +27,9 @@ from musterd.synthetic.load.tally import repeated_names, total
 CALM_SHARE = 0.3
 """Of capacity: the load before and after."""
 LATECOMERS = 500
+AFTERMATH_SECONDS = 8
+JOBS_A_SECOND = {"steady": 3000, "bulk": 10_000}
+"""More than one core gets through."""
 
 
 @contextmanager
@@ -42,15 +44,14 @@ def slow_callers(url: str, count: int) -> Iterator[None]:
 
 
 @contextmanager
-def sampling(rig: Rig) -> Iterator[list[tuple[int, int, float]]]:
-    """Each second: the tester's descriptors, the workers', and the workers' megabytes."""
+def sampling(rig: Rig) -> Iterator[list[tuple[int, float]]]:
+    """Each second: the workers' descriptors and megabytes."""
     workers, samples, done = rig.processes()["worker"], [], threading.Event()
-    testers = [psutil.Process(), *(p for p in psutil.Process().children() if p.pid != rig.server.pid)]
 
     def sample() -> None:
         while not done.wait(1):
-            ours, theirs = (sum(each.num_fds() for each in group) for group in (testers, workers))
-            samples.append((ours, theirs, sum(worker.memory_info().rss for worker in workers) / 1e6))
+            descriptors = sum(worker.num_fds() for worker in workers)
+            samples.append((descriptors, sum(worker.memory_info().rss for worker in workers) / 1e6))
 
     thread = threading.Thread(target=sample)
     thread.start()
@@ -79,83 +80,82 @@ def seconds_until_normal(before: Stretch, after: Stretch) -> float:
     return max(bad, default=0) * after.phase.tick
 
 
-def latency(stretch: Stretch) -> str:
-    latencies = total(stretch.ticks).latencies
-    return f"median {latencies.percentile_ms(50)} ms, p99 {latencies.percentile_ms(99)} ms"
-
-
 def run(crew: Crew, pace: Pace, seconds: float, concurrency: int, rate: float = 0) -> Stretch:
     return crew.run(Phase(pace=pace, seconds=seconds, concurrency=concurrency, rate=rate), lambda _: None)
 
 
-def measure(rig: Rig, crowd: Crew, latecomers: Crew, url: str, options: argparse.Namespace) -> None:
+def measure(
+    rig: Rig, crowd: Crew, latecomers: Crew, url: str, arguments: argparse.Namespace
+) -> dict[str, float]:
     """The latecomers begin at the instant that the overload ends, while its last calls are still waiting."""
-    calm = max(3, options.seconds / 8)
+    calm = max(3, arguments.seconds / 12)
     for crew in (crowd, latecomers):
-        run(crew, Pace.WARM_UP, 120, 32)
+        run(crew, Pace.WARM_UP, 120, 128)
     run(crowd, Pace.CLOSED, calm, 256)
-    peak = max(per_second(run(crowd, Pace.CLOSED, calm, concurrency))[0] for concurrency in (64, 512))
-    print(f"peak: {peak:,.0f} requests a second", flush=True)
+    peak = max(per_second(run(crowd, Pace.CLOSED, calm, concurrency))[0] for concurrency in (128, 512))
     before = run(latecomers, Pace.OPEN, calm, LATECOMERS, CALM_SHARE * peak)
-    with slow_callers(url, options.slow_callers), ThreadPoolExecutor(1) as thread:
+    with slow_callers(url, arguments.slow_callers), ThreadPoolExecutor(1) as thread:
         with sampling(rig) as samples:
             storming = thread.submit(
-                run, crowd, Pace.OPEN, options.seconds, options.concurrency, options.factor * peak
+                run, crowd, Pace.OPEN, arguments.seconds, arguments.concurrency, arguments.factor * peak
             )
-            time.sleep(options.seconds)
-        after = run(latecomers, Pace.OPEN, max(calm, 8), LATECOMERS, CALM_SHARE * peak)
+            time.sleep(arguments.seconds)
+        after = run(latecomers, Pace.OPEN, AFTERMATH_SECONDS, LATECOMERS, CALM_SHARE * peak)
     storm = storming.result()
 
     counts, (useful, refused) = total(storm.ticks).counts, per_second(storm)
-    print(f"due: {options.factor * peak:,.0f} calls a second for {options.seconds:g} s")
-    print(f"served: {useful:,.0f} a second, {useful / peak:.0%} of the peak")
-    print(f"told to come later: {refused:,.0f} a second")
-    print(f"never made, as {options.concurrency:,} were under way or the tester was busy: {counts.unsent:,}")
-    print(f"without work: {counts.empty:,}; failed or timed out: {counts.errors:,}")
-    ours, descriptors, megabytes = zip(*samples, strict=True)
-    print(f"open in the workers: median {statistics.median(descriptors):,.0f}, most {max(descriptors):,}")
-    print(f"open in the tester: median {statistics.median(ours):,.0f}")
+    descriptors, megabytes = zip(*samples, strict=True)
     half = len(megabytes) // 2
-    early, late = max(megabytes[:half]), max(megabytes[half:])
-    print(f"their memory at most: {early:.0f} MB in the first half, {late:.0f} MB in the second")
-    print(f"latency before: {latency(before)}; after: {latency(after)}")
-    recovery = seconds_until_normal(before, after)
-    verdict = "normal again" if recovery < after.phase.seconds else "still not normal"
-    print(f"{verdict} {min(recovery, after.phase.seconds):.1f} s after the overload")
     duplicates = sum(excess for _, excess in repeated_names(crowd.ledgers() + latecomers.ledgers()))
-    print(f"duplicate tasks: {duplicates}; missing acknowledgements: {counts.missing_acks}")
+    return {
+        "peak, requests a second": peak,
+        "calls that the tester made, over the peak": (counts.rpcs + counts.errors) / arguments.seconds / peak,
+        "served, over the peak": useful / peak,
+        "told to come later, a second": refused,
+        "failed or timed out": counts.errors,
+        "replies without work": counts.empty,
+        "duplicate tasks and missing acknowledgements": duplicates + counts.missing_acks,
+        "connections open in the workers, median": statistics.median(descriptors),
+        "their MB at most, first half": max(megabytes[:half]),
+        "their MB at most, second half": max(megabytes[half:]),
+        f"seconds until latency was normal, of {AFTERMATH_SECONDS} watched": seconds_until_normal(
+            before, after
+        ),
+    }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--factor", type=float, default=5)
-    parser.add_argument("--workload", choices=["steady", "bulk"], default="steady")
-    parser.add_argument("--concurrency", type=int, default=7000, help="the most calls under way")
-    parser.add_argument("--slow-callers", type=int, default=6000, help="connections held open besides")
-    parser.add_argument("--jobs", type=int, help="default: enough for one core")
-    options = parser.parse_args()
-    allow_many_connections()
-    cores = sorted(os.sched_getaffinity(0))
+def one_run(arguments: argparse.Namespace, cores: list[int]) -> dict[str, float]:
     ours, theirs = cores[: len(cores) // 2] or cores, cores[len(cores) // 2 :]
     os.sched_setaffinity(0, ours)
     with scratch_rig() as rig:
-        per_second = 5000 if TASKS_PER_RPC[options.workload] == 1 else 12_000
-        rig.submit(
-            rig.add_app("app", outputs=()), options.jobs or int(per_second * (1.5 * options.seconds + 10))
-        )
+        enough = JOBS_A_SECOND[arguments.workload] * len(ours) * (1.25 * arguments.seconds + 20)
+        rig.submit(rig.add_app("app", outputs=()), int(enough))
         with rig.serving("--workers", str(max(1, len(ours) // 2)), daily_result_quota=0) as url:
             os.sched_setaffinity(0, theirs)
             plan = Plan(
                 url=url,
                 keys=tuple(rig.key_file.read_text().split()),
                 fleet=load_fleet("uniform"),
-                hosts=options.concurrency + 1000,
-                workload=Workload(options.workload),
+                hosts=arguments.concurrency + 1000,
+                workload=Workload(arguments.workload),
                 processes=len(theirs),
             )
             with Crew(plan) as crowd, Crew(replace(plan, hosts=LATECOMERS)) as latecomers:
-                measure(rig, crowd, latecomers, url, options)
+                return measure(rig, crowd, latecomers, url, arguments)
+
+
+def main() -> None:
+    parser = options(__doc__, seconds=60)
+    parser.add_argument("--factor", type=float, default=5)
+    parser.add_argument("--workload", choices=list(JOBS_A_SECOND), default="bulk")
+    parser.add_argument("--concurrency", type=int, default=7000, help="the most calls under way")
+    parser.add_argument("--slow-callers", type=int, default=10_000, help="connections held open besides")
+    arguments, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
+    allow_many_connections()
+    runs = [one_run(arguments, cores) for _ in range(arguments.runs)]
+    for figure in runs[0]:
+        values = [each[figure] for each in runs]
+        print(f"{figure}: {spread(values, 2 if 0 < max(values) < 10 else 0)}")
 
 
 if __name__ == "__main__":
