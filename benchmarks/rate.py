@@ -9,7 +9,7 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
-from rig import HOSTS, TASKS_PER_RPC, Run, drive, interleave, load_test, options, scratch_rig
+from rig import HOSTS, TASKS_PER_RPC, Run, drive, interleave, load_test, options, scratch_rig, spread
 
 MOST_TASKS_PER_SECOND = {"steady": 8000, "bulk": 30_000, "idle": 0}
 
@@ -58,14 +58,14 @@ def measure(workload: str) -> None:
                         cpu[role].append(1e6 * (seconds - before[role]) / run.details["rpcs"])
                 return run
 
-        def peer() -> Run:
+        def peer(driver: Path | None) -> Run:
             if arguments.peer_start:
                 subprocess.run(
                     [*shlex.split(arguments.peer_start), workload], check=True, capture_output=True
                 )
             try:
                 where = (arguments.peer, arguments.peer_keys, "peer")
-                return load(arguments.driver, *where, arguments.peer_concurrency, arguments.seconds)
+                return load(driver, *where, arguments.peer_concurrency, arguments.seconds)
             finally:
                 if arguments.peer_stop:
                     subprocess.run(shlex.split(arguments.peer_stop), check=True, capture_output=True)
@@ -74,8 +74,13 @@ def measure(workload: str) -> None:
         if arguments.both:
             sides[f"{workload}, musterd under loadtest"] = lambda: ours(None)
         if arguments.peer:
-            sides[f"{workload}, peer"] = peer
-        interleave(sides, arguments.runs)
+            sides[f"{workload}, peer"] = lambda: peer(arguments.driver)
+        first, *others = interleave(sides, arguments.runs).values()
+        if arguments.both:
+            agreement = [own.rate / other.rate for own, other in zip(others[0], first, strict=True)]
+            print(f"  loadtest's rate over the driver's: {spread(agreement, 2)}")
+            if arguments.peer:
+                print(f"  loadtest on the peer, one clean run: {peer(None).rate:,.0f} a second")
         if cpu:
             print(
                 "  µs of CPU a request:", ", ".join(f"{k} {statistics.median(v):.0f}" for k, v in cpu.items())

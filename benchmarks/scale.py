@@ -93,7 +93,9 @@ def mixed(stack: ExitStack) -> None:
         "mixed fleet": partial(steady, varied, "--fleet=mixed", fair_share="true"),
         "uniform fleet": partial(steady, plain),
     }
-    interleave(sides, arguments.runs)
+    varied_runs, plain_runs = interleave(sides, arguments.runs).values()
+    by_requests = [a.rpc_per_s / b.rpc_per_s for a, b in zip(varied_runs, plain_runs, strict=True)]
+    print(f"the ratio by requests, as some get several tasks: {spread(by_requests, 2)}")
 
 
 for case in arguments.cases:
