@@ -53,6 +53,18 @@ async def test_the_last_of_the_room_is_kept_for_reports(project, monkeypatch):
         assert task.name in (await host.call(0, [task.name])).acked
 
 
+async def test_a_request_with_many_reports_takes_more_of_the_room(project, monkeypatch):
+    async with open_site(project) as site:
+        host = await site.host()
+        await host.call()
+        body = host.body(0, [f"job_{n}_0" for n in range(15 * scheduler.REPORTS_PER_PLACE)])
+        assert submit(site, body, MAX_ADMITTED // 16) == []
+        assert says_later(*submit(site, body), "busy")
+        monkeypatch.setattr(scheduler, "QUEUE_SECONDS", 0)
+        await site.scheduler.close()
+        assert submit(site, host.body(1), MAX_ADMITTED_WITHOUT_REPORTS) == []
+
+
 async def test_admission_is_bounded_in_bytes(project):
     async with open_site(project) as site:
         host = await site.host()

@@ -18,6 +18,7 @@ from musterd.server.context import ProcessContext
 from musterd.server.routes import scheduler, uploads
 from musterd.store.accounts import create_account
 from musterd.store.files import FileStore
+from musterd.synthetic.replies import parse_reply
 from musterd_ext.slots import SlotArray
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import wait_for
@@ -174,3 +175,19 @@ async def test_too_many_connections_leave_files_for_the_rest(connection, serve, 
             await asyncio.sleep(0.05)
     host.held.clear()
     assert (await host.call(1)).userid
+
+
+@linux_only
+async def test_a_refusal_is_the_same_whether_the_request_came_at_once_or_in_pieces(serve):
+    server = serve(maintenance=True)
+    (worker_pid,) = server.pids("worker")
+    call = post(b"cgi", Host(None, "0" * 32).body(1))
+    os.kill(worker_pid, signal.SIGSTOP)  # so that all is there when it accepts
+    async with caller(server.port, call) as (whole, _), caller(server.port, call[:-30]) as (pieces, writer):
+        os.kill(worker_pid, signal.SIGCONT)
+        head, _, body = (await until_closed(whole)).partition(b"\r\n\r\n")
+        assert head.startswith(b"HTTP/1.1 200") and head.endswith(b"Content-Length: %d" % len(body))
+        writer.write(call[-30:])
+        _, _, other = (await pieces.readuntil(b"</scheduler_reply>\n")).partition(b"\r\n\r\n")
+    for reply in map(parse_reply, (body, other)):
+        assert reply.project_is_down and reply.request_delay >= 30 and "maintenance" in reply.messages[0].text

@@ -35,6 +35,33 @@ _SCHEDULER_CALL = re.compile(rb"POST /(?:[^ ?]*/)?cgi HTTP/1\.[01]\r\n")
 _RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Type: text/xml\r\nConnection: %b\r\nContent-Length: %d\r\n\r\n%b"
 
 
+_BareSocket = socket.SocketType  # `accept()` and its `socket.socket` would add a third to a refusal's cost
+
+
+def _receive(peer: _BareSocket) -> bytes | None:
+    """None if nothing has come yet, and no bytes if nothing will."""
+    try:
+        return peer.recv(_READ_BYTES, socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return None
+    except OSError:
+        return b""
+
+
+def _is_whole_call(data: bytes) -> bool:
+    return data.endswith(b"</scheduler_request>\n") and _SCHEDULER_CALL.match(data) is not None
+
+
+def _part_with(peer: _BareSocket, response: bytes) -> None:
+    with suppress(OSError):
+        peer.send(response, _LAST_WORDS)
+    peer.close()
+
+
+def _in_full(peer: _BareSocket) -> socket.socket:
+    return peer if isinstance(peer, socket.socket) else socket.socket(fileno=peer.detach())
+
+
 class Front:
     def __init__(
         self,
@@ -51,7 +78,7 @@ class Front:
         self.sweeps = 0
         self.is_closing = False
         self.transfers = transfers
-        self._listener = listener
+        self._listener, self._family = listener, int(listener.family)
         self._fallback = fallback
         self._most_calls = most_calls()
         self._accepts = _FEWEST_ACCEPTS
@@ -74,7 +101,7 @@ class Front:
         accepts, self._accepts = self._accepts, min(self._accepts + _FEWEST_ACCEPTS, _MOST_ACCEPTS)
         for _ in range(accepts):
             try:
-                peer, _ = self._listener.accept()
+                descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
             except BlockingIOError:
                 self._accepts = _FEWEST_ACCEPTS
                 return
@@ -83,11 +110,18 @@ class Front:
             except OSError:  # out of descriptors or memory: rest until the next sweep
                 self.loop.remove_reader(self._listener.fileno())
                 return
-            if len(self.connections) < self._most_calls:
-                _Connection(self, peer).read()
-            else:
-                with peer, suppress(OSError):
-                    peer.send(BUSY, socket.MSG_DONTWAIT)
+            self._greet(_BareSocket(self._family, socket.SOCK_STREAM, 0, descriptor))
+
+    def _greet(self, peer: _BareSocket) -> None:
+        """Most requests are here already, and one for which there is no room need not be parsed."""
+        data = _receive(peer)
+        if data and self.scheduler.lacks_room(data) and _is_whole_call(data):
+            reply = self.scheduler.turn_away()
+            _part_with(peer, _RESPONSE % (b"close", len(reply), reply))
+        elif len(self.connections) >= self._most_calls:
+            _part_with(peer, BUSY)
+        else:
+            _Connection(self, peer).take(data)
 
     def take_back(self, peer: socket.socket) -> None:
         """After a transfer, for the connection's next request."""
@@ -138,7 +172,10 @@ class _Connection:
         "is_between_requests", "is_waiting", "since",
     )  # fmt: skip
 
-    def __init__(self, front: Front, peer: socket.socket) -> None:
+    # The parser looks for these too, and a miss costs it an exception.
+    on_url = on_status = on_message_begin = on_headers_complete = on_chunk_header = on_chunk_complete = None
+
+    def __init__(self, front: Front, peer: _BareSocket) -> None:
         self._front = front
         self._peer = peer
         self._unwatch: Callable[[int], object] | None = None
@@ -175,13 +212,12 @@ class _Connection:
         self._peer.close()
 
     def read(self) -> None:
-        try:
-            data = self._peer.recv(_READ_BYTES, socket.MSG_DONTWAIT)
-        except BlockingIOError:
+        self.take(_receive(self._peer))
+
+    def take(self, data: bytes | None) -> None:
+        if data is None:
             self._await_data()
             return
-        except OSError:
-            data = b""
         if not data:
             self.close()
             return
@@ -194,9 +230,9 @@ class _Connection:
             self._await_data()
         else:
             self._let_go()
-            front, received = self._front, b"".join(self._chunks)
-            if not front.transfers.take(self._peer, received, front):
-                front.hand_over(self._peer, received)
+            front, peer, received = self._front, _in_full(self._peer), b"".join(self._chunks)
+            if not front.transfers.take(peer, received, front):
+                front.hand_over(peer, received)
 
     def _parse(self, data: bytes) -> None:
         self.is_between_requests = False

@@ -27,6 +27,8 @@ MAX_BATCH = 128
 MAX_ADMITTED = 2048
 MAX_ADMITTED_WITHOUT_REPORTS = 1024
 """The rest of the room is kept for requests that bring results."""
+REPORTS_PER_PLACE = 4
+"""So many reports cost about what a request does. Counting them keeps the queue to a second or two."""
 MAX_ADMITTED_BYTES = 2**27
 QUEUE_SECONDS = 20.0
 """A request that has waited longer is turned away, well before its host could give up and send another."""
@@ -46,6 +48,10 @@ _MAINTENANCE = "The project is down for maintenance."
 _BAD_KEY = "The account key is not valid for this project. Remove the project and add it again."
 
 log = logging.getLogger(__name__)
+
+
+def _places(rpc: Rpc) -> int:
+    return 1 + min(len(rpc.request.reports) // REPORTS_PER_PLACE, MAX_ADMITTED_WITHOUT_REPORTS // 4)
 
 
 class Scheduler:
@@ -83,11 +89,7 @@ class Scheduler:
 
     def submit(self, body: bytes, master_url: bytes, respond: Callable[[bytes], object]) -> None:
         """Calls `respond` once, now or later, with the reply."""
-        nbytes = len(body)
-        if nbytes >= self._bytes_left or (
-            self._admitted >= MAX_ADMITTED_WITHOUT_REPORTS
-            and (self._admitted >= MAX_ADMITTED or b"<result>" not in body)
-        ):
+        if self.lacks_room(body):
             respond(self.turn_away())
             return
         try:
@@ -95,15 +97,21 @@ class Scheduler:
         except MalformedRequest as error:
             respond(self.refuse(str(error)))
             return
-        rpc = Rpc(request, master_url, respond, request.hostid, time.monotonic(), nbytes)
-        self._admitted += 1
-        self._bytes_left -= nbytes
+        rpc = Rpc(request, master_url, respond, request.hostid, time.monotonic(), len(body))
+        self._admitted += _places(rpc)
+        self._bytes_left -= rpc.nbytes
         if short := self._runner.dispatcher.screen(request, self._clock()):
             self._answer(rpc, short)
         elif request.hostid > 0:
             self._enqueue(rpc)
         else:
             self._look_up(rpc)
+
+    def lacks_room(self, body: bytes) -> bool:
+        return len(body) >= self._bytes_left or (
+            self._admitted >= MAX_ADMITTED_WITHOUT_REPORTS
+            and (self._admitted >= MAX_ADMITTED or b"<result>" not in body)
+        )
 
     async def handle(self, body: bytes, master_url: bytes) -> bytes:
         reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
@@ -133,7 +141,7 @@ class Scheduler:
     def _answer(self, rpc: Rpc, reply: Reply) -> None:
         if not rpc.answered:
             rpc.answered = True
-            self._admitted -= 1
+            self._admitted -= _places(rpc)
             self._bytes_left += rpc.nbytes
             try:
                 text = self._writer.render(reply, rpc.request.client_version, rpc.master_url)
