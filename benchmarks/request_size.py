@@ -78,7 +78,7 @@ def cpu_nanoseconds(rig: Rig) -> dict[int, int]:
     return found
 
 
-async def measure(rig: Rig, url: str, runs: int) -> None:
+async def measure(rig: Rig, url: str, runs: int, sizes: list[int], only: str) -> None:
     async with aiohttp.ClientSession() as session:
 
         async def post(body: bytes) -> bytes:
@@ -86,11 +86,13 @@ async def measure(rig: Rig, url: str, runs: int) -> None:
                 return await response.read()
 
         for shape, key in zip(SHAPES, rig.key_file.read_text().split(), strict=False):
+            if only not in shape.__name__:
+                continue
             host = Host(post, key, {"p_ncpus": 64})
             await host.call()
             print(shape.__name__.replace("_", " "))
             earlier = None
-            for size in SIZES:
+            for size in sizes:
                 costs = []
                 for _ in range(runs):
                     body = await shape(host, size)
@@ -108,12 +110,15 @@ async def measure(rig: Rig, url: str, runs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5)
-    runs = parser.parse_args().runs
+    parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
+    parser.add_argument("--only", default="", help="Part of a shape's name, such as held.")
+    options = parser.parse_args()
+    runs, sizes = options.runs, options.sizes
     with scratch_rig() as rig:
-        rig.submit(rig.add_app("app", outputs=()), sum(SIZES) * (runs + 2), fpops=1e9, disk=1e3)
+        rig.submit(rig.add_app("app", outputs=()), sum(sizes) * (runs + 2), fpops=1e9, disk=1e3)
         settings = {"daily_result_quota": 0, "max_wus_to_send": 1000}
         with rig.serving("--workers", "1", "--no-backend", **settings) as url:
-            asyncio.run(measure(rig, url, runs))
+            asyncio.run(measure(rig, url, runs, sizes, options.only))
 
 
 if __name__ == "__main__":
