@@ -152,12 +152,14 @@ async def database(module_project):
 
 
 @pytest.mark.parametrize("name", LIMITS)
-async def test_a_limit(musterd, database, name):
+async def test_a_limit(musterd, module_project, database, name):
     taken, refused, command, words = LIMITS[name]
     before = await database.fetchrow(STATE)
     status, errors = musterd(command(refused))
     assert status and words in errors and len(errors) < 500
     assert await database.fetchrow(STATE) == before
+    known_to_retention = {row["name"] for row in await database.fetch("SELECT name FROM input_file")}
+    assert {path.name for path in module_project.files_folder.glob("download/*/*")} <= known_to_retention
     if taken:
         status, errors = musterd(command(taken))
         assert not status, errors

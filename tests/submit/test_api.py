@@ -98,6 +98,16 @@ async def test_long_calls_have_time_limits(call, http, connection, app, monkeypa
     assert (await attempt())[0] == 200
 
 
+async def test_a_body_that_falls_silent_is_dropped(call, monkeypatch):
+    async def unfinished():
+        yield b"{"
+        await asyncio.Future()
+
+    monkeypatch.setattr("musterd.server.api.calls._SILENCE_SECONDS", 0.1)
+    answer = await call("ann", "POST", "/batches", data=unfinished())
+    assert answer == (400, {"error": "the body did not arrive whole"})
+
+
 async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(
     call, musterd, connection, backend, app
 ):

@@ -28,6 +28,7 @@ from musterd.protocol.version_folders import (
 from musterd.protocol.versions import parse_client_version
 from musterd.store.apps import add_app, change_version, find_app, load_apps, load_versions, lock_catalog
 from musterd.store.database import Connection
+from musterd.store.inputs import hold_inputs
 from musterd.store.keys import Keys
 from musterd.store.programs import ProgramStore, add_versions
 from musterd.store.storage import open_files
@@ -142,7 +143,14 @@ def add(
                 )
             return added
 
-    for added, new in with_connection(project, register):
+    async def register_or_give_up(connection: Connection) -> list[tuple[AppVersion, bool]]:
+        try:
+            return await register(connection)
+        except MusterdError:  # retention then deletes the files, as it does unused uploads
+            await hold_inputs(connection, {file.name: 0 for files in stored for file in files}, time.time())
+            raise
+
+    for added, new in with_connection(project, register_or_give_up):
         print(f"Added {name} {added.label}." if new else f"{name} {added.label} is there already.")
 
 
