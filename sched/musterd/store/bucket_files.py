@@ -7,7 +7,7 @@ import hashlib
 import io
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -90,8 +90,8 @@ class BucketStore(FileStore):
         self._require_room(nbytes)
         return BucketUpload(self._bucket, key, offset, self._incoming)
 
-    def stage_whole(self, key: OutputKey, content: bytes) -> "StagedObject":
-        return StagedObject(self._bucket, key, content)
+    def stage_whole(self, outputs: Sequence[tuple[OutputKey, bytes]]) -> list["StagedObject"]:
+        return [StagedObject(self._bucket, key, content) for key, content in outputs]
 
     def sync_outputs(self, keys: Iterable[OutputKey]) -> None:
         """An object is durable once it can be seen."""

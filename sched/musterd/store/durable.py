@@ -1,6 +1,8 @@
 """File operations that survive a power cut once they have returned."""
 
 import os
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 
@@ -20,15 +22,29 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
-def write_synced(path: str, content: bytes) -> None:
-    """Writes a file that must not exist yet. Its name is not made durable."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+def write_synced(contents: Mapping[str, bytes]) -> None:
+    """Writes files that must not exist yet, by path. Their names are not made durable."""
+    descriptors: list[int] = []
     try:
-        while content:
-            content = content[os.write(descriptor, content) :]
-        os.fsync(descriptor)
+        for path, content in contents.items():
+            descriptors.append(descriptor := os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+            written = 0
+            while written < len(content):
+                written += os.write(descriptor, content[written:])
+            start_writing_out(descriptor)
+        for descriptor in descriptors:
+            os.fsync(descriptor)
     finally:
-        os.close(descriptor)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def start_writing_out(descriptor: int, start: int = 0) -> None:
+    """Sets the disk to work on what is written from `start` on, so that a sync has less to wait for."""
+    if (
+        sys.platform == "linux"
+    ):  # there this advice starts the writes, and drops only what has been written out
+        os.posix_fadvise(descriptor, start, 0, os.POSIX_FADV_DONTNEED)
 
 
 def write_new(path: Path, text: str, mode: int) -> None:

@@ -14,13 +14,13 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import BinaryIO, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from musterd.protocol.jobs import InputFile
-from musterd.store.durable import make_folder, sync_folder, write_synced
+from musterd.store.durable import make_folder, start_writing_out, sync_folder, write_synced
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -192,16 +192,17 @@ class FileStore:
         self._require_room(nbytes - offset)
         return FolderUpload(key, self._partial_path(key), self._temporary(), self.location(key), offset)
 
-    def stage_whole(self, key: OutputKey, content: bytes) -> Staged:
-        """For a file too small to be worth resuming."""
-        self._require_room(len(content))
-        staged = StagedFile(key, self._temporary(), self.location(key))
+    def stage_whole(self, outputs: Sequence[tuple[OutputKey, bytes]]) -> Sequence[Staged]:
+        """For files too small to be worth resuming."""
+        self._require_room(sum(len(content) for _, content in outputs))
+        group = {StagedFile(key, self._temporary(), self.location(key)): content for key, content in outputs}
         try:
-            write_synced(staged.temporary, content)
+            write_synced({staged.temporary: content for staged, content in group.items()})
         except BaseException:
-            staged.close()
+            for staged in group:
+                staged.close()
             raise
-        return staged
+        return list(group)
 
     def sync_outputs(self, keys: Iterable[OutputKey]) -> None:
         """Makes their publishing durable."""
@@ -276,7 +277,7 @@ class StagedFile:
 class FolderUpload(StagedFile):
     def __init__(self, key: OutputKey, partial: Path, sealed: str, whole: str, offset: int) -> None:
         super().__init__(key, sealed, whole)
-        self._partial = partial
+        self._partial, self._started_out = partial, offset
         self._file = open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o666), "r+b")  # noqa: SIM115
         try:
             self._lock()
@@ -292,6 +293,9 @@ class FolderUpload(StagedFile):
         self._md5.update(chunk)
         self._file.write(chunk)
         self._file.flush()
+        if (end := self._file.tell()) - self._started_out >= CHUNK_BYTES:
+            start_writing_out(self._file.fileno(), self._started_out)
+            self._started_out = end
 
     def seal(self, last_chunk: bytes) -> str:
         self._partial.rename(self.temporary)

@@ -11,9 +11,10 @@ from aiohttp.http import HttpProcessingError
 from musterd.protocol import uploads as wire
 from musterd.protocol.signing import is_certified
 from musterd.protocol.uploads import SizeQuery, UploadHeader, UploadName, UploadRefused
+from musterd.server.publisher import output_key
 from musterd.server.services import SERVICES, DatabaseAway, Services
 from musterd.server.stored_files import complain
-from musterd.store.files import OutputKey, Staged, Upload, UploadBusy, UploadGap
+from musterd.store.files import Upload, UploadBusy, UploadGap
 from musterd.store.imports import OldUpload, find_old_upload
 from musterd.store.uploads import is_running
 
@@ -66,41 +67,34 @@ async def _serve(services: Services, body: Body) -> bytes:
     if isinstance(header, SizeQuery):
         if not await _is_running(services, header.name):
             return wire.size_reply(0)
-        held = await asyncio.to_thread(services.files.held_bytes, _key(header.name))
+        held = await asyncio.to_thread(services.files.held_bytes, output_key(header.name))
         # What came from BOINC may be only the file's start, and a stored output cannot be resumed.
         return wire.size_reply(0 if old and held == old.imported_bytes else held)
     if not _may_upload(services, header, old):
         raise UploadRefused("the upload certificate is not valid", permanent=True)
     chunks = _read_file(body, first_bytes, header.nbytes - header.offset)
     if header.nbytes <= SMALL_BYTES and not header.offset:
-        await _store_small(services, header, b"".join([chunk async for chunk in chunks]))
+        content = b"".join([chunk async for chunk in chunks])
+        _check_md5(header, hashlib.md5(content).hexdigest())
+        is_stored = await services.publisher.store(header.name, content)
     else:
-        await _store_streamed(services, header, chunks)
+        is_stored = await _store_streamed(services, header, chunks)
+    if not is_stored:
+        raise UploadRefused("this file's task is no longer in progress", permanent=True)
     return wire.UPLOADED
 
 
-async def _store_small(services: Services, header: UploadHeader, content: bytes) -> None:
-    _check_md5(header, hashlib.md5(content).hexdigest())
-    loop = asyncio.get_running_loop()
-    staged = await loop.run_in_executor(None, services.files.stage_whole, _key(header.name), content)
-    try:
-        await _publish(services, staged, header.name)
-    except BaseException:
-        await asyncio.to_thread(staged.close)
-        raise
-
-
-async def _store_streamed(services: Services, header: UploadHeader, chunks: AsyncIterator[bytes]) -> None:
+async def _store_streamed(services: Services, header: UploadHeader, chunks: AsyncIterator[bytes]) -> bool:
     if not await _is_running(services, header.name):
         async for _ in chunks:  # a client that is still sending would miss the answer and try for ever
             await asyncio.sleep(0)
-        raise _task_ended()
+        return False
     upload = await asyncio.to_thread(
-        services.files.start_upload, _key(header.name), header.offset, header.nbytes
+        services.files.start_upload, output_key(header.name), header.offset, header.nbytes
     )
     try:
         await _receive(upload, header, chunks)
-        await _publish(services, upload, header.name)
+        return await services.publisher.publish(header.name, upload)
     finally:
         await asyncio.to_thread(upload.close)
 
@@ -142,11 +136,6 @@ def _check_md5(header: UploadHeader, md5: str) -> None:
         raise UploadRefused("the file does not match its MD5", permanent=header.offset == 0)
 
 
-async def _publish(services: Services, staged: Staged, name: UploadName) -> None:
-    if not await services.publisher.publish(name, staged):
-        raise _task_ended()
-
-
 async def _read_header(body: Body) -> tuple[bytes, bytes]:
     deadline = asyncio.get_running_loop().time() + HEADER_SECONDS
     text = b""
@@ -182,13 +171,5 @@ async def _is_running(services: Services, name: UploadName) -> bool:
         return await is_running(connection, name)
 
 
-def _key(name: UploadName) -> OutputKey:
-    return OutputKey(name.job_id, name.replica, name.number)
-
-
 def _cut_short() -> UploadRefused:
     return UploadRefused("the upload was cut short", permanent=False)
-
-
-def _task_ended() -> UploadRefused:
-    return UploadRefused("this file's task is no longer in progress", permanent=True)
