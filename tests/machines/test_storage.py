@@ -111,8 +111,14 @@ async def test_downloads_whole_and_in_ranges(project, stores):
             assert (await http.get(path, headers={"Range": asked})).status == 416
         empty = await http.get("/download/" + here.add_input(io.BytesIO()).name)
         assert (empty.status, await empty.read()) == (200, b"")
-        for name in ("in_" + "0" * 40, "..%2Fupload%2F007%2F7_1_0"):
+        for name in ("in_" + "0" * 40, "..%2Fupload%2F000%2F7_1_0"):
             assert (await http.get("/download/" + name)).status == 404
+
+
+async def test_a_bucket_that_is_gone_fails_no_task(in_bucket):
+    gone = Project.open(in_bucket.folder, ["storage=s3://deleted-bucket"])
+    async with serving(gone, open_files(gone)) as http:
+        assert (await http.get("/download/in_" + "0" * 40)).status == 503
 
 
 async def test_a_bucket_that_is_away_fails_no_task(in_bucket):

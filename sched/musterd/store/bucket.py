@@ -40,6 +40,8 @@ class Bucket:
         with suppress(FileNotFoundError), self._errors():
             found = self._store.head(key)
             return Stored(found["size"], found["last_modified"].timestamp())
+        # The answer to a HEAD has no body, so it cannot say that the whole bucket is gone. A listing's can.
+        next(self.list(key), None)
         return None
 
     def list(self, folder: str) -> Iterator[tuple[str, Stored]]:
