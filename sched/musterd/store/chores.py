@@ -39,7 +39,7 @@ WHERE job_id = $1 AND kind = $2
 _DETAILS = "SELECT id, name, args FROM job WHERE id = ANY ($1)"
 _REPORTED = "SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND outputs IS NOT NULL"
 
-_decode_outputs = msgspec.msgpack.Decoder(list[tuple[str, float, str]]).decode
+decode_outputs = msgspec.msgpack.Decoder(list[tuple[str, float, str]]).decode
 
 
 class Case(Struct):
@@ -81,7 +81,7 @@ async def lease_chores(
             )
         if kind is Chore.VALIDATE:
             for job_id, replica, outputs in await connection.fetch(_REPORTED, ids):
-                cases[job_id].reported[replica] = _decode_outputs(outputs)
+                cases[job_id].reported[replica] = decode_outputs(outputs)
     return list(cases.values())
 
 

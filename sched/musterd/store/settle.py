@@ -1,11 +1,13 @@
 """Applies ended tasks, and validators' findings, to their jobs: a batch in one transaction."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from random import Random
 
 from musterd.lifecycle.model import Findings, Job, Task
 from musterd.lifecycle.rules import UNREPORTED, Lifecycle
+from musterd.protocol.tasks import Verdict
 from musterd.settings import Settings
+from musterd.store.chores import Case, decode_outputs
 from musterd.store.database import Connection
 from musterd.store.ledger import TASK_COLUMNS, Ledger, ledger_transaction
 from musterd.store.planning import execute_each
@@ -26,17 +28,45 @@ INSERT INTO task (job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs
 SELECT job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, verdict, credit
 FROM moved FULL JOIN unnest($1::bigint[], $2::smallint[], $3::float8[]) AS u (id, verdict, credit) USING (id)
 """
+_REPORTED = """
+SELECT job_id, (SELECT name FROM job WHERE id = job_id), replica, outputs FROM ended_task
+WHERE id = ANY ($1) AND outputs IS NOT NULL
+"""
 _BUILT_IN_VALIDATORS = frozenset({"bytewise", "numeric", "any"})
+
+QuickCheck = Callable[[list[Case]], Awaitable[Collection[int]]]
+"""Gives the ids of the jobs whose outputs it finds to be as reported. It may leave out any."""
 
 
 def _nothing_to_examine(job: Job) -> bool:
     return not job.spec.outputs and job.handling.validator in _BUILT_IN_VALIDATORS
 
 
+def _needs_only_its_files(job: Job, task: Task) -> bool:
+    """A lone success has nothing to be compared with."""
+    return (
+        task.verdict == Verdict.PENDING
+        and len(job.tasks) == 1
+        and bool(job.spec.outputs)
+        and not job.spec.broadcast
+        and job.handling.validator in _BUILT_IN_VALIDATORS
+    )
+
+
 async def fold_inbox(
-    connection: Connection, settings: Settings, random: Random, now: float, *, after: int = 0, limit: int
+    connection: Connection,
+    settings: Settings,
+    random: Random,
+    now: float,
+    *,
+    after: int = 0,
+    limit: int,
+    check: QuickCheck | None = None,
 ) -> list[int]:
-    """Takes ended tasks from the inbox, and returns their ids there, in order."""
+    """Takes ended tasks from the inbox, and returns their ids there, in order.
+
+    What passes `check` is judged at once, which spares it a validation chore.
+    """
     async with ledger_transaction(connection):
         rows = await connection.fetch(_INBOX, after, limit)
         if not rows:
@@ -55,7 +85,7 @@ async def fold_inbox(
         history = [task for job in ledger.jobs.values() for task in job.tasks.values()]
         await load_records(connection, lifecycle, history + [task for _, _, task in arrivals])
 
-        credited = await _record(connection, ledger, lifecycle, arrivals)
+        credited = await _record(connection, ledger, lifecycle, arrivals, check)
         await ledger.save_jobs(now, avoid_seconds=settings.lifecycle.retry_elsewhere_seconds)
         await save_records(connection, lifecycle)
         await grant_credit(connection, credited, now)
@@ -64,7 +94,11 @@ async def fold_inbox(
 
 
 async def _record(
-    connection: Connection, ledger: Ledger, lifecycle: Lifecycle, arrivals: list[tuple[int, int, Task]]
+    connection: Connection,
+    ledger: Ledger,
+    lifecycle: Lifecycle,
+    arrivals: list[tuple[int, int, Task]],
+    check: QuickCheck | None,
 ) -> list[Task]:
     """Moves the tasks into history, and returns those that earned credit."""
     jobs, recorded, superseded = ledger.jobs, [], []
@@ -75,9 +109,11 @@ async def _record(
                 recorded.append((inbox_id, job, task))
                 if late:
                     superseded.append((job_id, task.replica))
+    lone = [inbox_id for inbox_id, job, task in recorded if _needs_only_its_files(job, task)]
+    sound = await check(await _cases(connection, ledger, lone)) if check and lone else ()
     credited = []
     for job in jobs.values():
-        if _nothing_to_examine(job):
+        if job.id in sound or _nothing_to_examine(job):
             credited += lifecycle.judge(job, Findings(dict.fromkeys(job.tasks)))
         job.retry = lifecycle.replenish(job)
 
@@ -88,6 +124,13 @@ async def _record(
     if len(kept) < len(arrivals):
         await connection.execute("DELETE FROM ended_task WHERE id = ANY ($1)", [i for i, _, _ in arrivals])
     return credited
+
+
+async def _cases(connection: Connection, ledger: Ledger, inbox_ids: list[int]) -> list[Case]:
+    return [
+        Case(ledger.jobs[job_id], name, "", {replica: decode_outputs(outputs)})
+        for job_id, name, replica, outputs in await connection.fetch(_REPORTED, inbox_ids)
+    ]
 
 
 async def apply_findings(

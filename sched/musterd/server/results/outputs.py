@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -32,7 +33,7 @@ class _TooLarge(Exception):
 
 def stored_outputs(files: FileStore, case: Case, replica: int) -> dict[str, str]:
     paths = {
-        output.open_name: str(files.output_path(OutputKey(case.job.id, replica, number)))
+        output.open_name: files.location(OutputKey(case.job.id, replica, number))
         for number, output in enumerate(case.job.spec.outputs)
     }
     return {name: path for name, path in paths.items() if os.path.exists(path)}
@@ -57,6 +58,20 @@ def inspect_small_jobs(files: FileStore, cases: Iterable[Case]) -> dict[int, dic
     return inspections
 
 
+def sound_jobs(files: FileStore, cases: Iterable[Case], until: float) -> set[int]:
+    """Of jobs with one task, those whose small outputs are just as reported. Stops at `until`."""
+    sound = set()
+    for case in cases:
+        if time.monotonic() >= until:
+            break
+        ((replica, reported),) = case.reported.items()
+        with suppress(_TooLarge, OSError):
+            fault = _inspect_task(files, case, replica, _CHUNK_BYTES).fault
+            if not fault and sorted(case.stored[replica]) == sorted(reported):
+                sound.add(case.job.id)
+    return sound
+
+
 def _inspect_task(files: FileStore, case: Case, replica: int, largest: float) -> Inspection:
     """Whether the outputs are those that the host reported. Lists them in `case.stored`."""
     reported = {name: md5 for name, _, md5 in case.reported.get(replica, ())}
@@ -64,7 +79,7 @@ def _inspect_task(files: FileStore, case: Case, replica: int, largest: float) ->
     paths, fault = {}, None
     for number, output in enumerate(case.job.spec.outputs):
         name = upload_name(task_name(case.name, replica), case.job.id, number)
-        path = str(files.output_path(OutputKey(case.job.id, replica, number)))
+        path = files.location(OutputKey(case.job.id, replica, number))
         try:
             size = os.stat(path).st_size
         except FileNotFoundError:
@@ -82,9 +97,12 @@ def _inspect_task(files: FileStore, case: Case, replica: int, largest: float) ->
 
 def _md5(path: str) -> str:
     digest = hashlib.md5()  # file_digest would clear a large buffer for every small file
-    with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(_CHUNK_BYTES):
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        while chunk := os.read(descriptor, _CHUNK_BYTES):
             digest.update(chunk)
+    finally:
+        os.close(descriptor)
     return digest.hexdigest()
 
 
