@@ -1,6 +1,6 @@
 """Times one PBS cycle over many waiting cluster jobs, at a quarter, a half and the whole of the given size.
 
-python benchmarks/cycle.py [--jobs 100000] [--nodes 1000] [--repeats 5]
+python benchmarks/cycle.py [--jobs 100000] [--nodes 1000] [--runs 5]
 
 The nodes are of mixed sizes and start a quarter full. Every job has a memory request of its own.
 """
@@ -66,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument("--nodes", type=int, default=1000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
     snapshots = [make_snapshot(arguments.jobs // part, arguments.nodes // part) for part in (4, 2, 1)]
     print(f"{'policy':33}    jobs  nodes  starts  median ms  least..most")
@@ -74,7 +74,7 @@ def main() -> None:
         policy = make_policy(load_settings(None, overrides).queues)
         for snapshot in snapshots:
             times = []
-            for _ in range(arguments.repeats):
+            for _ in range(arguments.runs):
                 began = time.perf_counter()
                 starts = len(run_cycle(policy, snapshot).starts)
                 times.append(1000 * (time.perf_counter() - began))

@@ -1,6 +1,6 @@
 """Measures the load tester itself: its peak memory, and its CPU time for each request.
 
-python benchmarks/load_tester.py [--hosts 100000] [--workload steady] [--seconds 10] [--repeats 3]
+python benchmarks/load_tester.py [--hosts 100000] [--workload steady] [--seconds 10] [--runs 3]
 
 Each run has a fresh project, served without its backend. Every host registers and holds its tasks.
 """
@@ -44,9 +44,9 @@ def main() -> None:
     parser.add_argument("--hosts", type=int, default=100_000)
     parser.add_argument("--workload", type=Workload, choices=list(Workload), default=Workload.STEADY)
     parser.add_argument("--seconds", type=int, default=10)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
-    runs = [measure(arguments.hosts, arguments.workload, arguments.seconds) for _ in range(arguments.repeats)]
+    runs = [measure(arguments.hosts, arguments.workload, arguments.seconds) for _ in range(arguments.runs)]
     for name in runs[0]:
         values = [run[name] for run in runs]
         print(f"{name:26} median {statistics.median(values):7.0f}   {min(values):.0f}..{max(values):.0f}")

@@ -1,6 +1,6 @@
 """Times the fleet simulator on the `volunteers` fleet and the default work.
 
-python benchmarks/simulator.py [--hosts 10000] [--days 7] [--repeats 3]
+python benchmarks/simulator.py [--hosts 10000] [--days 7] [--runs 3]
 """
 
 import argparse
@@ -16,11 +16,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--hosts", type=int, default=10_000)
     parser.add_argument("--days", type=float, default=7)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
     scenario = Scenario(load_fleet("volunteers"), load_work(None), arguments.hosts, arguments.days)
     times = []
-    for _ in range(arguments.repeats):
+    for _ in range(arguments.runs):
         began = time.perf_counter()
         summary = simulate(scenario)
         times.append(time.perf_counter() - began)

@@ -1,6 +1,6 @@
 """Times large submissions, each into a new project on the embedded database, and the listings afterwards.
 
-python benchmarks/submit.py [--jobs 1000000] [--repeats 3] [--ways count [list] [api]]
+python benchmarks/submit.py [--jobs 1000000] [--runs 3] [--ways count [list] [api]]
 
 A command's time includes starting and stopping PostgreSQL, and its memory is its peak resident size.
 For `api`, a server with one worker runs, and a probe times its answers to other requests meanwhile.
@@ -127,13 +127,13 @@ WAYS = {"count": time_count, "list": time_list, "api": time_api}
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--jobs", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=["count"])
     arguments = parser.parse_args()
     print(f"{f'{arguments.jobs:,} jobs':45}  median  least..most")
     for way in arguments.ways:
         samples = defaultdict(list)
-        for _ in range(arguments.repeats):
+        for _ in range(arguments.runs):
             with new_project() as project:
                 for name, figure in WAYS[way](project, arguments.jobs).items():
                     samples[name].append(figure)
