@@ -6,17 +6,17 @@ import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from itertools import cycle, islice, takewhile
+from itertools import cycle
 from typing import Any
 
-from musterd.clock import HOUR, Clock
+from musterd.clock import Clock
 from musterd.protocol.reply import Reply, ReplyWriter, refusal
 from musterd.protocol.scanner import MalformedRequest, parse_request
 from musterd.server.batch import BatchRunner, Outcomes
 from musterd.server.monitoring.meter import Meter
+from musterd.server.reception import Reception
 from musterd.server.rpc import Rpc
 from musterd.store.database import Pool
-from musterd.store.hosts import identify, register_newcomers
 from musterd.store.keys import Keys
 from musterd.store.project import Project
 from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions
@@ -34,8 +34,6 @@ QUEUE_SECONDS = 20.0
 """A request that has waited longer is turned away, well before its host could give up and send another."""
 BATCHES_AT_ONCE = 2
 LOOKUPS_AT_ONCE = 2
-MAX_NEWCOMERS = 32
-"""Registered together. Each takes a place in PostgreSQL's table of locks."""
 CONNECTIONS = BATCHES_AT_ONCE + LOOKUPS_AT_ONCE
 DATABASE_SECONDS = 30.0
 FEEDER_SECONDS = 0.5
@@ -45,7 +43,6 @@ _WORTH_A_BATCH = 16  # while another batch is under way
 _BUSY = "The server is busy."
 _UNAVAILABLE = "The project is briefly unavailable."
 _MAINTENANCE = "The project is down for maintenance."
-_BAD_KEY = "The account key is not valid for this project. Remove the project and add it again."
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +75,7 @@ class Scheduler:
         self._slots, self._clock, self._rng = slots, clock, rng
         self._feeder_pass = feeder_pass or self._next_feeder_pass
         self._queue: deque[Rpc] = deque()
-        self._strangers: deque[Rpc] = deque()
+        self._reception = Reception(self._sessions, self._runner, clock)
         self._tasks: set[asyncio.Task[None]] = set()
         self._admitted = self._batches = self._lookups = 0
         self._is_away = False
@@ -237,67 +234,25 @@ class Scheduler:
         if rpc.identified:  # its account or host changed just now
             self._answer(rpc, refusal("This computer's record has just changed.", self._maintenance_delay))
             return
-        self._strangers.append(rpc)
+        self._reception.waiting.append(rpc)
         if self._lookups < LOOKUPS_AT_ONCE:
             self._lookups += 1
             self._spawn(self._run_lookups())
 
     async def _run_lookups(self) -> None:
         try:
-            while self._strangers:
-                newcomers = list(takewhile(self._may_be_new, islice(self._strangers, MAX_NEWCOMERS)))
-                if len(newcomers) > 1:
-                    await self._register([self._strangers.popleft() for _ in newcomers])
-                else:
-                    await self._look_up_alone(self._strangers.popleft())
-                self._shed_the_stale(self._strangers)
+            while self._reception.waiting:
+                rpcs = self._reception.take_next()
+                try:
+                    if short := await self._reception.receive(rpcs):
+                        self._answer(rpcs[0], short)
+                except Exception as error:
+                    self._note_failure(error)
+                    for rpc in rpcs:
+                        self._answer(rpc, self._later(_UNAVAILABLE))
+                for rpc in rpcs:
+                    if rpc.identified:
+                        self._enqueue(rpc)
+                self._shed_the_stale(self._reception.waiting)
         finally:
             self._lookups -= 1
-
-    def _may_be_new(self, rpc: Rpc) -> bool:
-        request = rpc.request
-        return not (
-            request.hostid or rpc.needs_own_look_up or self._runner.dispatcher.check_platform(request)
-        )
-
-    async def _register(self, rpcs: list[Rpc]) -> None:
-        try:
-            async with self._sessions.connection() as connection:
-                made = await register_newcomers(connection, [rpc.request for rpc in rpcs], self._clock())
-        except Exception as error:
-            self._note_failure(error)
-            made = {}
-        for place, rpc in enumerate(rpcs):
-            if place in made:
-                rpc.host_id, rpc.identified = made[place], True
-                self._enqueue(rpc)
-            else:
-                rpc.needs_own_look_up = True
-        self._strangers.extendleft(rpc for rpc in reversed(rpcs) if rpc.needs_own_look_up)
-
-    async def _look_up_alone(self, rpc: Rpc) -> None:
-        try:
-            short = await self._identify(rpc)
-        except Exception as error:
-            self._note_failure(error)
-            short = self._later(_UNAVAILABLE)
-        if short:
-            self._answer(rpc, short)
-        else:
-            self._enqueue(rpc)
-
-    async def _identify(self, rpc: Rpc) -> Reply | None:
-        request, runner = rpc.request, self._runner
-        async with self._sessions.connection() as connection:
-            if runner.dispatcher.check_platform(request):
-                await runner.refresh_catalog(connection)
-                if unsupported := runner.dispatcher.check_platform(request):
-                    return unsupported
-            host_id = await identify(connection, request, self._clock())
-        if host_id is None:
-            return refusal(_BAD_KEY, HOUR, notice=True)
-        if host_id == request.hostid:
-            # A later request has overtaken it, perhaps. It would then seem to have lost that one's tasks.
-            request.held = None
-        rpc.host_id, rpc.identified = host_id, True
-        return None
