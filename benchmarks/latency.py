@@ -24,3 +24,4 @@ with scratch_rig() as rig:
             median, p99 = spread([run.p50_ms for run in runs], 1), spread([run.p99_ms for run in runs], 1)
             rates = spread([run.rpc_per_s for run in runs])
             print(f"{name}, {rates} a second: median {median} ms, p99 {p99} ms")
+            print(f"  empty replies: {max(run.empty_share for run in runs):.1%} at most")

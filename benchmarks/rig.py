@@ -115,9 +115,24 @@ class Rig:
         postmaster = psutil.Process(int(pid_file.read_text().split()[0]))
         return found | {"PostgreSQL": [postmaster, *postmaster.children()]}
 
+    def megabytes(self) -> dict[str, float]:
+        """PSS by role."""
+        return {role: sum(map(_pss, processes)) / 2**20 for role, processes in self.processes().items()}
+
+    def vacuums(self) -> int:
+        query = "SELECT autovacuum_count FROM pg_stat_user_tables WHERE relname = 'open_job'"
+        return self.run(lambda connection: connection.fetchval(query))
+
     def cpu_seconds(self) -> dict[str, float]:
         """By role, since each began. Children that have ended count too."""
         return {role: sum(map(_cpu_seconds, processes)) for role, processes in self.processes().items()}
+
+
+def _pss(process: psutil.Process) -> int:
+    try:
+        return process.memory_full_info().pss
+    except (psutil.NoSuchProcess, psutil.AccessDenied):  # one of PostgreSQL's has just ended
+        return 0
 
 
 def _cpu_seconds(process: psutil.Process) -> float:
@@ -159,6 +174,8 @@ class Run:
 def load_test(url: str, key_file: Path, workload: str, seconds: float, *flags: str) -> Run:
     command = [*MUSTERD, "loadtest", url, f"--key-file={key_file}", f"--workload={workload}", "--json"]
     found = _json_of([*command, f"--seconds={seconds}", f"--hosts={HOSTS}", *flags])
+    if found["refused"]:
+        sys.exit(f"{found['refused']} requests were turned away: {found['notes']}")
     rate = found["rpc_per_s" if workload == "idle" else "tasks_per_s"]
     latency, empty = found["latency_ms"], found["empty"] / max(found["rpcs"], 1)
     return Run(

@@ -47,8 +47,7 @@ def slots(stack: ExitStack) -> None:
     memory = []
 
     def weigh() -> None:
-        ours = [p for role, processes in rig.processes().items() if role != "PostgreSQL" for p in processes]
-        memory.append(sum(process.memory_full_info().pss for process in ours) / 2**20)
+        memory.append(sum(size for role, size in rig.megabytes().items() if role != "PostgreSQL"))
 
     sides = {
         "100,000 slots": partial(steady, rig, shmem_work_items=100_000, then=weigh),
@@ -62,7 +61,7 @@ def slots(stack: ExitStack) -> None:
 
 
 def queue(stack: ExitStack) -> None:
-    sides = {}
+    sides, both = {}, []
     for part in 1, 10:
         jobs, hosts = arguments.jobs // part, arguments.known_hosts // part
         rig = stack.enter_context(scratch_rig())
@@ -71,7 +70,9 @@ def queue(stack: ExitStack) -> None:
             load_test(url, rig.key_file, "idle", 0.1, "--hosts=1")
         rig.run(partial(add_hosts, count=hosts))
         sides[f"{jobs:,} jobs and {hosts:,} hosts"] = partial(steady, rig)
+        both.append((rig, rig.vacuums()))
     interleave(sides, arguments.runs)
+    print("vacuums of open_job meanwhile:", " and ".join(str(rig.vacuums() - before) for rig, before in both))
 
 
 async def add_hosts(connection: Connection, count: int) -> None:
