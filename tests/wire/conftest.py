@@ -1,11 +1,16 @@
+import asyncio
+import socket
 from types import SimpleNamespace
 
 import pytest
-from aiohttp import web
+from aiohttp import ClientSession, web
 from aiohttp.test_utils import TestClient, TestServer
 
+from musterd.server.connections import Doorman
+from musterd.server.front import Front
 from musterd.server.routes import accounts, downloads, master, uploads
 from musterd.server.services import SERVICES, Services
+from musterd.server.transfers import Transfers
 from musterd.store.files import FileStore
 from musterd.store.keys import Keys
 
@@ -30,3 +35,28 @@ async def http(services):
         app.add_routes(module.routes)
     async with TestClient(TestServer(app)) as client:
         yield client
+
+
+@pytest.fixture
+async def front(services, http):
+    """The front of a worker in this process, with the routes of `http` behind it and no scheduler."""
+    doorman, handed_over = Doorman(), []
+    fallback = doorman.transfers(http.server.runner.server)
+    transfers = Transfers(services, doorman, ["", "/project"])
+    listener = socket.create_server(("127.0.0.1", 0))
+    listener.setblocking(False)
+    port, idle = listener.getsockname()[1], SimpleNamespace(lacks_room=lambda data: False)
+    front = Front(listener, idle, transfers, lambda: handed_over.append(1) or fallback(), services.master_url)
+    serving = asyncio.create_task(front.serve())
+    async with ClientSession(f"http://127.0.0.1:{port}") as client:
+        yield SimpleNamespace(client=client, port=port, handed_over=handed_over)
+    serving.cancel()
+    await asyncio.wait([serving])
+    await transfers.close(30)
+    await front.drain(30)
+
+
+@pytest.fixture(params=["aiohttp", "bare sockets"])
+def either(request, http, front):
+    """A client of each way to the files."""
+    return http if request.param == "aiohttp" else front.client

@@ -11,8 +11,9 @@ import pytest
 
 from musterd.protocol.jobs import upload_name
 from musterd.protocol.signing import upload_certificate
-from musterd.protocol.uploads import MAX_HEADER_BYTES
-from musterd.store.files import FolderUpload, OutputKey
+from musterd.protocol.uploads import MAX_HEADER_BYTES, UploadName
+from musterd.server import transfers
+from musterd.store.files import OutputKey, StagedFile
 from tests.support.uploads import size_query, upload_body
 
 JOB = 2**32 + 5
@@ -21,6 +22,8 @@ NAME = upload_name("my_job_1", JOB, 0)
 LIMIT = 10**8
 CONTENT = b"<data>\n</file_upload>\0" + random.Random(1).randbytes(600_000)
 DONE, TRANSIENT, PERMANENT = 0, 1, -1
+
+of_both_sizes = pytest.mark.parametrize("content", [b"small", CONTENT], ids=["small", "streamed"])
 
 
 class Host:
@@ -54,7 +57,7 @@ class Host:
             await go_on.wait()
             yield body[sent:]
 
-        task = asyncio.create_task(self.post(parts()))
+        task = asyncio.create_task(self.post(parts(), headers={"Content-Length": str(len(body))}))
         while not await self.held():
             await asyncio.sleep(0.01)
         return task, go_on
@@ -67,7 +70,7 @@ class Host:
 
 
 @pytest.fixture
-async def host(http, services, pool):
+async def running(pool):
     await pool.execute(
         """
         INSERT INTO running_task (job_id, replica, name, host_id, user_id, line_id, version_id,
@@ -76,7 +79,11 @@ async def host(http, services, pool):
         """,
         JOB,
     )
-    return Host(http, services)
+
+
+@pytest.fixture
+def host(either, services, running):
+    return Host(either, services)
 
 
 async def test_stores_a_file_and_replaces_it_until_the_report(host):
@@ -87,15 +94,17 @@ async def test_stores_a_file_and_replaces_it_until_the_report(host):
         assert await host.held() == len(content)
     await host.report()
     assert await host.post(host.body()) == PERMANENT
+    assert await host.post(host.body(b"small")) == PERMANENT
     assert host.path.read_bytes() == b"again"
     assert await host.held() == 0
     assert host.stored() == [host.path]
 
 
-async def test_file_and_folder_are_synced_before_the_answer(host, monkeypatch):
+@of_both_sizes
+async def test_file_and_folder_are_synced_before_the_answer(host, content, monkeypatch):
     synced, fsync = [], os.fsync
     monkeypatch.setattr(os, "fsync", lambda fd: (fsync(fd), synced.append(os.fstat(fd).st_ino)))
-    assert await host.post(host.body()) == DONE
+    assert await host.post(host.body(content)) == DONE
     assert host.path.stat().st_ino in synced
     assert synced[-1] == host.path.parent.stat().st_ino
 
@@ -123,6 +132,7 @@ async def test_refusals_store_nothing(host):
         "another file's certificate": upload_body(NAME, host.certificate(NAME[:-1] + "1"), LIMIT, CONTENT),
         "raised limit": upload_body(NAME, host.certificate(limit=10), LIMIT, CONTENT),
         "wrong MD5": host.body(md5_cksum="0" * 32),
+        "wrong MD5 of a small file": host.body(b"small", md5_cksum="0" * 32),
         "over its limit": host.body(limit=len(CONTENT) - 1),
         "longer than it says": host.body(b"12345", limit=5) + b"6",
         "negative size": host.body(nbytes=-1),
@@ -156,16 +166,17 @@ async def test_an_upload_that_outlasts_its_report_changes_nothing(host):
     assert host.stored() == []
 
 
-async def test_a_report_waits_while_a_file_is_being_published(host, monkeypatch):
-    loop, publish, could_report = asyncio.get_running_loop(), FolderUpload.publish, []
+@of_both_sizes
+async def test_a_report_waits_while_a_file_is_being_published(host, content, monkeypatch):
+    loop, publish, could_report = asyncio.get_running_loop(), StagedFile.publish, []
 
     def try_to_report_then_publish(upload):
         query = host.services.pool.fetchval("SELECT true FROM running_task FOR UPDATE SKIP LOCKED")
         could_report.append(bool(asyncio.run_coroutine_threadsafe(query, loop).result()))
         publish(upload)
 
-    monkeypatch.setattr(FolderUpload, "publish", try_to_report_then_publish)
-    assert await host.post(host.body()) == DONE
+    monkeypatch.setattr(StagedFile, "publish", try_to_report_then_publish)
+    assert await host.post(host.body(content)) == DONE
     assert could_report == [False]
 
 
@@ -176,7 +187,7 @@ async def test_disk_trouble_is_transient_and_never_looks_like_a_whole_file(host,
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fail)
         assert await host.post(host.body()) == TRANSIENT
-        assert await host.post(host.body()) == TRANSIENT
+        assert await host.post(host.body(b"small")) == TRANSIENT
     assert await host.held() < len(CONTENT)
     too_big = shutil.disk_usage(host.services.project.folder).total
     assert await host.post(host.body(b"", limit=too_big, nbytes=too_big)) == TRANSIENT
@@ -187,11 +198,64 @@ async def test_disk_trouble_is_transient_and_never_looks_like_a_whole_file(host,
 async def test_a_database_outage_is_transient(host):
     await host.services.pool.close()
     assert await host.post(host.body()) == TRANSIENT
+    assert await host.post(host.body(b"small")) == TRANSIENT
     assert await host.post(size_query(NAME)) == TRANSIENT
+    assert host.stored() == []
+
+
+async def test_each_file_of_a_group_has_its_own_fate(services, pool, running, monkeypatch):
+    def name(task, number):
+        return UploadName(b"", task, JOB, 1, number)
+
+    synced, sync_outputs = [], services.files.sync_outputs
+    monkeypatch.setattr(
+        services.files, "sync_outputs", lambda keys: (sync_outputs(keys), synced.append(keys))
+    )
+    services.files.output_path(KEY._replace(number=2)).mkdir(parents=True)  # no file can take this name
+    names = [name("my_job_1", 0), name("ended_1", 1), name("my_job_1", 2), name("my_job_1", 3)]
+    storing = (services.publisher.store(name, b"%d" % name.number) for name in names)
+    first, ended, blocked, last = await asyncio.gather(*storing, return_exceptions=True)
+    assert (first, ended, type(blocked), last) == (True, False, IsADirectoryError, True)
+    assert synced == [[KEY, KEY._replace(number=3)]]
+    stored = (path for path in services.project.files_folder.rglob("*") if path.is_file())
+    assert {path.name[-1]: path.read_text() for path in stored} == {"0": "0", "3": "3"}
+
+
+@pytest.mark.parametrize(("ending", "status"), [("COMMIT", PERMANENT), ("ROLLBACK", DONE)])
+async def test_an_upload_waits_for_a_report_that_is_under_way(host, connection, ending, status):
+    await connection.execute("BEGIN; DELETE FROM running_task")
+    upload = asyncio.create_task(host.post(host.body(b"small")))
+    is_waiting = (
+        "SELECT true FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+    )
+    while not (upload.done() or await connection.fetchval(is_waiting)):
+        await asyncio.sleep(0.01)
+    await connection.execute(ending)
+    assert await upload == status
+    assert host.stored() == [host.path] * (status == DONE)
+
+
+async def test_plain_uploads_never_reach_aiohttp(front, services, running):
+    host = Host(front.client, services)
+    for content in b"small", CONTENT:
+        assert await host.post(host.body(content), expect100=True) == DONE
+        assert await host.held() == len(content)
+    assert not front.handed_over
+
+
+async def test_a_host_that_is_still_sending_hears_its_refusal(front, monkeypatch):
+    monkeypatch.setattr(transfers, "LINGER_SECONDS", 600)
+    body = upload_body(NAME, "forged", LIMIT, bytes(20 * 2**20))
+    reader, writer = await asyncio.open_connection("127.0.0.1", front.port)
+    writer.write(b"POST /project/file_upload_handler HTTP/1.1\r\nHost: x\r\n")
+    writer.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+    assert b"<status>-1</status>" in await reader.read()
+    writer.close()
 
 
 async def test_memory_does_not_grow_with_the_file(host):
     body = io.BytesIO(host.body(bytes(40 * 2**20)))
+    headers = {"Content-Length": str(len(body.getvalue()))}
 
     async def parts():
         while part := body.read(2**16):
@@ -199,20 +263,21 @@ async def test_memory_does_not_grow_with_the_file(host):
 
     tracemalloc.start()
     try:
-        assert await host.post(parts()) == DONE
+        assert await host.post(parts(), headers=headers) == DONE
         assert tracemalloc.get_traced_memory()[1] < 8 * 2**20
     finally:
         tracemalloc.stop()
 
 
-async def test_an_output_cannot_be_downloaded(host, http):
+async def test_an_output_cannot_be_downloaded(host):
     await host.post(host.body())
     relative = f"../upload/{host.path.parent.name}/{host.path.name}"
     for name in NAME, host.path.name, relative.replace("/", "%2F"), f"../{relative}".replace("/", "%2F"):
-        assert (await http.get(f"/download/{name}")).status == 404
+        assert (await host.http.get(f"/download/{name}")).status == 404
 
 
-async def test_a_served_project_answers_expect_and_survives_a_dropped_upload(host, serve):
+async def test_a_served_project_answers_expect_and_survives_a_dropped_upload(http, services, running, serve):
+    host = Host(http, services)
     server, body = serve("--no-backend"), host.body()
     reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
     writer.write(b"POST /file_upload_handler HTTP/1.1\r\nHost: a.b\r\nExpect: 100-continue\r\n")
