@@ -23,12 +23,12 @@ from musterd.synthetic.writer import render_request
 
 MB = 2**20
 SMALL, LARGE, HUGE = 1000, 4 * MB, 2048 * MB
-AT_ONCE = 16
 BLOCK = bytes(range(256)) * (MB // 256)
 
 parser = options(__doc__)
-parser.add_argument("--small-files", type=int, default=1000, help="in each run")
-parser.add_argument("--large-files", type=int, default=50)
+parser.add_argument("--small-files", type=int, default=600, help="in each run")
+parser.add_argument("--large-files", type=int, default=32)
+parser.add_argument("--at-once", type=int, default=16, help="transfers")
 parser.add_argument("--peer", metavar="URL", help="the other server's master URL, on this machine")
 parser.add_argument("--peer-keys", type=Path, help="its account keys, one a line")
 parser.add_argument("--peer-large-file", metavar="URL", help="a file of 4 MB that it serves")
@@ -101,7 +101,7 @@ async def per_second(transfer: Callable[..., Awaitable[None]], items: list) -> f
 
     os.sync()  # no figure pays for what an earlier one left unwritten
     left, began = list(items), time.perf_counter()
-    await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+    await asyncio.gather(*(work() for _ in range(arguments.at_once)))
     return len(items) / (time.perf_counter() - began)
 
 

@@ -207,10 +207,8 @@ async def test_each_file_of_a_group_has_its_own_fate(services, pool, running, mo
     def name(task, number):
         return UploadName(b"", task, JOB, 1, number)
 
-    synced, sync_outputs = [], services.files.sync_outputs
-    monkeypatch.setattr(
-        services.files, "sync_outputs", lambda keys: (sync_outputs(keys), synced.append(keys))
-    )
+    synced = []
+    monkeypatch.setattr(services.files, "sync_outputs", synced.append)
     services.files.output_path(KEY._replace(number=2)).mkdir(parents=True)  # no file can take this name
     names = [name("my_job_1", 0), name("ended_1", 1), name("my_job_1", 2), name("my_job_1", 3)]
     storing = (services.publisher.store(name, b"%d" % name.number) for name in names)

@@ -41,9 +41,8 @@ def write_synced(contents: Mapping[str, bytes]) -> None:
 
 def start_writing_out(descriptor: int, start: int = 0) -> None:
     """Sets the disk to work on what is written from `start` on, so that a sync has less to wait for."""
-    if (
-        sys.platform == "linux"
-    ):  # there this advice starts the writes, and drops only what has been written out
+    # On Linux this advice starts the writes, and drops no page that is still being written.
+    if sys.platform == "linux":
         os.posix_fadvise(descriptor, start, 0, os.POSIX_FADV_DONTNEED)
 
 
