@@ -214,7 +214,7 @@ async def test_each_file_of_a_group_has_its_own_fate(services, pool, running, mo
     storing = (services.publisher.store(name, b"%d" % name.number) for name in names)
     first, ended, blocked, last = await asyncio.gather(*storing, return_exceptions=True)
     assert (first, ended, type(blocked), last) == (True, False, IsADirectoryError, True)
-    assert synced == [[KEY, KEY._replace(number=3)]]
+    assert [keys for keys in synced if keys] == [[KEY, KEY._replace(number=3)]]
     stored = (path for path in services.project.files_folder.rglob("*") if path.is_file())
     assert {path.name[-1]: path.read_text() for path in stored} == {"0": "0", "3": "3"}
 

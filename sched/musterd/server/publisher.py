@@ -61,8 +61,10 @@ class Publisher:
     ) -> list[_Outcome]:
         async with self._connected() as connection, kept_running(connection, names, wait=wait) as running:
             outcomes = await asyncio.to_thread(list, map(_publish_if, running, staged))
-        if keys := [file.key for file, outcome in zip(staged, outcomes, strict=True) if outcome is True]:
-            await asyncio.to_thread(self._files.sync_outputs, keys)
+            keys = [file.key for file, outcome in zip(staged, outcomes, strict=True) if outcome is True]
+            # Awaited only once the tasks are let go, so that no report waits for the disk.
+            syncing = asyncio.get_running_loop().run_in_executor(None, self._files.sync_outputs, keys)
+        await syncing
         return outcomes
 
 
