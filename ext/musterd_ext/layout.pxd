@@ -10,9 +10,11 @@ cdef extern from *:
     """
     #define load_acquire(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
     #define store_release(p, value) __atomic_store_n(p, value, __ATOMIC_RELEASE)
+    #define swap_if(p, old, value) __sync_bool_compare_and_swap(p, old, value)
     """
     int32_t load_acquire(const int32_t *p) nogil
     void store_release(int32_t *p, int32_t value) nogil
+    bint swap_if(int32_t *p, int32_t old, int32_t value) nogil
 
 
 cdef enum:

@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 
 from musterd_ext.layout cimport (
     CHUNK_BYTES, DROPPED, LANES, PAGE_SLOTS, PAYLOAD_BYTES, READY, SENT, WANTS,
-    Header, Page, Want, load_acquire, store_release,
+    Header, Page, Want, load_acquire, store_release, swap_if,
 )
 from musterd_ext.lock cimport Lock
 
@@ -138,18 +138,18 @@ cdef class SlotArray:
         self.settle(handles, READY)
 
     def release_owner(self, int32_t pid):
-        """Drop the slots that a dead process held, and return how many."""
+        """Drop the slots that a dead process held, and return how many.
+
+        It takes no lock, which a stopped process might hold.
+        """
         cdef int32_t n, slot, count = 0
         cdef Page *page
         for n in range(self.header.pages_touched):
             page = &self.pages[n]
-            self.lock.acquire()
             for slot in range(PAGE_SLOTS):
-                if page.state[slot] == pid:
-                    page.dirty = True
-                    store_release(&page.state[slot], DROPPED)
+                if page.state[slot] == pid and swap_if(&page.state[slot], pid, DROPPED):
+                    store_release(&page.dirty, True)  # second, so that a sweep in between loses nothing
                     count += 1
-            self.lock.release()
         return count
 
     def call_feeder(self):

@@ -118,7 +118,9 @@ def test_a_process_killed_with_the_lock_and_a_slot_blocks_no_one(tmp_path):
     take = taker(array)
     assert take()[2] == b"1"
     assert take() is None
+    array.lock.acquire()  # the supervisor must not wait for a holder that has been stopped
     assert array.release_owner(victim.pid) == 1
+    array.lock.release()
     assert stockist.sweep() == [(0, 0, False)]
 
 

@@ -166,11 +166,8 @@ class _Supervisor:
     def _kill_the_hung(self) -> None:
         for child in self._children:
             child.pulse.listen()
-        if any(child.pulse.silent_seconds > child.role.patience for child in self._children):
-            # It may only be waiting for the slots' lock. The holder must go too, or burying it would wait.
-            for child in self._children:
-                if child.pulse.silent_seconds > child.role.patience / 2:
-                    child.kill(f"has stood still for {child.pulse.silent_seconds:.0f} s")
+            if child.pulse.silent_seconds > child.role.patience:
+                child.kill(f"has stood still for {child.pulse.silent_seconds:.0f} s")
 
     def _bury_the_dead(self) -> None:
         for child in list(self._children):
