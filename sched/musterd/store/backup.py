@@ -18,6 +18,7 @@ from musterd.store.database import connect_to
 from musterd.store.deletion_lock import deletions_paused
 from musterd.store.embedded import EmbeddedPostgres
 from musterd.store.embedded.cluster import installed_programs, without_postgres_variables
+from musterd.store.files import KEPT_FOLDERS
 from musterd.store.project import SETTINGS_FILE, Project
 
 JOB_ID_GAP = 10**9
@@ -54,7 +55,9 @@ def _copy_project(project: Project, copy: Path, on_file: OnFile) -> None:
         _copy(project.folder, copy, passing, on_file)
         return
     _copy(project.folder, copy, passing | {project.files_folder, project.folder / "files"}, on_file)
-    _copy(project.files_folder, copy / "files", passing, on_file)
+    # It may be a disk of its own, with a lost+found that we cannot read.
+    foreign = {path for path in project.files_folder.iterdir() if path.name not in KEPT_FOLDERS}
+    _copy(project.files_folder, copy / "files", foreign, on_file)
     settings = copy / SETTINGS_FILE
     settings.write_text(_STORAGE_LINE.sub(r"# \g<0>", settings.read_text("utf-8-sig")), "utf-8")
 

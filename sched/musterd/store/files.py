@@ -30,6 +30,7 @@ _KEPT_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,8}")
 _NAME_DIGITS = 40
 _OUTPUT_FOLDERS = 1024
 _JOBS_TOGETHER = 1024  # neighbours end at about the same time, and one sync of their folder serves them all
+KEPT_FOLDERS = ("download", "upload")
 CHUNK_BYTES = 2**20
 _RESERVE_BYTES = 2**28
 
