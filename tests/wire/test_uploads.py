@@ -12,7 +12,7 @@ import pytest
 from musterd.protocol.jobs import upload_name
 from musterd.protocol.signing import upload_certificate
 from musterd.protocol.uploads import MAX_HEADER_BYTES, UploadName
-from musterd.server import transfers
+from musterd.server import publisher, transfers
 from musterd.store.files import OutputKey, StagedFile
 from tests.support.uploads import size_query, upload_body
 
@@ -163,6 +163,13 @@ async def test_an_upload_that_outlasts_its_report_changes_nothing(host):
     await host.report()
     go_on.set()
     assert await upload == PERMANENT
+    assert host.stored() == []
+
+
+@of_both_sizes
+async def test_a_file_is_not_published_once_its_task_may_have_been_let_go(host, content, monkeypatch):
+    monkeypatch.setattr(publisher, "KEPT_SECONDS", 0)
+    assert await host.post(host.body(content)) == TRANSIENT
     assert host.stored() == []
 
 

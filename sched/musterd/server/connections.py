@@ -15,6 +15,10 @@ MAX_TRANSFERS = 4000
 """All others. Each may hold a file open too."""
 STALL_SECONDS = 120
 """For a peer to take any of what is being sent to it."""
+LARGEST_HEAD = 8192
+"""Of a request that is served without aiohttp."""
+MORE = getattr(socket, "MSG_MORE", 0)
+"""What follows, be it the close, goes in the same packet."""
 
 _OWN_FILES = 64  # the database's connections, the log and so on
 BUSY = (

@@ -14,7 +14,7 @@ from functools import lru_cache
 
 import httptools
 
-from musterd.server.connections import BUSY, most_calls
+from musterd.server.connections import BUSY, LARGEST_HEAD, MORE, most_calls
 from musterd.server.scheduler import Scheduler
 from musterd.server.transfers import Transfers
 
@@ -25,9 +25,8 @@ IDLE_SWEEPS = 13
 # Accepts in one turn of the loop. Few keep the batches flowing. More are taken while callers are left
 # waiting, so that a crowd meets the scheduler's bounds, yet never so many that refusing is all we do.
 _FEWEST_ACCEPTS, _MOST_ACCEPTS = 48, 512
-_LAST_WORDS = socket.MSG_DONTWAIT | getattr(socket, "MSG_MORE", 0)  # the close goes in the same packet
+_LAST_WORDS = socket.MSG_DONTWAIT | MORE
 _READ_BYTES = 2**16
-_LARGEST_HEAD = 8192
 _LARGEST_BODY = 2**18  # aiohttp's route takes larger ones, within a budget of bytes
 _LARGEST_BODY_IN_A_CROWD = 2**15
 _CROWD = 256
@@ -239,8 +238,8 @@ class _Connection:
         self._chunks.append(data)
         if self._parser is None:
             data = b"".join(self._chunks)
-            if data.find(b"\r\n\r\n", 0, _LARGEST_HEAD) < 0:
-                self._is_plain = len(data) < _LARGEST_HEAD and b"\n\n" not in data
+            if data.find(b"\r\n\r\n", 0, LARGEST_HEAD) < 0:
+                self._is_plain = len(data) < LARGEST_HEAD and b"\n\n" not in data
                 return
             if not _SCHEDULER_CALL.match(data):
                 self._is_plain = False

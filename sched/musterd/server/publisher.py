@@ -1,14 +1,16 @@
 """Gives uploads their names while their tasks are kept from being reported, many at a time."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Generic, TypeVar
 
 from musterd.protocol.uploads import UploadName
 from musterd.store.database import Connection
 from musterd.store.files import FileStore, OutputKey, Staged
-from musterd.store.uploads import kept_running
+from musterd.store.uploads import KEPT_SECONDS, kept_running
 
 LARGEST_GROUP = 32  # each holds a descriptor while the group is written
 
@@ -59,16 +61,20 @@ class Publisher:
     async def _publish(
         self, names: list[UploadName], staged: Sequence[Staged], *, wait: bool
     ) -> list[_Outcome]:
-        async with self._connected() as connection, kept_running(connection, names, wait=wait) as running:
-            outcomes = await asyncio.to_thread(list, map(_publish_if, running, staged))
-            keys = [file.key for file, outcome in zip(staged, outcomes, strict=True) if outcome is True]
-            # Awaited only once the tasks are let go, so that no report waits for the disk.
-            syncing = asyncio.get_running_loop().run_in_executor(None, self._files.sync_outputs, keys)
+        async with self._connected() as connection:
+            in_time = partial(_publish_if, until=time.monotonic() + KEPT_SECONDS / 2)
+            async with kept_running(connection, names, wait=wait) as running:
+                outcomes = await asyncio.to_thread(list, map(in_time, running, staged))
+                keys = [file.key for file, outcome in zip(staged, outcomes, strict=True) if outcome is True]
+                # Awaited only once the tasks are let go, so that no report waits for the disk.
+                syncing = asyncio.get_running_loop().run_in_executor(None, self._files.sync_outputs, keys)
         await syncing
         return outcomes
 
 
-def _publish_if(is_running: bool, staged: Staged) -> _Outcome:
+def _publish_if(is_running: bool, staged: Staged, until: float) -> _Outcome:
+    if is_running and time.monotonic() > until:  # its lock may lapse, and its report then get ahead
+        return TimeoutError("the storage is too slow")
     try:
         if is_running:
             staged.publish()

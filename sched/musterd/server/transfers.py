@@ -14,7 +14,7 @@ from typing import Protocol
 
 import httptools
 
-from musterd.server.connections import Doorman
+from musterd.server.connections import LARGEST_HEAD, MORE, Doorman
 from musterd.server.routes.downloads import HEADERS
 from musterd.server.routes.uploads import answer_upload
 from musterd.server.services import Services
@@ -23,9 +23,9 @@ from musterd.store.files import is_stored_name
 
 LINGER_SECONDS = 10
 
-_LARGEST_HEAD = 8192
 _READ_BYTES = 2**19
-_MORE = getattr(socket, "MSG_MORE", 0)  # what follows, be it the close, goes in the same packet
+_READ_BYTES_IN_A_CROWD = 2**16  # each upload holds one read while it waits for the disk
+_CROWD = 128
 _UNUSUAL = frozenset(
     b"transfer-encoding content-encoding upgrade range if-match if-none-match if-modified-since"
     b" if-unmodified-since".split()
@@ -62,6 +62,8 @@ class Transfers:
         if not (line and self._doorman.has_room() and (call := _Call(peer, received)).is_plain):
             return False
         if line[1] is None:
+            if len(self._doorman.bare_transfers) >= _CROWD:
+                call.read_bytes = _READ_BYTES_IN_A_CROWD
             work = self._upload(call, porter)
         elif self._services.files.is_local and is_stored_name(name := line[1].decode()) and not call.unread:
             work = self._download(call, name, received, porter)
@@ -96,7 +98,7 @@ class Transfers:
             reply = await answer_upload(self._services, call.read)
             call.keep_alive &= not (call.unread or self._doorman.is_closing)
             is_last = not (call.keep_alive or call.unread)
-            await call.send(call.head(len(reply), _REPLY_HEADERS) + reply, _MORE if is_last else 0)
+            await call.send(call.head(len(reply), _REPLY_HEADERS) + reply, MORE if is_last else 0)
         if call.unread:  # a close would now be a reset, which may overtake the answer
             deadline = self._loop.time() + LINGER_SECONDS
             while self._loop.time() < deadline and await call.read(deadline):
@@ -128,9 +130,10 @@ class _Call:
     def __init__(self, peer: socket.socket, received: bytes) -> None:
         self.peer = peer
         self.unread = 0
+        self.read_bytes = _READ_BYTES
         self.is_plain = True
         self.keep_alive = self.expects_leave = self._has_host = False
-        end = received.find(b"\r\n\r\n", 0, _LARGEST_HEAD) + 4
+        end = received.find(b"\r\n\r\n", 0, LARGEST_HEAD) + 4
         self._parser = httptools.HttpRequestParser(self)
         try:
             self._parser.feed_data(received[:end])
@@ -163,7 +166,7 @@ class _Call:
         data, self._early = self._early, b""
         while self.unread and not data:
             try:
-                if not (data := self.peer.recv(min(self.unread, _READ_BYTES))):
+                if not (data := self.peer.recv(min(self.unread, self.read_bytes))):
                     raise ConnectionResetError
             except BlockingIOError:
                 loop = asyncio.get_running_loop()
@@ -214,7 +217,7 @@ class _Download:
             self._head = self._call.head(self._nbytes, _FILE_HEADERS)
         with suppress(BlockingIOError):
             while self._head:
-                self._head = self._head[peer.send(self._head, _MORE if self._nbytes else 0) :]
+                self._head = self._head[peer.send(self._head, MORE if self._nbytes else 0) :]
             while left := self._nbytes - self._sent:
                 if not (sent := os.sendfile(peer.fileno(), self.file, self._sent, min(left, 2**30))):
                     raise OSError(f"{self._path} has shrunk")

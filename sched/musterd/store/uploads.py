@@ -6,10 +6,12 @@ from contextlib import asynccontextmanager
 from musterd.protocol.uploads import UploadName
 from musterd.store.database import Connection
 
+KEPT_SECONDS = 10
+"""A worker that is stopped here must not hold up other workers' reports for good."""
+
 _RUNNING = "SELECT true FROM running_task WHERE job_id = $1 AND replica = $2 AND name = $3"
-# A worker that is stopped here must not hold up other workers' reports for good.
-_BEGIN = """
-BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s';
+_BEGIN = f"""
+BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{KEPT_SECONDS}s';
 SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off
 """
 _KEEP = """
