@@ -247,7 +247,7 @@ async def run_faults(
     rng, disk = random.Random(seed), folder / "disk"
     disk.mkdir()
     async with AsyncExitStack() as stack:
-        stack.enter_context(small_file_system(disk, 400 + 3 * count))
+        stack.enter_context(small_file_system(disk, 400 + 4 * count))
         project = Project.create(disk / "project", name="Faults")
         postgres = stack.enter_context(EmbeddedPostgres(project.database_folder))
         link = await stack.enter_async_context(Link(postgres.dsn))

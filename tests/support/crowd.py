@@ -24,9 +24,9 @@ _TROUBLE = (aiohttp.ClientError, OSError)
 
 
 def output_of(job_name):
-    """Every host computes the same bytes. One output in ten is long enough to be sent in parts."""
+    """Every host computes the same bytes. One output in ten is long enough to be streamed and resumed."""
     rng = random.Random(job_name)
-    return rng.randbytes(rng.randrange(20_000, 60_000) if rng.random() < 0.1 else rng.randrange(1, 3000))
+    return rng.randbytes(rng.randrange(70_000, 90_000) if rng.random() < 0.1 else rng.randrange(1, 3000))
 
 
 @dataclass
