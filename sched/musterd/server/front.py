@@ -8,7 +8,7 @@ turn: under load, callers would wait in the kernel, where they can be neither ra
 import asyncio
 import re
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
@@ -97,6 +97,11 @@ class Front:
             self._listener.close()
 
     def _accept(self) -> None:
+        """Reads all before it parses any: system calls in between would empty the CPU's caches."""
+        for peer, data in [(peer, _receive(peer)) for peer in self._callers()]:
+            self._greet(peer, data)
+
+    def _callers(self) -> Iterator[_BareSocket]:
         accepts, self._accepts = self._accepts, min(self._accepts + _FEWEST_ACCEPTS, _MOST_ACCEPTS)
         for _ in range(accepts):
             try:
@@ -109,11 +114,10 @@ class Front:
             except OSError:  # out of descriptors or memory: rest until the next sweep
                 self.loop.remove_reader(self._listener.fileno())
                 return
-            self._greet(_BareSocket(self._family, socket.SOCK_STREAM, 0, descriptor))
+            yield _BareSocket(self._family, socket.SOCK_STREAM, 0, descriptor)
 
-    def _greet(self, peer: _BareSocket) -> None:
+    def _greet(self, peer: _BareSocket, data: bytes | None) -> None:
         """Most requests are here already, and one for which there is no room need not be parsed."""
-        data = _receive(peer)
         if data and self.scheduler.lacks_room(data) and _is_whole_call(data):
             reply = self.scheduler.turn_away()
             _part_with(peer, _RESPONSE % (b"close", len(reply), reply))

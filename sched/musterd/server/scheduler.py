@@ -137,17 +137,20 @@ class Scheduler:
 
     def _answer(self, rpc: Rpc, reply: Reply) -> None:
         if not rpc.answered:
-            rpc.answered = True
-            self._admitted -= _places(rpc)
-            self._bytes_left += rpc.nbytes
-            try:
-                text = self._writer.render(reply, rpc.request.client_version, rpc.master_url)
-            except Exception as error:  # the rest of its batch must still be answered
-                self._note_failure(error)
-                reply = self._later(_UNAVAILABLE)
-                text = self._writer.render(reply, 0, b"")
-            rpc.respond(text)
-            self._meter.answered(rpc, reply)
+            rpc.respond(self._finish(rpc, reply))
+
+    def _finish(self, rpc: Rpc, reply: Reply) -> bytes:
+        rpc.answered = True
+        self._admitted -= _places(rpc)
+        self._bytes_left += rpc.nbytes
+        try:
+            text = self._writer.render(reply, rpc.request.client_version, rpc.master_url)
+        except Exception as error:  # the rest of its batch must still be answered
+            self._note_failure(error)
+            reply = self._later(_UNAVAILABLE)
+            text = self._writer.render(reply, 0, b"")
+        self._meter.answered(rpc, reply)
+        return text
 
     def _later(self, text: str) -> Reply:
         """Acknowledges nothing and says nothing of the host, so the client just comes again.
@@ -198,8 +201,9 @@ class Scheduler:
             self._note_failure(error)
             has_failed = True
         self._meter.batch_ended(len(rpcs), started, outcomes.refused_claims)
-        for rpc, reply in outcomes.replies:
-            self._answer(rpc, reply)
+        # All are written before any is sent: system calls in between would empty the CPU's caches.
+        for rpc, text in [(rpc, self._finish(rpc, reply)) for rpc, reply in outcomes.replies]:
+            rpc.respond(text)
         if has_failed:
             for rpc in rpcs:
                 self._answer(rpc, self._later(_UNAVAILABLE))
