@@ -79,7 +79,7 @@ def one_run() -> list[Period]:
         app = rig.add_app("app", outputs=())
         rig.submit(app, LOW_WATER)
         seconds = arguments.seconds + SPARE_SECONDS
-        load = threads.submit(load_test, url, rig.key_file, "bulk", seconds, "--concurrency=128")
+        load = threads.submit(load_test, url, rig.key_file, "bulk", seconds, "--concurrency=256")
         periods = feed_and_watch(rig, app, load)
         print(f"  empty replies: {load.result().empty_share:.2%}")
         print("  CPU seconds:", ", ".join(f"{role} {used:.0f}" for role, used in rig.cpu_seconds().items()))

@@ -39,7 +39,7 @@ DATABASE_SECONDS = 30.0
 FEEDER_SECONDS = 0.5
 """The longest that a request waits for the feeder at a time."""
 
-_WORTH_A_BATCH = 16  # while another batch is under way
+_WORTH_A_BATCH = 64  # while another batch is under way
 _BUSY = "The server is busy."
 _UNAVAILABLE = "The project is briefly unavailable."
 _MAINTENANCE = "The project is down for maintenance."
