@@ -30,12 +30,9 @@ arguments = parser.parse_args()
 
 def measure(workload: str) -> None:
     with scratch_rig() as rig:
-        app = rig.add_app("app")
-        enough = (
-            int(arguments.seconds * MOST_TASKS_PER_SECOND[workload])
-            + HOSTS * TASKS_PER_RPC[workload]
-            + 20_000
-        )
+        for_a_run = arguments.seconds * MOST_TASKS_PER_SECOND[workload] + HOSTS * TASKS_PER_RPC[workload]
+        rig.submit(rig.add_app("app"), int(for_a_run * arguments.runs * (1 + arguments.both)) + 20_000)
+        rig.run(lambda connection: connection.execute("VACUUM ANALYZE"))  # or it would come in either's run
         flags = ["--no-backend", f"--workers={arguments.workers}", *(f"--set={s}" for s in arguments.set)]
         cpu: dict[str, list[float]] = defaultdict(list)
 
@@ -48,8 +45,6 @@ def measure(workload: str) -> None:
             return load_test(url, keys, workload, seconds, pace)
 
         def ours(driver: Path | None) -> Run:
-            if (missing := enough - rig.waiting()) > 0:
-                rig.submit(app, missing)
             with rig.serving(*flags) as url:
                 before = rig.cpu_seconds()
                 run = load(driver, url, rig.key_file, "ours", arguments.concurrency, arguments.seconds)
