@@ -33,6 +33,7 @@ parser.add_argument("--peer", metavar="URL", help="the other server's master URL
 parser.add_argument("--peer-keys", type=Path, help="its account keys, one a line")
 parser.add_argument("--peer-large-file", metavar="URL", help="a file of 4 MB that it serves")
 parser.add_argument("--skip-huge", action="store_true", help="leave out the 2 GB upload")
+parser.add_argument("--storage", type=Path, help="an empty folder for the files, as on a disk of their own")
 arguments = parser.parse_args()
 
 
@@ -154,6 +155,9 @@ def beside_requests(rig: Rig, url: str, key: str) -> None:
 
 
 with scratch_rig() as rig:
+    if arguments.storage:
+        rig.project.files_folder.rename(rig.project.folder / "unused")
+        rig.project.files_folder.symlink_to(arguments.storage.resolve())
     app = rig.add_app("app", outputs=(OutputFile(open_name="out", max_nbytes=2 * HUGE),))
     rig.submit(app, arguments.runs * (arguments.small_files + arguments.large_files + 3000))
     large_name = rig.store_file("large", BLOCK * (LARGE // MB)).name
