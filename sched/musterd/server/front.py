@@ -25,6 +25,7 @@ IDLE_SWEEPS = 13
 # Accepts in one turn of the loop. Few keep the batches flowing. More are taken while callers are left
 # waiting, so that a crowd meets the scheduler's bounds, yet never so many that refusing is all we do.
 _FEWEST_ACCEPTS, _MOST_ACCEPTS = 48, 512
+_CLOSES_A_TURN, _CLOSING_PAUSE = 32, 0.005
 _LAST_WORDS = socket.MSG_DONTWAIT | MORE
 _READ_BYTES = 2**16
 _LARGEST_BODY = 2**18  # aiohttp's route takes larger ones, within a budget of bytes
@@ -89,12 +90,21 @@ class Front:
                 self.loop.add_reader(self._listener.fileno(), self._accept)
                 await asyncio.sleep(SWEEP_SECONDS)
                 self.sweeps += 1
-                for connection in [c for c in self.connections if self.sweeps - c.since >= IDLE_SWEEPS]:
-                    if not connection.is_waiting:
-                        connection.close()
+                await self._close_the_idle()
         finally:
             self.loop.remove_reader(self._listener.fileno())
             self._listener.close()
+
+    async def _close_the_idle(self) -> None:
+        """A few at a time, since thousands may fall due together."""
+        for number, connection in enumerate(list(filter(self._is_idle, self.connections)), 1):
+            if connection in self.connections and self._is_idle(connection):
+                connection.close()
+            if number % _CLOSES_A_TURN == 0:
+                await asyncio.sleep(_CLOSING_PAUSE)
+
+    def _is_idle(self, connection: "_Connection") -> bool:
+        return self.sweeps - connection.since >= IDLE_SWEEPS and not connection.is_waiting
 
     def _accept(self) -> None:
         """Reads all before it parses any: system calls in between would empty the CPU's caches."""
