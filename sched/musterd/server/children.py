@@ -38,6 +38,7 @@ class Role(NamedTuple):
     name: str
     run: Callable[[ProcessContext], Coroutine[Any, Any, None]]
     listens: bool = False
+    niceness: int = 0
     patience: float = 60.0
     """Seconds for which its event loop may stand still before it is taken for hung."""
 
@@ -140,6 +141,7 @@ def _main(role: Role, context: ProcessContext, lifeline: Lifeline, pulse: Pulse)
     # A terminal signals the whole group. The supervisor alone decides what follows.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    os.nice(role.niceness)
     lifeline.watch()
     if not role.listens:
         context.listener.close()

@@ -36,6 +36,8 @@ BACKEND_PATIENCE = 600.0
 FAILED_STARTS = 4
 """So many deaths of one process, before the server has first answered, end the attempt."""
 
+WORKER_NICENESS = 5
+"""On a machine with no CPU to spare, reports must not be taken faster than the backend folds them in."""
 _FIXED_AT_START = ("database", "listen", "port", "workers", "shmem_work_items")
 
 log = logging.getLogger(__name__)
@@ -45,7 +47,8 @@ def usual_roles(project: Project, *, with_backend: bool = True) -> list[Role]:
     from musterd.server import feeder, worker
 
     workers = project.settings.server.workers or min(max(2, (os.cpu_count() or 1) // 2), MOST_DEFAULT_WORKERS)
-    roles = [Role("feeder", feeder.run), *[Role("worker", worker.run, listens=True)] * workers]
+    serving = Role("worker", worker.run, listens=True, niceness=WORKER_NICENESS if with_backend else 0)
+    roles = [Role("feeder", feeder.run), *[serving] * workers]
     if with_backend:
         from musterd.server import backend
 
