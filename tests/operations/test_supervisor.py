@@ -216,3 +216,9 @@ def test_a_log_line_cannot_be_forged_or_hold_a_key():
     first, *rest = SafeFormatter().format(record).splitlines()
     assert first.endswith(r"host a\nb\x1b[2J /x?...")
     assert all(line.startswith("    ") and "=secret" not in line for line in rest)
+
+
+def test_workers_give_way_to_the_backend(serve):
+    server = serve()
+    (worker,), (backend,) = server.pids("worker"), server.pids("backend")
+    wait_for(lambda: os.getpriority(os.PRIO_PROCESS, worker) > os.getpriority(os.PRIO_PROCESS, backend))

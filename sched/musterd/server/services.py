@@ -41,8 +41,7 @@ class Services:
 
     def __post_init__(self) -> None:
         self.publisher = Publisher(self.files, self.briefly_connected)
-
-    _long_calls: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(LONG_CALLS), init=False)
+        self._long_calls = asyncio.Semaphore(LONG_CALLS)
 
     @asynccontextmanager
     async def briefly_connected(self) -> AsyncIterator[Connection]:
