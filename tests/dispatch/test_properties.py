@@ -19,7 +19,7 @@ from musterd.store.accounts import create_account
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.writer import render_request
 from tests.support.catalog import PLATFORM, add_app, add_jobs
-from tests.support.replies import known_host, said
+from tests.support.replies import known_host, said, untagged
 from tests.support.requests import GB, nvidia
 from tests.support.scheduler import Host
 
@@ -119,7 +119,7 @@ def check_and_book(host, reply, jobs, delay):
     programs = {(version.app_name, version.plan_class): version for version in reply.versions}
     assert len(reply.results) <= PER_REQUEST * info.p_ncpus and len(host.held) <= IN_PROGRESS
     for result in reply.results:
-        job = jobs[result.wu_name]
+        job = jobs[untagged(result.wu_name)]
         program, on_gpu = programs[job.app.name, result.plan_class], result.plan_class == "cuda"
         duration = 3.6e12 / program.flops
         assert result.platform == request.platform_name

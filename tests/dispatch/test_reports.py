@@ -10,7 +10,7 @@ from musterd.protocol.tasks import Outcome
 from musterd.store import roster
 from musterd.store.cancel import cancel_jobs
 from tests.support.catalog import add_app, add_jobs
-from tests.support.replies import jobs, known_host, said
+from tests.support.replies import jobs, known_host, said, short
 from tests.support.scheduler import START, report
 
 
@@ -28,8 +28,8 @@ async def outcomes(db):
 async def test_repeated_and_unknown_reports_are_acknowledged_and_count_once(start, db, app):
     host = await (await start()).host()
     await host.call(1)
-    assert (await host.call(0, ["job_0_0", "job_0_0", "nonsense"])).acked == ["job_0_0", "nonsense"]
-    assert (await host.call(0, [report("job_0_0", 1)])).acked == ["job_0_0"]
+    assert short((await host.call(0, ["job_0_0", "job_0_0", "nonsense"])).acked) == ["job_0_0", "nonsense"]
+    assert short((await host.call(0, [report("job_0_0", 1)])).acked) == ["job_0_0"]
     assert await outcomes(db) == [Outcome.SUCCESS]
 
 
@@ -72,7 +72,7 @@ async def test_another_host_of_the_same_user_may_report_a_task(start, db, app):
     host = await site.host()
     await host.call(1)
     sibling = await known_host(site, host.request.authenticator)
-    await sibling.call(0, ["job_0_0"])
+    await sibling.call(0, list(host.held))
     assert await db.fetchval("SELECT host_id FROM ended_task") == sibling.id
 
 
@@ -103,10 +103,10 @@ async def test_lost_tasks_come_again_instead_of_new_ones(start, db, app):
 async def test_a_lost_task_that_cannot_meet_its_deadline_gets_a_new_one(start, db, app):
     site = await start("report_grace_period=500")
     host = await known_host(site)
-    await host.call(1, lose_reply=True)
+    (lost,) = (await host.call(1, lose_reply=True)).results
     site.now += 9.5 * HOUR
     (result,) = (await host.call(1)).results
-    assert (result.name, result.report_deadline) == ("job_0_0", site.now + 10 * HOUR)
+    assert (result.name, result.report_deadline) == (lost.name, site.now + 10 * HOUR)
     assert await db.fetchval("SELECT deadline FROM running_task") == result.report_deadline + 500
 
 
@@ -142,8 +142,8 @@ async def test_needless_tasks_are_aborted(start, db, app):
     await db.execute("UPDATE running_task SET overdue = true WHERE job_id = $1", late)
     host.held["stranger_0"] = None
     reply = await host.call()
-    assert [task.name for task in reply.aborts] == ["job_0_0", "stranger_0"]
-    assert [task.name for task in reply.aborts_if_not_started] == ["job_1_0"]
+    assert short(task.name for task in reply.aborts) == ["job_0_0", "stranger_0"]
+    assert short(task.name for task in reply.aborts_if_not_started) == ["job_1_0"]
     host.post = (await start("send_result_abort=false")).post
     assert not (await host.call()).aborts
 
@@ -173,4 +173,8 @@ async def test_an_outage_says_nothing_of_the_host_and_the_retry_counts_once(star
     assert down.project_is_down and down.request_delay and not down.acked
     assert b"<host" not in host.text and b"<user" not in host.text
     retry = await host.call(1, ["job_0_0"])
-    assert (retry.acked, retry.host_venue, await outcomes(db)) == (["job_0_0"], "work", [Outcome.SUCCESS])
+    assert (short(retry.acked), retry.host_venue, await outcomes(db)) == (
+        ["job_0_0"],
+        "work",
+        [Outcome.SUCCESS],
+    )

@@ -16,7 +16,7 @@ from musterd.store.nodes import NodeSizes, add_node
 from musterd.store.rotation import rotate_code_key
 from musterd.store.trickle_box import received_trickles, send_trickle
 from tests.support.catalog import PLATFORM, add_app, add_jobs
-from tests.support.replies import host_preferring, jobs, known_host, notices, said
+from tests.support.replies import host_preferring, jobs, known_host, notices, said, short
 from tests.support.scheduler import START, open_site
 
 NAMED = {"domain_name": "den", "ip_addr": "10.0.0.5"}
@@ -49,7 +49,7 @@ async def test_a_refused_host_gets_no_work_but_may_report(start, db, app, settin
     short = await host.call(1)
     assert (short.userid, short.request_delay, await rpcs_stored(db)) == (0, DAY, 1)
     full = await host.call(1, list(host.held))
-    assert full.acked == ["job_0_0"] and not full.results
+    assert short(full.acked) == ["job_0_0"] and not full.results
     assert words in notices(short) and words in notices(full)
 
 
@@ -66,7 +66,7 @@ async def test_a_banned_host_gets_a_short_reply(start, db, app):
     reply = await host.call(1, list(host.held))
     assert (reply.acked, reply.results, reply.request_delay) == ([], [], DAY)
     await roster.set_banned(db, host.id, False)
-    assert (await host.call(1, list(host.held))).acked == ["job_0_0"]
+    assert short((await host.call(1, list(host.held))).acked) == ["job_0_0"]
 
 
 async def test_a_wrong_key_is_refused(start, app):

@@ -4,6 +4,7 @@ import re
 from contextlib import ExitStack
 
 from tests.support.commands import wait_for
+from tests.support.replies import untagged
 from tests.support.stock_client import StockClient, require_stock_client
 
 OWN_PROGRAM = "#!/bin/sh\necho 0 > boinc_finish_called\n"
@@ -39,17 +40,19 @@ def test_anonymous_platform_a_generic_coprocessor_a_reset_and_an_abort(cli, serv
             client.add_account(url, key)
             client.start()
 
-        miner.hurry(url, until=lambda: acked(miner, "mined") == 2 and "Starting task slow_0_0" in miner.log)
+        miner.hurry(
+            url, until=lambda: acked(miner, "mined") == 2 and "Starting task slow_0_0" in untagged(miner.log)
+        )
         anonymous.hurry(url, until=lambda: acked(anonymous, "ported") == 2)
         assert "General prefs: from" in miner.log
 
         miner.command("--project", url, "reset")
-        miner.hurry(url, until=lambda: miner.log.count("Starting task slow_0_0") == 2)
+        miner.hurry(url, until=lambda: untagged(miner.log).count("Starting task slow_0_0") == 2)
         assert "lost task" in miner.log
 
         cli("cancel", "slow_0")
         miner.hurry(url, until=lambda: acked(miner, "slow"))
-        assert "slow_0_0" not in miner.command("--get_tasks")
+        assert "slow_0_0" not in untagged(miner.command("--get_tasks"))
 
     expected = {"waiting": 0, "running": 0, "done": 4, "failed": 0, "cancelled": 1}
     wait_for(lambda: cli.json("status")["jobs"] == expected)

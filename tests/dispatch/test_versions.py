@@ -11,7 +11,16 @@ from musterd.store.catalog import PLAN_CLASS_FILE
 from musterd.store.database import open_pool
 from tests.support.backend import Backend
 from tests.support.catalog import PLATFORM, add_app, add_jobs, add_version, input_file
-from tests.support.replies import batches, host_preferring, jobs, known_host, notices, said, set_record
+from tests.support.replies import (
+    batches,
+    host_preferring,
+    jobs,
+    known_host,
+    notices,
+    said,
+    set_record,
+    untagged,
+)
 from tests.support.requests import GB, coproc, nvidia
 from tests.support.scheduler import open_site, report
 
@@ -145,7 +154,10 @@ async def test_a_job_pinned_to_an_old_version_gets_it(start, db):
         await (await site.host(info={"m_nbytes": 1e8})).call(1)
     )
     reply = await (await site.host()).call(2)
-    assert {result.wu_name: result.version_num for result in reply.results} == {"old_0": 100, "any_0": 200}
+    assert {untagged(result.wu_name): result.version_num for result in reply.results} == {
+        "old_0": 100,
+        "any_0": 200,
+    }
 
 
 async def test_a_homogeneous_app_keeps_the_version_of_the_first_task(start, db):

@@ -18,6 +18,7 @@ from tests.support.old_project import (
     mariadb,
     old_name,
 )
+from tests.support.replies import short
 from tests.support.scheduler import Host
 from tests.support.uploads import size_query, upload_body
 
@@ -154,7 +155,7 @@ async def check_transfers(web):
 async def check_new_work(web):
     bo = web.host(weak_authenticator(2, KEYS[2], HASHES[2]), 12, "/anything/cgi")
     reply = await bo.call(4)
-    assert {"waiting_0", "new_0"} <= bo.held.keys() and not reply.hostid
+    assert {"waiting_0", "new_0"} <= set(short(bo.held)) and not reply.hostid
     assert b"<name>sim_1.sh</name>" in bo.text and b"-n 21 &amp; more" in bo.text
     downloads = [await web(file.download_url) for file in reply.files if file.download_url]
     assert {PROGRAM, b"input of waiting"} <= set(downloads)

@@ -8,6 +8,7 @@ import pytest
 from musterd.dispatch.parts import HANDOVER_SECONDS, Part
 from musterd.store.heartbeat import ALIVE_SECONDS, Heartbeat
 from tests.support.catalog import add_app, add_jobs
+from tests.support.replies import short
 from tests.support.scheduler import open_site
 
 PARTS = [Part(number, 3) for number in range(3)]
@@ -24,7 +25,7 @@ async def sites(project):
 
 async def take(site, jobs=1, **options):
     reply = await (await site.host(**options)).call(jobs)
-    return [result.wu_name for result in reply.results]
+    return short(result.wu_name for result in reply.results)
 
 
 @pytest.mark.parametrize("step", [1, 2, 3, 6])

@@ -6,6 +6,7 @@ import time
 from musterd.store.tokens import add_token
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import wait_for
+from tests.support.replies import untagged
 from tests.support.web import eventually, fetch, new_host, scrape
 
 
@@ -82,7 +83,9 @@ async def test_json_logs_follow_a_topic_or_a_host_and_hold_no_secret(connection,
     assert (await fetch(f"{server.url}metrics", token)).status == 403
     server.stop()
 
-    events = [json.loads(line) for line in server.log.splitlines() if not line.startswith("Serving")]
+    events = [
+        json.loads(line) for line in untagged(server.log).splitlines() if not line.startswith("Serving")
+    ]
     assert all({"time", "level", "process", "pid", "message"} <= event.keys() for event in events)
     traced = [event for event in events if event["level"] == "debug"]
     assert [

@@ -12,6 +12,7 @@ from musterd.protocol.uploads import UPLOADED
 from musterd.server.routes.accounts import CALLS_PER_MINUTE
 from tests.support.commands import wait_for
 from tests.support.programs import free_port, is_listening, require, running
+from tests.support.replies import short
 from tests.support.scheduler import Host
 from tests.support.uploads import upload_body
 
@@ -73,7 +74,7 @@ async def test_every_kind_of_request_passes(cli, front, tmp_path):
         output = max((file for file in reply.files if file.upload_url), key=lambda file: file.max_nbytes)
         body = upload_body(output.name, output.xml_signature, int(output.max_nbytes), LARGE)
         assert await call(output.upload_url, body) == UPLOADED
-        assert list((await host.call(reports=["job_0_0"])).acked) == ["job_0_0"]
+        assert short((await host.call(reports=["job_0_0"])).acked) == ["job_0_0"]
         assert b'"job"' in await call(f"{url}api/v1/batches", Authorization=f"Bearer {token.strip()}")
 
         lookup = f"{url}lookup_account.php?email_addr=b@example.org&passwd_hash={'f' * 32}"

@@ -17,6 +17,7 @@ from musterd.server.backend import DUTIES
 from musterd.store.answers import mark_fetched, read_answers
 from musterd.store.cancel import cancel_jobs
 from tests.support.catalog import add_app, add_jobs
+from tests.support.replies import untagged
 from tests.support.scheduler import open_site, report
 
 OUT = (OutputFile(open_name="out"),)
@@ -44,7 +45,7 @@ def right_answer(job_name):
 
 def computed(backend, result, content=None, *, upload=True):
     """Stores a task's output, and returns its report."""
-    content = content or right_answer(result.wu_name)
+    content = content or right_answer(untagged(result.wu_name))
     [name] = (file.file_name for file in result.files)
     replica, job_id, _ = map(int, name.split("_")[-3:])
     if upload:

@@ -5,6 +5,7 @@ import asyncio
 from musterd.dispatch.selection import Selection
 from musterd.synthetic.replies import parse_reply
 from tests.support.catalog import add_app, add_jobs
+from tests.support.replies import short
 from tests.support.scheduler import open_site, report
 
 WAITING_FOR_A_HOST = """
@@ -20,11 +21,11 @@ async def test_a_host_registers_gets_tasks_and_reports_them(project, connection)
         host = await site.host()
         first = await host.call(2)
         assert first.hostid
-        assert list(host.held) == ["job_0_0", "job_1_0"]
+        assert short(host.held) == ["job_0_0", "job_1_0"]
         second = await host.call(1, ["job_0_0"])
         assert not second.hostid
-        assert list(second.acked) == ["job_0_0"]
-        assert list(host.held) == ["job_1_0", "job_2_0"]
+        assert short(second.acked) == ["job_0_0"]
+        assert short(host.held) == ["job_1_0", "job_2_0"]
     assert await connection.fetchval("SELECT array_agg(outcome) FROM ended_task") == [1]
     assert await connection.fetchval("SELECT array_agg(name ORDER BY name) FROM running_task") == list(
         host.held
@@ -35,9 +36,9 @@ async def test_lost_replies_bring_the_same_tasks(project, connection):
     await add_jobs(connection, await add_app(connection), 50, name="job")
     async with open_site(project, "max_jobs_in_progress=[{jobs = 2}]") as site:
         host = await site.host()
-        for _ in range(10):
-            reply = await host.call(4, lose_reply=True)
-            assert sorted(result.name for result in reply.results) == ["job_0_0", "job_1_0"]
+        replies = [await host.call(4, lose_reply=True) for _ in range(10)]
+    [names] = {tuple(sorted(result.name for result in reply.results)) for reply in replies}
+    assert short(names) == ["job_0_0", "job_1_0"]
 
 
 async def test_a_runnable_job_is_found_behind_thousands_of_its_lane_that_are_too_big(project, connection):
@@ -47,7 +48,7 @@ async def test_a_runnable_job_is_found_behind_thousands_of_its_lane_that_are_too
     async with open_site(project, "shmem_work_items=100") as site:
         host = await site.host(info={"m_nbytes": 0.8e9})
         await host.call(1)
-        assert list(host.held) == ["small_0_0"]
+        assert short(host.held) == ["small_0_0"]
         assert site.feeder_passes <= 2
 
 
@@ -60,7 +61,7 @@ async def test_replicas_go_to_different_users(project, connection):
         refused = await twin.call(1)
         assert not refused.results
         assert "already had a task" in refused.messages[0].text
-        assert [result.name for result in (await other.call(1)).results] == ["job_0_1"]
+        assert short(result.name for result in (await other.call(1)).results) == ["job_0_1"]
 
 
 async def test_of_two_requests_of_one_host_at_once_only_one_counts(project, connection):
@@ -113,4 +114,4 @@ async def test_a_decision_that_fails_gives_its_slots_back(project, connection, m
         with monkeypatch.context() as patch:
             patch.setattr(Selection, "_add_new", lambda *_: 1 / 0)
             assert "could not handle" in (await host.call(1)).messages[0].text
-        assert [result.name for result in (await host.call(1)).results] == ["job_0_0"]
+        assert short(result.name for result in (await host.call(1)).results) == ["job_0_0"]

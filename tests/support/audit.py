@@ -31,7 +31,7 @@ SELECT (SELECT count(*) FROM open_job) + (SELECT count(*) FROM ended_task)
      + (SELECT count(*) FROM running_task) + (SELECT count(*) FROM chore WHERE kind = 1)
 """
 _TASKS = """
-SELECT job.name || '_' || replica AS name, job_id, replica, authenticator, outcome, verdict, credit, stderr,
+SELECT task.name, job_id, replica, authenticator, outcome, verdict, credit, stderr,
     canonical
 FROM task JOIN job ON job.id = job_id JOIN account ON account.id = user_id LEFT JOIN ended_job USING (job_id)
 """

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from musterd.protocol.request import HeldTask, ReportedFile
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.writer import render_request
+from tests.support.replies import untagged
 from tests.support.scheduler import first_request, report
 from tests.support.uploads import size_query, upload_body
 
@@ -153,7 +154,9 @@ class _Host:
                 self._history.surprises.append(("an acknowledged task was sent again", result.name))
             if result.name not in self._tasks:
                 inputs = [files[ref.file_name] for ref in jobs[result.wu_name].files]
-                self._tasks[result.name] = _Task(result.wu_name, inputs, files[result.files[0].file_name])
+                self._tasks[result.name] = _Task(
+                    untagged(result.wu_name), inputs, files[result.files[0].file_name]
+                )
 
     async def _run(self, name, task):
         """The report, or None if a transfer has to be tried again."""

@@ -1,10 +1,21 @@
 """Short ways to read a parsed reply, and to set what the scheduler knows."""
 
+import re
+
 from musterd.store import roster
 
 
+def untagged(text):
+    """A name, or a log, without the random part of task names: job_0-3fa9c01b2e77_0 gives job_0_0."""
+    return re.sub(r"-[0-9a-f]{12}(?![0-9a-f])", "", text)
+
+
+def short(names):
+    return [untagged(name) for name in names]
+
+
 def jobs(reply):
-    return [result.wu_name for result in reply.results]
+    return short(result.wu_name for result in reply.results)
 
 
 def batches(reply):

@@ -21,6 +21,7 @@ from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.writer import render_request
 from musterd_ext.slots import SlotArray
 from tests.support.catalog import PLATFORM
+from tests.support.replies import untagged
 
 MASTER_URL = b"http://127.0.0.1:8000/"
 START = 1_800_000_000.0
@@ -64,14 +65,19 @@ class Host:
         self.request = first_request(key, info, **fields)
         self.held = {}
         """Task name -> the reply's result."""
+        self._tagged = {}
 
     @property
     def id(self):
         return self.request.hostid
 
     def body(self, jobs=0, reports=(), **fields):
-        """Asks for `jobs` as idle CPUs. A report is a Report, or a name for a success."""
+        """Asks for `jobs` as idle CPUs. A report is a Report, or a name for a success.
+
+        The name of a task that this host was sent may lack its tag.
+        """
         reports = tuple(report(each) if isinstance(each, str) else each for each in reports)
+        reports = tuple(replace(each, name=self._tagged.get(each.name, each.name)) for each in reports)
         held = tuple(HeldTask(name) for name in self.held if name not in {each.name for each in reports})
         seconds = 1.0 if jobs else 0.0
         asking = {
@@ -93,6 +99,7 @@ class Host:
             self.request.code_sign_key = reply.code_sign_key or self.request.code_sign_key
             self.held = {name: result for name, result in self.held.items() if name not in reply.acked}
             self.held |= {result.name: result for result in reply.results}
+            self._tagged |= {untagged(result.name): result.name for result in reply.results}
         return reply
 
 

@@ -55,9 +55,10 @@ def test_creates_an_account_runs_a_script_and_returns_its_outputs(cli, serve, tm
         assert client.lookup_account(url, "ada@example.org", "secret") == key
 
         sleeper = client.hurry(url, until=lambda: sleeper_of(client))
-        client.command("--task", url, "endless_0_0", "suspend")
+        task = cli.json("jobs", "endless_0")["history"][0]["name"]
+        client.command("--task", url, task, "suspend")
         wait_for(lambda: not sleeper.is_running() or sleeper.status() == psutil.STATUS_STOPPED, 30)
-        client.command("--task", url, "endless_0_0", "resume")
+        client.command("--task", url, task, "resume")
         wait_for(lambda: (again := sleeper_of(client)) and again.status() != psutil.STATUS_STOPPED)
         cli("cancel", "endless_0")
         client.hurry(url, until=lambda: len(set(re.findall(r"got ack for task (\S+)", client.log))) == 5)

@@ -11,6 +11,7 @@ from musterd.dispatch.selection import Selection
 from musterd.dispatch.versions import Choice, source_label
 from musterd.protocol.apps import App, AppVersion
 from musterd.protocol.reply import Task
+from musterd.protocol.task_names import without_tag
 
 
 class Verdict(Struct, kw_only=True):
@@ -39,7 +40,9 @@ def explain_decision(decision: Decision, before: Selection, waiting: Mapping[int
     verdicts: list[Verdict] = []
     for app in before.chooser.catalog.apps.values():
         for choice in before.choices(app.id):
-            jobs = [task.job.name.decode() for task in decision.reply.tasks if _is_of(task, choice)]
+            jobs = [
+                without_tag(task.job.name.decode()) for task in decision.reply.tasks if _is_of(task, choice)
+            ]
             verdicts.append(
                 Verdict(
                     app=app.name,

@@ -13,7 +13,7 @@ from musterd.protocol.apps import App
 from musterd.protocol.hosts import RunningTask
 from musterd.protocol.messages import Cause
 from musterd.protocol.reply import Task
-from musterd.protocol.work import Job, decode_job, render_bounds
+from musterd.protocol.work import Job, decode_job, renamed, render_bounds
 from musterd_ext.checks import Asker, Bid, Refusal
 from musterd_ext.edf import Workload
 from musterd_ext.scan import Scan
@@ -125,8 +125,11 @@ class Selection:
 
     def resend(self, lost: RunningTask, job: Job) -> bool:
         """Sends a task again, with the version that it had if that still fits. It counts against no limit."""
+        workunit, _, replica = lost.name.rpartition("_")
+        if replica != str(lost.replica):  # an imported name, which its outputs' names could not follow
+            return False
         left = lost.deadline - self.chooser.settings.report_grace_period - self.asker.now
-        job = replace(job, barred=(), avoid_host=0, stage=0, priority=0)
+        job = replace(renamed(job, workunit.encode()), barred=(), avoid_host=0, stage=0, priority=0)
         choices = sorted(
             self.choices(job.app_id), key=lambda choice: choice.bid.version_id != lost.version_id
         )

@@ -108,8 +108,8 @@ decode_spec = msgspec.json.Decoder(JobSpec).decode
 decode_inputs = msgspec.json.Decoder(tuple[InputFile, ...]).decode
 
 
-def task_name(job_name: str, replica: int) -> str:
-    return f"{job_name}_{replica}"
+def task_name(workunit: str, replica: int) -> str:
+    return f"{workunit}_{replica}"
 
 
 def upload_name(task: str, job_id: int, index: int) -> str:

@@ -8,7 +8,7 @@ from musterd.errors import MusterdError
 from musterd.protocol.apps import App, AppVersion
 from musterd.protocol.jobs import InputFile, JobSpec, NewJob, OutputFile, Target
 
-# A client needs "projects/<master URL>/<job>_<replica>_<job id>_<output>" to fit in 255 bytes.
+# A client needs "projects/<master URL>/<job>-<tag>_<replica>_<job id>_<output>" to fit in 255 bytes.
 MAX_JOB_NAME = 128
 MAX_BATCH_NAME = 100
 MAX_FILE_NAME = 170

@@ -11,10 +11,13 @@ from musterd.protocol.text import element, escape
 MASTER_URL = b"\x00"
 """Stands for the project's address, which can depend on the request. No other NUL gets into a reply."""
 
+_WORKUNIT = b"<workunit>\n<name>%b</name>\n"
+
 
 class Job(Struct, array_like=True, gc=False):
     id: int
     name: bytes
+    """As hosts know it: with its tag."""
     priority: int
     stage: int
     hr_class: int
@@ -45,6 +48,11 @@ class Job(Struct, array_like=True, gc=False):
     queue: str = "default"
     walltime: float = 0.0
     submitted_at: float = 0.0
+
+
+def renamed(job: Job, name: bytes) -> Job:
+    description = job.description.replace(_WORKUNIT % job.name, _WORKUNIT % name)
+    return msgspec.structs.replace(job, name=name, description=description)
 
 
 encode_job = msgspec.msgpack.Encoder().encode
@@ -153,9 +161,9 @@ class JobTemplate:
         inputs: tuple[InputFile, ...] = (),
     ) -> Job:
         wire_name = name.encode()  # submission admits only names that need no escaping
-        description = b"%b<workunit>\n<name>%b</name>\n%b%b" % (
+        description = b"%b%b%b%b" % (
             self._infos + file_infos(inputs) if inputs else self._infos,
-            wire_name,
+            _WORKUNIT % wire_name,
             self._fixed + file_refs(inputs) if inputs else self._fixed,
             self._command_line if args is None else _command_line(args),
         )

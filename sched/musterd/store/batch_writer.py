@@ -24,7 +24,7 @@ _REMEMBERED_INPUTS = 20_000
 _SPECS_PER_TURN = 50  # of the event loop
 _ID_LOCK = int.from_bytes(b"musterdJ")
 
-_JOB_COLUMNS = ("id", "batch_id", "spec_id", "name", "args", "inputs")
+_JOB_COLUMNS = ("id", "batch_id", "spec_id", "name", "args", "inputs", "batch_owner")
 _OPEN_COLUMNS = ("id", "line_id", "place", "unsent", "broadcast", "target", "target_id", "sticky")
 _NEW_SPEC_IDS = "SELECT array(SELECT nextval('job_spec_id_seq') FROM generate_series(1, $1))"
 _ADD_BATCH = """
@@ -32,8 +32,10 @@ INSERT INTO batch (name, app_id, owner, created_at) VALUES ($1, $2, $3, $4)
 RETURNING id, (SELECT name FROM app WHERE id = $2)
 """
 _LOCK_NAME = """
-INSERT INTO batch_name VALUES ($1, 0) ON CONFLICT (name) DO UPDATE SET jobs = batch_name.jobs RETURNING jobs
+INSERT INTO batch_name (name, owner, jobs) VALUES ($1, $2, 0)
+ON CONFLICT (name, owner) DO UPDATE SET jobs = batch_name.jobs RETURNING jobs
 """
+_EARLIER_JOBS = "SELECT jobs FROM batch_name WHERE name = $1 AND owner = $2"
 
 
 class Batch(Struct):
@@ -114,10 +116,10 @@ class BatchWriter:
     ) -> Self:
         [(batch_id, app_name)] = await connection.fetch(_ADD_BATCH, name, spec.app_id, spec.owner, now)
         if name:
-            earlier = await connection.fetchval(_LOCK_NAME, name)
+            earlier = await connection.fetchval(_LOCK_NAME, name, spec.owner)
         else:
             name = f"{app_name}_{batch_id}"
-            earlier = await connection.fetchval("SELECT jobs FROM batch_name WHERE name = $1", name)
+            earlier = await connection.fetchval(_EARLIER_JOBS, name, spec.owner)
         return cls(connection, spec, Batch(batch_id, name), earlier or 0, _InputUses(connection, files, now))
 
     async def write(self, jobs: Sequence[NewJob], priority: int) -> None:
@@ -140,7 +142,8 @@ class BatchWriter:
             *(batch.id, batch.name, batch.jobs, batch.first_job, batch.last_job),
         )
         await self._connection.execute(
-            "UPDATE batch_name SET jobs = $2 WHERE name = $1", batch.name, self._first_number + batch.jobs
+            "UPDATE batch_name SET jobs = $3 WHERE name = $1 AND owner = $2",
+            *(batch.name, self._spec.owner, self._first_number + batch.jobs),
         )
         await self._uses.hold()
         return batch
@@ -190,14 +193,13 @@ class BatchWriter:
         records = []
         for job_id, job, stored, name in zip(ids, jobs, specs, names, strict=True):
             args = None if job.args is None else job_args(stored.spec, job.args)
-            records.append(
-                (job_id, self._batch.id, stored.id, name, args, _json(job.inputs) if job.inputs else None)
-            )
+            inputs = _json(job.inputs) if job.inputs else None
+            records.append((job_id, self._batch.id, stored.id, name, args, inputs, self._spec.owner))
         try:
             await self._connection.copy_records_to_table("job", records=records, columns=_JOB_COLUMNS)
         except asyncpg.UniqueViolationError as error:
             taken = error.as_dict()["detail"]
-            index = max(index for index, name in enumerate(names) if f"=({name})" in taken)
+            index = max(index for index, name in enumerate(names) if f"=({name}, " in taken)
             problem = f"there is a job named {names[index]!r} already; choose another name"
             raise refusal(jobs[index], problem) from None
 

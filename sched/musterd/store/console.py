@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from musterd.protocol.request import SchedulerRequest
+from musterd.protocol.task_names import job_names_of
 from musterd.store.database import Connection
 
 TASKS_SHOWN = 100
@@ -49,7 +50,7 @@ WHERE host_id = $1 ORDER BY version_id DESC LIMIT 100
 _SEARCH = """
 (SELECT 'jobs/' || id, 'Job', name FROM job WHERE name = $1::text COLLATE "C" OR id = $2)
 UNION ALL
-(SELECT 'jobs/' || id, 'Job', name FROM job WHERE name = substring($1 FROM '^(.*)_[0-9]+$') COLLATE "C")
+(SELECT 'jobs/' || id, 'Job', name FROM job WHERE name = ANY ($3))
 UNION ALL
 (SELECT 'batches/' || id, 'Batch', name FROM batch WHERE name = $1 OR id = $2 ORDER BY id DESC LIMIT 50)
 UNION ALL
@@ -119,4 +120,5 @@ async def describe_host(connection: Connection, host_id: int) -> HostDetail | No
 
 async def search(connection: Connection, text: str, number: int | None) -> list[tuple[str, str, str]]:
     """The page, the kind and the name of all that has this name or number. A task's name finds its job."""
-    return [(page, kind, name) for page, kind, name in await connection.fetch(_SEARCH, text, number)]
+    jobs = job_names_of(text) if text.rpartition("_")[2].isdigit() else []
+    return [(page, kind, name) for page, kind, name in await connection.fetch(_SEARCH, text, number, jobs)]

@@ -4,7 +4,9 @@ from musterd.protocol.tasks import Abort, Outcome
 from musterd.store.database import Connection
 from musterd.store.planning import keyed_transaction
 
-_CARRIED = "job_id, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate, replica"
+_CARRIED = (
+    "job_id, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate, replica, name"
+)
 _TIME_OUT = f"""
 WITH late AS (
     UPDATE running_task SET overdue = true, abort = greatest(abort, {Abort.IF_NOT_STARTED})

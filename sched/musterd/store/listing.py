@@ -60,14 +60,14 @@ WITH wanted AS (
 )
 SELECT DISTINCT ON (job_id, replica) * FROM (
     SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, verdict, remark, exit_status,
-           elapsed, cpu_time, credit, right(stderr, $2) AS stderr
+           elapsed, cpu_time, credit, right(stderr, $2) AS stderr, name
     FROM task JOIN wanted USING (job_id) WHERE job_id = ANY ($1) AND replica >= oldest
     UNION ALL
     SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, NULL, NULL, exit_status,
-           elapsed, cpu_time, 0, right(stderr, $2)
+           elapsed, cpu_time, 0, right(stderr, $2), name
     FROM ended_task JOIN wanted USING (job_id) WHERE replica >= oldest
     UNION ALL
-    SELECT job_id, replica, host_id, user_id, sent_at, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, ''
+    SELECT job_id, replica, host_id, user_id, sent_at, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, '', name
     FROM running_task JOIN wanted USING (job_id) WHERE job_id = ANY ($1) AND replica >= oldest
 ) news ORDER BY job_id, replica, ended_at DESC NULLS LAST
 """
@@ -165,7 +165,7 @@ def _history(job_name: str, tasks: Iterable[asyncpg.Record]) -> list[TaskDetail]
     copied = ("sent_at", "ended_at", "exit_status", "elapsed", "cpu_time", "credit", "stderr")
     return [
         TaskDetail(
-            name=task_name(job_name, task["replica"]),
+            name=task["name"] or task_name(job_name, task["replica"]),
             host=task["host_id"],
             user=task["user_id"],
             outcome=Outcome(task["outcome"]).name.lower() if task["outcome"] else "running",

@@ -20,7 +20,7 @@ _FAILED = f"""
 SELECT batch.name AS batch, job.name, app_id, owner, spec_id, args, inputs
 FROM ended_job e JOIN job ON job.id = e.job_id JOIN batch ON batch.id = e.batch_id
 WHERE ending > {Ending.CANCELLED} AND (e.job_id = ANY ($1) OR e.batch_id = ANY ($2))
-  AND NOT EXISTS (SELECT FROM job again WHERE again.name = job.name || '{SUFFIX}')
+  AND NOT EXISTS (SELECT FROM job j WHERE (j.name, j.batch_owner) = (job.name || '{SUFFIX}', owner))
 ORDER BY e.batch_id, job.id
 """
 

@@ -11,6 +11,7 @@ from musterd.dispatch.decide import bar_of
 from musterd.dispatch.limits import MAX_TASKS_PER_REPLY
 from musterd.protocol.hosts import Account, HostState, RunningTask
 from musterd.protocol.request import SchedulerRequest
+from musterd.protocol.task_names import job_names_of
 from musterd.protocol.tasks import TrackRecord
 from musterd.protocol.work import Job
 from musterd.settings.dispatch import DispatchSettings
@@ -138,7 +139,7 @@ class ExtraReader:
             account = host.account
             if request.reports:
                 names = reports.stray_names(request, host)
-                strays += [(n, account.id, name.rpartition("_")[0], name) for name in names]
+                strays += [(n, account.id, job, name) for name in names for job in job_names_of(name)]
             if missing := reports.lost_tasks(request, host):
                 lost += [(n, task.job_id) for task in missing if not task.overdue][:MAX_TASKS_PER_REPLY]
             if snapshot.any_targeted and (host.node or asks_for_work(request)):

@@ -65,10 +65,10 @@ WITH turn AS (
       AND (e.host_id IN (SELECT host_id FROM turn)) IS TRUE
     RETURNING r.job_id, r.replica, e.host_id, r.user_id, r.line_id, r.version_id, r.sent_at, r.deadline,
         r.peak_flops, r.estimate, $1 AS ended_at, e.outcome, e.exit_status, e.elapsed, e.cpu_time, e.stderr,
-        e.outputs
+        e.outputs, r.name
 ), appended AS (
     INSERT INTO ended_task
-        ({_TASK_COLUMNS}, ended_at, outcome, exit_status, elapsed, cpu_time, stderr, outputs)
+        ({_TASK_COLUMNS}, ended_at, outcome, exit_status, elapsed, cpu_time, stderr, outputs, name)
     SELECT * FROM stopped
 )
 SELECT ARRAY(SELECT host_id FROM turn), array_agg(id), array_agg(host_id), array_agg(replica) FROM granted

@@ -24,8 +24,8 @@ FROM ended_task WHERE id > $1 ORDER BY id LIMIT $2
 # The two sides match one to one. FULL only rules out a nested loop.
 _MOVE = f"""
 WITH moved AS (DELETE FROM ended_task WHERE id = ANY ($1) RETURNING *)
-INSERT INTO task (job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, verdict, credit)
-SELECT job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, verdict, credit
+INSERT INTO task (job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, name, verdict, credit)
+SELECT job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, name, verdict, credit
 FROM moved FULL JOIN unnest($1::bigint[], $2::smallint[], $3::float8[]) AS u (id, verdict, credit) USING (id)
 """
 _REPORTED = """

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from musterd.errors import MusterdError
+from musterd.protocol.task_names import job_names_of
 from musterd.store.database import Connection
 
 MAX_TRICKLE_BYTES = 65_536
@@ -12,7 +13,8 @@ MAX_TRICKLE_BYTES = 65_536
 _RESERVED = re.compile(r"</trickle_down>|<result_name>|<time>|[\x00-\x08\x0b-\x1f]")
 
 _HOST_OF_TASK = """
-SELECT host_id FROM job JOIN running_task ON job_id = job.id WHERE job.name = $1 AND running_task.name = $2
+SELECT host_id, r.name, batch_owner AS owner FROM job JOIN running_task r ON job_id = job.id
+WHERE job.name = ANY ($1) AND $2 IN (r.name, job.name || '_' || replica) ORDER BY r.name
 """
 # The client names the message's file by its time in whole seconds, so two for one task must not share one.
 _SEND = """
@@ -26,16 +28,24 @@ WHERE id > $1 AND ($2::text IS NULL OR variety = $2) ORDER BY id LIMIT $3
 
 
 async def send_trickle(connection: Connection, task: str, text: str, now: float) -> int:
-    """Leaves a message for the next request of the host that runs the task, and returns that host's id."""
+    """Leaves a message for the next request of the host that runs the task, and returns that host's id.
+
+    The task's name may lack its tag.
+    """
     body = "".join(f"{line}\n" for line in text.splitlines())
     if len(body.encode(errors="replace")) > MAX_TRICKLE_BYTES:
         raise MusterdError(f"a trickle message may hold at most {MAX_TRICKLE_BYTES} bytes; shorten it")
     if reserved := _RESERVED.search(body):
         raise MusterdError(f"clients cannot take {reserved[0]!r} in a trickle message; leave it out")
-    host_id: int | None = await connection.fetchval(_HOST_OF_TASK, task.rpartition("_")[0], task)
-    if host_id is None:
-        raise MusterdError(f"no host is running a task {task!r}; a task's name is its job's with _0, _1, ...")
-    await connection.execute(_SEND, host_id, task, body, now)
+    found = await connection.fetch(_HOST_OF_TASK, job_names_of(task), task)
+    found = [row for row in found if row["name"] == task] or found
+    if not found:
+        raise MusterdError(f"no host is running a task {task!r}; `musterd jobs JOB` shows a job's tasks")
+    if len(found) > 1:
+        candidates = ", ".join(f"{row['name']} of {row['owner']}" for row in found)
+        raise MusterdError(f"{task!r} could mean {candidates}; give one of these names")
+    host_id: int = found[0]["host_id"]
+    await connection.execute(_SEND, host_id, found[0]["name"], body, now)
     return host_id
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import asyncpg
 
 from musterd.protocol.jobs import decode_inputs, decode_spec
+from musterd.protocol.task_names import new_tags
 from musterd.protocol.work import Job, JobTemplate
 from musterd.settings.dispatch import DispatchSettings
 from musterd.store.database import Connection
@@ -31,12 +32,12 @@ class JobReader:
     async def jobs(self, connection: Connection, rows: Sequence[asyncpg.Record]) -> list[tuple[int, Job]]:
         """Each row's first column, and its job."""
         templates = await self._load(connection, {row[9] for row in rows})
-        found = []
+        found, tags = [], new_tags()
         for own, job_id, priority, stage, hr, version, barred, avoid, until, spec, name, args, inputs in rows:
             if template := templates.get(spec):
                 job = template.job(
                     job_id,
-                    name,
+                    name + next(tags),
                     priority,
                     stage,
                     hr,

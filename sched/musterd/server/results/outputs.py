@@ -74,11 +74,13 @@ def sound_jobs(files: FileStore, cases: Iterable[Case], until: float) -> set[int
 
 def _inspect_task(files: FileStore, case: Case, replica: int, largest: float) -> Inspection:
     """Whether the outputs are those that the host reported. Lists them in `case.stored`."""
-    reported = {name: md5 for name, _, md5 in case.reported.get(replica, ())}
+    # An upload's name ends with the job's id and the output's number.
+    reported = {tuple(name.split("_")[-2:]): (name, md5) for name, _, md5 in case.reported.get(replica, ())}
     stored = case.stored[replica] = []
     paths, fault = {}, None
     for number, output in enumerate(case.job.spec.outputs):
-        name = upload_name(task_name(case.name, replica), case.job.id, number)
+        unreported = upload_name(task_name(case.name, replica), case.job.id, number), ""
+        name, md5 = reported.get((str(case.job.id), str(number)), unreported)
         path = files.location(OutputKey(case.job.id, replica, number))
         try:
             size = os.stat(path).st_size
@@ -88,7 +90,7 @@ def _inspect_task(files: FileStore, case: Case, replica: int, largest: float) ->
             continue
         if size > largest:
             raise _TooLarge
-        paths[output.open_name], md5 = path, reported.get(name, "")
+        paths[output.open_name] = path
         stored.append((name, size, md5))
         if md5 and md5.lower() != _md5(path):
             fault = f"its output {output.open_name} does not have the MD5 that it reported"

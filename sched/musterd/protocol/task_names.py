@@ -1,0 +1,26 @@
+"""The names under which hosts know jobs and tasks.
+
+A job's own name is not enough: another owner may use it, and it comes again after a purge or a restore. So
+hosts get it with a random tag. Nothing stored could serve as the tag, since a restore turns that back too.
+"""
+
+import itertools
+import re
+import secrets
+from collections.abc import Iterator
+
+_TAG = re.compile(r"-[0-9a-f]{12}$")
+
+
+def new_tags() -> Iterator[str]:
+    return (f"-{number % 2**48:012x}" for number in itertools.count(secrets.randbits(48)))
+
+
+def without_tag(workunit: str) -> str:
+    return _TAG.sub("", workunit)
+
+
+def job_names_of(task: str) -> list[str]:
+    """The names that a task's job may have. A task from BOINC or from version 0.1.0 has no tag."""
+    workunit = task.rpartition("_")[0]
+    return list({workunit: None, without_tag(workunit): None})
