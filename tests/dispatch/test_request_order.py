@@ -46,8 +46,8 @@ async def test_a_refused_host_gets_no_work_but_may_report(start, db, app, settin
     await host.call(1)
     for name, value in change.items():
         setattr(host.request if hasattr(host.request, name) else host.request.host_info, name, value)
-    short = await host.call(1)
-    assert (short.userid, short.request_delay, await rpcs_stored(db)) == (0, DAY, 1)
+    brief = await host.call(1)
+    assert (brief.userid, brief.request_delay, await rpcs_stored(db)) == (0, DAY, 1)
     full = await host.call(1, list(host.held))
     assert short(full.acked) == ["job_0_0"] and not full.results
     assert words in notices(short) and words in notices(full)
