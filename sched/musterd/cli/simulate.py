@@ -26,16 +26,29 @@ from musterd.store.policy import load_policy
 from musterd.synthetic.fleet import PRESETS, load_fleet
 from musterd.synthetic.sim.comparison import simulate_all
 from musterd.synthetic.sim.simulation import Scenario, Summary
-from musterd.synthetic.sim.work import load_work
+from musterd.synthetic.sim.work import MAX_JOBS, load_work, one_batch
 
 MAX_COLUMNS = 32
+DAYS, DAYS_FOR_A_BATCH = 7, 365
 
 
 def command(
     fleet: Annotated[str, typer.Option(help=f"A fleet file, or one of {', '.join(PRESETS)}.")] = "volunteers",
     work: Annotated[Path | None, typer.Option(metavar="FILE", help="The batches. Default: a mix.")] = None,
     hosts: Annotated[int, typer.Option(min=1, max=10**6, help="How many hosts.")] = 500,
-    days: Annotated[float, typer.Option(min=0.01, max=3650, help="How long, in virtual time.")] = 7,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=MAX_JOBS, help="Instead of --work, one batch, run until its jobs have ended."
+        ),
+    ] = None,
+    vouched: Annotated[int, typer.Option(min=0, help="Vouch for the accounts of so many sound hosts.")] = 0,
+    days: Annotated[
+        float | None,
+        typer.Option(
+            min=0.01, max=3650, help="How long, in virtual time. Default: 7; with --jobs, up to 365."
+        ),
+    ] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same simulation.")] = 1,
     overrides: SetOption = None,
     compare: Annotated[
@@ -55,28 +68,33 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Try settings in virtual time, on a synthetic fleet or on a cluster's trace."""
-    if swf and cpus and not (work or compare):
+    if swf and cpus and not (work or jobs or vouched or compare):
         replay_trace(swf, cpus, starts, overrides or [], as_json)
         return
     if swf:
-        raise MusterdError("--swf needs --cpus, and takes neither --work nor --compare")
+        raise MusterdError("--swf needs --cpus, and takes no --work, --jobs, --vouched or --compare")
     if cpus or starts:
         raise MusterdError("--cpus and --starts are for a trace: name one with --swf")
+    if work and jobs:
+        raise MusterdError("--work and --jobs both say what to submit: choose one")
+    days = days or (DAYS_FOR_A_BATCH if jobs else DAYS)
     if isnan(days):
         raise MusterdError("--days must be a number")
-    chosen_fleet, chosen_work = load_fleet(fleet), load_work(work)
+    chosen_fleet, chosen_work = load_fleet(fleet), one_batch(jobs) if jobs else load_work(work)
     chosen_work.check_size(hosts, days * DAY)
     columns, scenarios = _columns(compare or []), []
     for column in columns:
         settings = settings_or_defaults([*(overrides or ()), *column])
         policy = load_policy(project_folder(), settings.queues, UTC)
-        scenarios.append(Scenario(chosen_fleet, chosen_work, hosts, days, seed, settings, policy))
+        scenarios.append(
+            Scenario(chosen_fleet, chosen_work, hosts, days, seed, settings, policy, vouched, bool(jobs))
+        )
     with progress("Simulating hours", len(scenarios) * ceil(24 * days)) as advance:
         summaries = simulate_all(scenarios, advance)
     if as_json:
         print_json([{"settings": c, **asdict(s)} for c, s in zip(columns, summaries, strict=True)])
     else:
-        print(f"{hosts:,} hosts for {days:g} days, seed {seed}\n")
+        print(f"{hosts:,} hosts for {max(summary.days for summary in summaries):g} days, seed {seed}\n")
         _print_side_by_side(columns, summaries)
 
 
@@ -109,6 +127,7 @@ def _figures(summary: Summary) -> Iterator[tuple[str, object]]:
     yield "mean hours to a job's answer", summary.job_hours
     yield "requests", summary.requests
     yield "tasks sent", summary.tasks
+    yield "tasks sent for each job", summary.tasks_per_job
     yield "deadline misses, %", summary.deadline_miss_percent
     yield "wasted tasks, %", summary.wasted_task_percent
     yield "CPU idle, %", summary.cpu_idle_percent

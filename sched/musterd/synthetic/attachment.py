@@ -7,7 +7,7 @@ from random import Random
 from msgspec import Struct
 
 from musterd.clock import DAY, HOUR
-from musterd.protocol.request import Report, Trickle
+from musterd.protocol.request import HeldTask, Report, Trickle
 from musterd.synthetic.offers import Shelf, VersionKey
 
 CPU, GPU = 0, 1
@@ -49,6 +49,8 @@ class Attachment(Struct, eq=False):
     share: float = 100.0
     stand_in: bool = False
     """Another project, played by the client itself: it always has CPU work."""
+    copy_of: "Attachment | None" = None
+    """A clone starts with the state that this one has at the clone's first call."""
 
     hostid: int = 0
     rpc_seqno: int = 0
@@ -61,6 +63,8 @@ class Attachment(Struct, eq=False):
     job_log_since: float = 0.0
 
     finished: list[Finished] = []
+    hoarded: tuple[HeldTask, ...] = ()
+    """Tasks that the host says it holds, and will never run or give back."""
     trickles: tuple[Trickle, ...] = ()
     job_log: tuple[str, ...] = ()
     sticky: dict[str, float] = {}
@@ -92,6 +96,10 @@ class Attachment(Struct, eq=False):
             (self.poll_at, _PROJECT) if self.poll_at < self.report_at else (self.report_at, _REPORT)
         )
         return time if time > self.quiet_until else self.quiet_until, reason
+
+    def copy_state(self, original: "Attachment") -> None:
+        self.hostid, self.rpc_seqno, self.copy_of = original.hostid, original.rpc_seqno, None
+        self.code_sign_key = original.code_sign_key
 
     def hold_off(self, until: float) -> None:
         self.quiet_until = max(self.quiet_until, until)

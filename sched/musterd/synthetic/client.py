@@ -50,6 +50,8 @@ GPU_EFFICIENCY = 0.1
 RUN_TIME_SPREAD = 0.2
 STAND_IN_RUN_TIME, STAND_IN_DEADLINE = 12 * HOUR, 10 * DAY
 JOB_LOG_LINES = 100
+IDLE_CALL_SECONDS = 600.0
+"""How long a host that never backs off waits after a reply without work."""
 _LEAST_STEP = 60.0
 _MOD_TIME = re.compile(r"<mod_time>\s*(\d+)")
 _NO_VERSION = ("", "", 0, "")
@@ -65,8 +67,8 @@ class Call(Struct, gc=False):
 
 class Client:
     __slots__ = (
-        *("cpid", "dawn", "global_preferences", "machine", "now", "output", "preferences_time"),
-        *("processors", "projects", "random", "serial", "started", "trickle_at"),
+        *("cpid", "dawn", "forger", "global_preferences", "machine", "now", "output", "preferences_time"),
+        *("processors", "projects", "random", "serial", "started", "tasks_taken", "trickle_at"),
     )
 
     def __init__(
@@ -74,6 +76,9 @@ class Client:
     ) -> None:
         self.machine, self.serial, self.cpid = machine, serial, cpid
         self.random, self.output = random, output
+        self.forger = serial
+        """Hosts with the same number give the same wrong answers."""
+        self.tasks_taken = 0
         self.now = self.started = now
         self.dawn = now - random.uniform(0, DAY)
         """The host is on for its fraction of each day, from this time of day."""
@@ -90,6 +95,17 @@ class Client:
     def attach(self, url: str, authenticator: str, share: float = 100.0) -> Attachment:
         self.projects.append(Attachment(url, authenticator, first_shelf(self.machine), share))
         return self.projects[-1]
+
+    def join(self, first: "Client") -> None:
+        """Enters the ring or the set of clones that begins with `first`. Both have attached."""
+        self.forger = first.forger
+        if self.machine.group.clones > 1:
+            project, original = self.projects[-1], first.projects[-1]
+            self.cpid, project.authenticator, project.copy_of = first.cpid, original.authenticator, original
+
+    def succeed(self, vanished: "Client") -> None:
+        if self.machine.group.ring > 1:
+            self.forger = vanished.forger
 
     def update(self, project: Attachment, reason: Reason = Reason.USER) -> None:
         """The user or an account manager asks for a call, whatever delays are in force."""
@@ -234,7 +250,7 @@ class Client:
         else:
             project.failed_tasks = 0
             if task.fate is Fate.FORGED:
-                output = self.output.forged_by(self.serial)
+                output = self.output.forged_by(self.forger)
         report = final_report(task.name, task.duration, task.outputs, output)
         self._queue_report(task, report)
         if project.job_log_since:
@@ -266,6 +282,8 @@ class Client:
 
     def request(self, call: Call) -> SchedulerRequest:
         project, machine = call.project, self.machine
+        if project.copy_of:
+            project.copy_state(project.copy_of)
         blank, index = machine.blank_request, project.shelf.index
         reported = project.finished[: machine.group.max_tasks_reported or None]
         held = [HeldTask(task.name, task.key[3], index[task.key]) for task in self.tasks_of(project)]
@@ -282,7 +300,7 @@ class Client:
             code_sign_key=project.code_sign_key,
             host_info=machine.identified(self.cpid),
             reports=tuple([finished.report for finished in reported]),
-            held=tuple(held),
+            held=(*held, *project.hoarded),
             app_versions=project.shelf.described,
             trickles=project.trickles,
         )
@@ -347,6 +365,8 @@ class Client:
         project.shelf, offers, refusals = read_offers(reply, project.shelf, self.random)
         supplied = {self._take_task(project, offer, skew) for offer in offers}
         self._pace(call, reply, supplied)
+        if self.machine.group.call_seconds:
+            self._hurry(project, bool(offers))
         return offers, refusals
 
     def _take_settings(self, project: Attachment, reply: SchedulerReply) -> None:
@@ -398,6 +418,9 @@ class Client:
             processor = self.processors[CPU]
             width = min(max(1, round(version.avg_ncpus)), processor.instances)
             speed = machine.info.p_fpops * width
+        self.tasks_taken += 1
+        if self.tasks_taken <= machine.group.honest_tasks:
+            offer.fate = Fate.HONEST
         fpops = offer.workunit.rsc_fpops_est
         duration = fpops / speed * self.random.lognormvariate(0, RUN_TIME_SPREAD)
         if offer.fate is Fate.FAILED:
@@ -414,8 +437,28 @@ class Client:
             outputs=tuple([file.file_name for file in result.files]),
             report_immediately=result.report_immediately,
         )
-        processor.tasks.append(task)
+        self._place(processor, task)
         return processor.resource
+
+    def _place(self, processor: Processor, task: Task) -> None:
+        project, fate = task.project, task.fate
+        if fate is Fate.HOARDED:
+            project.hoarded += (HeldTask(task.name, task.key[3], project.shelf.index[task.key]),)
+        elif fate is Fate.ABORTED:
+            self._queue_report(task, Report(task.name, ABORTED, ABORTED_BY_USER))
+        elif fate is not Fate.HONEST and self.machine.group.call_seconds:
+            self._complete(task)  # at once, though its report claims the usual run time
+        else:
+            processor.tasks.append(task)
+
+    def _hurry(self, project: Attachment, got_work: bool) -> None:
+        """Puts the host's own pace in place of every delay and back-off."""
+        seconds = self.machine.group.call_seconds
+        project.quiet_until = self.now + (seconds if got_work else max(seconds, IDLE_CALL_SECONDS))
+        project.report_at = self.now if project.finished else inf
+        for resource in CPU, GPU:
+            if project.dry_until[resource] < inf:
+                project.clear_back_off(resource)
 
     def _pace(self, call: Call, reply: SchedulerReply, supplied: set[int]) -> None:
         project, card = call.project, self.machine.card

@@ -1,9 +1,10 @@
 """Fleets: the groups in a fleet file, and the machines drawn from them."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import fsum
 from pathlib import Path
 from random import Random
 from typing import Annotated, TypeVar
@@ -37,6 +38,7 @@ Range = Annotated[tuple[T, ...], Meta(min_length=2, max_length=2)]
 Cores = Annotated[int, Meta(ge=1, le=1024)]
 Size = Annotated[float, Meta(gt=0, le=1e6)]
 Hours = Annotated[float, Meta(ge=0, le=240)]
+SetSize = Annotated[int, Meta(ge=1, le=10**6)]
 Availability = Annotated[float, Meta(ge=0.01, le=1)]
 
 
@@ -64,6 +66,16 @@ class Group(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     trickle_hours: Hours = 0.0
     fail: Fraction = 0.0
     cheat: Fraction = 0.0
+    abort: Fraction = 0.0
+    hoard: Fraction = 0.0
+    honest_tasks: Annotated[int, Meta(ge=0, le=10**6)] = 0
+    """A host does so many tasks well before it fails, cheats, aborts or hoards."""
+    ring: SetSize = 1
+    """So many hosts, each under its own account, give the same wrong answers."""
+    clones: SetSize = 1
+    """So many hosts are copies of one machine."""
+    call_seconds: Annotated[float, Meta(ge=0, le=DAY)] = 0.0
+    """Unless 0, a host spends no time on a task that it spoils, never backs off, and calls this often."""
     vanish: Annotated[float, Meta(ge=0, le=0.9)] = 0.0  # at 1, no host would live to let time pass
     lose_replies: Fraction = 0.0
 
@@ -73,8 +85,28 @@ class Group(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         _check_choice("gpu", self.gpu or "amd", CARDS)
         if 0 < self.trickle_hours < 0.01:
             raise ValueError("trickle_hours must be 0, or at least 0.01")
-        if self.fail + self.cheat > 1:
-            raise ValueError("fail and cheat add up to more than 1")
+        if 0 < self.call_seconds < 5:
+            raise ValueError("call_seconds must be 0, or at least 5")
+        if fsum((self.fail, self.cheat, self.abort, self.hoard)) > 1:
+            raise ValueError("fail and cheat, with abort and hoard, add up to more than 1")
+        if self.ring > 1 and not self.cheat:
+            raise ValueError("a ring shares its wrong answers, so give cheat too")
+        if self.ring > 1 and self.clones > 1:
+            raise ValueError("clones share one account and a ring does not: give ring or clones")
+
+    @property
+    def set_size(self) -> int:
+        return max(self.ring, self.clones)
+
+    @property
+    def needs_model_client(self) -> bool:
+        """Whether its hosts do what only the model client can."""
+        return bool(self.abort or self.hoard or self.honest_tasks or self.call_seconds or self.set_size > 1)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether an operator would vouch for its hosts."""
+        return not (self.cheat or self.needs_model_client) and self.fail < 0.5
 
 
 def _check_choice(name: str, value: str, choices: Collection[str]) -> None:
@@ -135,7 +167,13 @@ class Machine:
 
 class Fleet(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     seed: int = 1
+    include: str = ""
+    """A preset, whose groups `load_fleet` puts before these."""
     groups: Annotated[tuple[Group, ...], Meta(min_length=1, max_length=100)] = field(name="group")
+
+    def __post_init__(self) -> None:
+        if self.include:
+            _check_choice("include", self.include, PRESETS)
 
     def machines(self, count: int) -> list[Machine]:
         """The machine of each host. A larger fleet starts with the hosts of a smaller one."""
@@ -146,7 +184,32 @@ class Fleet(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
                 models += [_draw(group, random) for _ in range(MODELS_PER_GROUP)]
             else:
                 models += [_draw(group, random)] * MODELS_PER_GROUP
-        return random.choices(models, [model.group.weight for model in models], k=count)
+        machines = random.choices(models, [model.group.weight for model in models], k=count)
+        for serial, first in first_of_sets(machines).items():
+            if machines[serial].group.clones > 1:
+                machines[serial] = machines[first]
+        return machines
+
+
+def first_of_sets(machines: Sequence[Machine]) -> dict[int, int]:
+    """For each host in a ring or a set of clones, the first host of that set. Both are places in the list."""
+    members: dict[Group, list[int]] = {}
+    for serial, machine in enumerate(machines):
+        if machine.group.set_size > 1:
+            members.setdefault(machine.group, []).append(serial)
+    return {
+        serial: serials[place - place % group.set_size]
+        for group, serials in members.items()
+        for place, serial in enumerate(serials)
+    }
+
+
+def sound_hosts(machines: Sequence[Machine], count: int) -> set[int]:
+    """The places of the first `count` hosts that an operator would vouch for."""
+    sound = [serial for serial, machine in enumerate(machines) if machine.group.is_sound] if count else []
+    if len(sound) < count:
+        raise MusterdError(f"only {len(sound):,} of the hosts are sound enough to vouch for, not {count:,}")
+    return set(sound[:count])
 
 
 def load_fleet(name: str) -> Fleet:
@@ -154,7 +217,9 @@ def load_fleet(name: str) -> Fleet:
     path = PRESETS.get(name.lower(), Path(name))
     if not path.is_file():
         raise MusterdError(f"{name} is neither a fleet file nor a preset ({', '.join(PRESETS)})")
-    return read_description(path, Fleet)
+    fleet = read_description(path, Fleet)
+    included = load_fleet(fleet.include).groups if fleet.include else ()
+    return replace(fleet, include="", groups=included + fleet.groups)
 
 
 def host_cpid(site: str, serial: int) -> str:

@@ -8,7 +8,7 @@ from random import Random
 from msgspec import Struct
 
 from musterd.protocol.request import HostVersion, Report, ReportedFile
-from musterd.synthetic.fleet import Machine
+from musterd.synthetic.fleet import Group, Machine
 from musterd.synthetic.replies import Result, SchedulerReply, VersionInfo, Workunit
 
 COMPUTE_ERROR, UPLOADED, ABORTED = 3, 5, 6
@@ -22,6 +22,8 @@ class Fate(IntEnum):
     HONEST = 0
     FAILED = 1
     FORGED = 2
+    ABORTED = 3
+    HOARDED = 4
 
 
 class Offer(Struct, gc=False):
@@ -88,7 +90,8 @@ def read_offers(
     reply: SchedulerReply, shelf: Shelf, random: Random
 ) -> tuple[Shelf, list[Offer], list[Refusal]]:
     machine = shelf.machine
-    fail, cheat = machine.group.fail, machine.group.cheat
+    group = machine.group
+    spoiled = group.fail + group.cheat + group.abort + group.hoard
     sent_versions = {key_of(version): version for version in reply.versions}
     workunits = {workunit.name: workunit for workunit in reply.workunits}
     offers, refusals = [], []
@@ -107,9 +110,15 @@ def read_offers(
             if key not in shelf.versions:
                 shelf = shelf.adding(key, version)
             luck = random.random()
-            fate = Fate.HONEST if luck >= fail + cheat else Fate.FAILED if luck < fail else Fate.FORGED
+            fate = Fate.HONEST if luck >= spoiled else _bad_fate(group, luck)
             offers.append(Offer(result, workunit, version, key, fate))
     return shelf, offers, refusals
+
+
+def _bad_fate(group: Group, luck: float) -> Fate:
+    if luck < group.fail + group.cheat:
+        return Fate.FAILED if luck < group.fail else Fate.FORGED
+    return Fate.ABORTED if luck < group.fail + group.cheat + group.abort else Fate.HOARDED
 
 
 def _obstacle(machine: Machine, workunit: Workunit, version: VersionInfo) -> str:
@@ -127,7 +136,7 @@ def _obstacle(machine: Machine, workunit: Workunit, version: VersionInfo) -> str
 
 
 class Output(Struct, frozen=True):
-    """The content of every output file: the same for all honest hosts, and its own for each forger."""
+    """The content of every output file: the same for all honest hosts, and its own for each cheat or ring."""
 
     nbytes: int = 16
     forger: int = 0

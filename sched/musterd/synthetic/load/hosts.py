@@ -56,6 +56,10 @@ class Host(Protocol):
     def hostid(self) -> int: ...
 
     @property
+    def forger(self) -> int:
+        """Hosts with the same number give the same wrong answers."""
+
+    @property
     def shelf(self) -> Shelf: ...
 
     @property
@@ -91,6 +95,10 @@ class FixedHost:
         self.wants_work = False
         self.finished: dict[str, tuple[bytes, str]] = {}
         """By task: the template of its report, and the names that fill it."""
+
+    @property
+    def forger(self) -> int:
+        return self.serial
 
     @property
     def holds_tasks(self) -> bool:
@@ -196,7 +204,13 @@ class ModelHost:
         self._install(machine, serial, key)
 
     def start_afresh(self, serial: int) -> None:
-        self._install(self._client.machine, serial, self._project.authenticator)
+        old = self._client
+        self._install(old.machine, serial, self._project.authenticator)
+        self._client.succeed(old)
+
+    def join(self, first: "ModelHost") -> None:
+        """Enters the ring or the set of clones that begins with `first`."""
+        self._client.join(first._client)
 
     def _install(self, machine: Machine, serial: int, key: str) -> None:
         site, self.serial = self.site, serial
@@ -207,6 +221,10 @@ class ModelHost:
     @property
     def hostid(self) -> int:
         return self._project.hostid
+
+    @property
+    def forger(self) -> int:
+        return self._client.forger
 
     @property
     def shelf(self) -> Shelf:

@@ -1,7 +1,7 @@
 """Which host calls when: one class for each pace."""
 
 import heapq
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from math import inf
 from random import Random
@@ -10,6 +10,8 @@ from musterd.synthetic.attachment import retry_delay
 from musterd.synthetic.load.hosts import Host
 from musterd.synthetic.load.plan import Phase
 
+CALLS_IN_A_ROW = 10
+"""What a host with `call_seconds` makes in its turn."""
 _ATTEMPTS = 3
 _MISSED_GROUPS = 100_000
 
@@ -19,6 +21,7 @@ class ClosedLoop:
 
     def __init__(self, hosts: deque[Host]) -> None:
         self.waiting = hosts
+        self._calls: Counter[Host] = Counter()
 
     def next_at(self, now: float) -> float:
         """When the next call is meant to start. Latency counts from then."""
@@ -28,7 +31,11 @@ class ClosedLoop:
         return self.waiting.popleft()
 
     def give_back(self, host: Host, now: float, served: bool, delay: float) -> None:
-        self.waiting.append(host)
+        if host.shelf.machine.group.call_seconds:
+            self._calls[host] += 1
+            if self._calls[host] % CALLS_IN_A_ROW:
+                return self.waiting.appendleft(host)
+        return self.waiting.append(host)
 
     def missed(self, end: float) -> list[tuple[float, int]]:
         """The calls that were due and never made: a time, and how many it stands for."""

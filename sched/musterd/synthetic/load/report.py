@@ -62,6 +62,7 @@ def totals(findings: Findings) -> dict[str, int]:
         "requests turned away": findings.refused,
         "requests due and never sent": findings.unsent,
         "replies lost on purpose": findings.lost_replies,
+        "tasks that went to several clones": findings.clone_duplicates,
         "downloads": findings.downloads,
         "bytes downloaded": findings.download_bytes,
         "uploads": findings.uploads,

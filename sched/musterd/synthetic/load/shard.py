@@ -8,6 +8,7 @@ from random import Random
 from urllib.parse import urljoin
 
 from musterd.clock import DAY
+from musterd.synthetic.fleet import first_of_sets
 from musterd.synthetic.load.address import AddressBook
 from musterd.synthetic.load.hosts import FixedHost, Host, ModelHost, Site
 from musterd.synthetic.load.network import TIMED_OUT, Exchange, Network
@@ -46,18 +47,30 @@ class Shard:
         random = Random(f"{plan.fleet.seed}/{number}")
         output, upload_url = Output(plan.output_bytes), urljoin(scheduler_url, "file_upload_handler")
         self._site = Site(site_name, random, output, TASKS_PER_CALL.get(plan.workload, 0), upload_url)
-        modelled = plan.workload is Workload.FLEET
-        kind = ModelHost if modelled else FixedHost
-        self._brief = not (modelled or plan.transfers)
-        machines = plan.fleet.machines(plan.hosts)
-        self._hosts: deque[Host] = deque(
-            kind(self._site, machines[serial], serial, plan.keys[serial % len(plan.keys)])
-            for serial in range(number, plan.hosts, plan.processes)
-        )
+        self._hosts = deque(self._make_hosts())
+        self._clones_tasks: set[str] = set()
         self._sticky: set[tuple[int, str]] = set()
         self._tally = Tally()
         self._pacing = ClosedLoop(self._hosts)
         self._tasks_left = inf
+
+    def _make_hosts(self) -> Iterator[Host]:
+        """A ring or a set of clones stays in one process, since its hosts share their state."""
+        plan = self._plan
+        machines = plan.fleet.machines(plan.hosts)
+        firsts, in_sets = first_of_sets(machines), {}
+        for serial, machine in enumerate(machines):
+            if (first := firsts.get(serial, serial)) % plan.processes != self._number:
+                continue
+            arguments = self._site, machine, serial, plan.keys[serial % len(plan.keys)]
+            if serial in firsts:
+                in_sets[serial] = host = ModelHost(*arguments)
+                host.join(in_sets[first])
+                yield host
+            elif plan.workload is Workload.FLEET or machine.group.needs_model_client:
+                yield ModelHost(*arguments)
+            else:
+                yield FixedHost(*arguments)
 
     def close(self) -> None:
         self._network.close()
@@ -135,7 +148,7 @@ class Shard:
         now, tally, host = rpc.ended_at, self._tally, rpc.host
         if not error:
             try:
-                reply = parse_reply(rpc.body, brief=self._brief)
+                reply = parse_reply(rpc.body, brief=type(host) is FixedHost and not self._plan.transfers)
             except MalformedReply as malformed:
                 error = str(malformed)
         if not error or error is TIMED_OUT:
@@ -169,7 +182,7 @@ class Shard:
 
     def _accept(self, host: Host, reply: SchedulerReply, reported: list[str]) -> list[Offer]:
         counts = self._tally.counts
-        acked = _NONE
+        acked, is_clone = _NONE, host.shelf.machine.group.clones > 1
         if reported or reply.acks:
             acked = frozenset([ack.name for ack in reply.acks])
             matched = len(acked.intersection(reported))
@@ -177,7 +190,7 @@ class Shard:
             counts.acked += matched
             counts.missing_acks += len(reported) - matched
             counts.stray_acks += len(acked) - matched
-        if reply.hostid and host.hostid not in (0, reply.hostid):
+        if reply.hostid and host.hostid not in (0, reply.hostid) and not is_clone:
             counts.hostid_changes += 1
         if host.wants_work and not reply.results:
             counts.empty += 1
@@ -185,11 +198,19 @@ class Shard:
         counts.tasks += len(reply.results)
         self._tasks_left -= len(offers)
         if offers:
-            self.ledger.record([offer.result.name for offer in offers])
+            names = [offer.result.name for offer in offers]
+            self.ledger.record(self._new_to_clones(names) if is_clone else names)
         for refusal in refusals:
             counts.unrunnable += 1
             self._tally.note(f"unrunnable: {refusal.reason}")
         return offers
+
+    def _new_to_clones(self, names: list[str]) -> list[str]:
+        """No server can tell clones apart at once, so a task that several get is no fault."""
+        new = [name for name in names if name not in self._clones_tasks]
+        self._clones_tasks.update(new)
+        self._tally.counts.clone_duplicates += len(names) - len(new)
+        return new
 
     def _transfer(self, host: Host, old_shelf: Shelf, reply: SchedulerReply, offers: list[Offer]) -> None:
         files = {file.name: file for file in reply.files}
@@ -199,9 +220,9 @@ class Shard:
             for ref in programs + offer.workunit.files:
                 if ref.file_name in files and (host.serial, ref.file_name) not in self._sticky:
                     wanted[ref.file_name] = files[ref.file_name]
-            if offer.fate is not Fate.FAILED:
+            if offer.fate in (Fate.HONEST, Fate.FORGED):
                 output = self._site.output
-                output = output.forged_by(host.serial) if offer.fate is Fate.FORGED else output
+                output = output.forged_by(host.forger) if offer.fate is Fate.FORGED else output
                 uploads += [
                     (files[ref.file_name], output) for ref in offer.result.files if ref.file_name in files
                 ]

@@ -24,6 +24,7 @@ class Counts(Struct, gc=False):
     unrunnable: int = 0
     hostid_changes: int = 0
     lost_replies: int = 0
+    clone_duplicates: int = 0
     downloads: int = 0
     uploads: int = 0
     download_bytes: int = 0

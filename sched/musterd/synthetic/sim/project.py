@@ -14,7 +14,7 @@ from musterd.lifecycle import model
 from musterd.lifecycle.rules import UNREPORTED, Lifecycle
 from musterd.protocol import reply
 from musterd.protocol.handling import Handling
-from musterd.protocol.hosts import Account, HostState, RunningTask, availability
+from musterd.protocol.hosts import HostState, RunningTask
 from musterd.protocol.jobs import task_name
 from musterd.protocol.request import Report, SchedulerRequest
 from musterd.protocol.tasks import Abort, Ending, Outcome, Stage
@@ -24,6 +24,7 @@ from musterd.settings import Settings
 from musterd.synthetic.offers import Output, md5_of
 from musterd.synthetic.sim.accounts import Accounts
 from musterd.synthetic.sim.backlog import Backlog, Batch, OpenJob
+from musterd.synthetic.sim.hosts import Hosts
 from musterd.synthetic.sim.work import Work
 from musterd_ext.slots import SlotArray
 
@@ -57,12 +58,11 @@ class SimulatedProject:
         self._dispatcher = Dispatcher(settings.dispatch, self._catalog, self._slots, random)
         self._lifecycle = Lifecycle(settings, random)
         self._writer = reply.ReplyWriter(settings, b"")
-        app_ids = {app.name: app.id for app in apps}
-        self._specs = [stream.spec(app_ids[stream.app]) for stream in work.streams]
+        by_name = {app.name: app for app in apps}
+        self._specs = [stream.spec(by_name[stream.app]) for stream in work.streams]
         self._lines = [self._backlog.add_line(spec) for spec in self._specs]
         self._fed_after = 0
-        self._hosts: list[HostState] = []
-        self._speeds: list[tuple[float, float]] = []
+        self._hosts = Hosts()
         self._peak_flops: dict[str, float] = {}
         self._deadlines: list[tuple[float, str, int]] = []
 
@@ -82,7 +82,7 @@ class SimulatedProject:
         """What the backend and the feeder do between requests."""
         while self._deadlines and self._deadlines[0][0] < now:
             deadline, name, host_id = heapq.heappop(self._deadlines)
-            host = self._hosts[host_id - 1]
+            host = self._hosts[host_id]
             if (task := host.running.get(name)) and task.deadline == deadline:
                 task.overdue, task.abort = True, max(task.abort, Abort.IF_NOT_STARTED)
                 self.totals.missed_deadlines += 1
@@ -94,7 +94,7 @@ class SimulatedProject:
     def take_census(self) -> None:
         size_classes = self._settings.dispatch.size_classes
         self._catalog.census = take_census(
-            self._speeds[-_CENSUS_SIZE:], size_classes, self._lifecycle.versions
+            self._hosts.speeds[-_CENSUS_SIZE:], size_classes, self._lifecycle.versions
         )
 
     def answer(self, request: SchedulerRequest, now: float) -> bytes:
@@ -103,8 +103,9 @@ class SimulatedProject:
         return self._writer.render(answer, request.client_version, b"")
 
     def _serve(self, request: SchedulerRequest, now: float) -> reply.Reply:
-        host = self._hosts[request.hostid - 1] if request.hostid else self._register(request)
-        if len(host.running) > len(request.reports) + len(request.held or ()):
+        host = self._hosts.identify(request)
+        may_be_clone = bool(request.authenticator)  # which can hold tasks that are not this host's
+        if may_be_clone or len(host.running) > len(request.reports) + len(request.held or ()):
             jobs = (self._backlog.jobs[task.job_id] for task in lost_tasks(request, host))
             host.lost_jobs = tuple(job.for_dispatch() for job in jobs if not job.ending)
         decision = self._dispatcher.decide(request, host, now)
@@ -121,17 +122,10 @@ class SimulatedProject:
         bids = selection.open_bids(selection.all_choices()) if selection else []
         return bool(selection and bids and self._backlog.changed and selection.scan.ask_feeder(bids))
 
-    def _register(self, request: SchedulerRequest) -> HostState:
-        """Every host is another user's."""
-        number = len(self._hosts) + 1
-        self._hosts.append(HostState(number, Account(number)))
-        self._speeds.append((request.host_info.p_fpops, availability(request.time_stats)))
-        return self._hosts[-1]
-
     def _commit(self, decision: Decision) -> None:
         host, now = decision.host, decision.now
         host.rpc_at, host.sent_today, host.lost_jobs = now, decision.sent_today, ()
-        decision.reply.assigns_host_id = not decision.request.hostid
+        decision.reply.assigns_host_id = decision.request.hostid != host.id
         for task in decision.claims:
             self._claim(host, task)
             self._start_task(host, task, now)

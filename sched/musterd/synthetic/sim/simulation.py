@@ -14,10 +14,11 @@ from musterd.queues.policy import Policy
 from musterd.settings import Settings
 from musterd.synthetic.attachment import CPU, GPU
 from musterd.synthetic.client import Call, Client
-from musterd.synthetic.fleet import Fleet, Machine, host_cpid
+from musterd.synthetic.fleet import Fleet, Machine, first_of_sets, host_cpid, sound_hosts
 from musterd.synthetic.offers import Output
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.sim.backlog import Batch
+from musterd.synthetic.sim.hosts import VOUCHED
 from musterd.synthetic.sim.project import SimulatedProject
 from musterd.synthetic.sim.work import Work
 
@@ -35,6 +36,10 @@ class Scenario(Struct, frozen=True):
     seed: int = 1
     settings: Settings = Settings()
     policy: Policy = Policy()
+    vouched: int = 0
+    """The operator vouches for the accounts of so many sound hosts."""
+    until_ended: bool = False
+    """It stops before `days` are over if every job has ended."""
 
 
 class StreamSummary(Struct):
@@ -50,12 +55,14 @@ class StreamSummary(Struct):
 
 
 class Summary(Struct, kw_only=True):
+    days: float
     requests: int
     tasks: int
     jobs: int
     jobs_done: int
     jobs_failed: int
     wrong_answers: int
+    tasks_per_job: float | None
     deadline_miss_percent: float | None
     wasted_task_percent: float | None
     cpu_idle_percent: float | None
@@ -76,15 +83,22 @@ class _Simulation:
         )
         self._clients: list[Client] = []
         self._calls: list[tuple[float, int, Call]] = []
-        for machine in scenario.fleet.machines(scenario.hosts):
-            self._join(machine, START + self._random.uniform(0, _ATTACHING_SECONDS))
+        machines = scenario.fleet.machines(scenario.hosts)
+        firsts, vouched = first_of_sets(machines), sound_hosts(machines, scenario.vouched)
+        for serial, machine in enumerate(machines):
+            shares_account = machine.group.clones > 1 or machine.group.hoard
+            key = f"{VOUCHED}{serial}" if serial in vouched else f"key{serial}" if shares_account else ""
+            client = self._attach(machine, key, START + self._random.uniform(0, _ATTACHING_SECONDS))
+            if serial in firsts:
+                client.join(self._clients[firsts[serial]])
+            self._await_call(client)
 
-    def _join(self, machine: Machine, now: float) -> None:
+    def _attach(self, machine: Machine, key: str, now: float) -> Client:
         serial = len(self._clients)
         client = Client(machine, serial, host_cpid("", serial), now, self._random, Output())
-        client.attach("", "key")
+        client.attach("", key)
         self._clients.append(client)
-        self._await_call(client)
+        return client
 
     def _await_call(self, client: Client) -> None:
         if call := client.next_call(self._end):
@@ -100,6 +114,9 @@ class _Simulation:
                 _, stream = due.pop()
                 project.submit(stream, streams[stream].size(scenario.hosts), now)
             project.do_chores(now)
+            if scenario.until_ended and not due and project.totals.done + project.totals.failed == self._jobs:
+                self._end = now
+                return
             if elapsed % HOUR == 0:
                 project.take_census()
                 advance(1)
@@ -107,12 +124,18 @@ class _Simulation:
                 _, serial, call = heapq.heappop(calls)
                 self._call(self._clients[serial], call)
 
+    @property
+    def _jobs(self) -> int:
+        return sum(batch.size for batch in self._project.batches)
+
     def _call(self, client: Client, call: Call) -> None:
         group = client.machine.group
         answer = self._project.answer(client.request(call), client.now)
         luck = self._random.random()
         if luck < group.vanish:
-            return self._join(client.machine, client.now)
+            successor = self._attach(client.machine, call.project.authenticator, client.now)
+            successor.succeed(client)
+            return self._await_call(successor)
         if luck > 1 - group.lose_replies:
             client.call_failed(call)
         else:
@@ -124,12 +147,14 @@ class _Simulation:
         used = project.accounts.seconds
         streams = self._scenario.work.streams
         return Summary(
+            days=round((self._end - START) / DAY, 2),
             requests=totals.requests,
             tasks=totals.tasks,
-            jobs=sum(batch.size for batch in project.batches),
+            jobs=self._jobs,
             jobs_done=totals.done,
             jobs_failed=totals.failed,
             wrong_answers=totals.wrong,
+            tasks_per_job=round(totals.tasks / self._jobs, 3) if self._jobs else None,
             deadline_miss_percent=_percent(totals.missed_deadlines, totals.tasks),
             wasted_task_percent=_percent(
                 totals.tasks_of_ended_jobs - totals.tasks_needed, totals.tasks_of_ended_jobs

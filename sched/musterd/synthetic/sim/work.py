@@ -8,7 +8,8 @@ from msgspec import Meta, Struct, field
 from musterd.clock import DAY, HOUR
 from musterd.errors import MusterdError
 from musterd.protocol.apps import App, AppVersion
-from musterd.protocol.jobs import JobSpec, OutputFile
+from musterd.protocol.jobs import JobSpec
+from musterd.protocol.submission import JobOptions, Offer, make_spec
 from musterd.queues.model import Queue
 from musterd.synthetic.descriptions import read_description
 from musterd.synthetic.fleet import Size
@@ -18,6 +19,7 @@ DEFAULT_WORK = Path(__file__).with_name("mixed_work.toml")
 REFERENCE_FLOPS = 4e9
 """The core on which a job takes its `hours`."""
 MAX_JOBS = 5_000_000
+_DISK = 1e9
 _GPU_CLASSES = ("cuda", "opencl_ati", "opencl_intel_gpu", "opencl_apple_gpu")
 
 Name = Annotated[str, Meta(pattern=r"^[\w.+-]{1,100}$")]
@@ -43,7 +45,7 @@ class Stream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     hours: Size = 1.0
     gpu: bool = False
     deadline_days: Size = 7.0
-    quorum: Annotated[int, Meta(ge=1, le=5)] = 1
+    quorum: Annotated[int, Meta(ge=1, le=5)] | None = None
     memory_gb: Size = 0.5
     priority: Priority = 0
 
@@ -60,20 +62,20 @@ class Stream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """When its batches are submitted, in seconds from the start."""
         return range(round(self.start_hours * HOUR), round(seconds), round(self.every_hours * HOUR) or 2**62)
 
-    def spec(self, app_id: int) -> JobSpec:
+    def spec(self, app: App) -> JobSpec:
+        """As `musterd submit` makes it."""
         fpops = self.hours * HOUR * REFERENCE_FLOPS
-        return JobSpec(
-            app_id=app_id,
-            owner=self.owner,
+        options = JobOptions(
             queue=self.queue,
-            outputs=(OutputFile(open_name="out"),),
+            outputs=("out",),
             fpops=fpops,
             fpops_bound=24 * fpops,
             memory=self.memory_gb * GB,
+            disk=_DISK,
             deadline=self.deadline_days * DAY,
             quorum=self.quorum,
-            replicas=self.quorum,
         )
+        return make_spec(Offer(app, ()), self.owner, options)
 
 
 class Work(Struct, frozen=True, forbid_unknown_fields=True):
@@ -119,6 +121,10 @@ class Work(Struct, frozen=True, forbid_unknown_fields=True):
                         )
                     )
         return apps, versions
+
+
+def one_batch(jobs: int) -> Work:
+    return Work((Stream(app="batch", jobs=jobs),))
 
 
 def load_work(path: Path | None) -> Work:
