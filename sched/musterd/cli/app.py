@@ -32,6 +32,7 @@ from musterd.store.inputs import hold_inputs
 from musterd.store.keys import Keys
 from musterd.store.programs import ProgramStore, add_versions
 from musterd.store.storage import open_files
+from musterd.text_files import read_text
 
 command = typer.Typer(help="Add, change and list apps.", no_args_is_help=True, rich_markup_mode=None)
 command.command("results")(handling.results)
@@ -271,7 +272,7 @@ def sign(
 ) -> None:
     """Write a .sig beside each file. It needs no project, so the key can stay off the server."""
     try:
-        private_key = signing.parse_private_key(key.read_text("utf-8-sig", errors="replace"))
+        private_key = signing.parse_private_key(read_text(key))
     except signing.BadKey as error:
         raise MusterdError(f"{key} is {error}") from None
     files = [file for version in read_version_folders(folder) for file in version.files]

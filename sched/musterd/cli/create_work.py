@@ -13,7 +13,6 @@ from musterd.cli.common import choose_project, open_project, printable, progress
 from musterd.cli.submit import announce
 from musterd.errors import MusterdError
 from musterd.protocol.create_work import Work, WorkMaker, parse_work
-from musterd.protocol.job_lists import bounded_lines
 from musterd.protocol.jobs import JobSpec, NewJob
 from musterd.protocol.limits import check_job, check_spec, split_args
 from musterd.store.apps import find_offer
@@ -21,6 +20,7 @@ from musterd.store.database import Connection
 from musterd.store.local_inputs import local_inputs
 from musterd.store.storage import open_files
 from musterd.store.submit import Batch, submit
+from musterd.text_files import read_lines
 
 
 class _RawWords(TyperGroup):
@@ -37,8 +37,8 @@ command = typer.Typer(cls=_RawWords, subcommand_metavar="[FILE]...", rich_markup
 
 def _piped_jobs(work: Work, maker: WorkMaker) -> Iterator[NewJob]:
     base = work.flags.get("wu_name")
-    with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as lines:
-        for index, line in enumerate(bounded_lines(lines, "standard input")):
+    with open(sys.stdin.fileno(), "rb", closefd=False) as file:
+        for index, line in enumerate(read_lines(file, "standard input")):
             if not line.strip():
                 continue
             origin = f"standard input, line {index + 1}"

@@ -23,6 +23,7 @@ from musterd.store.catalog import PLAN_CLASS_FILE
 from musterd.store.durable import write_new
 from musterd.store.keys import PRIVATE_KEY, PUBLIC_KEY
 from musterd.store.project import SETTINGS_FILE, Project
+from musterd.text_files import read_text
 
 _BUILT_IN = {"feeder", "transitioner", "file_deleter", "db_purge", "antique_file_deleter", "update_stats"}
 _VALIDATORS = {"sample_trivial_validator": "any", "sample_bitwise_validator": "bytewise"}
@@ -93,7 +94,7 @@ class OldFolder:
     def _write_settings(self, project: Project) -> None:
         """What the operator has set stays. New lines go first, where no table heading can capture them."""
         path = project.folder / SETTINGS_FILE
-        old_text = path.read_text("utf-8-sig")
+        old_text = read_text(path)
         if "long_name" in self._report.settings:
             old_text = old_text.replace(f"long_name = {_toml(project.folder.name)}\n", "")  # init's default
         present = {name.lower().replace("-", "_"): value for name, value in tomllib.loads(old_text).items()}
@@ -114,7 +115,7 @@ class OldFolder:
             self._report.leave("the code-signing key", f"there is no {folder / PUBLIC_KEY}")
             return {}
         paths = (path for pattern in _KEY_FILES for path in folder.glob(pattern))
-        keys = {path.name: path.read_text(errors="replace") for path in paths}
+        keys = {path.name: read_text(path) for path in paths}
         try:
             public = signing.parse_public_key(keys[PUBLIC_KEY])
             if PRIVATE_KEY in keys and signing.parse_private_key(keys[PRIVATE_KEY]).public_key() != public:

@@ -1,13 +1,16 @@
 """Numbers, sizes and durations as people type them and as spreadsheets save them."""
 
 import re
+from collections.abc import Iterable
 
 from musterd.clock import DAY, HOUR
 from musterd.errors import MusterdError
 
 _PLAIN = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}([,.'\u2019\s_])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}([,.'\u2019\s_])(?:\d\d\2)*\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_FRACTION = re.compile(r"[-+]?\d*(?:(,)\d+(?:[eE][-+]?\d+)?|(\.)\d+)")  # 1.5e12 is typed so in every country
+_OTHER_MARK = {",": ".", ".": ","}
 _UNIT = re.compile(r"(.*?)\s*([a-z]*)", re.DOTALL)
 _CLOCK = re.compile(r"(\d{1,6}):([0-5]\d):([0-5]\d)")
 
@@ -29,6 +32,32 @@ def parse_number(text: str) -> float:
     if grouped := _GROUPED.fullmatch(text):
         return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")
     raise MusterdError(f"{text!r} is not a number")
+
+
+def decimal_marks(texts: Iterable[str]) -> set[str]:
+    """The decimal marks that these numbers show: a point for 0.5, and for 200,000,000 too."""
+    marks = set()
+    for text in texts:
+        if _AMBIGUOUS.fullmatch(text):
+            continue
+        if fraction := _FRACTION.fullmatch(text):
+            marks.add(fraction[1] or fraction[2])
+        elif grouped := _GROUPED.fullmatch(text):
+            if grouped[3]:
+                marks.add(text[grouped.start(3) - 1])
+            elif grouped[2] in _OTHER_MARK:
+                marks.add(_OTHER_MARK[grouped[2]])
+    return marks
+
+
+def with_one_reading(text: str, decimal_mark: str) -> str:
+    """Rewrites an amount such as 3,600 or 1.250GB, which depends on the decimal mark."""
+    match = _AMBIGUOUS.match(text)
+    if not match or ((unit := text[match.end() :]) and not unit.strip().isalpha()):
+        return text
+    if decimal_mark in match[0]:
+        return f"{match[0]}0{unit}"
+    return text.replace(_OTHER_MARK[decimal_mark], "")
 
 
 def parse_whole_number(text: str) -> int:

@@ -2,19 +2,33 @@
 
 import csv
 import difflib
+import io
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import PurePath
-from typing import Any, TextIO
+from typing import Any
 
 import msgspec
 
 from musterd.errors import MusterdError
-from musterd.protocol.amounts import parse_bytes, parse_number, parse_seconds, parse_whole_number
+from musterd.protocol.amounts import (
+    decimal_marks,
+    parse_bytes,
+    parse_number,
+    parse_seconds,
+    parse_whole_number,
+    with_one_reading,
+)
+from musterd.protocol.limits import MAX_AMOUNT
 from musterd.protocol.submission import JobEntry
+from musterd.protocol.totals import Totals
+from musterd.text_files import MAX_LINE, read_lines
 
-MAX_LINE = 1_000_000
+_LOOK_AHEAD_ROWS = 10_000
+_LOOK_AHEAD_CHARACTERS = 2_000_000
 _TITLE_LINES = 20
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
@@ -23,6 +37,7 @@ _INPUT_HEADING = re.compile(r"(?:input|file)s?[ _]*(?:\d*|:\s*(.+))", re.IGNOREC
 
 _REMARK_HEADING = re.compile(r"#.*|notes?|remarks?|comments?|description", re.IGNORECASE)
 _REMARK = "#"
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -49,6 +64,15 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "keywords": lambda text: tuple(map(parse_whole_number, _words(text))),
 }
 _SYNONYMS = {"arguments": "args", "command_line": "args", "job_name": "name"}
+_NUMERIC = {
+    field
+    for field, reader in _READERS.items()
+    if reader in (parse_number, parse_bytes, parse_seconds, parse_whole_number)
+}
+
+_Cells = list[tuple[str, Any]]
+"""Each after its column. Text is stripped and not empty; JSON may give other types."""
+_Row = tuple[str, _Cells]
 
 
 def read_field(field: str, text: str) -> Any:
@@ -59,36 +83,16 @@ def read_field(field: str, text: str) -> Any:
         raise MusterdError(f"{field}: {error}") from None
 
 
-def decode_entry(line: str | bytes, origin: str) -> JobEntry:
-    """A null, which is how a table's empty cell is exported, leaves its field out."""
-    try:
-        given = {field: value for field, value in _decode_object(line).items() if value is not None}
-        return msgspec.convert(given, JobEntry, strict=False)
-    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        raise MusterdError(f"{origin}: {error}") from None
-
-
-def bounded_lines(file: TextIO, label: str) -> Iterator[str]:
-    try:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
-            if len(line) > MAX_LINE:
-                raise MusterdError(f"{label}, line {number}: a line may have at most {MAX_LINE} characters")
-            yield line
-    except UnicodeDecodeError:
-        raise MusterdError(
-            f"{label} is not UTF-8 text: save it as UTF-8 (in a spreadsheet, CSV UTF-8)"
-        ) from None
-
-
-def read_job_list(file: TextIO, label: str) -> Iterator[tuple[str, JobEntry]]:
-    """Yields each job after the place where it stands. The file is open with `newline=""`."""
-    lines = bounded_lines(file, label)
+def read_job_list(file: io.BufferedIOBase, label: str) -> Iterator[tuple[str, JobEntry]]:
+    """Yields each job after the place where it stands."""
+    lines = read_lines(file, label)
     head = list(itertools.islice(lines, _TITLE_LINES))
     everything = itertools.chain(head, lines)
     if "".join(head).lstrip().startswith(("{", "[")):
-        entries = _read_json_lines(everything, label)
+        rows = _read_json_lines(everything, label)
     else:
-        entries = _read_csv(everything, label, *_find_header(head, label))
+        rows = _read_csv(everything, label, *_find_header(head, label))
+    entries = _entries(_with_plain_numbers(rows))
     first = next(entries, None)
     if first is None:
         raise MusterdError(f"{label} lists no jobs")
@@ -96,15 +100,37 @@ def read_job_list(file: TextIO, label: str) -> Iterator[tuple[str, JobEntry]]:
     yield from entries
 
 
-def _read_json_lines(lines: Iterable[str], label: str) -> Iterator[tuple[str, JobEntry]]:
+def _read_json_lines(lines: Iterable[str], label: str) -> Iterator[_Row]:
     for number, line in enumerate(lines, 1):
         if text := line.strip():
             origin = f"{label}, line {number}"
             if not (text.startswith("{") and text.endswith("}")):
                 raise MusterdError(f"{origin}: JSON Lines has one whole object on each line")
-            yield origin, decode_entry(text, origin)
+            try:
+                yield origin, list(_json_cells(_decode_object(text)))
+            except (MusterdError, msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+                raise MusterdError(f"{origin}: {error}") from None
 
 
+def _json_cells(fields: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A null, which is how a table's empty cell is exported, leaves its field out."""
+    for key, value in fields.items():
+        column = _column(key)
+        if column is None:
+            raise MusterdError(_unknown_column(key, "field"))
+        if isinstance(value, str):
+            value = value.strip()
+        if column == _REMARK or value in (None, ""):
+            continue
+        if column == "input:" and isinstance(value, dict):
+            yield from ((column + name, path) for name, path in value.items())
+        elif column == "input:" and isinstance(value, list):
+            yield from ((column, path) for path in value)
+        else:  # a table's export turns the name 17 into a number
+            yield column, str(value) if type(value) is int and column not in _NUMERIC else value
+
+
+@lru_cache(maxsize=256)
 def _column(heading: str) -> str | None:
     """A field, `_REMARK`, or `input:` and any name to open the file by. None for an unknown heading."""
     if match := _INPUT_HEADING.fullmatch(heading.strip()):
@@ -146,49 +172,120 @@ def _find_header(head: list[str], label: str) -> tuple[int, str, list[str]]:
     raise MusterdError(problem or f"{label} has no header such as name,args,input, and is not JSON Lines")
 
 
-def _unknown_column(heading: str) -> str:
+def _unknown_column(heading: str, kind: str = "column") -> str:
     close = difflib.get_close_matches(heading.lower(), [*_READERS, "input"], 1)
-    advice = f"did you mean {close[0]!r}?" if close else f"the columns are input, {', '.join(_READERS)}"
-    return f"the column {heading[:60]!r} is unknown; {advice} (a heading that starts with # is skipped)"
+    advice = f"did you mean {close[0]!r}?" if close else f"the {kind}s are input, {', '.join(_READERS)}"
+    return f"the {kind} {heading[:60]!r} is unknown; {advice} (one that starts with # is skipped)"
 
 
 def _read_csv(
     lines: Iterable[str], label: str, skipped: int, separator: str, columns: list[str]
-) -> Iterator[tuple[str, JobEntry]]:
+) -> Iterator[_Row]:
     csv.field_size_limit(MAX_LINE)
     rest = itertools.islice(lines, skipped, None)
     reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
     while True:
         origin = f"{label}, line {skipped + reader.line_num + 1}"
         try:
-            cells = next(reader, None)
-            if cells is None:
-                return
-            if "".join(cells).strip():
-                yield origin, _entry(columns, cells)
+            row = next(reader, None)
         except csv.Error as error:
             raise MusterdError(
                 f"{origin}: {error}; put the cell in quotes, and double those inside"
             ) from None
-        except MusterdError as error:
+        if row is None:
+            return
+        cells = []
+        for column, cell in itertools.zip_longest(columns, row, fillvalue=""):
+            if column == _REMARK or not (cell := cell.strip()):
+                continue
+            if not column:
+                raise MusterdError(
+                    f"{origin}: {cell[:60]!r} is under no heading; quote a cell that holds the separator"
+                )
+            cells.append((column, cell))
+        if cells:
+            yield origin, cells
+
+
+def _with_plain_numbers(rows: Iterator[_Row]) -> Iterator[_Row]:
+    """Reads 3,600 as the list's other numbers show, if they agree. Some are read ahead for that."""
+    marks: set[str] = set()
+    while block := _next_block(rows):
+        marked = [
+            (cells, index, column, cell)
+            for _, cells in block
+            for index, (column, cell) in enumerate(cells)
+            if column in _NUMERIC and isinstance(cell, str) and ("," in cell or "." in cell)
+        ]
+        marks |= decimal_marks({cell for *_, cell in marked})
+        if len(marks) == 1:
+            for cells, index, column, cell in marked:
+                cells[index] = column, with_one_reading(cell, *marks)
+        yield from block
+
+
+def _next_block(rows: Iterator[_Row]) -> list[_Row]:
+    block, size = [], 0
+    for row in itertools.islice(rows, _LOOK_AHEAD_ROWS):
+        block.append(row)
+        size += len(str(row[1]))
+        if size > _LOOK_AHEAD_CHARACTERS:
+            break
+    return block
+
+
+def _entries(rows: Iterator[_Row]) -> Iterator[tuple[str, JobEntry]]:
+    totals = Totals()
+    for row, following in itertools.pairwise(itertools.chain(rows, [None])):
+        assert row
+        origin, cells = row
+        texts, numbers = _texts_and_numbers(cells)
+        if totals.is_certain(texts, numbers):
+            continue
+        try:
+            if totals.is_likely(texts, numbers, last=following is None):
+                raise MusterdError(
+                    "this looks like a row of totals; delete it or, if it is a job, "
+                    "give it a name with a digit and move it up"
+                )
+            entry = _entry(cells)
+        except (MusterdError, msgspec.ValidationError) as error:
             raise MusterdError(f"{origin}: {error}") from None
+        totals.add_job(texts, numbers)
+        yield origin, entry
 
 
-def _entry(columns: list[str], cells: list[str]) -> JobEntry:
+def _texts_and_numbers(cells: _Cells) -> tuple[dict[str, str], dict[str, float]]:
+    texts, numbers = {}, {}
+    for column, cell in cells:
+        if isinstance(cell, str):
+            if (number := _number_in(column, cell)) is None:
+                texts[column] = cell
+            else:
+                numbers[column] = number
+        elif column in _NUMERIC and isinstance(cell, float | int) and abs(cell) <= MAX_AMOUNT:
+            numbers[column] = cell
+    return texts, numbers
+
+
+def _number_in(column: str, cell: str) -> float | None:
+    if column in _NUMERIC or (column == "args" and _NUMBER.fullmatch(cell)):
+        with suppress(MusterdError):
+            return float(_READERS[column](cell) if column in _NUMERIC else parse_number(cell))
+    return None
+
+
+def _entry(cells: _Cells) -> JobEntry:
     fields: dict[str, Any] = {}
     inputs: dict[str, str] = {}
-    for column, cell in itertools.zip_longest(columns, cells, fillvalue=""):
-        if column == _REMARK or not (cell := cell.strip()):
-            continue
-        if not column:
-            raise MusterdError(f"{cell[:60]!r} is under no heading; quote a cell that holds the separator")
+    for column, cell in cells:
         if column.startswith("input:"):
-            open_name = column.removeprefix("input:") or PurePath(cell).name
+            open_name = column.removeprefix("input:") or PurePath(str(cell)).name
             if open_name in inputs:
                 raise MusterdError(f"two files are named {open_name!r}; give each a name of its own")
             inputs[open_name] = cell
+        elif column in fields:
+            raise MusterdError(f"{column} is given twice")
         else:
-            fields[column] = read_field(column, cell)
-    if fields.get("name", "").lower() in ("total", "sum") and not inputs and "args" not in fields:
-        raise MusterdError("this looks like a row of totals; delete it, or give the job another name")
-    return JobEntry(inputs=inputs, **fields)
+            fields[column] = read_field(column, cell) if isinstance(cell, str) else cell
+    return msgspec.convert(fields | {"inputs": inputs}, JobEntry, strict=False)

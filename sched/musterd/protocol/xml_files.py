@@ -6,7 +6,7 @@ from pathlib import Path
 from lxml import etree
 
 from musterd.errors import MusterdError
-from musterd.text_files import read_text
+from musterd.text_files import decode_text, read_text
 
 MAX_BYTES = 1_000_000
 
@@ -15,13 +15,18 @@ _PROLOG = re.compile(r"^\s*(?:<\?xml[^>]*>)?(?:\s*<!DOCTYPE[^>\[]*>)?")
 Element = etree._Element
 
 
-def _parse(content: str | bytes) -> Element:
+def _parse(content: str) -> Element:
     """Tags come out in lower case and without a namespace."""
     parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
     root = etree.fromstring(content, parser)
     for element in root.iter(etree.Element):
         element.tag = etree.QName(element).localname.lower()
     return root
+
+
+def _without_prolog(text: str) -> str:
+    """Editors save a file in another encoding and leave its declaration as it was. Line numbers stay."""
+    return _PROLOG.sub(lambda prolog: "\n" * prolog[0].count("\n"), text)
 
 
 def error_at(source: str | Path, element: Element, problem: str) -> MusterdError:
@@ -33,7 +38,7 @@ def parse_file(data: bytes, source: str, *roots: str, max_bytes: int) -> Element
     if len(data) > max_bytes:
         raise MusterdError(f"{source} is larger than {max_bytes // 1024} KB; shorten it")
     try:
-        root = _parse(data)
+        root = _parse(_without_prolog(decode_text(data, source)))
     except etree.XMLSyntaxError as error:
         raise MusterdError(f"{source}, line {error.lineno}: not well-formed XML: {error.msg}") from None
     if root.tag not in roots:
@@ -47,7 +52,7 @@ class XmlFile:
 
     def __init__(self, path: Path, root: str) -> None:
         self.path = path
-        text = _PROLOG.sub(lambda prolog: "\n" * prolog[0].count("\n"), read_text(path, MAX_BYTES))
+        text = _without_prolog(read_text(path, MAX_BYTES))
         try:
             self.root = _parse(f"<{root}>{text}</{root}>")
         except etree.XMLSyntaxError as error:

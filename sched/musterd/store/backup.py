@@ -20,6 +20,7 @@ from musterd.store.embedded import EmbeddedPostgres
 from musterd.store.embedded.cluster import installed_programs, without_postgres_variables
 from musterd.store.files import KEPT_FOLDERS
 from musterd.store.project import SETTINGS_FILE, Project
+from musterd.text_files import read_text
 
 JOB_ID_GAP = 10**9
 """Hosts may still upload for jobs that came after the backup. No new job may get one of their ids."""
@@ -59,7 +60,7 @@ def _copy_project(project: Project, copy: Path, on_file: OnFile) -> None:
     foreign = {path for path in project.files_folder.iterdir() if path.name not in KEPT_FOLDERS}
     _copy(project.files_folder, copy / "files", foreign, on_file)
     settings = copy / SETTINGS_FILE
-    settings.write_text(_STORAGE_LINE.sub(r"# \g<0>", settings.read_text("utf-8-sig")), "utf-8")
+    settings.write_text(_STORAGE_LINE.sub(r"# \g<0>", read_text(settings)), "utf-8")
 
 
 async def restore(backup: Path, destination: Path, on_file: OnFile = lambda: None) -> None:

@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 from musterd.errors import MusterdError
 from musterd.protocol import signing
 from musterd.store.durable import make_folder, write_new
+from musterd.text_files import read_text
 
 PUBLIC_KEY = "code_sign_public"
 PRIVATE_KEY = "code_sign_private"
@@ -96,7 +97,7 @@ def _parse_secret(text: str) -> bytes:
 
 def _read(path: Path, parse: Callable[[str], T]) -> T:
     try:
-        return parse(path.read_text(encoding="utf-8-sig"))
+        return parse(read_text(path))
     except OSError as error:
         raise MusterdError(f"cannot read {path}: {error.strerror}; restore it from a backup") from None
     except (signing.BadKey, ValueError) as error:

@@ -21,6 +21,7 @@ from musterd.store.database import Connection
 from musterd.store.files import FileStore
 from musterd.store.inputs import hold_inputs
 from musterd.store.keys import Keys
+from musterd.text_files import read_text
 
 _FIRST_VERSION = 100
 
@@ -66,7 +67,7 @@ class ProgramStore:
     def _signature(self, md5: str, offline: Path) -> str:
         if not offline.exists():
             return signing.sign(self._private_key, md5)
-        signature = offline.read_text("utf-8-sig", errors="replace")
+        signature = read_text(offline)
         if not self._keys.verifies(md5, signature):
             raise MusterdError(
                 f"{offline} does not match its file and this project's key; sign the file again"

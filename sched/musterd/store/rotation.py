@@ -13,6 +13,7 @@ from musterd.store import apps
 from musterd.store.database import Connection
 from musterd.store.durable import sync_folder, write_new
 from musterd.store.keys import PRIVATE_KEY, PUBLIC_KEY, Keys
+from musterd.text_files import read_text
 
 _NEXT_KEY = "code_sign_next"
 
@@ -78,7 +79,7 @@ def _vouch(folder: Path, old_keys: int, public: str) -> list[str]:
 
 def _private_key(path: Path) -> signing.PrivateKey:
     try:
-        return signing.parse_private_key(path.read_text(encoding="utf-8-sig"))
+        return signing.parse_private_key(read_text(path))
     except signing.BadKey as error:
         raise MusterdError(f"{path} is {error}; restore it from a backup") from None
 

@@ -1,19 +1,18 @@
 """Reads traces in the Standard Workload Format of the Parallel Workloads Archive."""
 
 import gzip
-import io
 import math
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, timedelta, timezone, tzinfo
-from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
 from musterd.errors import MusterdError
+from musterd.text_files import read_lines
 
 MAX_JOBS = 20_000_000
 MAX_LINE = 65_536
@@ -47,8 +46,7 @@ def read_trace(path: Path) -> Trace:
         packed = file.peek(2).startswith(b"\x1f\x8b")
         stream = gzip.GzipFile(fileobj=file) if packed else file
         try:
-            with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
-                trace = _read_lines(iter(partial(text.readline, MAX_LINE + 1), ""), path)
+            trace = _read_lines(read_lines(stream, str(path)), path)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise MusterdError(f"{path} is a damaged gzip file ({error}); fetch it again") from None
     if not trace.jobs:
