@@ -10,6 +10,7 @@ from musterd.dispatch.limits import quota_day
 from musterd.protocol.hosts import md5_hex
 from musterd.protocol.jobs import Target
 from musterd.protocol.request import Preferences, ReportedFile, Trickle
+from musterd.server import scheduler
 from musterd.store import roster
 from musterd.store.keys import Keys
 from musterd.store.nodes import NodeSizes, add_node
@@ -120,7 +121,8 @@ async def test_nowork_skip_does_not_hide_a_targeted_job(start, db):
     assert jobs(await host.call(1)) + jobs(await host.call(1)) == ["mine_0", "mine_1"]
 
 
-async def test_one_request_of_a_host_at_a_time(start, db, app):
+async def test_one_request_of_a_host_at_a_time(start, db, app, monkeypatch):
+    monkeypatch.setattr(scheduler, "LOCK_SECONDS", 60.0)
     host = await known_host(await start())
     waits = "SELECT true FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"
     async with db.transaction():  # another worker, in the middle of this host's commit

@@ -3,6 +3,7 @@
 import asyncio
 
 from musterd.dispatch.selection import Selection
+from musterd.server import scheduler
 from musterd.synthetic.replies import parse_reply
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import short
@@ -64,7 +65,8 @@ async def test_replicas_go_to_different_users(project, connection):
         assert short(result.name for result in (await other.call(1)).results) == ["job_0_1"]
 
 
-async def test_of_two_requests_of_one_host_at_once_only_one_counts(project, connection):
+async def test_of_two_requests_of_one_host_at_once_only_one_counts(project, connection, monkeypatch):
+    monkeypatch.setattr(scheduler, "LOCK_SECONDS", 60.0)
     await add_jobs(connection, await add_app(connection), 40)
     async with open_site(project, "max_jobs_in_progress=[{jobs = 1}]") as one, open_site(project) as other:
         host = await one.host()

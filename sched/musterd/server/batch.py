@@ -17,6 +17,7 @@ from musterd.store.database import Connection
 from musterd.store.hosts import WEAK, match_key
 from musterd.store.keys import Keys
 from musterd.store.project import Project
+from musterd.store.row_locks import Locked, locked_jobs, without_waiting
 from musterd.store.rpc_reads import ExtraReader, read_hosts
 from musterd.store.rpc_writes import commit_decisions
 from musterd.store.sessions import was_rolled_back
@@ -41,7 +42,13 @@ class Outcomes(Struct):
     replies: list[tuple[Rpc, Reply]] = []
     unknown_hosts: list[Rpc] = []
     for_feeder: list[Rpc] = []
+    blocked: list[Rpc] = []
+    """They need a row that is locked. Nothing of this attempt was stored."""
     refused_claims: int = 0
+
+    def block_the_rest(self, rpcs: list[Rpc]) -> None:
+        settled = {*self.unknown_hosts, *self.for_feeder, *self.blocked, *(rpc for rpc, _ in self.replies)}
+        self.blocked += [rpc for rpc in rpcs if rpc not in settled]
 
 
 class BatchRunner:
@@ -53,6 +60,8 @@ class BatchRunner:
         self._clock = clock
         self._catalog = CatalogKeeper(project)
         self._extras = ExtraReader(self._settings)
+        self._locked_jobs: set[int] = set()
+        """Passed over until they are free, or each would block every host that is offered it."""
         self.dispatcher = Dispatcher(
             self._settings, self._catalog.catalog, slots, rng, keys.code_sign_public, keys.rotation_signature
         )
@@ -62,6 +71,15 @@ class BatchRunner:
 
     async def run(self, connection: Connection, rpcs: list[Rpc], outcomes: Outcomes) -> None:
         """No two of `rpcs` are of one host."""
+        try:
+            await self._run(connection, rpcs, outcomes)
+        except Locked:  # a whole table
+            outcomes.block_the_rest(rpcs)
+
+    async def _run(self, connection: Connection, rpcs: list[Rpc], outcomes: Outcomes) -> None:
+        if were_locked := self._locked_jobs.copy():
+            freed = were_locked - await locked_jobs(connection, were_locked)
+            self._locked_jobs -= freed
         snapshot = await read_hosts(connection, [rpc.host_id for rpc in rpcs])
         await self.refresh_catalog(connection, snapshot.catalog_revision)
         known = []
@@ -84,6 +102,8 @@ class BatchRunner:
         try:
             if decided:
                 await self._commit(connection, decided, outcomes)
+        except Locked:
+            await self._commit_around_locks(connection, decided, outcomes)
         finally:  # whatever is still claimed has an unknown fate
             for _, decision in decided:
                 if decision.handles:
@@ -93,7 +113,7 @@ class BatchRunner:
         self, known: list[tuple[Rpc, HostState, bool]], outcomes: Outcomes
     ) -> list[tuple[Rpc, Decision]]:
         now, decided = self._clock(), []
-        taken: set[int] = set()
+        taken = self._locked_jobs.copy()
         for rpc, host, weak_key in known:
             if rpc.earlier:
                 host.rpc_at, host.sent_today = rpc.earlier.rpc_at, rpc.earlier.sent_today
@@ -126,31 +146,60 @@ class BatchRunner:
             return True
         return False
 
-    async def _commit(
+    async def _commit_around_locks(
         self, connection: Connection, decided: list[tuple[Rpc, Decision]], outcomes: Outcomes
     ) -> None:
+        claimed = [task.job.id for _, decision in decided for task in decision.claims]
+        locked = await locked_jobs(connection, claimed)
+        self._locked_jobs |= locked
+        rest = []
+        for rpc, decision in decided:
+            if locked.isdisjoint(task.job.id for task in decision.claims):
+                rest.append((rpc, decision))
+            else:
+                self._release(decision)
+                (outcomes.for_feeder if rpc.waits < MAX_WAITS else outcomes.blocked).append(rpc)
+        if rest:
+            async with without_waiting(connection):
+                await self._commit(connection, rest, outcomes, is_first=False)
+
+    async def _commit(
+        self,
+        connection: Connection,
+        decided: list[tuple[Rpc, Decision]],
+        outcomes: Outcomes,
+        is_first: bool = True,
+    ) -> None:
+        """Raises `Locked` only from a batch's first attempt."""
         try:
             hosts = await commit_decisions(connection, [decision for _, decision in decided], self._settings)
         except Exception as error:
-            if not was_rolled_back(error):
+            is_locked = isinstance(error, Locked)
+            if not was_rolled_back(error) or (is_locked and is_first):
                 raise
-            if len(decided) == 1:
+            if len(decided) > 1:  # so that one bad request fails alone
+                await self._commit(connection, decided[: len(decided) // 2], outcomes, is_first=False)
+                await self._commit(connection, decided[len(decided) // 2 :], outcomes, is_first=False)
+            elif is_locked:
+                self._release(decided[0][1])
+                outcomes.blocked.append(decided[0][0])
+            else:
                 log.error(
                     "cannot store a request of host %d: %s", decided[0][0].host_id, type(error).__name__
                 )
                 outcomes.replies.append((decided[0][0], _fault()))
-            else:  # so that one bad request fails alone
-                await self._commit(connection, decided[: len(decided) // 2], outcomes)
-                await self._commit(connection, decided[len(decided) // 2 :], outcomes)
             return
         for rpc, decision in decided:
             if decision.host.id in hosts:
                 self._conclude(rpc, decision, outcomes)
             else:
-                self._slots.release(decision.handles.values())
-                decision.handles.clear()
+                self._release(decision)
                 busy = refusal("Another request of this computer is being handled.", BUSY_HOST_SECONDS)
                 outcomes.replies.append((rpc, busy))
+
+    def _release(self, decision: Decision) -> None:
+        self._slots.release(decision.handles.values())
+        decision.handles.clear()
 
     def _conclude(self, rpc: Rpc, decision: Decision, outcomes: Outcomes) -> None:
         """The reply holds only what the database granted."""

@@ -19,6 +19,7 @@ from musterd.server.rpc import Rpc
 from musterd.store.database import Pool
 from musterd.store.keys import Keys
 from musterd.store.project import Project
+from musterd.store.row_locks import Locked
 from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions
 from musterd_ext.counters import Counters
 from musterd_ext.slots import SlotArray
@@ -34,11 +35,16 @@ QUEUE_SECONDS = 20.0
 """A request that has waited longer is turned away, well before its host could give up and send another."""
 BATCHES_AT_ONCE = 2
 LOOKUPS_AT_ONCE = 2
-CONNECTIONS = BATCHES_AT_ONCE + LOOKUPS_AT_ONCE
+CONNECTIONS = BATCHES_AT_ONCE + LOOKUPS_AT_ONCE + 1  # and one for blocked requests
 DATABASE_SECONDS = 30.0
+LOCK_SECONDS = 0.1
+"""The longest that a batch waits for a lock. The requests that need it are then tried apart from the rest."""
+BLOCKED_SECONDS = 10.0
+"""After which such a request is turned away."""
 FEEDER_SECONDS = 0.5
 """The longest that a request waits for the feeder at a time."""
 
+_BLOCKED_PAUSE = 0.2
 _WORTH_A_BATCH = 64  # while another batch is under way
 _BUSY = "The server is busy."
 _UNAVAILABLE = "The project is briefly unavailable."
@@ -49,6 +55,17 @@ log = logging.getLogger(__name__)
 
 def _places(rpc: Rpc) -> int:
     return 1 + min(len(rpc.request.reports) // REPORTS_PER_PLACE, MAX_ADMITTED_WITHOUT_REPORTS // 4)
+
+
+def _take_batch(queue: deque[Rpc]) -> list[Rpc]:
+    batch: dict[int, Rpc] = {}
+    repeats = []
+    for _ in range(min(len(queue), MAX_BATCH)):
+        rpc = queue.popleft()
+        if batch.setdefault(rpc.host_id, rpc) is not rpc:
+            repeats.append(rpc)
+    queue.extend(repeats)
+    return list(batch.values())
 
 
 class Scheduler:
@@ -68,17 +85,18 @@ class Scheduler:
         server = project.settings.server
         self.max_request_bytes = server.max_request_bytes
         self._maintenance_delay = server.maintenance_delay
-        self._sessions = KeyedSessions(pool, DATABASE_SECONDS)
+        self._sessions = KeyedSessions(pool, DATABASE_SECONDS, LOCK_SECONDS)
         self._runner = BatchRunner(project, slots, keys, clock, rng)
         self._writer = ReplyWriter(project.settings, keys.upload_secret)
         self._meter = Meter(project.settings.monitoring, counters)
         self._slots, self._clock, self._rng = slots, clock, rng
         self._feeder_pass = feeder_pass or self._next_feeder_pass
         self._queue: deque[Rpc] = deque()
+        self._blocked: deque[Rpc] = deque()
         self._reception = Reception(self._sessions, self._runner, clock)
         self._tasks: set[asyncio.Task[None]] = set()
         self._admitted = self._batches = self._lookups = 0
-        self._is_away = False
+        self._is_away = self._is_retrying = False
         self._bytes_left = 0 if server.maintenance else max(MAX_ADMITTED_BYTES, 2 * self.max_request_bytes)
         self._excuse = _MAINTENANCE if server.maintenance else _BUSY
         # The same for every client version, and written ahead: this must cost least when it is needed most.
@@ -176,20 +194,10 @@ class Scheduler:
         """The next batch forms while this one commits, so a lone request waits for no timer."""
         try:
             while len(self._queue) >= (_WORTH_A_BATCH if self._batches > 1 else 1):
-                await self._run_batch(self._take_batch())
+                await self._run_batch(_take_batch(self._queue))
                 self._shed_the_stale(self._queue)
         finally:
             self._batches -= 1
-
-    def _take_batch(self) -> list[Rpc]:
-        batch: dict[int, Rpc] = {}
-        repeats = []
-        for _ in range(min(len(self._queue), MAX_BATCH)):
-            rpc = self._queue.popleft()
-            if batch.setdefault(rpc.host_id, rpc) is not rpc:
-                repeats.append(rpc)
-        self._queue.extend(repeats)
-        return list(batch.values())
 
     async def _run_batch(self, rpcs: list[Rpc]) -> None:
         outcomes, has_failed, started = Outcomes(), False, time.monotonic()
@@ -212,6 +220,33 @@ class Scheduler:
             self._look_up(rpc)
         if outcomes.for_feeder:
             self._spawn(self._retry_after_feeder(outcomes.for_feeder))
+        for rpc in outcomes.blocked:
+            self._block(rpc)
+
+    def _block(self, rpc: Rpc) -> None:
+        if time.monotonic() - rpc.arrived >= BLOCKED_SECONDS:
+            self._answer(rpc, self._later(_BUSY))
+            return
+        self._blocked.append(rpc)
+        if not self._is_retrying:
+            self._is_retrying = True
+            self._spawn(self._retry_blocked())
+
+    async def _retry_blocked(self) -> None:
+        """In batches of their own, for which no other request waits."""
+        try:
+            while self._blocked:
+                await asyncio.sleep(_BLOCKED_PAUSE)
+                due, self._blocked = self._blocked, deque()
+                with_id = deque(rpc for rpc in due if rpc.host_id > 0)
+                for rpc in due:
+                    if rpc.host_id <= 0:
+                        self._look_up(rpc)
+                while with_id:
+                    await self._run_batch(_take_batch(with_id))
+                    self._shed_the_stale(with_id)
+        finally:
+            self._is_retrying = False
 
     def _note_failure(self, error: Exception) -> None:
         if not isinstance(error, DATABASE_ERRORS):
@@ -250,6 +285,8 @@ class Scheduler:
                 try:
                     if short := await self._reception.receive(rpcs):
                         self._answer(rpcs[0], short)
+                except Locked:
+                    self._block(rpcs[0])
                 except Exception as error:
                     self._note_failure(error)
                     for rpc in rpcs:

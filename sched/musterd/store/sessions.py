@@ -25,6 +25,7 @@ _ROLLED_BACK = (
     asyncpg.ProgramLimitExceededError,
     asyncpg.DeadlockDetectedError,
     asyncpg.SerializationError,
+    asyncpg.LockNotAvailableError,
 )
 
 
@@ -40,11 +41,12 @@ def raise_if_cancelled() -> None:
 
 
 class KeyedSessions:
-    """Lends the connections of a pool that serves nothing else."""
+    """Lends the connections of a pool that serves nothing else. `lock_seconds` bounds waits for locks."""
 
-    def __init__(self, pool: Pool, seconds: float) -> None:
+    def __init__(self, pool: Pool, seconds: float, lock_seconds: float = 0.0) -> None:
         self._pool = pool
         self._seconds = seconds
+        self._set_up = f"{_BY_KEY}; SET lock_timeout = {lock_seconds * 1000:.0f}"
         self._idle: list[asyncpg.pool.PoolConnectionProxy[asyncpg.Record]] = []
 
     @asynccontextmanager
@@ -57,8 +59,11 @@ class KeyedSessions:
         limit = _limit(connection, self._seconds)
         try:
             if is_new:
-                await connection.execute(_BY_KEY)
+                await connection.execute(self._set_up)
             yield connection
+        except asyncpg.LockNotAvailableError:  # nothing is wrong with the connection
+            self._idle.append(connection)
+            raise
         except BaseException:
             _terminate(connection)
             while self._idle:  # they have probably met the same fate
