@@ -51,7 +51,7 @@ async def test_a_refused_host_gets_no_work_but_may_report(start, db, app, settin
     assert (brief.userid, brief.request_delay, await rpcs_stored(db)) == (0, DAY, 1)
     full = await host.call(1, list(host.held))
     assert short(full.acked) == ["job_0_0"] and not full.results
-    assert words in notices(short) and words in notices(full)
+    assert words in notices(brief) and words in notices(full)
 
 
 async def test_the_advance_warning_comes_with_work(start, app):
