@@ -10,6 +10,7 @@ from musterd.cli.common import JsonOption, open_project, print_json, print_listi
 from musterd.protocol.views import BatchStatus, Counts
 from musterd.store.database import Connection
 from musterd.store.progress import Trouble, count_jobs, find_batches, list_batches, list_troubles
+from musterd.store.storage_faults import StorageFault, list_faults
 
 
 def command(
@@ -20,18 +21,21 @@ def command(
 ) -> None:
     """Count the jobs in each state, and show the progress of the newest batches."""
 
-    async def read(connection: Connection) -> tuple[Counts, list[BatchStatus], list[Trouble]]:
+    async def read(
+        connection: Connection,
+    ) -> tuple[Counts, list[BatchStatus], list[Trouble], list[StorageFault]]:
         async with connection.transaction(isolation="repeatable_read", readonly=True):
             ids = None if batch is None else await find_batches(connection, batch)
             return (
                 await count_jobs(connection, ids, owner),
                 await list_batches(connection, ids, owner, limit=limit or None),
                 await list_troubles(connection),
+                await list_faults(connection),
             )
 
-    counts, batches, troubles = with_connection(open_project(), read)
+    counts, batches, troubles, faults = with_connection(open_project(), read)
     if as_json:
-        print_json({"jobs": counts, "batches": batches, "troubles": troubles})
+        print_json({"jobs": counts, "batches": batches, "troubles": troubles, "storage_faults": faults})
         return
     print("Jobs:", ", ".join(f"{count:,} {state}" for state, count in asdict(counts).items()), end="\n\n")
     rows = [
@@ -41,5 +45,8 @@ def command(
         for one in batches
     ]
     print_listing(rows, False, empty="No batches: submit one with `musterd submit`.")
+    for fault in faults:
+        print(f"\nCannot store uploads on {printable(fault.machine)}: {printable(fault.error)}.")
+        print("Jobs with outputs are not sent until that ends. Hosts keep their uploads and try again.")
     for trouble in troubles:
         print(f"\nCannot {trouble.step} {trouble.jobs:,} of {trouble.app}'s jobs: {printable(trouble.error)}")

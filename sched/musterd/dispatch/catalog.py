@@ -85,6 +85,8 @@ class Catalog:
         self.census = census
         self.only_slots_until = 0.0
         """Until then, empty slots are taken to mean that nothing waits for any host."""
+        self.takes_uploads = True
+        """False while some machine cannot store them."""
         self.closed_queues: set[str] = set()
         """No job of these may start now."""
         self.queues_in_turn: set[str] = set()

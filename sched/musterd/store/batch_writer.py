@@ -9,6 +9,7 @@ import asyncpg
 import msgspec
 from msgspec import Struct
 
+from musterd.dispatch.needs import needs_key
 from musterd.errors import MusterdError
 from musterd.protocol.jobs import InputFile, JobSpec, NewJob
 from musterd.queues.admission import job_args
@@ -25,7 +26,7 @@ _SPECS_PER_TURN = 50  # of the event loop
 _ID_LOCK = int.from_bytes(b"musterdJ")
 
 _JOB_COLUMNS = ("id", "batch_id", "spec_id", "name", "args", "inputs", "batch_owner")
-_OPEN_COLUMNS = ("id", "line_id", "place", "unsent", "broadcast", "target", "target_id", "sticky")
+_OPEN_COLUMNS = ("id", "line_id", "place", "unsent", "broadcast", "target", "target_id", "sticky", "needs")
 _NEW_SPEC_IDS = "SELECT array(SELECT nextval('job_spec_id_seq') FROM generate_series(1, $1))"
 _ADD_BATCH = """
 INSERT INTO batch (name, app_id, owner, created_at) VALUES ($1, $2, $3, $4)
@@ -51,6 +52,7 @@ class _StoredSpec(Struct, gc=False):
     spec: JobSpec
     """As its queue admitted it."""
     line_id: int
+    needs: bytes
     id: int = 0
 
 
@@ -175,7 +177,7 @@ class BatchWriter:
             await check_target(self._connection, spec)
         except MusterdError as error:
             raise refusal(job, error) from None
-        return _StoredSpec(admitted, await self._lines.line_for(admitted))
+        return _StoredSpec(admitted, await self._lines.line_for(admitted), needs_key(admitted))
 
     async def _write_specs(self, new: list[_StoredSpec]) -> None:
         for stored, spec_id in zip(
@@ -215,6 +217,16 @@ class BatchWriter:
             place = -(priority if job.priority is None else job.priority)
             target_id = None if spec.target is None else spec.target_id
             records.append(
-                (job_id, stored.line_id, place, spec.replicas, spec.broadcast, spec.target, target_id, sticky)
+                (
+                    job_id,
+                    stored.line_id,
+                    place,
+                    spec.replicas,
+                    spec.broadcast,
+                    spec.target,
+                    target_id,
+                    sticky,
+                    stored.needs,
+                )
             )
         await self._connection.copy_records_to_table("open_job", records=records, columns=_OPEN_COLUMNS)

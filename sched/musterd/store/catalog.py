@@ -15,6 +15,7 @@ from musterd.store.database import Connection
 from musterd.store.policy_watch import PolicyWatch
 from musterd.store.project import Project
 from musterd.store.queues import load_queues
+from musterd.store.storage_faults import list_faults
 
 PLAN_CLASS_FILE = "plan_class_spec.xml"
 CENSUS_SECONDS = 10.0
@@ -78,6 +79,7 @@ class CatalogKeeper:
             self.catalog.plan_classes, self._revision = plan_classes, None
             versions = await load_versions(connection)  # first, so that each one's app is among the apps
             self.catalog = Catalog(await load_apps(connection), versions, plan_classes, self.catalog.census)
+            self.catalog.takes_uploads = not await list_faults(connection)
             self._queues = list((await load_queues(connection)).values())
             self._mark_queues(now)
             self._revision = revision

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from musterd.clock import DAY
+from musterd.dispatch.needs import needs_key
 from musterd.errors import MusterdError
 from musterd.protocol.apps import App, AppVersion
 from musterd.protocol.jobs import InputFile, JobSpec
@@ -236,6 +237,7 @@ def _open_job(job: ImportedJob, line_id: int) -> Record:
         "target": job.spec.target,
         "target_id": None if job.spec.target is None else job.spec.target_id,
         "barred": job.barred,
+        "needs": needs_key(job.spec),
         "sticky": [file.name for file in job.inputs if file.sticky] or None,
     }
 

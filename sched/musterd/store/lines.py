@@ -7,17 +7,17 @@ from musterd.queues.admission import requested_cput
 from musterd.store.database import Connection
 
 _KEY = """app_id, queue, owner, version_num, size_class, keywords,
-          memory_class, disk_class, cput_class, walltime_class"""
+          memory_class, disk_class, cput_class, walltime_class, outputs"""
 
 _FIND = f"""
 SELECT id FROM line
-WHERE ({_KEY}) = ($1, $2, $3, $4, $5, $6::integer[], $7, $8, $9, $10)
-  AND memory <= $11 AND disk <= $12 AND bandwidth <= $13 AND fpops <= $14 AND deadline >= $15
+WHERE ({_KEY}) = ($1, $2, $3, $4, $5, $6::integer[], $7, $8, $9, $10, $11)
+  AND memory <= $12 AND disk <= $13 AND bandwidth <= $14 AND fpops <= $15 AND deadline >= $16
 ORDER BY memory DESC, disk DESC, fpops DESC, deadline LIMIT 1
 """
 _ADD = f"""
 INSERT INTO line ({_KEY}, memory, disk, bandwidth, fpops, deadline)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) RETURNING id
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) RETURNING id
 """
 _WIDEN = "UPDATE line SET (memory, disk, bandwidth, fpops, deadline) = ($2, $3, $4, $5, $6) WHERE id = $1"
 
@@ -45,6 +45,7 @@ class LineBook:
             _size_class(spec.disk),
             _size_class(requested_cput(spec)),
             _size_class(spec.walltime),
+            bool(spec.outputs),
         )
         needs = (spec.memory, spec.disk, spec.bandwidth, spec.fpops, spec.deadline)
         if key in self._made:

@@ -14,6 +14,7 @@ from musterd.server.monitoring import meter
 from musterd.store.apps import load_apps
 from musterd.store.console import batch_progress
 from musterd.store.progress import LAST_ID
+from musterd.store.storage_faults import list_faults
 from musterd.store.surveys import JOBS, PEOPLE
 from musterd_ext.counters import HISTORY_SECONDS, Counters
 from musterd_ext.lanes import view_lanes
@@ -29,11 +30,13 @@ async def overview(visit: Visit) -> web.Response:
     async with visit.connected() as connection:
         apps = {app.id: app.name for app in await load_apps(connection)}
         batches = await batch_progress(connection, visit.now, before=LAST_ID, limit=BATCHES_SHOWN)
+        storage_faults = await list_faults(connection)
     lanes = sorted(view_lanes(live.slots), key=lambda lane: -lane.ready)
     return await visit.page(
         "overview",
         jobs=jobs,
         people=people,
+        storage_faults=storage_faults,
         batches=batches,
         apps=apps,
         lanes=lanes[:LANES_SHOWN],

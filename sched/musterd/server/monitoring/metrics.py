@@ -24,11 +24,14 @@ class Scrape(Collector):
     jobs: Survey[Jobs] | None = None
     loads: Survey[Loads] | None = None
     people: Survey[People] | None = None
+    storage_faults: int = 0
 
     def collect(self) -> Iterator[Metric]:
         yield from _requests(self.live.counters.totals())
         yield from _slots(self.live.slots)
         yield _gauge("database_up", "Whether the database answered this scrape.", self.database_up)
+        if self.database_up:
+            yield _gauge("storage_faults", "Machines that cannot store uploads.", self.storage_faults)
         if self.jobs:
             yield from _jobs(self.jobs.findings)
         if self.loads:

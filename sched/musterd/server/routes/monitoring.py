@@ -14,6 +14,7 @@ from musterd.server.monitoring.live import LIVE
 from musterd.server.monitoring.metrics import Scrape
 from musterd.server.services import SERVICES, DatabaseAway, Services
 from musterd.store.console import ping
+from musterd.store.storage_faults import list_faults
 from musterd.store.surveys import JOBS, LOADS, PEOPLE
 from musterd.store.tokens import find_token
 
@@ -54,7 +55,9 @@ async def metrics(request: web.Request) -> web.Response:
         with suppress(DatabaseAway):
             read = live.surveyor.read_recent
             surveys = await asyncio.gather(read(JOBS), read(LOADS), read(PEOPLE))
-            scrape = Scrape(live, services.clock(), True, *surveys)
+            async with services.briefly_connected() as connection:
+                faults = await list_faults(connection)
+            scrape = Scrape(live, services.clock(), True, *surveys, storage_faults=len(faults))
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     body = await asyncio.to_thread(encode, scrape)
     return web.Response(body=body, headers={"Content-Type": content_type, **_UNCACHED})
