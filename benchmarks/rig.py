@@ -145,7 +145,8 @@ def _cpu_seconds(process: psutil.Process) -> float:
 async def _add_users(connection: Connection) -> list[str]:
     async with connection.transaction():
         accounts = [
-            await create_account(connection, f"u{n}@example.org", now=time.time()) for n in range(USERS)
+            await create_account(connection, f"u{n}@example.org", now=time.time(), vouched=True)
+            for n in range(USERS)
         ]
     return [account.authenticator for account in accounts]
 

@@ -18,12 +18,15 @@ cpdef enum Refusal:
     HAS_REPLICA = 9
     FAILED_HERE = 10
     JOB_RANGE = 11
+    THROTTLED = 12
 
 # The stages of a job that the scan tells apart.
 cdef enum:
     STARTED = 1
     RETRY = 2
     URGENT = 3
+    SECOND_OPINION = 4
+    LAST_RESORT = 5
 
 
 cdef class Bid:
@@ -32,7 +35,7 @@ cdef class Bid:
     cdef readonly bint pinned_only, reliable
     cdef readonly double memory, seconds_per_fpop
     cdef readonly int64_t min_job, max_job, min_batch, max_batch
-    cdef public bint fast, reserved_too
+    cdef public bint fast, reserved_too, trusted, throttled
     cdef public double score, delay
     cdef public Workload workload
 

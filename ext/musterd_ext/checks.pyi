@@ -15,6 +15,7 @@ class Refusal(IntEnum):
     HAS_REPLICA = 9
     FAILED_HERE = 10
     JOB_RANGE = 11
+    THROTTLED = 12
 
 class Bid:
     app_id: int
@@ -28,6 +29,8 @@ class Bid:
     seconds_per_fpop: float
     fast: bool
     reserved_too: bool
+    trusted: bool
+    throttled: bool
     score: float
     delay: float
     workload: Workload | None

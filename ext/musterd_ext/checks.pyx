@@ -11,6 +11,7 @@ cdef class Bid:
 
     `delay` is the time until the version's resource is free; at 0 the deadline is not checked.
     With a `workload`, the EDF simulation replaces the simple deadline check.
+    Second opinions need a `trusted` host. A `throttled` one gets only jobs that no other host can run.
     """
 
     def __init__(self, int64_t app_id, int64_t version_id, int32_t version_num, int32_t hr_class,
@@ -27,7 +28,7 @@ cdef class Bid:
 
 
 cdef class Asker:
-    """The host that asks. Jobs that list `bar` are not for it, nor are those in `passed_over`."""
+    """The host that asks. Not for it are jobs that list `bar` or minus its id, and those in `passed_over`."""
 
     def __init__(self, int64_t host_id, int64_t bar, double now, double disk, double bandwidth,
                  int64_t reliable_priority=0, frozenset keywords_yes=None, frozenset keywords_no=None):
@@ -60,6 +61,10 @@ cdef Refusal check_traits(Asker asker, Bid bid, const Traits *traits) noexcept:
         return HR_CLASS
     if traits.stage == URGENT and not (bid.reliable and bid.fast):
         return NOT_RELIABLE
+    if traits.stage == SECOND_OPINION and not bid.trusted:
+        return NOT_RELIABLE
+    if bid.throttled and traits.stage != LAST_RESORT:
+        return THROTTLED
     if asker.keywords_no:
         for n in range(traits.keyword_count):
             if traits.keywords[n] in asker.keywords_no:
@@ -84,10 +89,10 @@ cdef Refusal check_detail(Asker asker, Bid bid, const Detail *detail, double fpo
     for n in range(detail.bar_count):
         if detail.barred[n] == asker.bar:
             return HAS_REPLICA
+        if detail.barred[n] == -asker.host_id:
+            return FAILED_HERE
     if asker.passed_over and detail.job_id in asker.passed_over:
         return HAS_REPLICA
-    if detail.avoid_host == asker.host_id and asker.now < detail.avoid_until:
-        return FAILED_HERE
     if not (bid.min_job <= detail.job_id <= bid.max_job
             and bid.min_batch <= detail.batch_id <= bid.max_batch):
         return JOB_RANGE

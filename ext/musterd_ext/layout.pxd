@@ -62,8 +62,6 @@ ctypedef struct Lane:
 ctypedef struct Detail:
     int64_t job_id
     int64_t batch_id
-    int64_t avoid_host
-    double avoid_until
     int32_t bar_count
     int64_t barred[SLOT_BARS]
 
@@ -156,8 +154,6 @@ cdef inline int read_traits(object source, Traits *traits) except -1:
 cdef inline int read_detail(object job, Detail *detail) except -1:
     detail.job_id = job.id
     detail.batch_id = job.batch_id
-    detail.avoid_host = job.avoid_host
-    detail.avoid_until = job.avoid_until
     detail.bar_count = 0
     for bar in job.barred[:SLOT_BARS]:
         detail.barred[detail.bar_count] = bar

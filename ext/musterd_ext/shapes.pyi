@@ -35,5 +35,3 @@ class Job(Needs, Traits, Protocol):
     batch_id: int
     priority: int
     barred: tuple[int, ...]
-    avoid_host: int
-    avoid_until: float

@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from musterd.clock import DAY
 from musterd.protocol.handling import Handling
 from musterd.protocol.jobs import OutputFile, Target
 from musterd.protocol.launcher import STATUS_FILE
@@ -40,7 +41,7 @@ async def test_a_lone_volunteer_retries_up_to_the_limit_and_then_the_job_fails(b
     for _ in range(2):
         await backend.run(job, host, outcome=Outcome.ERROR)
         row = await backend.open_job(job)
-        assert (row["unsent"], row["stage"], row["barred"], row["avoid_host"]) == (1, Stage.RETRY, [], None)
+        assert (row["unsent"], row["stage"], row["barred"]) == (1, Stage.LAST_RESORT, [])
     await backend.run(job, host, outcome=Outcome.ERROR)
     assert await backend.ending(job) is Ending.TOO_MANY_ERRORS
 
@@ -48,22 +49,23 @@ async def test_a_lone_volunteer_retries_up_to_the_limit_and_then_the_job_fails(b
 async def test_a_retry_gains_priority_once_and_avoids_the_host_that_failed(backend, connection):
     await backend.restart(reliable_priority_on_over=7)
     job = await one_job(connection)
-    for host in await backend.add_hosts(2):
+    for host in (await backend.add_hosts(3))[:2]:
         await connection.execute("UPDATE open_job SET hr_class = 385, version_id = 1")
         await backend.run(job, host, outcome=Outcome.ERROR)
         row = await backend.open_job(job)
-        assert (row["place"], row["avoid_host"], row["avoid_until"]) == (-7, host, backend.now + 30)
+        assert (row["place"], row["reserved_until"]) == (-7, backend.now + DAY)
+        assert await backend.send(job, host) is None
         assert (row["hr_class"], row["version_id"]) == (0, 0)
 
 
 async def test_the_hr_class_stays_while_a_result_waits_for_its_match(backend, connection):
     job = await one_job(connection, quorum=2)
-    first, second = await backend.add_hosts(2)
+    first, second, _ = await backend.add_hosts(3)
     await connection.execute("UPDATE open_job SET hr_class = 385")
     await backend.run(job, first)
     await backend.run(job, second, outcome=Outcome.ERROR)
     row = await backend.open_job(job)
-    assert (row["hr_class"], row["unsent"], len(row["barred"])) == (385, 1, 4)
+    assert (row["hr_class"], row["unsent"], len(row["barred"])) == (385, 1, 2)
 
 
 async def test_a_disagreement_is_settled_by_a_third_host(backend, connection):
@@ -96,21 +98,23 @@ async def test_user_aborts_are_not_errors(backend, connection):
 
 
 async def test_no_task_is_sent_that_could_not_count(backend, connection):
-    job = await one_job(connection, quorum=3, max_tasks=3)
-    first, second = await backend.add_hosts(2)
+    job = await one_job(connection, quorum=3, max_tasks=4)
+    first, *others, _ = await backend.add_hosts(4)
     await backend.send(job, first)
-    await backend.run(job, second, outcome=Outcome.ERROR)
+    for host in others:
+        await backend.run(job, host, outcome=Outcome.ERROR)
     assert await backend.ending(job) is Ending.TOO_MANY_TASKS
     assert await connection.fetchval("SELECT abort FROM running_task") == Abort.ALWAYS
 
 
 async def test_a_limit_spares_tasks_that_are_already_out(backend, connection):
-    job = await one_job(connection, quorum=2, replicas=3, max_errors=0)
-    tasks = [await backend.send(job, host) for host in await backend.add_hosts(3)]
-    await backend.report(tasks[0], outcome=Outcome.ERROR)
+    job = await one_job(connection, quorum=2, replicas=4, max_errors=0)
+    tasks = [await backend.send(job, host) for host in await backend.add_hosts(4)]
+    for task in tasks[:2]:
+        await backend.report(task, outcome=Outcome.ERROR)
     await backend.settle()
     assert (await backend.open_job(job))["unsent"] == 0
-    for task in tasks[1:]:
+    for task in tasks[2:]:
         await backend.report(task)
     await backend.settle()
     assert await backend.ending(job) is Ending.DONE
@@ -186,10 +190,10 @@ async def test_adaptive_replication_spares_trusted_hosts_only(backend, connectio
         await backend.run(job, second)
         assert await backend.verdicts(job) == [VALID, VALID]
     assert (await backend.record(first))["streak"] == 10
-    await connection.execute("UPDATE host_version SET streak = 1e9")
+    await connection.execute("UPDATE host_version SET streak = 1e9, confirmed = 1e9")
     await backend.run(last, first)
     assert await backend.verdicts(last) == [VALID]
-    assert (await backend.record(first))["streak"] == 10**9
+    assert (await backend.record(first))["confirmed"] == 10**9
 
 
 async def test_a_broadcast_credits_every_task_and_ends_only_when_cancelled(backend, connection):

@@ -37,14 +37,14 @@ def run(lifecycle, *elapsed, outcome=Outcome.SUCCESS, fault=None, peak=1e9, **ha
 @pytest.mark.parametrize(
     ("before", "event", "after"),
     [
-        ((2, 5), {}, (5, 6)),
-        ((0, 5), {}, (9, 6)),
+        ((2, 5), {}, (4, 6)),
+        ((0, 5), {}, (0, 6)),
         ((20, 5), {"outcome": Outcome.ERROR}, (7, 0)),
         ((1, 5), {"outcome": Outcome.NO_REPLY}, (1, 0)),
         ((3, 5), {"outcome": Outcome.PROJECT_ABORT}, (3, 5)),
         ((20, 5), {"fault": "wrong"}, (3, 0)),
         ((0, 5), {"fault": "wrong"}, (3, 0)),
-        ((3, 5), {"fault": "wrong"}, (2, 0)),
+        ((3, 5), {"fault": "wrong"}, (1, 0)),
         ((1, 5), {"fault": "wrong"}, (1, 0)),
     ],
 )
@@ -52,6 +52,13 @@ def test_quota_and_streak(lifecycle, before, event, after):
     record = lifecycle.records[0, 1] = TrackRecord(*before)
     run(lifecycle, 3600, **event)
     assert (record.quota, record.streak) == after
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, 9), (2, 5), (20, 21)])
+def test_only_a_compared_result_takes_the_quota_past_the_setting(lifecycle, before, after):
+    record = lifecycle.records[0, 1] = TrackRecord(before)
+    run(lifecycle, 3600, 3600)
+    assert (record.quota, record.confirmed) == (after, 1)
 
 
 def test_means_follow_valid_tasks_only(lifecycle):
@@ -80,7 +87,7 @@ def test_absurd_samples_hardly_move_the_means(lifecycle):
 
 def test_trust_grows_with_the_streak(lifecycle):
     def accepted_alone(streak):
-        lifecycle.records[0, 1].streak = streak
+        lifecycle.records[0, 1] = TrackRecord(streak=streak, confirmed=streak)
         return run(lifecycle, 3600, adaptive_quorum=2).tasks[0].verdict == Verdict.VALID
 
     assert not any(accepted_alone(9) for _ in range(100))

@@ -28,8 +28,6 @@ class Job:
     fpops: float = 0
     deadline: float = 1e9
     barred: tuple = ()
-    avoid_host: int = 0
-    avoid_until: float = 0
 
     def __getattr__(self, name):
         return getattr(self.traits, name)
@@ -56,6 +54,8 @@ def refusal(host, bid, job):
         (bid.pinned_only and not pinned, Refusal.PINNED_VERSION),
         (bid.hr_class and job.hr_class not in (0, bid.hr_class), Refusal.HR_CLASS),
         (job.stage == 3 and not (bid.reliable and bid.fast), Refusal.NOT_RELIABLE),
+        (job.stage == 4 and not bid.trusted, Refusal.NOT_RELIABLE),
+        (job.stage != 5 and bid.throttled, Refusal.THROTTLED),
         (host.keywords_no & set(job.keywords), Refusal.KEYWORD),
         (reserved and not bid.reliable, Refusal.NOT_RELIABLE),
         (job.memory > bid.memory, Refusal.MEMORY),
@@ -63,7 +63,7 @@ def refusal(host, bid, job):
         (host.bandwidth and job.bandwidth > host.bandwidth, Refusal.BANDWIDTH),
         (bid.delay and bid.delay + job.fpops * bid.seconds_per_fpop > job.deadline, Refusal.DEADLINE),
         (host.bar in job.barred, Refusal.HAS_REPLICA),
-        (job.avoid_host == host.host_id and host.now < job.avoid_until, Refusal.FAILED_HERE),
+        (-host.host_id in job.barred, Refusal.FAILED_HERE),
         (
             not (first_job <= job.id <= last_job and first_batch <= job.batch_id <= last_batch),
             Refusal.JOB_RANGE,

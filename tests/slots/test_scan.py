@@ -23,7 +23,7 @@ def rarely(rng, *values, usually=0):
 
 def random_traits(rng):
     keywords = tuple(rng.sample(range(5), rarely(rng, 1, 2)))
-    pins = rarely(rng, 1, 2), rarely(rng, 100, 200), rarely(rng, 258, 386), rarely(rng, 1, 2, 3)
+    pins = rarely(rng, 1, 2), rarely(rng, 100, 200), rarely(rng, 258, 386), rarely(rng, 1, 2, 3, 4, 5)
     return Traits(rng.choice((1, 2)), *pins, rng.randrange(-1, 3), keywords)
 
 
@@ -35,9 +35,7 @@ def random_job(rng, job_id, traits):
         batch_id=rng.randrange(1, 4),
         priority=rarely(rng, -3, 2, 7),
         deadline=rng.randrange(5, 30),
-        barred=tuple(rng.sample(range(1, 20), rarely(rng, 1, 12))),
-        avoid_host=rarely(rng, 1, 2),
-        avoid_until=rng.choice((99, 100, 101)),
+        barred=(*rng.sample(range(1, 20), rarely(rng, 1, 11)), *rarely(rng, [-1], [-2], usually=())),
         **needs,
     )
 
@@ -70,6 +68,7 @@ def random_bid(rng):
         "job_range": rarely(rng, (20, 200, 1, 3), (0, 1000, 2, 2), usually=None),
     }
     attributes = {"score": rng.randrange(3), "delay": rng.choice((0, 4, 12)), "fast": rng.random() < 0.5}
+    attributes |= {"trusted": rng.random() < 0.5, "throttled": rng.random() < 0.1}
     bid = Bid(**arguments)
     for name, value in attributes.items():
         setattr(bid, name, value)

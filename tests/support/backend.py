@@ -13,17 +13,20 @@ from musterd.server.backend.chores import ChoreDuty
 from musterd.server.backend.duty import Workplace
 from musterd.store.accounts import create_account
 from musterd.store.files import OutputKey
+from musterd.store.hosts import describe_host
 from musterd.store.invariants import find_violations
 from musterd.store.project import Project
 from musterd.store.storage import open_files
+from tests.support.scheduler import first_request
 
 START = 1_800_000_000.0
 
 _SEND = """
 WITH claimed AS (
     UPDATE open_job SET unsent = unsent - (NOT broadcast)::integer, sent = sent + 1,
-        stage = greatest(stage, 1), barred = barred || ARRAY[host.user_id, -host.id]
-    FROM host WHERE open_job.id = $1 AND host.id = $2 AND unsent > 0 AND NOT host.user_id = ANY (barred)
+        stage = greatest(stage, 1), barred = barred || host.user_id
+    FROM host WHERE open_job.id = $1 AND host.id = $2 AND unsent > 0
+        AND NOT barred && ARRAY[host.user_id, -host.id]
     RETURNING user_id, line_id, sent - 1 AS replica, broadcast
 ), noted AS (
     INSERT INTO broadcast_sent SELECT $1, $2 FROM claimed WHERE broadcast
@@ -97,6 +100,10 @@ class Backend:
                 account = await create_account(connection, email, now=self.now, team=team)
                 add = "INSERT INTO host (user_id, created_at) VALUES ($1, $2) RETURNING id"
                 ids.append(await connection.fetchval(add, account.id, self.now))
+                await connection.execute(
+                    "INSERT INTO host_state (host_id, rpc_at) VALUES ($1, $2)", ids[-1], self.now
+                )
+                await describe_host(connection, ids[-1], account.id, first_request(account.authenticator))
         return ids
 
     async def send(self, job_id, host_id):

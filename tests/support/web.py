@@ -36,7 +36,7 @@ async def new_host(server, connection, email, name="", **info):
     async def post(body):
         return (await fetch(f"{server.url}cgi", data=body)).body
 
-    account = await create_account(connection, email, now=time.time(), name=name)
+    account = await create_account(connection, email, now=time.time(), name=name, vouched=True)
     return Host(post, account.authenticator, info)
 
 

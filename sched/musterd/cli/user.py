@@ -13,8 +13,10 @@ from musterd.protocol.accounts import MIN_PASSWORD_LENGTH, clean_email, clean_na
 from musterd.store.accounts import create_account, erase_account, find_account, hash_password, set_password
 from musterd.store.database import Connection
 from musterd.store.roster import find_user_id, list_users
+from musterd.store.trust import set_vouched
 
 command = typer.Typer(help="Manage volunteers' accounts.", no_args_is_help=True)
+TrustOption = Annotated[bool, typer.Option(help="Whether a result of this user can settle a job alone.")]
 
 
 @command.command()
@@ -23,6 +25,7 @@ def add(
     name: Annotated[str, typer.Option(help="Shown in the client. Default: the email's first part.")] = "",
     password: Annotated[str, typer.Option(help="Lets the user attach without the key.")] = "",
     team: Annotated[str, typer.Option(help="The team to join. It is made if it is new.")] = "",
+    trust: TrustOption = True,
 ) -> None:
     """Make an account and print its key."""
     project = open_project()
@@ -34,12 +37,33 @@ def add(
     account = with_connection(
         project,
         lambda connection: create_account(
-            connection, email, now=time.time(), name=name, password_hash=password_hash, team=team
+            connection,
+            email,
+            now=time.time(),
+            name=name,
+            password_hash=password_hash,
+            team=team,
+            vouched=trust,
         ),
     )
     if account is None:
         raise MusterdError(f"{email} already has an account: `musterd user key {email}` prints its key")
     print(account.authenticator)
+
+
+@command.command("trust")
+def vouch(
+    user: Annotated[str, typer.Argument(help="An email address or an id.")], trust: TrustOption = True
+) -> None:
+    """Vouch for an account, so that its results need no second opinion."""
+
+    async def change(connection: Connection) -> int:
+        user_id = await find_user_id(connection, user)
+        await set_vouched(connection, user_id, trust, time.time())
+        return user_id
+
+    user_id = with_connection(open_project(), change)
+    print(f"Results of user {user_id} now {'settle jobs alone' if trust else 'have to earn trust'}.")
 
 
 @command.command()

@@ -270,7 +270,7 @@ class Dispatcher:
         asker.passed_over.update(taken)
         limits = [*self._limits, JobLimit(jobs=choices.max_jobs)] if choices.max_jobs else self._limits
         return Selection(
-            VersionChooser(request, host, capacity, choices, catalog, settings, self._rng),
+            VersionChooser(request, host, capacity, choices, catalog, settings, self._rng, decision.now),
             self._policy,
             self._slots,
             asker,

@@ -20,7 +20,7 @@ _FIXED_REASONS = {
     Refusal.KEYWORD: "has only jobs with a keyword that you excluded",
     Refusal.NOT_RELIABLE: "has only jobs that are reserved for computers with a record of valid results",
     Refusal.HAS_REPLICA: "has only jobs of which you already had a task; their other tasks go to others",
-    Refusal.FAILED_HERE: "has only jobs that just failed on this computer; others get a turn first",
+    Refusal.FAILED_HERE: "has only jobs that failed on this computer; others get a turn first",
     Refusal.JOB_RANGE: "is limited to other jobs than the waiting ones",
 }
 _CAUSES = {
@@ -36,6 +36,7 @@ _CAUSES = {
     Refusal.HAS_REPLICA: Cause.HAS_REPLICA,
     Refusal.FAILED_HERE: Cause.HAS_REPLICA,
     Refusal.JOB_RANGE: Cause.PLAN_CLASS,
+    Refusal.THROTTLED: Cause.THROTTLED,
 }
 
 
@@ -56,6 +57,13 @@ def _reason(selection: Selection, choice: Choice, refusal: Refusal, needs: dict[
         return (
             f"would miss a deadline: a task takes {_hours(needs['fpops'] * bid.seconds_per_fpop)} here, "
             f"behind {_hours(bid.delay)} of other work, and is due in {_hours(needs['deadline'])}"
+        )
+    if refusal == Refusal.THROTTLED:
+        pause = choice.record.resume_at - asker.now
+        return (
+            "runs one task at a time here until one is found valid, since this computer's last tasks failed "
+            "or wait for another volunteer's result"
+            + (f"; the next comes in {_hours(pause)}" if pause > 0 else "")
         )
     return _FIXED_REASONS[refusal]
 

@@ -9,10 +9,12 @@ from musterd.dispatch.capacity import CPU
 from musterd.dispatch.limits import InProgress
 from musterd.dispatch.policies import Policy
 from musterd.dispatch.versions import Choice, Rejection, VersionChooser
+from musterd.lifecycle.reputation import STRIKES_TO_THROTTLE
 from musterd.protocol.apps import App
 from musterd.protocol.hosts import RunningTask
 from musterd.protocol.messages import Cause
 from musterd.protocol.reply import Task
+from musterd.protocol.tasks import Stage
 from musterd.protocol.work import Job, decode_job, renamed, render_bounds
 from musterd_ext.checks import Asker, Bid, Refusal
 from musterd_ext.edf import Workload
@@ -129,7 +131,7 @@ class Selection:
         if replica != str(lost.replica):  # an imported name, which its outputs' names could not follow
             return False
         left = lost.deadline - self.chooser.settings.report_grace_period - self.asker.now
-        job = replace(renamed(job, workunit.encode()), barred=(), avoid_host=0, stage=0, priority=0)
+        job = replace(renamed(job, workunit.encode()), barred=(), stage=Stage.LAST_RESORT, priority=0)
         choices = sorted(
             self.choices(job.app_id), key=lambda choice: choice.bid.version_id != lost.version_id
         )
@@ -209,7 +211,7 @@ class Selection:
         while found := self.scan.take(bids, local[0] if local else _NO_FLOOR):
             bid, handle, payload = found
             job = decode_job(payload)
-            if self.asker.bar not in job.barred:  # a slot holds only the first few
+            if not (job.barred and self._is_barred(job)):
                 self.handles[job.id] = handle
                 self._add_new(self._by_bid[bid], job)
                 return True
@@ -218,6 +220,10 @@ class Selection:
         if local:
             self._add_new(self._by_bid[local[1]], local[2])
         return local is not None
+
+    def _is_barred(self, job: Job) -> bool:
+        """A slot holds only the first few of a job's bars."""
+        return self.asker.bar in job.barred or -self.asker.host_id in job.barred
 
     def _best_local(self, bids: list[Bid]) -> tuple[float, Bid, Job] | None:
         best = None
@@ -238,6 +244,8 @@ class Selection:
         self._sent_today[version_id] = self._sent_today.get(version_id, 0) + 1
         if self.in_progress:
             self.in_progress.add(version_id)
+        if choice.record.strikes >= STRIKES_TO_THROTTLE:
+            choice.bid.throttled = True
 
     def _reduced_bound(self, choice: Choice, job: Job) -> float:
         """Hurries a job that needs a reliable host, if this host can still make it."""

@@ -10,6 +10,7 @@ from musterd.dispatch.catalog import ANONYMOUS, Catalog, Version
 from musterd.dispatch.hr import hr_class
 from musterd.dispatch.limits import daily_limit
 from musterd.dispatch.usage import Usage, resource_of
+from musterd.lifecycle.reputation import CONFIRMED_FOR_TRUST, STRIKES_TO_THROTTLE
 from musterd.protocol.apps import App, anonymous_version_id, version_text
 from musterd.protocol.hosts import HostState
 from musterd.protocol.messages import Cause
@@ -73,6 +74,7 @@ class VersionChooser(Struct, gc=False):
     catalog: Catalog
     settings: DispatchSettings
     rng: random.Random
+    now: float
     rejections: list[Rejection] = []
     usages: dict[str, Usage | str] = {}
     """By plan class, which many apps share."""
@@ -214,6 +216,11 @@ class VersionChooser(Struct, gc=False):
         )
         bid.reserved_too = bid.reliable or app.beta
         bid.fast = bid.reliable and capacity.speed >= self.catalog.census.median_speed
+        bid.trusted = self.host.account.vouched or record.confirmed >= CONFIRMED_FOR_TRUST
+        if record.strikes >= STRIKES_TO_THROTTLE:
+            bid.throttled = self.now < record.resume_at or any(
+                task.version_id == version_id and not task.overdue for task in self.host.running.values()
+            )
         program = Program(text, usage.ncpus, flops, usage.coproc, usage.ngpus, usage.gpu_ram, usage.cmdline)
         limit = 0
         if settings.daily_result_quota:

@@ -1,12 +1,17 @@
 """A job and its ended tasks, as the rules see them."""
 
-from collections.abc import Set
+from collections.abc import Collection, Set
 
 from msgspec import Struct
 
+from musterd.clock import DAY
 from musterd.protocol.handling import Handling
 from musterd.protocol.jobs import JobSpec, Target
-from musterd.protocol.tasks import Ending, Stage, Verdict
+from musterd.protocol.tasks import Ending, Outcome, Stage, Verdict
+
+IN_TOUCH_SECONDS = DAY
+"""A host that has not called for so long, and has no task, is not counted on."""
+FLEET_SAMPLE = 64
 
 
 class Task(Struct, gc=False):
@@ -27,6 +32,15 @@ class Task(Struct, gc=False):
     remark: str | None = None
     exit_status: int = 0
 
+    @property
+    def failed(self) -> bool:
+        return self.outcome != Outcome.SUCCESS or self.verdict == Verdict.INVALID
+
+    @property
+    def is_error(self) -> bool:
+        """A task that timed out, was lost or was aborted says nothing against its job."""
+        return self.outcome == Outcome.ERROR or self.verdict == Verdict.INVALID
+
 
 class Job(Struct, gc=False):
     """Whoever sends a task lowers `unsent` and raises `sent`. `Lifecycle` changes the rest."""
@@ -40,6 +54,8 @@ class Job(Struct, gc=False):
     """By replica. The others of the `sent` tasks are still out."""
     ending: Ending | None = None
     canonical: int | None = None
+    trusted_host: int | None = None
+    """The host whose answer was taken unchecked, on the trust that it had earned."""
 
     @property
     def outstanding(self) -> int:
@@ -56,9 +72,10 @@ class Job(Struct, gc=False):
         )
 
     @property
-    def compared(self) -> bool:
-        """Whether its results may be compared, so that each must come from another user."""
-        return self.spec.replicas > 1 or self.adaptive
+    def needs_trust(self) -> bool:
+        """Whether trust decides how many results it needs, as neither it nor its app names a quorum."""
+        spec = self.spec
+        return spec.default_quorum and spec.target not in (Target.HOST, Target.USER) and not self.adaptive
 
     def judged(self, *verdicts: Verdict) -> list[Task]:
         return [task for task in self.tasks.values() if task.verdict in verdicts]
@@ -97,8 +114,24 @@ class Retry(Struct, gc=False):
 
     boost: int
     """Added to its priority."""
-    unbar: bool
-    """Users who have had a task of it may have another."""
-    avoid_host: int | None
+    barred: list[int]
+    """Who may not have the task: user ids, and host ids negated."""
+    keeps_bars: bool
+    """Those who are barred already stay so, since some of them have a task out."""
+    reserved_for: float | None
+    """Seconds for which the task waits for the hosts that it is meant for. None: it is meant for any."""
     unpin: bool
     """Its HR class and app version are free again."""
+
+
+class Fleet(Struct, frozen=True, gc=False):
+    """The hosts that are in touch and could run a job, or a sample of them if they are many."""
+
+    hosts: dict[int, list[int]] = {}
+    """By user."""
+    trusted_users: Collection[int] = ()
+
+    def has_others(self, barred: Collection[int]) -> bool:
+        return any(
+            -host not in barred for user, hosts in self.hosts.items() if user not in barred for host in hosts
+        )

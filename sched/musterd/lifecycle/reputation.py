@@ -1,8 +1,13 @@
-"""A host's record with an app version: its daily quota, its streak and its means."""
+"""A host's record with an app version: its daily quota, its trust, its strikes and its means."""
 
 from musterd.protocol.tasks import TrackRecord, VersionRecord
 
-TRUSTED_STREAK = 10
+CONFIRMED_FOR_TRUST = 10
+STRIKES_PER_FAILURE = 3
+"""A result that waits to be confirmed is one strike."""
+STRIKES_TO_DOUBT = 3 * STRIKES_PER_FAILURE
+STRIKES_TO_THROTTLE = 20 * STRIKES_PER_FAILURE
+FIRST_PAUSE, LONGEST_PAUSE = 60.0, 3600.0
 OUTLIER_FACTOR = 10.0
 """No sample counts as further than this from the mean so far."""
 
@@ -21,26 +26,28 @@ def _next_mean(mean: float, samples: int, sample: float, window: tuple[int, floa
     return mean + (sample - mean) * (1 / (samples + 1) if samples < window[0] else window[1])
 
 
-def note_success(record: TrackRecord, full_quota: int) -> None:
-    if 0 < record.quota < full_quota:
-        record.quota = min(2 * record.quota, full_quota)
-
-
 def note_failure(record: TrackRecord, full_quota: int) -> None:
     record.streak = 0
     if full_quota:
         record.quota = max(1, min(record.quota or full_quota, full_quota) - 1)
 
 
-def note_valid(record: TrackRecord, full_quota: int, *, on_trust: bool) -> None:
-    if not on_trust:
-        record.streak += 1
-    if full_quota:
-        record.quota = (record.quota or full_quota) + 1
+def note_valid(record: TrackRecord, full_quota: int, reported_at: float, *, compared: bool) -> None:
+    """Any valid result wins back lost quota. Only a compared one adds to it, or earns trust."""
+    record.streak += 1
+    record.strikes = 0
+    if reported_at > record.succeeded_at:
+        record.succeeded_at = reported_at
+    if 0 < record.quota < full_quota:
+        record.quota = min(2 * record.quota, full_quota)
+    if compared:
+        record.confirmed += 1
+        if full_quota:
+            record.quota = (record.quota or full_quota) + 1
 
 
 def note_invalid(record: TrackRecord, full_quota: int) -> None:
-    """It counts as a failure, and takes back the doubling that its report brought."""
+    record.confirmed = 0
     if full_quota:
         record.quota = max(1, min(record.quota or full_quota, full_quota) // 2)
     note_failure(record, full_quota)
@@ -66,6 +73,27 @@ def note_speed(
     version.samples += 1
 
 
-def trust(record: TrackRecord) -> float:
-    """The chance that a result of this host is accepted with no second opinion."""
-    return 1 - 1 / record.streak if record.streak >= TRUSTED_STREAK else 0.0
+def add_strikes(record: TrackRecord, strikes: int, sent_at: float, now: float) -> None:
+    """Once it is throttled, each further task that it is sent in vain doubles its pause."""
+    if record.strikes < STRIKES_TO_THROTTLE:
+        record.strikes = min(record.strikes + strikes, STRIKES_TO_THROTTLE)
+    elif sent_at >= record.resume_at:
+        record.strikes = min(record.strikes + 1, 2 * STRIKES_TO_THROTTLE)
+    else:
+        return
+    if (doublings := record.strikes - STRIKES_TO_THROTTLE) >= 0:
+        record.resume_at = now + min(FIRST_PAUSE * 2**doublings, LONGEST_PAUSE)
+
+
+def is_in_doubt(record: TrackRecord) -> bool:
+    """What goes wrong on such a host says nothing about a job."""
+    return record.strikes >= STRIKES_TO_DOUBT
+
+
+def is_trusted(record: TrackRecord) -> bool:
+    return record.confirmed >= CONFIRMED_FOR_TRUST
+
+
+def chance_unchecked(confirmed: int) -> float:
+    """That a result is accepted with no second opinion, from a host with so many confirmed ones."""
+    return 1 - 1 / confirmed if confirmed >= CONFIRMED_FOR_TRUST else 0.0

@@ -5,15 +5,23 @@ from random import Random
 
 from musterd.lifecycle import reputation
 from musterd.lifecycle.credit import job_credit
-from musterd.lifecycle.model import Findings, Job, Retry, Task
-from musterd.lifecycle.replication import consensus, errors, tasks_to_send
+from musterd.lifecycle.model import Findings, Fleet, Job, Retry, Task
+from musterd.lifecycle.replication import consensus
+from musterd.lifecycle.retries import plan_tasks
+from musterd.lifecycle.trust import confirmed_answer
 from musterd.protocol.jobs import Target
 from musterd.protocol.tasks import Ending, Outcome, Stage, TrackRecord, Verdict, VersionRecord
 from musterd.settings import Settings
 
 UNREPORTED = (Outcome.NO_REPLY, Outcome.LOST)
+FleetKey = tuple[int, Target | None, int]
 # Reading a member from its enum costs as much as a function call, and these are read for every task.
 _SUCCESS, _PENDING, _VALID, _DONE = Outcome.SUCCESS, Verdict.PENDING, Verdict.VALID, Ending.DONE
+_RETRIES = (Stage.RETRY, Stage.LAST_RESORT)
+
+
+def fleet_key(job: Job) -> FleetKey:
+    return job.spec.app_id, job.spec.target, job.spec.target_id
 
 
 class Lifecycle:
@@ -25,11 +33,18 @@ class Lifecycle:
 
     def __init__(self, settings: Settings, random: Random) -> None:
         self._settings = settings.lifecycle
+        self._dispatch = settings.dispatch
         self._full_quota = settings.dispatch.daily_result_quota
         self._random = random
         self.records: defaultdict[tuple[int, int], TrackRecord] = defaultdict(TrackRecord)
         """By host id and version id."""
         self.versions: defaultdict[int, VersionRecord] = defaultdict(VersionRecord)
+        self.vouched: set[int] = set()
+        """The users whom the operator trusts."""
+        self.fleets: defaultdict[FleetKey, Fleet] = defaultdict(Fleet)
+        """Read for a job that has several results or needs another task."""
+        self.caught: set[int] = set()
+        """The hosts whose result has differed from a job's answer."""
 
     def record(self, job: Job, task: Task) -> bool:
         """Add an ended task to its job. False if that is old news."""
@@ -39,13 +54,13 @@ class Lifecycle:
         job.tasks[task.replica] = task
         record = self.records[task.host_id, task.version_id]
         if task.outcome == _SUCCESS:
-            reputation.note_success(record, self._full_quota)
             if job.ending is None or job.ending is _DONE:
                 task.verdict = _PENDING
         elif not (
             earlier or task.outcome == Outcome.PROJECT_ABORT or (job.ending and task.outcome == Outcome.LOST)
         ):
             reputation.note_failure(record, self._full_quota)
+            self._suspect(job, task)
             if task.outcome == Outcome.NO_REPLY:
                 reputation.note_turnaround(record, task.ended_at - task.sent_at)
         return True
@@ -58,16 +73,18 @@ class Lifecycle:
             if task.verdict == _PENDING and task.replica in faults:
                 if (fault := faults[task.replica]) is None:
                     sound.append(task)
-                elif findings.exit_statuses and task.replica in findings.exit_statuses:
+                    continue
+                if findings.exit_statuses and task.replica in findings.exit_statuses:
                     task.outcome, task.verdict, task.remark = Outcome.ERROR, Verdict.NONE, fault
                     task.exit_status = findings.exit_statuses[task.replica]
                 else:
                     self._reject(task, fault)
+                self._suspect(job, task)
         if not sound:
             return sound
         if job.spec.broadcast:
             for task in sound:
-                self._accept(job, task, job_credit(job, [task], self.records))
+                self._accept(job, task, job_credit(job, [task], self.records), compared=False)
             return sound
         if job.canonical is None:
             return self._seek_answer(job, sound, findings)
@@ -76,46 +93,71 @@ class Lifecycle:
         answer = job.tasks[job.canonical]
         valid = self._matching(answer, sound, findings)
         for task in valid:
-            self._accept(job, task, answer.credit)
+            self._accept(job, task, answer.credit, compared=task.user_id != answer.user_id)
         return valid
 
     def _seek_answer(self, job: Job, sound: list[Task], findings: Findings) -> list[Task]:
-        quorum = job.spec.quorum
-        on_trust = False
         earlier = job.judged(Verdict.INCONCLUSIVE) if len(job.tasks) > 1 else []
         if earlier and any(task.replica not in findings.faults for task in earlier):
             return []  # they were not compared with every candidate
         candidates = earlier + sound
-        if job.adaptive:
-            trust = reputation.trust(self.records[sound[0].host_id, sound[0].version_id])
-            on_trust = len(candidates) == 1 and self._random.random() < trust
-            quorum = 1 if on_trust else job.handling.adaptive_quorum
-
-        if quorum == len(candidates) == 1:
-            answer, valid = sound[0], sound
-        elif agreed := consensus(candidates, quorum, findings):
-            answer, valid = agreed, self._matching(agreed, candidates, findings)
-        else:
+        if (answer := self._choose_answer(job, candidates, findings)) is None:
             for task in sound:
                 task.verdict = Verdict.INCONCLUSIVE
+                if job.needs_trust and not self._is_trusted(task):
+                    self._strike(task, 1, task.ended_at)
             return []
+
         job.ending, job.canonical, job.unsent = _DONE, answer.replica, 0
+        valid, compared = candidates, False
+        if len(job.tasks) > 1:
+            self._blame_failures(job, answer.ended_at)
+            valid = self._matching(answer, candidates, findings)
+            compared = any(task.user_id != answer.user_id for task in valid)
         credit = job_credit(job, valid, self.records)
         for task in valid:
-            self._accept(job, task, credit, on_trust)
+            self._accept(job, task, credit, compared=compared)
         return valid
 
+    def _choose_answer(self, job: Job, candidates: list[Task], findings: Findings) -> Task | None:
+        quorum, first, is_alone = job.spec.quorum, candidates[0], len(candidates) == 1
+        if job.needs_trust:
+            for task in candidates:
+                if task.user_id in self.vouched:
+                    return task
+            if not is_alone:
+                fleet = self.fleets[fleet_key(job)]
+                return confirmed_answer(candidates, findings, fleet, self._voter, self._is_trusted)
+            return self._on_trust(job, first, self._record_of(first).confirmed)
+        if job.adaptive:
+            if is_alone:
+                record = self._record_of(first)
+                return self._on_trust(job, first, min(record.streak, record.confirmed))
+            quorum = job.handling.adaptive_quorum
+        return first if is_alone and quorum == 1 else consensus(candidates, quorum, findings, self._voter)
+
+    def _on_trust(self, job: Job, task: Task, confirmed: int) -> Task | None:
+        if self._random.random() >= reputation.chance_unchecked(confirmed):
+            return None
+        job.trusted_host = task.host_id
+        return task
+
     def _matching(self, answer: Task, tasks: list[Task], findings: Findings) -> list[Task]:
-        """The tasks that agree with the answer. The others are rejected."""
+        """The tasks that agree with the answer. The others are rejected, and their hosts lose all trust."""
         for task in tasks:
             if not findings.agree(answer, task):
                 self._reject(task, f"it differs from the answer, task {answer.replica}")
+                self._strike(task, reputation.STRIKES_PER_FAILURE, max(task.ended_at, answer.ended_at))
+                self.caught.add(task.host_id)
+                for version_id in self.versions:
+                    if record := self.records.get((task.host_id, version_id)):
+                        record.confirmed = 0
         return [task for task in tasks if task.verdict != Verdict.INVALID]
 
-    def _accept(self, job: Job, task: Task, credit: float, on_trust: bool = False) -> None:
+    def _accept(self, job: Job, task: Task, credit: float, *, compared: bool) -> None:
         task.verdict, task.credit = _VALID, credit
         record = self.records[task.host_id, task.version_id]
-        reputation.note_valid(record, self._full_quota, on_trust=on_trust)
+        reputation.note_valid(record, self._full_quota, task.ended_at, compared=compared)
         reputation.note_turnaround(record, task.ended_at - task.sent_at)
         reputation.note_speed(
             record, self.versions[task.version_id], task.elapsed / job.spec.fpops, task.peak_flops
@@ -123,41 +165,85 @@ class Lifecycle:
 
     def _reject(self, task: Task, fault: str) -> None:
         task.verdict, task.remark = Verdict.INVALID, fault
-        reputation.note_invalid(self.records[task.host_id, task.version_id], self._full_quota)
+        reputation.note_invalid(self._record_of(task), self._full_quota)
 
-    def replenish(self, job: Job) -> Retry | None:
-        """Set `unsent` and `stage`, or fail the job. Returns what else changes if it needs a retry."""
+    def _suspect(self, job: Job, task: Task) -> None:
+        """A host that has succeeded before is not blamed until another shows that the job can be done.
+
+        Otherwise a run of bad jobs would throttle every host.
+        """
+        if self._record_of(task).succeeded_at and job.ending is not _DONE:
+            return
+        if not any(t.host_id == task.host_id and t.failed and t is not task for t in job.tasks.values()):
+            self._strike(task, reputation.STRIKES_PER_FAILURE, task.ended_at)
+
+    def _blame_failures(self, job: Job, now: float) -> None:
+        for task in job.tasks.values():
+            was_asked_to = task.outcome == Outcome.PROJECT_ABORT
+            if task.failed and not was_asked_to and 0 < self._record_of(task).succeeded_at < task.ended_at:
+                self._strike(task, reputation.STRIKES_PER_FAILURE, now)
+
+    def _strike(self, task: Task, strikes: int, now: float) -> None:
+        reputation.add_strikes(self._record_of(task), strikes, task.sent_at, now)
+
+    def _record_of(self, task: Task) -> TrackRecord:
+        return self.records[task.host_id, task.version_id]
+
+    def _is_trusted(self, task: Task) -> bool:
+        return task.user_id in self.vouched or reputation.is_trusted(self._record_of(task))
+
+    def _bar(self, task: Task) -> int:
+        """What keeps a second task of a job from the same hands, as `dispatch.decide.bar_of` has it."""
+        if self._dispatch.one_result_per_user_per_wu:
+            return task.user_id
+        return -task.host_id if self._dispatch.one_result_per_host_per_wu else 0
+
+    def _voter(self, task: Task) -> int:
+        """A late result and its own retry may come from one user, and are then one opinion."""
+        return self._bar(task) or -task.replica
+
+    def replenish(self, job: Job, *, expired: bool = False) -> Retry | None:
+        """Set `unsent` and `stage`, or fail the job. Returns what else changes if it needs another task.
+
+        `expired`: the hosts for which its task was reserved have not come for it.
+        """
         if job.ending or job.spec.broadcast:
             return None
-        wanted = tasks_to_send(job)
-        if isinstance(wanted, Ending):
-            job.give_up(wanted)
+        fleet = self.fleets[fleet_key(job)]
+        if expired:
+            fleet = Fleet(fleet.hosts) if job.stage == Stage.SECOND_OPINION else Fleet()
+        plan = plan_tasks(job, fleet, self.records, self._bar)
+        if isinstance(plan.unsent, Ending):
+            job.give_up(plan.unsent)
             return None
         if job.stage == Stage.URGENT:
-            if not wanted:
+            if not plan.unsent:
                 return None  # its extra task stays on offer
             job.unsent = 0
-        before, job.unsent = job.unsent, wanted
-        if wanted <= before:
+        before, job.unsent = job.unsent, plan.unsent
+        if not job.unsent or (job.unsent <= before and job.stage <= Stage.STARTED):
             return None
-        if job.adaptive and job.sent == 1 and job.judged(Verdict.INCONCLUSIVE):
-            job.stage = Stage.STARTED  # a second opinion: nothing has gone wrong
-            return None
-        return self._retry(job)
 
-    def _retry(self, job: Job) -> Retry:
-        settings = self._settings
-        boost = settings.reliable_priority_on_over
-        if not boost and not errors(job):
-            boost = settings.reliable_priority_on_over_except_error
-        if job.stage == Stage.RETRY:
-            boost = 0
-        job.stage = Stage.RETRY
-        last = max(job.tasks.values(), key=lambda task: (task.ended_at, task.replica))
-        from_scratch = not job.outstanding and not job.judged(Verdict.PENDING, Verdict.INCONCLUSIVE)
+        stage, undecided = plan.stage, job.judged(Verdict.INCONCLUSIVE)
+        if stage is Stage.LAST_RESORT and job.outstanding:
+            stage = Stage.RETRY  # the bars cannot be lifted yet
+        elif stage is Stage.STARTED and len(undecided) > 1:
+            stage = Stage.RETRY
+        reserved_for = self._settings.retry_elsewhere_seconds if plan.stage is Stage.RETRY else None
+        if job.needs_trust and undecided and any(user not in plan.barred for user in fleet.trusted_users):
+            stage, reserved_for = Stage.SECOND_OPINION, self._settings.second_opinion_seconds
+        boost = self._boost(job) if stage in _RETRIES and job.stage not in _RETRIES else 0
+        job.stage = stage
+        from_scratch = not (job.outstanding or undecided or job.judged(Verdict.PENDING))
         return Retry(
             boost=boost,
-            unbar=not job.compared,
-            avoid_host=None if job.compared or job.spec.target == Target.HOST else last.host_id,
-            unpin=from_scratch and not settings.hr_class_static,
+            barred=plan.barred,
+            keeps_bars=job.outstanding > 0,
+            reserved_for=reserved_for,
+            unpin=from_scratch and not self._settings.hr_class_static,
         )
+
+    def _boost(self, job: Job) -> int:
+        if self._settings.reliable_priority_on_over or any(task.is_error for task in job.tasks.values()):
+            return self._settings.reliable_priority_on_over
+        return self._settings.reliable_priority_on_over_except_error

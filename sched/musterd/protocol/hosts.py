@@ -28,6 +28,8 @@ class Account(Struct, gc=False):
     expavg_credit: float = 0.0
     team_id: int | None = None
     team_name: str | None = None
+    vouched: bool = False
+    """The operator trusts its results."""
 
 
 class RunningTask(Struct, gc=False):

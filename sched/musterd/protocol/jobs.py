@@ -71,6 +71,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     """The name of the only node that may run it."""
 
     quorum: int = 1
+    default_quorum: bool = False
+    """Its submitter named none, so a result that is not trusted needs another to agree."""
     replicas: int = 1
     max_errors: int = 3
     max_tasks: int = 10

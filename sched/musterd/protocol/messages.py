@@ -28,6 +28,7 @@ class Cause(IntEnum):
     PAUSED = 17
     BANNED = 18
     OTHER = 19
+    THROTTLED = 20
 
 
 class Message(Struct, frozen=True, gc=False):

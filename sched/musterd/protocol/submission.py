@@ -45,7 +45,7 @@ class JobOptions(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     walltime: Annotated[float | None, _about("Seconds, for cluster queues.")] = None
     nodes: Annotated[int | None, _about("1 asks a cluster queue for a whole node.")] = None
     node: Annotated[str | None, _about("The only node of a cluster queue that may run it.")] = None
-    quorum: Annotated[int | None, _about("Results that validation needs.")] = None
+    quorum: Annotated[int | None, _about("Results to compare. By default 1 if it is trusted.")] = None
     replicas: Annotated[int | None, _about("Tasks sent at first.")] = None
     max_errors: int | None = None
     max_tasks: int | None = None
@@ -118,6 +118,7 @@ def make_spec(offer: Offer, owner: str, options: JobOptions, input_bytes: int = 
         "fpops_bound": DEFAULT_FPOPS_BOUND,
         "memory": DEFAULT_MEMORY,
         "disk": default_disk(input_bytes),
+        "default_quorum": options.quorum is None,
         "replicas": replicas,
         "max_tasks": max_tasks,
         "max_successes": min(replicas + 5, max_tasks),

@@ -22,6 +22,8 @@ class Stage(IntEnum):
     STARTED = 1  # a replica is out, and more are wanted
     RETRY = 2  # an earlier task did not settle it
     URGENT = 3  # an extra task for a batch's end: fast, reliable hosts only
+    SECOND_OPINION = 4  # a result waits for another to agree: trusted hosts only
+    LAST_RESORT = 5  # a retry that only those who have failed it are left to run
 
 
 class Outcome(IntEnum):
@@ -84,6 +86,14 @@ class TrackRecord(Struct, gc=False):
     """The mean of elapsed time over the job's estimate."""
     turnaround_samples: int = 0
     turnaround: float = 0.0
+    confirmed: int = 0
+    """Results that another user's agreed with, since its last invalid one."""
+    strikes: int = 0
+    """What speaks against it since its last valid result: failures, and results that nobody has confirmed."""
+    resume_at: float = 0.0
+    """While it is throttled, when it may have its next task."""
+    succeeded_at: float = 0.0
+    """When its last valid result was reported. 0: it has had none."""
     unclaimed: float = 0.0
     """Operations by which its unreplicated tasks were credited below their estimates."""
 

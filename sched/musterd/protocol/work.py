@@ -23,8 +23,6 @@ class Job(Struct, array_like=True, gc=False):
     hr_class: int
     version_id: int
     barred: tuple[int, ...]
-    avoid_host: int
-    avoid_until: float
     description: bytes
     """Its inputs' `file_info`s and the start of its `workunit`, up to the bounds."""
 
@@ -155,8 +153,6 @@ class JobTemplate:
         hr_class: int = 0,
         version_id: int = 0,
         barred: tuple[int, ...] = (),
-        avoid_host: int = 0,
-        avoid_until: float = 0.0,
         args: str | None = None,
         inputs: tuple[InputFile, ...] = (),
     ) -> Job:
@@ -175,8 +171,6 @@ class JobTemplate:
             hr_class,
             version_id,
             barred,
-            avoid_host,
-            avoid_until,
             description,
             *self._shared,
         )

@@ -238,7 +238,7 @@ class RankingStockist(Stockist):
         job, room = offer.slot, want["room"]
         return bool(
             want["bar"] not in job.barred
-            and not (job.avoid_host == want["host_id"] and self._now < job.avoid_until)
+            and -want["host_id"] not in job.barred
             and job.priority < room["priority_limit"]
             and job.memory <= min(room["memory"], self.most_memory(job.queue))
             and job.disk <= room["disk"]

@@ -73,7 +73,7 @@ class Feeder:
         self._shelves = Shelves(slots)
         self._shelves.stockist.reliable_priority = settings.dispatch.reliable_on_priority
         self._policy = policy or repeat(make_policy(settings.queues)).__next__
-        self._reader = ShelfReader(JobReader(settings.dispatch))
+        self._reader = ShelfReader(JobReader())
         self._clock = clock
         self._lines: dict[int, Line] = {}
         self._surveys, self._rewinds, self._wants = _Pace(), _Pace(), _Pace()
@@ -187,10 +187,10 @@ class Feeder:
             if shelves := [shelf for shelf in lane.shelves if shelf.waiting and shelf.tag not in held_back]:
                 most_memory = max(stockist.most_memory(shelf.line.queue) for shelf in shelves)
                 want["room"]["memory"] = min(want["room"]["memory"], most_memory)
-                part, now = self._shelves.part, self._clock()
-                found = await self._reader.wanted(connection, shelves, want, most, now, part)
+                part = self._shelves.part
+                found = await self._reader.wanted(connection, shelves, want, most, part)
                 if part != WHOLE and not any(found.values()):
-                    found = await self._reader.wanted(connection, shelves, want, most, now, WHOLE)
+                    found = await self._reader.wanted(connection, shelves, want, most, WHOLE)
                 self._recently_wanted.extend(job.id for jobs in found.values() for job in jobs)
                 self._shelves.stock(found, self._recently_wanted)
 

@@ -13,7 +13,8 @@ class LifecycleSettings(Struct, frozen=True, kw_only=True):
     reliable_priority_on_over: _Boost = 0
     reliable_priority_on_over_except_error: _Boost = 0
     hr_class_static: bool = False
-    retry_elsewhere_seconds: Amount = 30.0
+    retry_elsewhere_seconds: Amount = 86400.0
+    second_opinion_seconds: Amount = 21600.0
     batch_accel_fraction: Fraction = 0.9
 
     project_code_processes: Annotated[int, Meta(ge=1, le=256)] = 4

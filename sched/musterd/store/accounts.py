@@ -19,7 +19,7 @@ _HASHER = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
 _ERASE_ACCOUNT = """
 UPDATE account SET email = $2, name = 'deleted', authenticator = $3, password_hash = '',
     cross_project_id = '', team_id = NULL, venue = '', global_prefs = '', project_prefs = '',
-    expavg_credit = 0
+    expavg_credit = 0, vouched = false
 WHERE id = $1
 """
 _ERASE_HOSTS = """
@@ -72,15 +72,23 @@ async def find_account(connection: Connection, email: str) -> Account | None:
 
 
 async def create_account(
-    connection: Connection, email: str, *, now: float, name: str = "", password_hash: str = "", team: str = ""
+    connection: Connection,
+    email: str,
+    *,
+    now: float,
+    name: str = "",
+    password_hash: str = "",
+    team: str = "",
+    vouched: bool = False,
 ) -> Account | None:
     """None if the email is taken. The team is made if it is new."""
     authenticator = secrets.token_hex(16)
     async with connection.transaction():
         user_id = await connection.fetchval(
             """
-            INSERT INTO account (email, name, authenticator, password_hash, cross_project_id, created_at)
-            VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (email) DO NOTHING RETURNING id
+            INSERT INTO account (email, name, authenticator, password_hash, cross_project_id, created_at,
+                                 vouched)
+            VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (email) DO NOTHING RETURNING id
             """,
             email,
             name or email.partition("@")[0],
@@ -88,6 +96,7 @@ async def create_account(
             password_hash,
             secrets.token_hex(16),
             now,
+            vouched,
         )
         if user_id is None:
             return None

@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 
 import asyncpg
 
+from musterd.protocol.jobs import JobSpec
+from musterd.protocol.tasks import Stage, Verdict
 from musterd.queues.admission import job_of
 from musterd.queues.limits import Tally
 from musterd.queues.model import Job, Queue, Reason
@@ -19,8 +21,11 @@ _SAVE = """
 INSERT INTO job_comment SELECT job_id, $3, comment FROM unnest($1::bigint[], $2::text[]) new (job_id, comment)
 ON CONFLICT (job_id) DO UPDATE SET changed_at = excluded.changed_at, comment = excluded.comment
 """
-_OPEN_JOBS = """
-SELECT o.id, spec_id, held, unsent, target, target_id, comment, task.host_id, task.sent_at
+_OPEN_JOBS = f"""
+SELECT o.id, spec_id, held, unsent, target, target_id, comment, task.host_id, task.sent_at, stage,
+    reserved_until,
+    ARRAY(SELECT user_id FROM task WHERE job_id = o.id AND verdict = {Verdict.INCONCLUSIVE} ORDER BY replica)
+        AS unconfirmed
 FROM open_job o JOIN job USING (id) LEFT JOIN job_comment ON job_id = o.id
 LEFT JOIN LATERAL (
     SELECT host_id, sent_at FROM running_task WHERE job_id = o.id AND NOT overdue
@@ -33,7 +38,11 @@ _STARTED = "started on "
 
 
 def started_on(place: str, moment: float) -> str:
-    return f"{_STARTED}{place} at {datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return f"{_STARTED}{place} at {_time(moment)}"
+
+
+def _time(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 async def load_comments(connection: Connection, job_ids: Sequence[int]) -> dict[int, str]:
@@ -69,8 +78,20 @@ async def explain_jobs(
         for row in rows:
             spec = specs.get(row["spec_id"])
             if spec and (comment := _comment(row, job_of(spec), queues[spec.queue], policy, tally, now)):
-                comments[row["id"]] = comment
+                comments[row["id"]] = "; ".join(filter(None, (_opinion_wanted(row, spec), comment)))
     return comments
+
+
+def _opinion_wanted(row: asyncpg.Record, spec: JobSpec) -> str:
+    if not (spec.default_quorum and (users := row["unconfirmed"])):
+        return ""
+    remedy = f"`musterd user trust {users[0]}` accepts that user's"
+    if len(users) == 1:
+        return f"its result waits for another user's to agree, or {remedy}"
+    return (
+        f"its {len(users)} results wait for another to agree, or {remedy}; "
+        "if right results can differ, choose a validator with `musterd app results`"
+    )
 
 
 def _comment(row: asyncpg.Record, job: Job, queue: Queue, policy: Policy, tally: Tally, now: float) -> str:
@@ -93,4 +114,7 @@ def _comment(row: asyncpg.Record, job: Job, queue: Queue, policy: Policy, tally:
         return reason
     if policy.calendar.would_overlap(now, job.walltime):
         return Reason.BOUNDARY
+    if row["reserved_until"] is not None:
+        hosts = "a trusted host" if row["stage"] == Stage.SECOND_OPINION else "a host that has not failed it"
+        return f"waiting for {hosts} until {_time(row['reserved_until'])}"
     return "waiting for its turn and a host that can run it"

@@ -76,11 +76,10 @@ SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
 JOIN job_spec ON job_spec.id = ANY (ARRAY[job.spec_id]),
     jsonb_to_record(definition)
         needs (memory float8, disk float8, bandwidth float8, fpops float8, deadline float8)
-WHERE o.id NOT IN (SELECT unnest($10::bigint[])) AND $12::bigint <> ALL (barred)
-  AND (avoid_host = $13::bigint AND avoid_until > $14::float8) IS NOT TRUE
-  AND o.id BETWEEN $15::bigint AND $16::bigint AND job.batch_id BETWEEN $17::bigint AND $18::bigint
-  AND memory <= $19 AND disk <= $20 AND bandwidth <= $21 AND $22::float8 + fpops * $23::float8 <= deadline
-LIMIT $24
+WHERE o.id NOT IN (SELECT unnest($10::bigint[])) AND NOT barred && ARRAY[$12::bigint, -$13::bigint]
+  AND o.id BETWEEN $14::bigint AND $15::bigint AND job.batch_id BETWEEN $16::bigint AND $17::bigint
+  AND memory <= $18 AND disk <= $19 AND bandwidth <= $20 AND $21::float8 + fpops * $22::float8 <= deadline
+LIMIT $23
 """
 _STILL_WAITING = "SELECT id FROM open_job WHERE id = ANY ($1::bigint[]) AND unsent + 0 > 0"  # by primary key
 
@@ -124,7 +123,6 @@ class ShelfReader:
         shelves: Sequence[Shelf],
         want: Mapping[str, Any],
         most: int,
-        now: float,
         part: Part,
     ) -> dict[Shelf, list[Job]]:
         """Unstocked jobs that the host behind `want` can run."""
@@ -137,7 +135,6 @@ class ShelfReader:
             room["priority_limit"],
             want["bar"],
             want["host_id"],
-            now,
             *(want[name] for name in ("min_job", "max_job", "min_batch", "max_batch")),
             *(room[name] for name in ("memory", "disk", "bandwidth", "delay", "seconds_per_fpop")),
             most,

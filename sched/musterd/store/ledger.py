@@ -23,7 +23,7 @@ TASK_COLUMNS = "replica, host_id, user_id, version_id, sent_at, ended_at, elapse
 _LOCK = "SELECT pg_advisory_xact_lock('ended_job'::regclass::oid::integer, 0)"
 _JOBS = "SELECT id, batch_id, spec_id, inputs IS NOT NULL FROM job WHERE id = ANY ($1)"
 _OPEN = "SELECT id, unsent, sent, stage FROM open_job WHERE id = ANY ($1)"
-_ENDED = "SELECT job_id, ending, canonical FROM ended_job WHERE job_id = ANY ($1)"
+_ENDED = "SELECT job_id, ending, canonical, trusted_host FROM ended_job WHERE job_id = ANY ($1)"
 _TASKS = f"SELECT job_id, {TASK_COLUMNS}, verdict, credit, remark, exit_status FROM task"
 
 _JUDGE_TASK = """
@@ -32,9 +32,9 @@ WHERE job_id = $1 AND replica = $2
 """
 _REQUEUE = """
 UPDATE open_job SET unsent = $2, stage = $3, place = greatest(place::bigint - $4, -2e9),
-    barred = CASE WHEN $5 THEN '{}' ELSE barred END,
-    hr_class = CASE WHEN $6 THEN 0 ELSE hr_class END, version_id = CASE WHEN $6 THEN 0 ELSE version_id END,
-    avoid_host = (SELECT $7::bigint FROM host WHERE id <> $7 LIMIT 1), avoid_until = $8
+    barred = CASE WHEN $5 THEN ARRAY(SELECT DISTINCT unnest(barred || $6::bigint[])) ELSE $6 END,
+    hr_class = CASE WHEN $7 THEN 0 ELSE hr_class END, version_id = CASE WHEN $7 THEN 0 ELSE version_id END,
+    reserved_until = $8::float8 + $9::float8
 WHERE id = $1
 """
 _COUNT_ENDED = """
@@ -45,7 +45,17 @@ SET done = p.done + excluded.done, failed = p.failed + excluded.failed,
     cancelled = p.cancelled + excluded.cancelled
 RETURNING batch_id, done + failed + cancelled
 """
-_ENDED_COLUMNS = ("job_id", "batch_id", "position", "ended_at", "canonical", "ending", "reason", "kept")
+_ENDED_COLUMNS = (
+    "job_id",
+    "batch_id",
+    "position",
+    "ended_at",
+    "canonical",
+    "ending",
+    "reason",
+    "kept",
+    "trusted_host",
+)
 # A locked task is being reported.
 _ABORT = """
 UPDATE running_task SET abort = $2 WHERE ctid = ANY (ARRAY(
@@ -72,8 +82,9 @@ class StoredJob(Job, gc=False):
     reason: str | None = None
 
     @property
-    def has_failed(self) -> bool:
-        return self.ending is not None and self.ending > Ending.CANCELLED
+    def may_run_again(self) -> bool:
+        """It failed, or its answer may turn out to be a cheat's."""
+        return self.trusted_host is not None or (self.ending is not None and self.ending > Ending.CANCELLED)
 
 
 @asynccontextmanager
@@ -117,14 +128,13 @@ class Ledger:
             spec = specs[spec_id]
             _, unsent, sent, stage = states.get(job_id) or (job_id, None, 0, 0)
             self.jobs[job_id] = StoredJob(
-                spec, handlings[spec.app_id], unsent or 0, sent, stage, {}, None, None,
+                spec, handlings[spec.app_id], unsent or 0, sent, stage, {}, None, None, None,
                 job_id, batch_id, spec_id, own_inputs, unsent,
             )  # fmt: skip
         if len(states) < len(rows):
-            for job_id, ending, canonical in await self._connection.fetch(
-                _ENDED, [*self.jobs.keys() - states]
-            ):
-                self.jobs[job_id].ending, self.jobs[job_id].canonical = Ending(ending), canonical
+            for row in await self._connection.fetch(_ENDED, [*self.jobs.keys() - states]):
+                job = self.jobs[row[0]]
+                job.ending, job.canonical, job.trusted_host = Ending(row[1]), row[2], row[3]
 
     async def load_tasks(self, jobs: Iterable[StoredJob], reported: Iterable[tuple[int, int]] = ()) -> None:
         """A broadcast has a task on every host, so it gets only its pending ones and those in `reported`."""
@@ -145,9 +155,7 @@ class Ledger:
             self.jobs[row[0]].tasks[task.replica] = task
             self._stored_tasks.append((row[0], task, task.verdict))
 
-    async def save_jobs(
-        self, now: float, *, avoid_seconds: float = 0.0, examined: Collection[int] = ()
-    ) -> None:
+    async def save_jobs(self, now: float, *, examined: Collection[int] = ()) -> None:
         """Writes all but new tasks. `examined` are the jobs whose validation chore has been done."""
         changed = [
             (job_id, task.replica, task.outcome, task.verdict, task.credit, task.remark, task.exit_status)
@@ -156,18 +164,18 @@ class Ledger:
         ]
         await execute_each(self._connection, _JUDGE_TASK, changed)
         were_open = [job for job in self.jobs.values() if job.stored_unsent is not None]
-        await self._requeue([job for job in were_open if not job.ending], now + avoid_seconds)
+        await self._requeue([job for job in were_open if not job.ending], now)
         ended = [job for job in were_open if job.ending]
         if ended:
             await self._end(ended, now)
             await self._abort_needless(ended)
         await self._save_chores(ended, examined, now)
 
-    async def _requeue(self, jobs: list[StoredJob], avoid_until: float) -> None:
+    async def _requeue(self, jobs: list[StoredJob], now: float) -> None:
         retries, others = [], []
         for job in jobs:
             if retry := job.retry:
-                changes = (retry.boost, retry.unbar, retry.unpin, retry.avoid_host, avoid_until)
+                changes = (retry.boost, retry.keeps_bars, retry.barred, retry.unpin, now, retry.reserved_for)
                 retries.append((job.id, job.unsent, job.stage, *changes))
             elif job.unsent != job.stored_unsent:
                 others.append((job.id, job.unsent, job.stage))
@@ -186,7 +194,17 @@ class Ledger:
             done, cancelled = endings.count(_DONE), endings.count(Ending.CANCELLED)
             counts.append((batch_id, done, len(members) - done - cancelled, cancelled))
         records = [
-            (job.id, batch_id, position, now, job.canonical, job.ending, job.reason, job.handling.kept)
+            (
+                job.id,
+                batch_id,
+                position,
+                now,
+                job.canonical,
+                job.ending,
+                job.reason,
+                job.handling.kept,
+                job.trusted_host,
+            )
             for batch_id, total in await self._connection.fetch(_COUNT_ENDED, *zip(*counts, strict=True))
             for position, job in enumerate(batches[batch_id], total - len(batches[batch_id]) + 1)
         ]
@@ -231,6 +249,6 @@ class Ledger:
             groups = {spec_id: (jobs[0].spec.inputs, len(jobs)) for spec_id, jobs in sharing.items()}
             for spec_id in await release_inputs(self._connection, groups, now):
                 released = sharing.pop(spec_id)
-                if any(job.has_failed for job in released):
+                if any(job.may_run_again for job in released):
                     await keep_for_retry(self._connection, released[0].spec.inputs, now)
         return untidy + [job for jobs in sharing.values() for job in jobs]

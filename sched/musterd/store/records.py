@@ -13,17 +13,23 @@ from musterd.lifecycle.rules import Lifecycle
 from musterd.protocol.tasks import TrackRecord, VersionRecord
 from musterd.store.database import Connection
 
-_FIELDS = "quota, streak, speed_samples, seconds_per_fpop, turnaround_samples, turnaround, unclaimed"
+_FIELDS = ", ".join(TrackRecord.__struct_fields__)
 _LOAD_RECORDS = f"SELECT host_id, version_id, {_FIELDS} FROM host_version WHERE host_id = ANY ($1)"
 _SAVE_RECORDS = f"""
 INSERT INTO host_version (host_id, version_id, {_FIELDS})
 SELECT host_id, version_id, least(quota, {2**31 - 1}), least(streak, {2**30}), least(speed_samples, {2**30}),
-       seconds_per_fpop, least(turnaround_samples, {2**30}), turnaround, unclaimed
+       seconds_per_fpop, least(turnaround_samples, {2**30}), turnaround, least(confirmed, {2**30}), strikes,
+       resume_at, succeeded_at, unclaimed
 FROM unnest(
     $1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::float8[], $7::bigint[],
-    $8::float8[], $9::float8[]
+    $8::float8[], $9::bigint[], $10::bigint[], $11::float8[], $12::float8[], $13::float8[]
 ) AS u (host_id, version_id, {_FIELDS})
 ON CONFLICT (host_id, version_id) DO UPDATE SET ({_FIELDS}) = (excluded.{_FIELDS.replace(" ", " excluded.")})
+"""
+_VOUCHED = "SELECT id FROM account WHERE id = ANY ($1) AND vouched"
+_CATCH = """
+WITH caught AS (UPDATE host SET caught_at = $2 WHERE id = ANY ($1))
+UPDATE host_version SET confirmed = 0 WHERE host_id = ANY ($1) AND confirmed > 0
 """
 _LOAD_VERSIONS = "SELECT version_id, samples, peak_ratio FROM version_record WHERE version_id = ANY ($1)"
 _SAVE_VERSIONS = """
@@ -58,11 +64,18 @@ async def load_records(connection: Connection, lifecycle: Lifecycle, tasks: Iter
         lifecycle.versions[version_id] = VersionRecord(*fields)
 
 
-async def save_records(connection: Connection, lifecycle: Lifecycle) -> None:
+async def load_vouched(connection: Connection, lifecycle: Lifecycle, tasks: Iterable[Task]) -> None:
+    if users := {task.user_id for task in tasks}:
+        lifecycle.vouched = {row[0] for row in await connection.fetch(_VOUCHED, list(users))}
+
+
+async def save_records(connection: Connection, lifecycle: Lifecycle, now: float) -> None:
     if records := [key + astuple(record) for key, record in lifecycle.records.items()]:
         await connection.execute(_SAVE_RECORDS, *zip(*records, strict=True))
     if versions := [(key, *astuple(record)) for key, record in lifecycle.versions.items()]:
         await connection.execute(_SAVE_VERSIONS, *zip(*versions, strict=True))
+    if lifecycle.caught:
+        await connection.execute(_CATCH, list(lifecycle.caught), now)
 
 
 async def grant_credit(connection: Connection, tasks: list[Task], now: float) -> None:

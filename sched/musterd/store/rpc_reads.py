@@ -35,9 +35,10 @@ _HOSTS = f"""
 SELECT h.id,
     (a.id, a.authenticator, a.password_hash, a.email, a.name, a.cross_project_id, a.global_prefs,
      a.project_prefs, a.created_at, a.total_credit, a.expavg_credit, a.team_id,
-     CASE WHEN a.team_id IS NOT NULL THEN (SELECT name FROM team WHERE id = a.team_id) END),
+     CASE WHEN a.team_id IS NOT NULL THEN (SELECT name FROM team WHERE id = a.team_id) END, a.vouched),
     ARRAY(SELECT {_TASK} FROM running_task r WHERE r.host_id = h.id),
-    ARRAY(SELECT (version_id, quota, streak, speed_samples, seconds_per_fpop, turnaround_samples, turnaround)
+    ARRAY(SELECT (version_id, quota, streak, speed_samples, seconds_per_fpop, turnaround_samples, turnaround,
+                  confirmed, strikes, resume_at)
           FROM host_version WHERE host_id = h.id),
     s.sent_today,
     (s.revision, s.rpc_seqno, s.rpc_at, s.fingerprint, h.venue, h.banned, h.node, h.merged_into,
@@ -74,7 +75,8 @@ FROM unnest($1::integer[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[
     LATERAL (
         SELECT * FROM open_job o
         WHERE o.target = kind.target AND o.target_id = kind.id AND o.target IS NOT NULL
-          AND unsent > 0 AND NOT held AND bar <> ALL (barred) AND (kind.target = 1 OR NOT node)
+          AND unsent > 0 AND NOT held AND NOT barred && ARRAY[bar, -asker.host_id]
+          AND (kind.target = 1 OR NOT node)
           AND NOT (broadcast AND EXISTS (
               SELECT FROM broadcast_sent b WHERE b.job_id = o.id AND b.host_id = asker.host_id))
         ORDER BY place, id LIMIT {MAX_DIRECT_JOBS}
@@ -127,7 +129,7 @@ class ExtraReader:
 
     def __init__(self, settings: DispatchSettings) -> None:
         self._settings = settings
-        self._jobs = JobReader(settings)
+        self._jobs = JobReader()
 
     async def read(self, connection: Connection, snapshot: Snapshot, asking: Asking) -> None:
         strays: list[tuple[object, ...]] = []

@@ -37,7 +37,7 @@ WITH turn AS (
 ), granted AS (
     UPDATE open_job o
     SET unsent = unsent - 1, sent = sent + 1, stage = greatest(stage, 1),
-        barred = barred || ARRAY[c.user_id, -c.host_id],
+        barred = CASE c.bar WHEN 0 THEN barred ELSE barred || c.bar END,
         hr_class = CASE WHEN c.hr_class <> 0 THEN c.hr_class ELSE o.hr_class END,
         version_id = CASE WHEN c.pins THEN c.version_id ELSE o.version_id END
     FROM (
@@ -50,6 +50,7 @@ WITH turn AS (
         WHERE (host_id IN (SELECT host_id FROM turn)) IS TRUE ORDER BY job_id OFFSET 0
     ) c
     WHERE o.id = ANY (ARRAY[c.job_id]) AND unsent >= 1 AND held IS FALSE AND c.bar <> ALL (barred)
+      AND -c.host_id <> ALL (barred)
       AND (c.hr_class = 0 OR o.hr_class IN (0, c.hr_class)) AND o.version_id IN (0, c.version_id)
       AND (target IS NULL OR target_id = (ARRAY[c.host_id, c.user_id, c.team_id])[target]) IS TRUE
     RETURNING o.id, o.sent - 1 AS replica, c.host_id, c.user_id, o.line_id, c.version_id, $1 AS sent_at,

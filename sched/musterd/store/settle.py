@@ -9,9 +9,10 @@ from musterd.protocol.tasks import Verdict
 from musterd.settings import Settings
 from musterd.store.chores import Case, decode_outputs
 from musterd.store.database import Connection
+from musterd.store.fleets import load_fleets
 from musterd.store.ledger import TASK_COLUMNS, Ledger, ledger_transaction
 from musterd.store.planning import execute_each
-from musterd.store.records import grant_credit, load_records, save_records
+from musterd.store.records import grant_credit, load_records, load_vouched, save_records
 from musterd.store.usage import charge
 
 _MOST_THREADS = 1024  # bounds the CPU time that a host can charge to a job's owner
@@ -85,9 +86,9 @@ async def fold_inbox(
         history = [task for job in ledger.jobs.values() for task in job.tasks.values()]
         await load_records(connection, lifecycle, history + [task for _, _, task in arrivals])
 
-        credited = await _record(connection, ledger, lifecycle, arrivals, check)
-        await ledger.save_jobs(now, avoid_seconds=settings.lifecycle.retry_elsewhere_seconds)
-        await save_records(connection, lifecycle)
+        credited = await _record(connection, ledger, lifecycle, arrivals, check, now)
+        await ledger.save_jobs(now)
+        await save_records(connection, lifecycle, now)
         await grant_credit(connection, credited, now)
         await charge(connection, ((row[2], row[3]) for row in rows if row[-1] not in UNREPORTED))
     return [row[0] for row in rows]
@@ -99,6 +100,7 @@ async def _record(
     lifecycle: Lifecycle,
     arrivals: list[tuple[int, int, Task]],
     check: QuickCheck | None,
+    now: float,
 ) -> list[Task]:
     """Moves the tasks into history, and returns those that earned credit."""
     jobs, recorded, superseded = ledger.jobs, [], []
@@ -111,11 +113,12 @@ async def _record(
                     superseded.append((job_id, task.replica))
     lone = [inbox_id for inbox_id, job, task in recorded if _needs_only_its_files(job, task)]
     sound = await check(await _cases(connection, ledger, lone)) if check and lone else ()
-    credited = []
-    for job in jobs.values():
-        if job.id in sound or _nothing_to_examine(job):
-            credited += lifecycle.judge(job, Findings(dict.fromkeys(job.tasks)))
-        job.retry = lifecycle.replenish(job)
+    findings = {
+        job.id: Findings(dict.fromkeys(job.tasks))
+        for job in jobs.values()
+        if job.id in sound or _nothing_to_examine(job)
+    }
+    credited = await _judge(connection, ledger, lifecycle, findings, now)
 
     await execute_each(connection, "DELETE FROM task WHERE job_id = $1 AND replica = $2", superseded)
     kept = [(i, task.verdict, task.credit) for i, job, task in recorded if job.tasks[task.replica] is task]
@@ -123,6 +126,26 @@ async def _record(
         await connection.execute(_MOVE, *zip(*kept, strict=True))
     if len(kept) < len(arrivals):
         await connection.execute("DELETE FROM ended_task WHERE id = ANY ($1)", [i for i, _, _ in arrivals])
+    return credited
+
+
+async def _judge(
+    connection: Connection, ledger: Ledger, lifecycle: Lifecycle, findings: Mapping[int, Findings], now: float
+) -> list[Task]:
+    """Applies the findings, and gives open jobs their next tasks. Returns the tasks that earned credit."""
+    jobs = ledger.jobs.values()
+    by_trust = [job for job in jobs if job.spec.default_quorum and job.id in findings]
+    await load_vouched(connection, lifecycle, (task for job in by_trust for task in job.tasks.values()))
+    await load_fleets(connection, lifecycle, (job for job in by_trust if len(job.tasks) > 1), now)
+    credited = []
+    for job in jobs:
+        if job.id in findings:
+            credited += lifecycle.judge(job, findings[job.id])
+    unsettled = [job for job in jobs if not (job.ending or job.spec.broadcast)]
+    waiting = (job for job in unsettled if len(job.judged(Verdict.PENDING)) < len(job.tasks))
+    await load_fleets(connection, lifecycle, waiting, now)
+    for job in unsettled:
+        job.retry = lifecycle.replenish(job)
     return credited
 
 
@@ -144,12 +167,7 @@ async def apply_findings(
         lifecycle = Lifecycle(settings, random)
         tasks = (task for job in ledger.jobs.values() for task in job.tasks.values())
         await load_records(connection, lifecycle, tasks)
-        credited = []
-        for job in ledger.jobs.values():
-            credited += lifecycle.judge(job, findings[job.id])
-            job.retry = lifecycle.replenish(job)
-        await ledger.save_jobs(
-            now, avoid_seconds=settings.lifecycle.retry_elsewhere_seconds, examined=findings
-        )
-        await save_records(connection, lifecycle)
+        credited = await _judge(connection, ledger, lifecycle, findings, now)
+        await ledger.save_jobs(now, examined=findings)
+        await save_records(connection, lifecycle, now)
         await grant_credit(connection, credited, now)

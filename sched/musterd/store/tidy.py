@@ -64,7 +64,7 @@ async def tidy_jobs(
         inputs = {job.id: (job.spec.inputs + own_inputs[job.id], 1) for job in ledger.jobs.values()}
         released = await release_inputs(connection, inputs, ended_by)
         jobs = [ledger.jobs[job_id] for job_id in released]
-        failed = (file for job in jobs if job.has_failed for file in inputs[job.id][0])
+        failed = (file for job in jobs if job.may_run_again for file in inputs[job.id][0])
         await keep_for_retry(connection, failed, ended_by)
         await ledger.load_tasks(job for job in jobs if job.spec.outputs)
         await delete_outputs(files, [key for job in jobs for key in _surplus_outputs(job)])

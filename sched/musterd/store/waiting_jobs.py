@@ -7,11 +7,10 @@ import asyncpg
 from musterd.protocol.jobs import decode_inputs, decode_spec
 from musterd.protocol.task_names import new_tags
 from musterd.protocol.work import Job, JobTemplate
-from musterd.settings.dispatch import DispatchSettings
 from musterd.store.database import Connection
 
 COLUMNS = """
-    o.id, -o.place, o.stage, o.hr_class, o.version_id, nullif(o.barred, '{}'), o.avoid_host, o.avoid_until,
+    o.id, -o.place, o.stage, o.hr_class, o.version_id, nullif(o.barred, '{}'),
     job.spec_id, job.name, job.args, job.inputs
 """
 """Of `open_job o JOIN job`. A query puts one column of its own before them."""
@@ -25,15 +24,14 @@ WHERE s.id = ANY ($1::bigint[])
 
 
 class JobReader:
-    def __init__(self, settings: DispatchSettings) -> None:
+    def __init__(self) -> None:
         self._templates: dict[int, JobTemplate] = {}
-        self._bars_users = settings.one_result_per_user_per_wu
 
     async def jobs(self, connection: Connection, rows: Sequence[asyncpg.Record]) -> list[tuple[int, Job]]:
         """Each row's first column, and its job."""
-        templates = await self._load(connection, {row[9] for row in rows})
+        templates = await self._load(connection, {row[7] for row in rows})
         found, tags = [], new_tags()
-        for own, job_id, priority, stage, hr, version, barred, avoid, until, spec, name, args, inputs in rows:
+        for own, job_id, priority, stage, hr, version, barred, spec, name, args, inputs in rows:
             if template := templates.get(spec):
                 job = template.job(
                     job_id,
@@ -42,9 +40,7 @@ class JobReader:
                     stage,
                     hr,
                     version,
-                    tuple(bar for bar in barred if (bar > 0) == self._bars_users) if barred else (),
-                    avoid or 0,
-                    until or 0.0,
+                    tuple(barred) if barred else (),
                     args,
                     decode_inputs(inputs) if inputs else (),
                 )

@@ -83,7 +83,9 @@ async def _add_app(project: Project, connection: Connection) -> App:
 async def _add_users(connection: Connection) -> tuple[str, ...]:
     async with connection.transaction():
         emails = [f"user{number}@example.org" for number in range(USERS)]
-        accounts = [await create_account(connection, email, now=time.time()) for email in emails]
+        accounts = [
+            await create_account(connection, email, now=time.time(), vouched=True) for email in emails
+        ]
     return tuple(account.authenticator for account in accounts if account)
 
 

@@ -32,7 +32,14 @@ _CAUSES = {
     "PAUSED": "Sending is paused",
     "BANNED": "Host is banned",
 }
-_STAGES = {Stage.FRESH: "new", Stage.STARTED: "replicas", Stage.RETRY: "retries", Stage.URGENT: "urgent"}
+_STAGES = {
+    Stage.FRESH: "new",
+    Stage.STARTED: "replicas",
+    Stage.RETRY: "retries",
+    Stage.URGENT: "urgent",
+    Stage.SECOND_OPINION: "second opinions",
+    Stage.LAST_RESORT: "last retries",
+}
 
 
 def number(value: float) -> str:

@@ -34,8 +34,7 @@ class OpenJob(model.Job, kw_only=True, eq=False):
     hr_class: int = 0
     version_id: int = 0
     barred: tuple[int, ...] = ()
-    avoid_host: int = 0
-    avoid_until: float = 0.0
+    reserved_until: float | None = None
     running: tuple[RunningTask, ...] = ()
     answers: dict[int, str] = field(default_factory=dict)
     """By replica."""
@@ -43,8 +42,7 @@ class OpenJob(model.Job, kw_only=True, eq=False):
 
     def for_dispatch(self) -> Job:
         traits = self.priority, self.stage, self.hr_class, self.version_id
-        bars = self.barred, self.avoid_host, self.avoid_until
-        return self.batch.template.job(self.id, f"j{self.id}", *traits, *bars)
+        return self.batch.template.job(self.id, f"j{self.id}", *traits, self.barred)
 
 
 def _mirrored(position: Position) -> Position:

@@ -1,5 +1,10 @@
 """The simulated project's accounts and hosts."""
 
+from collections.abc import Collection
+from itertools import islice
+
+from musterd.lifecycle.model import FLEET_SAMPLE, IN_TOUCH_SECONDS, Fleet
+from musterd.lifecycle.reputation import is_trusted
 from musterd.protocol.hosts import Account, HostState, availability
 from musterd.protocol.request import SchedulerRequest
 
@@ -29,9 +34,23 @@ class Hosts:
             self._by_cpid[key] = self._register(request)
         return self._by_cpid[key]
 
+    def fleet(self, version_ids: Collection[int], now: float) -> Fleet:
+        """For the app with these versions."""
+        hosts: dict[int, list[int]] = {}
+        trusted = set()
+        for host in self._states:
+            if host.rpc_at > now - IN_TOUCH_SECONDS or any(not t.overdue for t in host.running.values()):
+                hosts.setdefault(host.account.id, []).append(host.id)
+                records = (record for key, record in host.records.items() if key in version_ids)
+                if host.account.vouched or any(map(is_trusted, records)):
+                    trusted.add(host.account.id)
+                if len(trusted) == FLEET_SAMPLE:
+                    break
+        return Fleet(dict(islice(hosts.items(), FLEET_SAMPLE)), trusted)
+
     def _register(self, request: SchedulerRequest) -> HostState:
         number, key = len(self._states) + 1, request.authenticator
-        account = Account(number)
+        account = Account(number, vouched=key.startswith(VOUCHED))
         if key:
             account = self._accounts.setdefault(key, account)
         self._states.append(HostState(number, account))

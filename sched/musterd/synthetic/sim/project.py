@@ -11,7 +11,7 @@ from musterd.dispatch.decide import Decision, Dispatcher, bar_of
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.reports import EndedTask, lost_tasks
 from musterd.lifecycle import model
-from musterd.lifecycle.rules import UNREPORTED, Lifecycle
+from musterd.lifecycle.rules import UNREPORTED, FleetKey, Lifecycle, fleet_key
 from musterd.protocol import reply
 from musterd.protocol.handling import Handling
 from musterd.protocol.hosts import HostState, RunningTask
@@ -29,6 +29,7 @@ from musterd.synthetic.sim.work import Work
 from musterd_ext.slots import SlotArray
 
 _CENSUS_SIZE = 1000
+_FLEET_SECONDS = 60.0
 _HANDLING = Handling()
 
 
@@ -65,6 +66,8 @@ class SimulatedProject:
         self._hosts = Hosts()
         self._peak_flops: dict[str, float] = {}
         self._deadlines: list[tuple[float, str, int]] = []
+        self._reservations: list[tuple[float, int]] = []
+        self._fleets_until: dict[FleetKey, float] = {}
 
     def submit(self, stream: int, size: int, now: float) -> None:
         spec, described = self._specs[stream], self._work.streams[stream]
@@ -87,6 +90,10 @@ class SimulatedProject:
                 task.overdue, task.abort = True, max(task.abort, Abort.IF_NOT_STARTED)
                 self.totals.missed_deadlines += 1
                 self._end_task(host, EndedTask(task, Outcome.NO_REPLY, Report()), deadline)
+        while self._reservations and self._reservations[0][0] <= now:
+            until, job_id = heapq.heappop(self._reservations)
+            if (job := self._backlog.jobs[job_id]).unsent and job.reserved_until == until:
+                self._replenish(job, now, was_open=True, expired=True)
         if self._backlog.changed or self._fed_after != self.totals.requests:
             self._fed_after = self.totals.requests
             self._backlog.feed(now)
@@ -142,7 +149,8 @@ class SimulatedProject:
         assert job.unsent > 0
         task.replica = job.sent
         job.unsent, job.sent, job.stage = job.unsent - 1, job.sent + 1, max(job.stage, Stage.STARTED)
-        job.barred = (*job.barred, bar) if (bar := bar_of(self._settings.dispatch, host)) else ()
+        if bar := bar_of(self._settings.dispatch, host):
+            job.barred = (*job.barred, bar)
         job.hr_class = task.hr_class or job.hr_class
         job.version_id = task.version_id if task.pins_version else job.version_id
         self._backlog.refile(job, claimed=True)
@@ -170,12 +178,25 @@ class SimulatedProject:
         host.records[running.version_id] = lifecycle.records[host.id, running.version_id]
         if ended.outcome not in UNREPORTED:
             self.accounts.charge(job.batch.line, ended.cpu_time)
+        if host.account.vouched:
+            lifecycle.vouched.add(host.account.id)
+        self._refresh_fleet(job, now)
         if ended.outcome == Outcome.SUCCESS:
             job.answers[task.replica] = ended.report.files[0].md5_cksum
             pairs = combinations(sorted(job.answers), 2)
             differing = {(one, other) for one, other in pairs if job.answers[one] != job.answers[other]}
             lifecycle.judge(job, model.Findings(dict.fromkeys(job.answers), differing))
-        if retry := lifecycle.replenish(job):
+        self._replenish(job, now, was_open)
+
+    def _refresh_fleet(self, job: OpenJob, now: float) -> None:
+        if now >= self._fleets_until.get(key := fleet_key(job), now):
+            versions = self._catalog.versions
+            own = {number for number in versions if versions[number].definition.app_id == job.spec.app_id}
+            self._lifecycle.fleets[key] = self._hosts.fleet(own, now)
+            self._fleets_until[key] = now + _FLEET_SECONDS
+
+    def _replenish(self, job: OpenJob, now: float, was_open: bool, expired: bool = False) -> None:
+        if retry := self._lifecycle.replenish(job, expired=expired):
             self._requeue(job, retry, now)
         if was_open and job.ending:
             self._end_job(job, now)
@@ -184,12 +205,12 @@ class SimulatedProject:
 
     def _requeue(self, job: OpenJob, retry: model.Retry, now: float) -> None:
         job.priority += retry.boost
-        if retry.unbar:
-            job.barred = ()
+        job.barred = tuple(dict.fromkeys((*job.barred, *retry.barred) if retry.keeps_bars else retry.barred))
         if retry.unpin:
             job.hr_class = job.version_id = 0
-        job.avoid_host = retry.avoid_host or 0
-        job.avoid_until = now + self._settings.lifecycle.retry_elsewhere_seconds
+        job.reserved_until = None if retry.reserved_for is None else now + max(retry.reserved_for, 1.0)
+        if job.reserved_until is not None:
+            heapq.heappush(self._reservations, (job.reserved_until, job.id))
 
     def _end_job(self, job: OpenJob, now: float) -> None:
         totals, done = self.totals, job.ending is Ending.DONE
