@@ -2,18 +2,18 @@
 
 import time
 
-from musterd.cli.arguments import BatchOption, JobsArgument
+from musterd.cli.arguments import BatchOption, JobsArgument, OwnerOption
 from musterd.cli.common import JsonOption, open_project, print_json, progress, with_connection
 from musterd.errors import MusterdError
 from musterd.store.cancel import cancel_batch, cancel_jobs
 from musterd.store.database import Connection
-from musterd.store.listing import find_jobs
-from musterd.store.progress import find_batches
+from musterd.store.references import find_batches, find_jobs
 
 
 def command(
     jobs: JobsArgument = None,
     batch: BatchOption = None,
+    owner: OwnerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Cancel jobs or a whole batch, and abort their running tasks. Jobs that have ended stay as they are."""
@@ -21,8 +21,8 @@ def command(
         raise MusterdError("name the jobs to cancel, or a whole batch with --batch")
 
     async def cancel(connection: Connection) -> int:
-        job_ids = await find_jobs(connection, jobs or [])
-        batch_ids = [] if batch is None else await find_batches(connection, batch)
+        job_ids = await find_jobs(connection, jobs or [], owner)
+        batch_ids = [] if batch is None else await find_batches(connection, batch, owner)
         cancelled = await cancel_jobs(connection, job_ids, time.time())
         with progress("Cancelling"):
             for batch_id in batch_ids:

@@ -6,22 +6,22 @@ from musterd.cli.arguments import BatchOption, JobsArgument, OwnerOption
 from musterd.cli.common import open_project, with_connection
 from musterd.errors import MusterdError
 from musterd.store.database import Connection
-from musterd.store.listing import JobFilter, find_jobs, select_jobs
-from musterd.store.progress import find_batches
+from musterd.store.listing import JobFilter, select_jobs
 from musterd.store.queues import set_held
+from musterd.store.references import find_batches, find_jobs
 
 _CHUNK = 5000
 
 
 def change_hold(jobs: list[str] | None, batch: str | None, owner: str | None, held: bool) -> None:
-    if bool(jobs) == (batch is not None or owner is not None):
+    if (jobs and batch is not None) or (not jobs and batch is None and owner is None):
         raise MusterdError("either name jobs, or choose them with --batch or --owner")
 
     async def change(connection: Connection) -> int:
         if jobs:
-            return await set_held(connection, await find_jobs(connection, jobs), held)
+            return await set_held(connection, await find_jobs(connection, jobs, owner), held)
         chosen = JobFilter(
-            batches=None if batch is None else await find_batches(connection, batch), owner=owner
+            batches=None if batch is None else await find_batches(connection, batch, owner), owner=owner
         )
         count = after = 0
         while ids := await select_jobs(connection, chosen, after, _CHUNK):

@@ -15,9 +15,9 @@ from musterd.errors import MusterdError
 from musterd.protocol.views import JobDetail, JobSummary, State
 from musterd.store.apps import find_app
 from musterd.store.database import Connection
-from musterd.store.listing import JobFilter, describe_job, find_jobs, select_jobs, summarise_jobs
-from musterd.store.progress import find_batches
+from musterd.store.listing import JobFilter, describe_job, select_jobs, summarise_jobs
 from musterd.store.project import Project
+from musterd.store.references import batches_to_show, find_jobs
 
 _PAGE = 1000
 _STDERR_IN_TABLE = 200
@@ -98,13 +98,14 @@ def command(
 
     async def show(connection: Connection) -> None:
         if job is None:
-            batches = None if batch is None else await find_batches(connection, batch)
+            batches = None if batch is None else await batches_to_show(connection, batch, owner)
             if app is not None:
                 await find_app(connection, app)
             chosen = JobFilter(state=state, batches=batches, app=app, owner=owner)
             await _print_pages(_pages(connection, project, chosen, after, limit or sys.maxsize), as_json)
             return
-        detail = await describe_job(connection, project, (await find_jobs(connection, [job]))[0], time.time())
+        [job_id] = await find_jobs(connection, [job], owner)
+        detail = await describe_job(connection, project, job_id, time.time())
         if detail is None:
             raise MusterdError(f"the job {job} has just been purged")
         (print_json if as_json else _print_detail)(detail)

@@ -2,12 +2,11 @@
 
 import time
 
-from musterd.cli.arguments import BatchOption, JobsArgument
+from musterd.cli.arguments import BatchOption, JobsArgument, OwnerOption
 from musterd.cli.common import JsonOption, open_project, print_json, with_connection
 from musterd.errors import MusterdError
 from musterd.store.database import Connection
-from musterd.store.listing import find_jobs
-from musterd.store.progress import find_batches
+from musterd.store.references import find_batches, find_jobs
 from musterd.store.retry import retry_jobs
 from musterd.store.storage import open_files
 
@@ -15,6 +14,7 @@ from musterd.store.storage import open_files
 def command(
     jobs: JobsArgument = None,
     batch: BatchOption = None,
+    owner: OwnerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Submit failed jobs again, each as NAME.retry. Other jobs stay as they are."""
@@ -23,8 +23,8 @@ def command(
     project = open_project()
 
     async def retry(connection: Connection) -> int:
-        job_ids = await find_jobs(connection, jobs or [])
-        batch_ids = [] if batch is None else await find_batches(connection, batch)
+        job_ids = await find_jobs(connection, jobs or [], owner)
+        batch_ids = [] if batch is None else await find_batches(connection, batch, owner)
         batches = await retry_jobs(connection, open_files(project), job_ids, batch_ids, time.time())
         return sum(each.jobs for each in batches)
 

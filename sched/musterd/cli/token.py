@@ -17,7 +17,9 @@ Name = Annotated[str, typer.Argument(metavar="NAME")]
 @command.command()
 def add(
     name: Name,
-    owner: Annotated[str | None, typer.Option(metavar="O", help="Limit it to this owner's jobs.")] = None,
+    owner: Annotated[
+        str | None, typer.Option(metavar="O", help="Limit it to this owner's jobs; see `owner set`.")
+    ] = None,
 ) -> None:
     """Print a new token, an operator's unless --owner is given. It is not shown again."""
     print(with_connection(open_project(), lambda connection: add_token(connection, name, owner, time.time())))

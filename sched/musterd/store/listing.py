@@ -6,14 +6,13 @@ import asyncpg
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from musterd.errors import MusterdError
 from musterd.protocol.jobs import JobSpec, decode_inputs, decode_spec, task_name
 from musterd.protocol.tasks import Chore, Ending, Outcome, Verdict
 from musterd.protocol.views import JobDetail, JobSummary, State, TaskDetail
 from musterd.queues.admission import job_args
 from musterd.store.comments import explain_jobs
 from musterd.store.database import Connection
-from musterd.store.progress import BUSY_JOBS, LAST_ID, as_id
+from musterd.store.progress import BUSY_JOBS, LAST_ID
 from musterd.store.project import Project
 
 _STDERR_IN_SUMMARY = 2000
@@ -32,12 +31,6 @@ _CHOSEN_BATCHES = """
 SELECT array_agg(b.id), min(first_job), max(last_job) FROM batch b JOIN app ON app.id = app_id
 WHERE ($1::bigint[] IS NULL OR b.id = ANY ($1)) AND ($2::text IS NULL OR app.name = $2)
   AND ($3::text IS NULL OR owner = $3)
-"""
-_FIND = """
-SELECT coalesce(named.id, numbered.id)
-FROM unnest($1::text[], $2::bigint[]) WITH ORDINALITY AS wanted (name, id, place)
-LEFT JOIN job named ON named.name = wanted.name COLLATE "C" LEFT JOIN job numbered ON numbered.id = wanted.id
-ORDER BY place
 """
 _OWNS = """
 SELECT true FROM job JOIN batch ON batch.id = batch_id WHERE job.id = $1 AND ($2::text IS NULL OR owner = $2)
@@ -79,14 +72,6 @@ class JobFilter(Struct, frozen=True, kw_only=True):
     batches: Sequence[int] | None = None
     app: str | None = None
     owner: str | None = None
-
-
-async def find_jobs(connection: Connection, references: Sequence[str]) -> list[int]:
-    """Each is a job's name or its number."""
-    ids = [row[0] for row in await connection.fetch(_FIND, references, [as_id(text) for text in references])]
-    if None in ids:
-        raise MusterdError(f"there is no job {references[ids.index(None)]!r}; `musterd jobs` lists them")
-    return ids
 
 
 async def has_job(connection: Connection, job_id: int, owner: str | None) -> bool:

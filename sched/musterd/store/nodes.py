@@ -33,6 +33,10 @@ SELECT job.id, host_id, since, sent, given_up, spec_id FROM (
     SELECT job_id, host_id, sent_at, true, overdue OR abort > 0 FROM running_task WHERE host_id = ANY ($1)
 ) occupant JOIN job ON job.id = job_id
 """
+_NAMED = """
+SELECT name, host_id FROM node WHERE $1 IN (name, host_id::text, 'name:' || name, 'id:' || host_id)
+ORDER BY host_id
+"""
 
 
 class NodeSizes(Struct, frozen=True, kw_only=True):
@@ -139,13 +143,14 @@ async def add_node(connection: Connection, host_id: int, name: str, sizes: NodeS
 
 
 async def _find_node(connection: Connection, reference: str) -> int:
-    """By its name, or else its host's id."""
-    host_id: int | None = await connection.fetchval(
-        "SELECT host_id FROM node WHERE $1 IN (name, host_id::text) ORDER BY name <> $1 LIMIT 1", reference
-    )
-    if host_id is None:
+    """By its name or its host's id."""
+    found = await connection.fetch(_NAMED, reference)
+    if len(found) > 1:
+        candidates = " or ".join(f"node {row['name']} (host {row['host_id']})" for row in found)
+        raise MusterdError(f"{reference!r} could mean {candidates}; write name:{reference} or id:{reference}")
+    if not found:
         raise MusterdError(f"there is no node {reference!r}; `musterd node list` shows them")
-    return host_id
+    return int(found[0]["host_id"])
 
 
 async def resize_node(connection: Connection, reference: str, sizes: NodeSizes) -> None:
