@@ -12,7 +12,7 @@ parser.add_argument("url", help="the project's address")
 parser.add_argument("token", type=Path, help="the file that holds the token")
 parser.add_argument("--limit", type=int, default=10**9)
 parser.add_argument("--step", type=int, default=5 * 10**7, help="numbers in each job")
-parser.add_argument("--quorum", type=int, default=1, help="users whose results are compared")
+parser.add_argument("--quorum", type=int, help="users whose results are compared")
 options = parser.parse_args()
 limit, step = options.limit, options.step
 

@@ -42,9 +42,9 @@ def run(lifecycle, *elapsed, outcome=Outcome.SUCCESS, fault=None, peak=1e9, **ha
         ((20, 5), {"outcome": Outcome.ERROR}, (7, 0)),
         ((1, 5), {"outcome": Outcome.NO_REPLY}, (1, 0)),
         ((3, 5), {"outcome": Outcome.PROJECT_ABORT}, (3, 5)),
-        ((20, 5), {"fault": "wrong"}, (3, 0)),
-        ((0, 5), {"fault": "wrong"}, (3, 0)),
-        ((3, 5), {"fault": "wrong"}, (1, 0)),
+        ((20, 5), {"fault": "wrong"}, (7, 0)),
+        ((0, 5), {"fault": "wrong"}, (7, 0)),
+        ((3, 5), {"fault": "wrong"}, (2, 0)),
         ((1, 5), {"fault": "wrong"}, (1, 0)),
     ],
 )

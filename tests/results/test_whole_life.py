@@ -134,9 +134,7 @@ async def test_unreliable_hosts_get_every_job_ended_rightly_and_credited_once(ba
             )
     assert sum(answer.job.state == "done" for answer in ended) > 45
 
-    tasks = await connection.fetch(
-        "SELECT task.*, name || '_' || replica AS name FROM task JOIN job ON id = job_id"
-    )
+    tasks = await connection.fetch("SELECT * FROM task")
     valid = Counter(task["host_id"] for task in tasks if task["verdict"] == Verdict.VALID)
     assert dict(await connection.fetch("SELECT id, total_credit FROM host WHERE total_credit > 0")) == valid
     reported = {task["name"] for task in tasks if task["outcome"] != Outcome.NO_REPLY}
@@ -161,7 +159,7 @@ async def test_a_faulty_host_gets_one_task_a_day_until_it_does_well(backend, con
         backend.now += 100
         await host.call(0, list(host.held))
         await backend.settle(DAY)
-        assert len((await host.call(1, **hungry)).results) == 3
+        assert len((await host.call(1, **hungry)).results) == 2
 
 
 @pytest.mark.parametrize("boundary", [2**31, 2**32])

@@ -46,7 +46,7 @@ class Volunteers:
         """Gets tasks and reports them. Returns how many it got."""
         names = [result.name for result in (await host.call(jobs)).results]
         reports = [
-            report(name, exit_status) if exit_status else await self._upload(name, answer) for name in names
+            report(name, exit_status) if exit_status else await self.upload(name, answer) for name in names
         ]
         await host.call(0, reports)
         await self.wait()
@@ -55,7 +55,7 @@ class Volunteers:
     async def crash(self, host, jobs=1):
         return await self.work(host, jobs, exit_status=1)
 
-    async def _upload(self, name, answer):
+    async def upload(self, name, answer=b"right"):
         task = await self.connection.fetchrow("SELECT * FROM running_task WHERE name = $1", name)
         self.backend.upload(task, 0, answer)
         md5 = hashlib.md5(answer).hexdigest()

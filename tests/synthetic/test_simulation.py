@@ -27,14 +27,14 @@ def test_the_seed_decides_everything(tmp_path):
 
 
 def test_a_perfect_fleet_does_the_work_that_its_cores_allow():
-    summary = run([Group(cpus=2)], [Stream(app="a", jobs=2000, hours=1)], days=2)
+    summary = run([Group(cpus=2)], [Stream(app="a", jobs=2000, hours=1, quorum=1)], days=2)
     assert summary.jobs_done == pytest.approx(10 * 2 * 48, rel=0.1)
     assert (summary.deadline_miss_percent, summary.wasted_task_percent, summary.wrong_answers) == (0, 0, 0)
     assert summary.cpu_idle_percent < 1
 
 
 def test_a_small_batch_leaves_cores_idle_and_ends():
-    summary = run([Group(cpus=2, extra_buffer_hours=0)], [Stream(app="a", jobs=48, hours=1)])
+    summary = run([Group(cpus=2, extra_buffer_hours=0)], [Stream(app="a", jobs=48, hours=1, quorum=1)])
     assert summary.cpu_idle_percent == pytest.approx(90, abs=2)
     assert summary.streams[0].batches_finished == 1
     assert 2.4 < summary.streams[0].hours_to_90_percent <= summary.streams[0].hours_to_finish < 8

@@ -1,5 +1,6 @@
 """musterd host"""
 
+import time
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -12,6 +13,9 @@ from musterd.errors import MusterdError
 from musterd.protocol.preferences import checked_venue
 from musterd.store import roster
 from musterd.store.database import Connection
+from musterd.store.retry import recheck_host
+from musterd.store.storage import open_files
+from musterd.store.trust import list_unchecked
 
 command = typer.Typer(help="See and manage volunteers' computers.", no_args_is_help=True)
 
@@ -47,6 +51,34 @@ def ban(host: HostArgument) -> None:
 def unban(host: HostArgument) -> None:
     """Serve a banned host again."""
     with_connection(open_project(), lambda connection: roster.set_banned(connection, host, False))
+
+
+@command.command()
+def unchecked(
+    host: HostArgument, after: AfterOption = 0, limit: LimitOption = PAGE, as_json: JsonOption = False
+) -> None:
+    """List the jobs of the last 7 days that a host settled alone, on the trust that it had earned."""
+
+    async def read(connection: Connection) -> list[dict[str, Any]]:
+        await roster.require_host(connection, host)
+        return await list_unchecked(connection, host, time.time(), after=after, limit=limit)
+
+    print_page(with_connection(open_project(), read), as_json, limit, time_column="ended")
+
+
+@command.command()
+def recheck(host: HostArgument) -> None:
+    """Run a host's unchecked jobs again, each as NAME.retry."""
+    project = open_project()
+
+    async def run_again(connection: Connection) -> int:
+        await roster.require_host(connection, host)
+        return sum(
+            batch.jobs for batch in await recheck_host(connection, open_files(project), host, time.time())
+        )
+
+    count = with_connection(project, run_again)
+    print(f"Submitted {count:,} job{'s' * (count != 1)} again, each as NAME.retry.")
 
 
 @command.command()

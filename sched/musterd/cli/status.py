@@ -1,5 +1,6 @@
 """musterd status"""
 
+import time
 from typing import Annotated
 
 from msgspec.structs import asdict
@@ -11,6 +12,7 @@ from musterd.protocol.views import BatchStatus, Counts
 from musterd.store.database import Connection
 from musterd.store.progress import Trouble, count_jobs, find_batches, list_batches, list_troubles
 from musterd.store.storage_faults import StorageFault, list_faults
+from musterd.store.trust import CaughtHost, caught_hosts
 
 
 def command(
@@ -23,7 +25,7 @@ def command(
 
     async def read(
         connection: Connection,
-    ) -> tuple[Counts, list[BatchStatus], list[Trouble], list[StorageFault]]:
+    ) -> tuple[Counts, list[BatchStatus], list[Trouble], list[StorageFault], list[CaughtHost]]:
         async with connection.transaction(isolation="repeatable_read", readonly=True):
             ids = None if batch is None else await find_batches(connection, batch)
             return (
@@ -31,11 +33,20 @@ def command(
                 await list_batches(connection, ids, owner, limit=limit or None),
                 await list_troubles(connection),
                 await list_faults(connection),
+                await caught_hosts(connection, time.time()),
             )
 
-    counts, batches, troubles, faults = with_connection(open_project(), read)
+    counts, batches, troubles, faults, caught = with_connection(open_project(), read)
     if as_json:
-        print_json({"jobs": counts, "batches": batches, "troubles": troubles, "storage_faults": faults})
+        print_json(
+            {
+                "jobs": counts,
+                "batches": batches,
+                "troubles": troubles,
+                "storage_faults": faults,
+                "caught_hosts": caught,
+            }
+        )
         return
     print("Jobs:", ", ".join(f"{count:,} {state}" for state, count in asdict(counts).items()), end="\n\n")
     rows = [
@@ -48,5 +59,10 @@ def command(
     for fault in faults:
         print(f"\nCannot store uploads on {printable(fault.machine)}: {printable(fault.error)}.")
         print("Jobs with outputs are not sent until that ends. Hosts keep their uploads and try again.")
+    for host in caught:
+        print(f"\nHost {host.host} gave a wrong result, and had settled {host.unchecked:,} jobs unchecked.")
+        print(
+            f"`musterd host unchecked {host.host}` lists them; `musterd host recheck {host.host}` runs them again."
+        )
     for trouble in troubles:
         print(f"\nCannot {trouble.step} {trouble.jobs:,} of {trouble.app}'s jobs: {printable(trouble.error)}")

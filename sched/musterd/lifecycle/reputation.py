@@ -48,9 +48,13 @@ def note_valid(record: TrackRecord, full_quota: int, reported_at: float, *, comp
 
 def note_invalid(record: TrackRecord, full_quota: int) -> None:
     record.confirmed = 0
+    note_failure(record, full_quota)
+
+
+def note_mismatch(record: TrackRecord, full_quota: int) -> None:
+    """Unlike a failure, it cannot be the job's fault."""
     if full_quota:
         record.quota = max(1, min(record.quota or full_quota, full_quota) // 2)
-    note_failure(record, full_quota)
 
 
 def note_turnaround(record: TrackRecord, seconds: float) -> None:

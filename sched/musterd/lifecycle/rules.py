@@ -146,6 +146,7 @@ class Lifecycle:
         """The tasks that agree with the answer. The others are rejected, and their hosts lose all trust."""
         for task in tasks:
             if not findings.agree(answer, task):
+                reputation.note_mismatch(self._record_of(task), self._full_quota)
                 self._reject(task, f"it differs from the answer, task {answer.replica}")
                 self._strike(task, reputation.STRIKES_PER_FAILURE, max(task.ended_at, answer.ended_at))
                 self.caught.add(task.host_id)

@@ -1,4 +1,4 @@
-"""Submits failed jobs again. The failed ones stay as they are, to show what went wrong."""
+"""Submits failed or doubtful jobs again. The old ones stay as they are, to show what went wrong."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -13,13 +13,14 @@ from musterd.store.database import Connection
 from musterd.store.files import FileStore
 from musterd.store.ledger import load_specs
 from musterd.store.submit import Batch, submit
+from musterd.store.trust import take_unchecked
 
 SUFFIX = ".retry"
 
-_FAILED = f"""
+_JOBS = f"""
 SELECT batch.name AS batch, job.name, app_id, owner, spec_id, args, inputs
 FROM ended_job e JOIN job ON job.id = e.job_id JOIN batch ON batch.id = e.batch_id
-WHERE ending > {Ending.CANCELLED} AND (e.job_id = ANY ($1) OR e.batch_id = ANY ($2))
+WHERE ending >= $3 AND (e.job_id = ANY ($1) OR e.batch_id = ANY ($2))
   AND NOT EXISTS (SELECT FROM job j WHERE (j.name, j.batch_owner) = (job.name || '{SUFFIX}', owner))
 ORDER BY e.batch_id, job.id
 """
@@ -30,13 +31,26 @@ async def retry_jobs(
 ) -> list[Batch]:
     """Each batch's jobs go into a new one of the same name. No job is retried twice."""
     async with connection.transaction():
-        rows = await connection.fetch(_FAILED, job_ids, batch_ids)
-        specs = await load_specs(connection, (row["spec_id"] for row in rows))
-        batches = []
-        for (name, *_), group in groupby(rows, lambda row: (row["batch"], row["app_id"], row["owner"])):
-            failed = list(group)
-            first, jobs = as_submitted(specs[failed[0]["spec_id"]]), _new_jobs(failed, specs)
-            batches.append(await submit(connection, first, jobs, now=now, name=name, files=files))
+        rows = await connection.fetch(_JOBS, job_ids, batch_ids, Ending.CANCELLED + 1)
+        return await _submit_again(connection, files, rows, now)
+
+
+async def recheck_host(connection: Connection, files: FileStore, host_id: int, now: float) -> list[Batch]:
+    """Runs again the recent jobs whose answer was this host's, and was taken on trust."""
+    async with connection.transaction():
+        rows = await connection.fetch(_JOBS, await take_unchecked(connection, host_id, now), [], Ending.DONE)
+        return await _submit_again(connection, files, rows, now)
+
+
+async def _submit_again(
+    connection: Connection, files: FileStore, rows: list[asyncpg.Record], now: float
+) -> list[Batch]:
+    specs = await load_specs(connection, (row["spec_id"] for row in rows))
+    batches = []
+    for (name, *_), group in groupby(rows, lambda row: (row["batch"], row["app_id"], row["owner"])):
+        old = list(group)
+        first, jobs = as_submitted(specs[old[0]["spec_id"]]), _new_jobs(old, specs)
+        batches.append(await submit(connection, first, jobs, now=now, name=name, files=files))
     return batches
 
 
