@@ -61,8 +61,6 @@ def command(
         print("Jobs with outputs are not sent until that ends. Hosts keep their uploads and try again.")
     for host in caught:
         print(f"\nHost {host.host} gave a wrong result, and had settled {host.unchecked:,} jobs unchecked.")
-        print(
-            f"`musterd host unchecked {host.host}` lists them; `musterd host recheck {host.host}` runs them again."
-        )
+        print(f"See `musterd host unchecked {host.host}`. `musterd host recheck {host.host}` reruns them.")
     for trouble in troubles:
         print(f"\nCannot {trouble.step} {trouble.jobs:,} of {trouble.app}'s jobs: {printable(trouble.error)}")
