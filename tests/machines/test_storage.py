@@ -14,7 +14,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from musterd.errors import MusterdError
 from musterd.server.routes import downloads
 from musterd.server.services import SERVICES, Services
-from musterd.store.files import OutputKey, UploadGap
+from musterd.store.files import MOST_VERSIONS, OutputKey, TooManyVersions, UploadGap
 from musterd.store.project import Project
 from musterd.store.storage import open_files
 from tests.support.seaweed import ACCESS_KEY, SECRET_KEY, free_ports
@@ -44,7 +44,7 @@ def finish(files, start, content=CONTENT, publish=True):
         upload.stage()
         if publish:
             upload.publish()
-            files.sync_outputs([KEY])
+            files.sync_outputs([upload.key])
     return md5
 
 
@@ -61,28 +61,42 @@ def test_an_upload_goes_on_at_another_machine(stores):
     break_off(there, 0, 5000)
     assert here.held_bytes(KEY) == 5000
     break_off(here, 4000, 6_000_000)
-    assert (there.held_bytes(KEY), there.stat(KEY)) == (6_000_000, None)
+    assert (there.held_bytes(KEY), there.versions(KEY)) == (6_000_000, {})
     with pytest.raises(UploadGap):
         there.start_upload(KEY, 6_000_001, len(CONTENT))
     assert finish(there, 6_000_000) == hashlib.md5(CONTENT).hexdigest()
     assert here.held_bytes(KEY) == len(CONTENT)
     with here.on_disk([KEY, OutputKey(8, 0, 0)]) as local:
-        path = local.output_path(KEY)
+        [path] = map(local.output_path, local.versions(KEY))
         assert path.read_bytes() == CONTENT
-        assert not local.output_path(OutputKey(8, 0, 0)).exists()
+        assert not local.versions(OutputKey(8, 0, 0))
     assert path.exists() == here.is_local
     here.delete_outputs([KEY, OutputKey(8, 0, 0)])
-    assert (there.held_bytes(KEY), there.stat(KEY)) == (0, None)
+    assert (there.held_bytes(KEY), there.versions(KEY)) == (0, {})
 
 
 @pytest.mark.parametrize("nbytes", [0, 100, len(CONTENT)])
 def test_an_upload_is_seen_only_once_published(stores, nbytes):
     here, there = stores
     finish(here, 0, CONTENT[:nbytes], publish=False)
-    assert (there.held_bytes(KEY), there.stat(KEY)) == (0, None)
+    assert (there.held_bytes(KEY), there.versions(KEY)) == (0, {})
     finish(here, 0, CONTENT[:nbytes])
-    assert there.stat(KEY).nbytes == nbytes
-    assert there.read(KEY, 0, nbytes) == CONTENT[:nbytes]
+    [(key, stored)] = there.versions(KEY).items()
+    assert (stored.nbytes, there.read(key, 0, nbytes)) == (nbytes, CONTENT[:nbytes])
+
+
+def test_further_uploads_replace_nothing_and_are_bounded(stores):
+    here, there = stores
+    contents = []
+    with pytest.raises(TooManyVersions):
+        for size in range(1, MOST_VERSIONS + 3):
+            for _ in range(2):  # a repeat adds nothing
+                finish(here, 0, CONTENT[:size])
+            contents.append(CONTENT[:size])
+            assert there.held_bytes(KEY) == size
+    assert [there.read(key, 0, stored.nbytes) for key, stored in there.versions(KEY).items()] == contents
+    there.delete_outputs([KEY])
+    assert here.versions(KEY) == {}
 
 
 def test_only_what_is_old_is_deleted(stores):

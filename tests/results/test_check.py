@@ -46,12 +46,12 @@ async def test_every_rule_catches_its_damage(backend, connection, cli):
         await connection.execute("ROLLBACK")
 
     backend.files.delete_input(file.name)
-    (backend.project.files_folder / "upload/000/1_0_0").write_bytes(b"4")
+    (backend.project.files_folder / "upload/000/1_0_0").write_bytes(b"43")
     result = cli("check", check=False)
     assert result.returncode == 1
     assert result.stdout.splitlines() == [
         f"the input or program is in use, but not in storage: {file.name}",
-        "the job's answer is not delivered yet, but a file of it is missing or cut: 1",
+        "the job's answer is not delivered yet, but a file of it is missing or changed: 1",
     ]
 
 

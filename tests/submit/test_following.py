@@ -102,7 +102,7 @@ async def test_a_failure_shows_harmlessly_from_its_report_to_the_end(musterd, co
 async def test_fetch_is_repeatable_and_marks_only_what_it_delivered(musterd, connection, backend, app, host):
     first, second, third, _ = await add_jobs(connection, app, 4, name="j")
     await backend.run(first, host, b"one", b"log")
-    assert await musterd.json("fetch", "here") == {"jobs": 1, "copied": 2, "missing": 0}
+    assert await musterd.json("fetch", "here") == {"jobs": 1, "copied": 2, "missing": 0, "conflicts": []}
     await backend.run(second, host, b"two")
     await backend.run(third, host, b"three")
 
@@ -112,7 +112,7 @@ async def test_fetch_is_repeatable_and_marks_only_what_it_delivered(musterd, con
     assert await connection.fetchval("SELECT fetched FROM batch_progress") == 1
     shutil.move("aside", stored)
 
-    assert await musterd.json("fetch", "here") == {"jobs": 3, "copied": 1, "missing": 0}
+    assert await musterd.json("fetch", "here") == {"jobs": 3, "copied": 1, "missing": 0, "conflicts": []}
     assert tree("here") == {
         "j_0/out": b"one",
         "j_0/logs/extra": b"log",

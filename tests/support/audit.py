@@ -112,14 +112,13 @@ def _check_tasks(history, tasks):
 def _check_uploads(history, tasks, files):
     for name, (upload_name, md5) in history.uploads.items():
         job_id, replica = int(upload_name.split("_")[-2]), int(name.rpartition("_")[2])
-        try:
-            content = files.read(OutputKey(job_id, replica, 0), 0, 2**20)
-        except FileNotFoundError:  # which is right once another task has given the job's answer
-            if name not in tasks or tasks[name]["canonical"] in (None, replica):
-                yield "a completed upload is gone", name
-        else:
-            if hashlib.md5(content).hexdigest() != md5:
-                yield "a completed upload is not whole", name
+        versions = files.versions(OutputKey(job_id, replica, 0))
+        digests = [hashlib.md5(files.read(key, 0, 2**20)).hexdigest() for key in versions]
+        if digests and md5 not in digests:
+            yield "a completed upload is not whole", name
+        # It is rightly gone once another task has given the job's answer.
+        elif not digests and (name not in tasks or tasks[name]["canonical"] in (None, replica)):
+            yield "a completed upload is gone", name
 
 
 async def _check_totals(connection, tasks):

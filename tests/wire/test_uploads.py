@@ -13,7 +13,7 @@ from musterd.protocol.jobs import upload_name
 from musterd.protocol.signing import upload_certificate
 from musterd.protocol.uploads import MAX_HEADER_BYTES, UploadName
 from musterd.server import publisher, transfers
-from musterd.store.files import OutputKey, StagedFile
+from musterd.store.files import MOST_VERSIONS, OutputKey, StagedFile
 from tests.support.uploads import size_query, upload_body
 
 JOB = 2**32 + 5
@@ -86,18 +86,24 @@ def host(either, services, running):
     return Host(either, services)
 
 
-async def test_stores_a_file_and_replaces_it_until_the_report(host):
+async def test_stores_a_file_and_its_corrections_until_the_report(host):
     assert await host.held() == 0
     for content in b"", CONTENT, b"again":
         assert await host.post(host.body(content), expect100=True) == DONE
-        assert host.path.read_bytes() == content
         assert await host.held() == len(content)
     await host.report()
     assert await host.post(host.body()) == PERMANENT
     assert await host.post(host.body(b"small")) == PERMANENT
-    assert host.path.read_bytes() == b"again"
     assert await host.held() == 0
-    assert host.stored() == [host.path]
+    paths = [host.services.files.path(key) for key in host.services.files.versions(KEY)]
+    assert [path.read_bytes() for path in paths] == [b"", CONTENT, b"again"]
+    assert sorted(host.stored()) == paths
+
+
+async def test_a_host_cannot_fill_the_storage_with_corrections(host):
+    answers = [await host.post(host.body(b"%d" % number)) for number in range(MOST_VERSIONS + 2)]
+    assert answers == [DONE] * (MOST_VERSIONS + 1) + [PERMANENT]
+    assert len(host.stored()) == MOST_VERSIONS + 1
 
 
 @of_both_sizes
@@ -216,11 +222,13 @@ async def test_each_file_of_a_group_has_its_own_fate(services, pool, running, mo
 
     synced = []
     monkeypatch.setattr(services.files, "sync_outputs", synced.append)
-    services.files.output_path(KEY._replace(number=2)).mkdir(parents=True)  # no file can take this name
+    blocked = services.files.output_path(KEY._replace(number=2))
+    blocked.mkdir(parents=True)  # no file can take this name, nor be a version of it
+    blocked.with_name(f"{blocked.name}-versions").symlink_to(os.devnull)
     names = [name("my_job_1", 0), name("ended_1", 1), name("my_job_1", 2), name("my_job_1", 3)]
     storing = (services.publisher.store(name, b"%d" % name.number) for name in names)
     first, ended, blocked, last = await asyncio.gather(*storing, return_exceptions=True)
-    assert (first, ended, type(blocked), last) == (True, False, IsADirectoryError, True)
+    assert (first, ended, type(blocked), last) == (True, False, NotADirectoryError, True)
     assert [keys for keys in synced if keys] == [[KEY, KEY._replace(number=3)]]
     stored = (path for path in services.project.files_folder.rglob("*") if path.is_file())
     assert {path.name[-1]: path.read_text() for path in stored} == {"0": "0", "3": "3"}

@@ -1,16 +1,17 @@
 """musterd fetch"""
 
-import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 from typer import Argument, Option
 
 from musterd.cli.arguments import BatchOption, OwnerOption
-from musterd.cli.common import JsonOption, open_project, print_json, progress, with_connection
+from musterd.cli.common import JsonOption, open_project, print_json, printable, progress, with_connection
 from musterd.errors import MusterdError
+from musterd.saving import Conflict, Damaged, Saver
 from musterd.store.answers import (
     FetchProgress,
     OutputPlace,
@@ -20,66 +21,97 @@ from musterd.store.answers import (
     read_broadcasts,
 )
 from musterd.store.database import Connection
-from musterd.store.files import FileStore, OutputKey, Stored
+from musterd.store.durable import make_folder
+from musterd.store.files import FileStore
 from musterd.store.progress import find_batches
 from musterd.store.storage import open_files
 
 _PAGE = 1000
+_AT_ONCE = 16  # files whose syncs overlap share the disk's work
+_LISTED = 20
+
+
+class _Absent(Damaged):
+    """Retention may have deleted it since it was listed."""
+
+
+_Outcome = bool | Conflict | Damaged
+"""Whether a file was copied, or why it could not be."""
 
 
 @dataclass
 class _Fetcher:
     files: FileStore
-    destination: Path
+    saver: Saver
     jobs: int = 0
     copied: int = 0
-    missing: int = 0
-    first_missing: str = ""
+    missing: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
 
     async def fetch(
         self, connection: Connection, batch: FetchProgress, after: int, advance: Callable[[int], None]
-    ) -> int:
-        """Returns the position up to which everything has been delivered."""
+    ) -> None:
+        """Marks the batch as fetched up to the first job that could not be delivered whole."""
         delivered, gap = batch.fetched, False
         while after < batch.ended and (
             answers := await read_answers(connection, batch.batch_id, after, _PAGE)
         ):
+            outcomes = iter(self.copy([(one.job.name, place) for one in answers for place in one.places]))
             for answer in answers:
                 self.jobs += answer.job.state == "done"
-                gap |= not self.deliver(answer.job.name, answer.places, answer.job.position > batch.fetched)
+                awaited = answer.job.position > batch.fetched
+                for place, outcome in zip(answer.places, outcomes, strict=False):
+                    if awaited or not isinstance(outcome, _Absent):
+                        gap |= not self.count(f"{answer.job.name}/{place.name}", outcome) and awaited
                 if not gap:
                     delivered = answer.job.position
+            await mark_fetched(connection, batch.batch_id, delivered)
             advance(answers[-1].job.position - after)
             after = answers[-1].job.position
-        return delivered
 
-    def deliver(self, folder: str, places: list[OutputPlace], awaited: bool) -> bool:
-        """Whether nothing is missing. Retention may have deleted what is no longer `awaited`."""
-        whole = True
-        for place in places:
-            target = self.destination / folder / place.name
-            if stored := self.files.stat(place.key):
-                self._copy(place.key, stored, target)
-            elif awaited and not place.optional and not target.exists():
-                whole = False
-                self.missing += 1
-                self.first_missing = self.first_missing or f"{folder}/{place.name}"
-        return whole
+    def copy(self, outputs: Sequence[tuple[str, OutputPlace]]) -> list[_Outcome]:
+        """Takes each with its job's name. The copies are synced on return."""
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            outcomes = list(threads.map(lambda output: self._copy(*output), outputs))
+        self.saver.sync()
+        return outcomes
 
-    def _copy(self, key: OutputKey, stored: Stored, target: Path) -> None:
-        if target.exists():
-            held = target.stat()
-            if (held.st_size, int(held.st_mtime)) == (stored.nbytes, int(stored.written_at)):
-                return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.destination / f".partial-{os.getpid()}"
+    def _copy(self, job_name: str, place: OutputPlace) -> _Outcome:
+        output = place.output
+
+        def write(file: BinaryIO) -> None:
+            if (stored := self.files.stat(output.key)) is None:
+                raise _Absent
+            file.writelines(self.files.chunks(output.key, stored.nbytes))
+
         try:
-            self.files.copy(key, stored.nbytes, partial)
-            os.utime(partial, (stored.written_at, stored.written_at))
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-        self.copied += 1
+            return self.saver.save(f"{job_name}/{place.name}", output.nbytes, output.md5, write)
+        except (Conflict, Damaged) as problem:
+            return problem
+
+    def count(self, name: str, outcome: _Outcome) -> bool:
+        """Whether the file is in the destination."""
+        if isinstance(outcome, Conflict):
+            self.conflicts.append(str(outcome.path))
+        elif isinstance(outcome, Damaged):
+            self.missing.append(name)
+        else:
+            self.copied += outcome
+        return isinstance(outcome, bool)
+
+    def problems(self) -> list[str]:
+        found = []
+        if self.conflicts:
+            found.append(
+                f"other files are in the way of {len(self.conflicts):,} of the outputs, such as"
+                f" {self.conflicts[0]}: move them, fetch to another folder, or give --overwrite"
+            )
+        if self.missing:
+            found.append(
+                f"{len(self.missing):,} of the outputs are missing or damaged in the project's storage,"
+                f" such as {self.missing[0]}"
+            )
+        return found
 
 
 def command(
@@ -87,32 +119,32 @@ def command(
     batch: BatchOption = None,
     owner: OwnerOption = None,
     new: Annotated[bool, Option("--new", help="Only what has not been fetched before, to anywhere.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files in DEST that differ.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Copy the outputs of finished jobs to DEST/<job>/<file>. Run it as often as you like."""
     project = open_project()
-    fetcher = _Fetcher(open_files(project), destination)
+    fetcher = _Fetcher(open_files(project), Saver(destination, overwrite=overwrite))
 
     async def fetch(connection: Connection) -> None:
         ids = None if batch is None else await find_batches(connection, batch)
-        destination.mkdir(parents=True, exist_ok=True)
+        make_folder(destination)
         batches = await fetch_progress(connection, ids, owner)
         with progress("Fetching", sum(one.ended - new * one.fetched for one in batches)) as advance:
-            delivered = [await fetcher.fetch(connection, one, new * one.fetched, advance) for one in batches]
-        for reply in await read_broadcasts(connection, ids, owner):
-            fetcher.deliver(f"{reply.job_name}/host_{reply.host_id}", reply.places, awaited=False)
-        further = [(one, end) for one, end in zip(batches, delivered, strict=True) if end > one.fetched]
-        if further:
-            os.sync()  # the copies must be safe before retention may delete the originals
-        for one, end in further:
-            await mark_fetched(connection, one.batch_id, end)
+            for one in batches:
+                await fetcher.fetch(connection, one, new * one.fetched, advance)
+        for broadcast in await read_broadcasts(connection, ids, owner):
+            outcomes = fetcher.copy([(broadcast.job_name, place) for place in broadcast.places])
+            for place, outcome in zip(broadcast.places, outcomes, strict=True):
+                fetcher.count(f"{broadcast.job_name}/{place.name}", outcome)
 
     with_connection(project, fetch)
     if as_json:
-        print_json({"jobs": fetcher.jobs, "copied": fetcher.copied, "missing": fetcher.missing})
+        counts = {"jobs": fetcher.jobs, "copied": fetcher.copied, "missing": len(fetcher.missing)}
+        print_json(counts | {"conflicts": fetcher.conflicts})
     else:
         print(f"Finished jobs: {fetcher.jobs:,}. Files copied to {destination}: {fetcher.copied:,}.")
-    if fetcher.missing:
-        raise MusterdError(
-            f"the project's storage lacks {fetcher.missing} of the outputs, such as {fetcher.first_missing}"
-        )
+        for path in fetcher.conflicts[:_LISTED]:
+            print(f"Differs, and was left as it is: {printable(path)}")
+    if problems := fetcher.problems():
+        raise MusterdError("; ".join(problems))

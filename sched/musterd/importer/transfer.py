@@ -46,17 +46,7 @@ class Transfer:
         self._report.imported["uploaded outputs"] += 1
         nbytes = path.stat().st_size
         if self._store:
-            upload = self._store.start_upload(key, 0, nbytes)
-            try:
-                with path.open("rb") as source:
-                    while chunk := source.read(_CHUNK_BYTES):
-                        upload.write(chunk)
-                upload.seal(b"")
-                upload.stage()
-                upload.publish()
-                self._store.sync_outputs([key])
-            finally:
-                upload.close()
+            self._store.import_output(key, path)
         return nbytes
 
     def _input(self, reference: str, info: str, is_program: bool) -> InputFile:

@@ -68,8 +68,9 @@ class ResultPage(Struct):
     next: Annotated[int | None, Meta(description="The `after` to ask with next; null once all have ended.")]
 
 
-class Fetched(Struct, forbid_unknown_fields=True):
-    position: Annotated[Id, Meta(description="The caller holds every result up to this one.")]
+class Fetched(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    position: Annotated[Id, Meta(description="The caller holds every output of every result up to this one.")]
+    after: Annotated[Id, Meta(description="But none up to this one, which must be fetched already.")] = 0
 
 
 class Cancelled(Struct):

@@ -78,6 +78,7 @@ class Output(Struct, frozen=True):
     name: str
     nbytes: int
     content: Annotated[bytes | None, Meta(description="Given only for a small file.")] = None
+    md5: Annotated[str, Meta(description="Of the bytes that were validated. An old job may have none.")] = ""
 
 
 class EndedJob(Struct, frozen=True, kw_only=True):

@@ -5,55 +5,64 @@ from msgspec import Struct
 
 from musterd.protocol.jobs import JobSpec
 from musterd.protocol.launcher import STATUS_FILE
-from musterd.protocol.tasks import Verdict
+from musterd.protocol.tasks import Chore, Verdict
 from musterd.protocol.views import EndedJob
 from musterd.store.database import Connection
-from musterd.store.files import OutputKey
 from musterd.store.ledger import load_specs
 from musterd.store.listing import outcome_of, submitted_args
+from musterd.store.outputs import ValidatedOutput, decode_outputs, validated_outputs
 from musterd.store.planning import keyed_transaction
 
 _ENDED = """
-SELECT job_id, position, ending, reason, canonical, name, args, spec_id
+SELECT job_id, position, ending, reason, canonical, name, args, spec_id,
+    (SELECT outputs FROM task WHERE task.job_id = ended.job_id AND replica = canonical)
 FROM ({}) ended JOIN job ON job.id = job_id ORDER BY position
 """
 _PAGE = _ENDED.format(
     "SELECT * FROM ended_job WHERE batch_id = $1 AND position > $2 ORDER BY position LIMIT $3"
 )
 _ONE = _ENDED.format("SELECT * FROM ended_job WHERE job_id = $1")
-_BROADCASTS = f"""
-SELECT job.id, job.name, spec_id, replica, host_id
-FROM job JOIN batch ON batch.id = batch_id JOIN task ON job_id = job.id
-WHERE job.id = ANY (ARRAY(SELECT DISTINCT job_id FROM broadcast_sent)) AND verdict = {Verdict.VALID}
-  AND ($1::bigint[] IS NULL OR batch_id = ANY ($1)) AND ($2::text IS NULL OR owner = $2)
+_BROADCASTS = """
+SELECT job.id, job.name, spec_id FROM job JOIN batch ON batch.id = batch_id
+WHERE job.id = ANY (ARRAY(SELECT DISTINCT job_id FROM broadcast_sent))
+  AND EXISTS (SELECT FROM open_job WHERE open_job.id = job.id)
+  AND ($1::bigint[] IS NULL OR batch_id = ANY ($1)) AND ($2::text IS NULL OR batch.owner = $2)
+"""
+_REPLIES = f"""
+SELECT DISTINCT ON (host_id) host_id, replica, outputs FROM task
+WHERE job_id = $1 AND verdict = {Verdict.VALID} ORDER BY host_id, replica DESC
 """
 _PROGRESS = """
 SELECT b.id, done + failed + cancelled AS ended, fetched
 FROM batch b JOIN batch_progress ON batch_id = b.id
 WHERE ($1::bigint[] IS NULL OR b.id = ANY ($1)) AND ($2::text IS NULL OR owner = $2) ORDER BY b.id
 """
-_MARK_FETCHED = """
-UPDATE batch_progress SET fetched = least($2, done + failed + cancelled) WHERE batch_id = $1 AND fetched < $2
+# A broadcast's last results may be judged after its end, so it counts as fetched only once they have been.
+_MARK_FETCHED = f"""
+UPDATE batch_progress SET fetched = greatest(fetched, least($2, done + failed + cancelled, (
+    SELECT min(position) - 1 FROM ended_job e
+    WHERE batch_id = $1 AND position > fetched AND position <= $2 AND job_id IN (
+        SELECT job_id FROM ended_task UNION ALL SELECT job_id FROM chore WHERE kind = {Chore.VALIDATE}
+    ) AND EXISTS (SELECT FROM broadcast_sent WHERE job_id = e.job_id)
+)))
+WHERE batch_id = $1 AND fetched < $2 AND fetched >= $3
 """
 
 
 class OutputPlace(Struct, frozen=True):
-    """Where an output is stored, if it is."""
-
     name: str
-    key: OutputKey
-    optional: bool
+    """As it is delivered. A broadcast's start with `host_<id>/`."""
+    output: ValidatedOutput
 
 
 class Answer(Struct, frozen=True):
     job: EndedJob
-    """Its outputs are left empty, since only storage knows them."""
+    """Its outputs are left empty."""
     places: list[OutputPlace]
 
 
 class BroadcastAnswer(Struct, frozen=True):
     job_name: str
-    host_id: int
     places: list[OutputPlace]
 
 
@@ -63,19 +72,28 @@ class FetchProgress(Struct, frozen=True):
     fetched: int
 
 
-def _places(spec: JobSpec, job_id: int, replica: int) -> list[OutputPlace]:
+def _places(
+    spec: JobSpec, job_id: int, replica: int, outputs: bytes | None, folder: str = ""
+) -> list[OutputPlace]:
+    places = []
+    for output in validated_outputs(
+        job_id, replica, decode_outputs(outputs) if outputs else (), len(spec.outputs)
+    ):
+        file = spec.outputs[output.key.number]
+        if file.open_name != STATUS_FILE:
+            places.append(OutputPlace(folder + file.open_name + ".gz" * file.gzip_when_done, output))
+    return places
+
+
+async def _broadcast_places(connection: Connection, spec: JobSpec, job_id: int) -> list[OutputPlace]:
     return [
-        OutputPlace(
-            output.open_name + ".gz" * output.gzip_when_done,
-            OutputKey(job_id, replica, index),
-            output.optional,
-        )
-        for index, output in enumerate(spec.outputs)
-        if output.open_name != STATUS_FILE
+        place
+        for host_id, replica, outputs in await connection.fetch(_REPLIES, job_id)
+        for place in _places(spec, job_id, replica, outputs, f"host_{host_id}/")
     ]
 
 
-def _answer(row: asyncpg.Record, spec: JobSpec) -> Answer:
+async def _answer(connection: Connection, row: asyncpg.Record, spec: JobSpec) -> Answer:
     state, reason = outcome_of(row)
     args = spec.args if row["args"] is None else row["args"]
     job = EndedJob(
@@ -87,14 +105,18 @@ def _answer(row: asyncpg.Record, spec: JobSpec) -> Answer:
         reason=reason,
         outputs=[],
     )
-    return Answer(job, [] if row["canonical"] is None else _places(spec, row["job_id"], row["canonical"]))
+    if spec.broadcast:
+        return Answer(job, await _broadcast_places(connection, spec, job.id))
+    if row["canonical"] is None:
+        return Answer(job, [])
+    return Answer(job, _places(spec, job.id, row["canonical"], row["outputs"]))
 
 
 async def _read(connection: Connection, query: str, *arguments: int) -> list[Answer]:
     async with connection.transaction(isolation="repeatable_read"), keyed_transaction(connection):
         rows = await connection.fetch(query, *arguments)
         specs = await load_specs(connection, {row["spec_id"] for row in rows})
-    return [_answer(row, specs[row["spec_id"]]) for row in rows]
+        return [await _answer(connection, row, specs[row["spec_id"]]) for row in rows]
 
 
 async def read_answers(connection: Connection, batch_id: int, after: int, limit: int) -> list[Answer]:
@@ -109,14 +131,14 @@ async def read_answer(connection: Connection, job_id: int) -> Answer | None:
 async def read_broadcasts(
     connection: Connection, batch_ids: list[int] | None, owner: str | None
 ) -> list[BroadcastAnswer]:
-    """A broadcast has an answer from each host, which outlasts its cancellation."""
+    """What the hosts have answered so far to those that have not ended."""
     async with connection.transaction(isolation="repeatable_read"):
         rows = await connection.fetch(_BROADCASTS, batch_ids, owner)
         specs = await load_specs(connection, {row["spec_id"] for row in rows})
-    return [
-        BroadcastAnswer(name, host_id, _places(specs[spec_id], job_id, replica))
-        for job_id, name, spec_id, replica, host_id in rows
-    ]
+        return [
+            BroadcastAnswer(name, await _broadcast_places(connection, specs[spec_id], job_id))
+            for job_id, name, spec_id in rows
+        ]
 
 
 async def fetch_progress(
@@ -126,6 +148,6 @@ async def fetch_progress(
     return [FetchProgress(*row) for row in await connection.fetch(_PROGRESS, batch_ids, owner)]
 
 
-async def mark_fetched(connection: Connection, batch_id: int, position: int) -> None:
-    """Lets retention delete the batch's jobs up to this position."""
-    await connection.execute(_MARK_FETCHED, batch_id, position)
+async def mark_fetched(connection: Connection, batch_id: int, position: int, after: int = 0) -> None:
+    """Lets retention delete the batch's jobs up to `position`, provided those up to `after` are fetched."""
+    await connection.execute(_MARK_FETCHED, batch_id, position, after)

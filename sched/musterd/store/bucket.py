@@ -37,11 +37,15 @@ class Bucket:
             )
 
     def stat(self, key: str) -> Stored | None:
+        if (stored := self.head(key)) is None:
+            # The answer to a HEAD has no body, so it cannot say that the whole bucket is gone. A listing can.
+            next(self.list(key), None)
+        return stored
+
+    def head(self, key: str) -> Stored | None:
         with suppress(FileNotFoundError), self._errors():
             found = self._store.head(key)
             return Stored(found["size"], found["last_modified"].timestamp())
-        # The answer to a HEAD has no body, so it cannot say that the whole bucket is gone. A listing's can.
-        next(self.list(key), None)
         return None
 
     def list(self, folder: str) -> Iterator[tuple[str, Stored]]:

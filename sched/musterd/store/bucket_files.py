@@ -1,6 +1,7 @@
 """The file store in a bucket, with the layout of the one in a folder. Local disk holds only files in transit.
 
 An upload that breaks off leaves what it brought as incoming/<output>/<offset>, for any machine to go on from.
+Not every service can refuse to replace an object. So each upload gets a version of its own, the first too.
 """
 
 import hashlib
@@ -16,7 +17,20 @@ from typing import BinaryIO, NamedTuple
 
 from musterd.store.bucket import Bucket
 from musterd.store.durable import make_folder
-from musterd.store.files import CHUNK_BYTES, FileKey, FileStore, K, OutputKey, Stored, T, UploadGap, place_of
+from musterd.store.files import (
+    CHUNK_BYTES,
+    FileKey,
+    FileStore,
+    K,
+    OutputKey,
+    Stored,
+    T,
+    UploadGap,
+    next_version,
+    place_of,
+    versions_among,
+    versions_folder,
+)
 
 MOST_PIECES = 1000
 _AT_ONCE = 16
@@ -50,9 +64,17 @@ class BucketStore(FileStore):
     def read(self, file: FileKey, start: int, stop: int) -> bytes:
         return self._bucket.read(place_of(file), start, stop) if start < stop else b""
 
+    def chunks(self, file: FileKey, nbytes: int) -> Iterator[bytes]:
+        return self._bucket.chunks(place_of(file), nbytes)
+
+    def versions(self, key: OutputKey) -> dict[OutputKey, Stored]:
+        later, plain = _versions(self._bucket, key), key._replace(version="")
+        stored = self._bucket.head(place_of(plain))
+        return {plain: stored} | later if stored else later
+
     def copy(self, file: FileKey, nbytes: int, target: Path) -> None:
         with target.open("wb") as copy:
-            copy.writelines(self._bucket.chunks(place_of(file), nbytes))
+            copy.writelines(self.chunks(file, nbytes))
 
     def each(self, access: Callable[[K], T], files: Iterable[K]) -> list[T]:
         with ThreadPoolExecutor(_AT_ONCE) as threads:
@@ -64,9 +86,9 @@ class BucketStore(FileStore):
         with tempfile.TemporaryDirectory(dir=self._incoming) as folder:
             copies = FileStore(Path(folder))
             for key in keys:
-                if stored := self.stat(key):
-                    copies.output_path(key).parent.mkdir(parents=True, exist_ok=True)
-                    self.copy(key, stored.nbytes, copies.output_path(key))
+                for version, stored in self.versions(key).items():
+                    copies.output_path(version).parent.mkdir(parents=True, exist_ok=True)
+                    self.copy(version, stored.nbytes, copies.output_path(version))
             yield copies
 
     def delete_input(self, name: str, added_before: float = float("inf")) -> bool:
@@ -78,13 +100,13 @@ class BucketStore(FileStore):
 
     def delete_outputs(self, keys: Iterable[OutputKey]) -> None:
         """The pieces of broken uploads are left to `sweep`."""
-        self._bucket.delete(map(place_of, keys))
+        found = self.each(lambda key: [key, *_versions(self._bucket, key)], keys)
+        self._bucket.delete(place_of(version) for versions in found for version in versions)
 
     def held_bytes(self, key: OutputKey) -> int:
         if held := _reach(_pieces(self._bucket, key)):
             return held
-        stored = self.stat(key)
-        return stored.nbytes if stored else 0
+        return next((stored.nbytes for stored in reversed(self.versions(key).values())), 0)
 
     def start_upload(self, key: OutputKey, offset: int, nbytes: int) -> "BucketUpload":
         self._require_room(nbytes)
@@ -101,17 +123,20 @@ class BucketStore(FileStore):
         listing = self._bucket.list("incoming")
         self._bucket.delete(key for key, stored in listing if stored.written_at < written_before)
 
-    def _keep(self, temporary: Path, name: str) -> None:
-        with temporary.open("rb") as file:
-            _put(self._bucket, place_of(name), file)
+    def _keep(self, temporary: Path, file: FileKey) -> None:
+        with temporary.open("rb") as content:
+            _put(self._bucket, place_of(file), content)
 
 
 class StagedObject:
     def __init__(self, bucket: Bucket, key: OutputKey, content: bytes) -> None:
-        self._bucket, self.key, self._content = bucket, key, content
+        earlier = list(_versions(bucket, key))
+        self.key = next_version(key, hashlib.md5(content).hexdigest(), earlier)
+        self._bucket, self._content, self._is_new = bucket, content, self.key not in earlier
 
     def publish(self) -> None:
-        _put(self._bucket, place_of(self.key), io.BytesIO(self._content))
+        if self._is_new:
+            _put(self._bucket, place_of(self.key), io.BytesIO(self._content))
 
     def close(self) -> None:
         """Nothing has left the memory."""
@@ -143,13 +168,18 @@ class BucketUpload:
             self._spool.writelines(self._bucket.chunks(piece.key, nbytes))
         self._spool.seek(0)
         self._is_sealed = True
-        return hashlib.file_digest(self._spool, "md5").hexdigest()
+        self._md5 = hashlib.file_digest(self._spool, "md5").hexdigest()
+        return self._md5
 
     def stage(self) -> None:
-        self._staged = self._bucket.stage(place_of(self.key), *_contents(self._spool, 0))
+        earlier = list(_versions(self._bucket, self.key))
+        self.key, self._staged = next_version(self.key, self._md5, earlier), None
+        if self.key not in earlier:
+            self._staged = self._bucket.stage(place_of(self.key), *_contents(self._spool, 0))
 
     def publish(self) -> None:
-        self._bucket.finish(self._staged)
+        if self._staged is not None:
+            self._bucket.finish(self._staged)
 
     def close(self) -> None:
         with suppress(OSError), self._spool:  # at worst, the host sends these bytes again
@@ -169,6 +199,10 @@ def _contents(file: BinaryIO, start: int) -> tuple[Iterator[bytes], int]:
 
 def _put(bucket: Bucket, key: str, file: BinaryIO, start: int = 0) -> None:
     bucket.finish(bucket.stage(key, *_contents(file, start)))
+
+
+def _versions(bucket: Bucket, key: OutputKey) -> dict[OutputKey, Stored]:
+    return versions_among(key, bucket.list(versions_folder(key)))
 
 
 def _folder(key: OutputKey) -> str:

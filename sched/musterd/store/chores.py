@@ -5,9 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 import msgspec
 from msgspec import Struct
 
-from musterd.protocol.tasks import Chore
+from musterd.protocol.tasks import Chore, Verdict
 from musterd.store.database import Connection
 from musterd.store.ledger import Ledger, StoredJob, ledger_transaction
+from musterd.store.outputs import OutputRecord
+from musterd.store.outputs import decode_outputs as decode_outputs
 from musterd.store.planning import execute_each, keyed_transaction
 
 LEASE_SECONDS = 20.0
@@ -38,8 +40,11 @@ WHERE job_id = $1 AND kind = $2
 """
 _DETAILS = "SELECT id, name, args FROM job WHERE id = ANY ($1)"
 _REPORTED = "SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND outputs IS NOT NULL"
+_PENDING = (
+    f"SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND verdict = {Verdict.PENDING}"
+)
 
-decode_outputs = msgspec.msgpack.Decoder(list[tuple[str, float, str]]).decode
+_encode = msgspec.msgpack.encode
 
 
 class Case(Struct):
@@ -48,9 +53,9 @@ class Case(Struct):
     job: StoredJob
     name: str
     args: str
-    reported: dict[int, list[tuple[str, float, str]]] = {}
-    """By replica: the upload name, size and MD5 of each output, as its host reported them."""
-    stored: dict[int, list[tuple[str, float, str]]] = {}
+    reported: dict[int, list[OutputRecord]] = {}
+    """By replica: the outputs on record, which until a validation are as its host reported them."""
+    stored: dict[int, list[OutputRecord]] = {}
     """The same, as a validator found them."""
     failed_attempts: int = 0
 
@@ -79,24 +84,37 @@ async def lease_chores(
             cases[job_id] = Case(
                 job, name, job.spec.args if args is None else args, failed_attempts=attempts[job_id]
             )
-        if kind is Chore.VALIDATE:
-            for job_id, replica, outputs in await connection.fetch(_REPORTED, ids):
-                cases[job_id].reported[replica] = decode_outputs(outputs)
+        for job_id, replica, outputs in await connection.fetch(_REPORTED, ids):
+            cases[job_id].reported[replica] = decode_outputs(outputs)
     return list(cases.values())
 
 
-async def correct_outputs(connection: Connection, cases: Iterable[Case]) -> None:
-    """Whoever lists a task's outputs later need not trust its host."""
-    corrections = [
-        (case.job.id, replica, msgspec.msgpack.encode(stored))
+async def correct_outputs(connection: Connection, cases: Iterable[Case]) -> set[int]:
+    """Records which files were validated, so that just those are delivered.
+
+    Returns the jobs for which another backend has got ahead with other files. Their findings must be dropped.
+    """
+    wrong = [
+        (case, replica, stored)
         for case in cases
         for replica, stored in case.stored.items()
         if sorted(stored) != sorted(case.reported.get(replica, ()))
     ]
-    if corrections:
-        async with ledger_transaction(connection):
-            correct = "UPDATE task SET outputs = $3 WHERE job_id = $1 AND replica = $2"
-            await execute_each(connection, correct, corrections)
+    if not wrong:
+        return set()
+    corrections, overtaken = [], set()
+    async with ledger_transaction(connection):
+        rows = await connection.fetch(_PENDING, [case.job.id for case, _, _ in wrong])
+        # A host may report a size of NaN, which only its encoding equals.
+        now = {(row[0], row[1]): _encode(decode_outputs(row[2]) if row[2] else []) for row in rows}
+        for case, replica, stored in wrong:
+            if now.get((case.job.id, replica)) in (_encode(case.reported.get(replica, [])), _encode(stored)):
+                corrections.append((case.job.id, replica, _encode(stored)))
+            else:
+                overtaken.add(case.job.id)
+        correct = "UPDATE task SET outputs = $3 WHERE job_id = $1 AND replica = $2"
+        await execute_each(connection, correct, corrections)
+    return overtaken
 
 
 async def set_leases(connection: Connection, kind: Chore, job_ids: Collection[int], until: float) -> None:

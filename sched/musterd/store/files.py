@@ -2,13 +2,17 @@
 
 Every method blocks, so the event loop calls them in a thread. What they have stored is durable on return.
 
-    download/<2 hex digits>/<name>                what hosts may fetch
-    upload/<3 hex digits>/<job>_<replica>_<index>  whole outputs
-    incoming/                                     whatever is still being written
+    download/<2 hex digits>/<name>                       what hosts may fetch
+    upload/<3 hex digits>/<output>                       whole outputs, named <job>_<replica>_<index>
+    upload/<3 hex digits>/<output>-versions/<output>.*   further uploads of an output
+    incoming/                                            whatever is still being written
+
+A stored output is never replaced, so no write, however late, changes what has been validated.
 """
 
 import errno
 import fcntl
+import filecmp
 import hashlib
 import os
 import re
@@ -33,6 +37,7 @@ _JOBS_TOGETHER = 1024  # neighbours end at about the same time, and one sync of 
 KEPT_FOLDERS = ("download", "upload")
 CHUNK_BYTES = 2**20
 _RESERVE_BYTES = 2**28
+MOST_VERSIONS = 10
 
 
 class OutputKey(NamedTuple):
@@ -40,6 +45,8 @@ class OutputKey(NamedTuple):
     replica: int
     number: int
     """Its index among the job's outputs."""
+    version: str = ""
+    """Which upload of it: `<ordinal>-<MD5>-<random>`, or empty for the one under its plain name."""
 
     @property
     def name(self) -> str:
@@ -58,9 +65,33 @@ class Stored(NamedTuple):
 def place_of(file: FileKey) -> str:
     """Its path within the store. Empty for a name that the store never gives."""
     if isinstance(file, OutputKey):
+        if file.version:
+            return f"{versions_folder(file)}/{file.name}.{file.version}"
         return f"upload/{file.job_id // _JOBS_TOGETHER % _OUTPUT_FOLDERS:03x}/{file.name}"
     match = _STORED_NAME.fullmatch(file)
     return f"download/{match[1]}/{file}" if match else ""
+
+
+def versions_folder(key: OutputKey) -> str:
+    return f"{place_of(key._replace(version=''))}-versions"  # SeaweedFS hides folders named *.versions
+
+
+def versions_among(key: OutputKey, listing: Iterable[tuple[str, Stored]]) -> dict[OutputKey, Stored]:
+    """From the listing of its `versions_folder`, oldest first."""
+    return {key._replace(version=path.rpartition(".")[2]): stored for path, stored in sorted(listing)}
+
+
+def next_version(key: OutputKey, md5: str, earlier: Sequence[OutputKey]) -> OutputKey:
+    """The last of `earlier` if it has this content, or else a name that no other upload gets."""
+    if earlier and f"-{md5}-" in earlier[-1].version:
+        return earlier[-1]
+    if len(earlier) >= MOST_VERSIONS:
+        raise TooManyVersions
+    return key._replace(version=f"{len(earlier):02}-{md5}-{secrets.token_hex(8)}")
+
+
+class TooManyVersions(OSError):
+    """The output has been uploaded too often, each time with other content."""
 
 
 class UploadBusy(Exception):
@@ -75,6 +106,7 @@ class Staged(Protocol):
     """A whole output that nobody can see yet: `publish` and `FileStore.sync_outputs`, or else `close`."""
 
     key: OutputKey
+    """Once it is published, this has its version."""
 
     def publish(self) -> None:
         """Quick, so that it can be done under a database lock."""
@@ -112,6 +144,15 @@ class FileStore:
     def check(self) -> None:
         """Raises OSError if the store is out of reach."""
         make_folder(self._incoming)
+        probe, link = Path(self._temporary()), Path(self._temporary())
+        probe.touch()
+        try:
+            link.hardlink_to(probe)
+            link.unlink()
+        except OSError as error:
+            raise OSError(f"{self._folder} must allow hard links: {error.strerror}") from None
+        finally:
+            probe.unlink()
 
     def stat(self, file: FileKey) -> Stored | None:
         """An output is stored only if its upload was whole."""
@@ -126,6 +167,21 @@ class FileStore:
             stored.seek(start)
             return stored.read(stop - start)
 
+    def chunks(self, file: FileKey, nbytes: int) -> Iterator[bytes]:
+        """All of a file that has this size."""
+        with open(self.location(file), "rb", buffering=0) as stored:
+            while chunk := stored.read(min(nbytes + 1, CHUNK_BYTES)):
+                yield chunk
+
+    def versions(self, key: OutputKey) -> dict[OutputKey, Stored]:
+        """Every whole upload of an output, oldest first."""
+        plain = key._replace(version="")
+        found = {plain: stored} if (stored := self.stat(plain)) else {}
+        with suppress(FileNotFoundError), os.scandir(f"{self._folder}/{versions_folder(key)}") as entries:
+            listing = [(each.name, Stored(each.stat().st_size, each.stat().st_mtime)) for each in entries]
+            found |= versions_among(key, listing)
+        return found
+
     def copy(self, file: FileKey, nbytes: int, target: Path) -> None:
         shutil.copyfile(self.path(file), target)
 
@@ -135,7 +191,7 @@ class FileStore:
 
     @contextmanager
     def on_disk(self, keys: Iterable[OutputKey]) -> Iterator["FileStore"]:
-        """A local store with these outputs, for code that needs their paths."""
+        """A local store with every version of these outputs, for code that needs their paths."""
         yield self
 
     def path(self, file: FileKey) -> Path:
@@ -177,26 +233,26 @@ class FileStore:
         for key in keys:
             self.output_path(key).unlink(missing_ok=True)
             self._partial_path(key).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.rmtree(f"{self._folder}/{versions_folder(key)}")
 
     def held_bytes(self, key: OutputKey) -> int:
         """Where an upload may resume. It is the file's full size only if the file is whole and durable."""
         with suppress(FileNotFoundError):
             return self._partial_path(key).stat().st_size
-        path = self.output_path(key)
-        with suppress(FileNotFoundError):
-            size = path.stat().st_size
-            sync_folder(path.parent)  # its upload may have died just before doing so
-            return size
+        for last, stored in reversed(self.versions(key).items()):
+            self.sync_outputs([last])  # its upload may have died just before doing so
+            return stored.nbytes
         return 0
 
     def start_upload(self, key: OutputKey, offset: int, nbytes: int) -> Upload:
         self._require_room(nbytes - offset)
-        return FolderUpload(key, self._partial_path(key), self._temporary(), self.location(key), offset)
+        return FolderUpload(self, key, self._partial_path(key), self._temporary(), offset)
 
     def stage_whole(self, outputs: Sequence[tuple[OutputKey, bytes]]) -> Sequence[Staged]:
         """For files too small to be worth resuming."""
         self._require_room(sum(len(content) for _, content in outputs))
-        group = {StagedFile(key, self._temporary(), self.location(key)): content for key, content in outputs}
+        group = {StagedFile(self, key, self._temporary()): content for key, content in outputs}
         try:
             write_synced({staged.temporary: content for staged, content in group.items()})
         except BaseException:
@@ -204,6 +260,20 @@ class FileStore:
                 staged.close()
             raise
         return list(group)
+
+    def import_output(self, key: OutputKey, source: Path) -> None:
+        """Stores it under its plain name, in place of what an earlier import left there."""
+        make_folder(self._incoming)
+        self._require_room(source.stat().st_size)
+        temporary = Path(self._temporary())
+        try:
+            with source.open("rb") as original, temporary.open("xb") as copy:
+                shutil.copyfileobj(original, copy)
+                copy.flush()
+                os.fsync(copy.fileno())
+            self._keep(temporary, key)
+        finally:
+            temporary.unlink(missing_ok=True)
 
     def sync_outputs(self, keys: Iterable[OutputKey]) -> None:
         """Makes their publishing durable."""
@@ -246,8 +316,8 @@ class FileStore:
             temporary.unlink(missing_ok=True)
         return InputFile(name=name, open_name=open_name, nbytes=nbytes, md5=md5.hexdigest())
 
-    def _keep(self, temporary: Path, name: str) -> None:
-        path = self.path(name)
+    def _keep(self, temporary: Path, file: FileKey) -> None:
+        path = self.path(file)
         make_folder(path.parent)
         temporary.replace(path)
         sync_folder(path.parent)
@@ -260,15 +330,32 @@ class FileStore:
 
 
 class StagedFile:
-    def __init__(self, key: OutputKey, temporary: str, whole: str) -> None:
-        self.key, self.temporary, self._whole = key, temporary, whole
+    def __init__(self, files: FileStore, key: OutputKey, temporary: str) -> None:
+        self._files, self.key, self.temporary = files, key, temporary
 
     def publish(self) -> None:
         try:
-            os.replace(self.temporary, self._whole)
+            self._link()
+        except FileExistsError:
+            plain, *later = self._files.versions(self.key) or [self.key]
+            if later or not filecmp.cmp(self.temporary, self._files.location(plain), shallow=False):
+                self.key = next_version(self.key, self._digest(), later)
+                if self.key not in later:
+                    self._link()
+                sync_folder(self._files.path(plain).parent)  # another upload may have made the folder in it
+        os.unlink(self.temporary)
+
+    def _link(self) -> None:
+        """Unlike a rename, it fails if the name is taken."""
+        whole = self._files.location(self.key)
+        try:
+            os.link(self.temporary, whole)
         except FileNotFoundError:
-            make_folder(Path(self._whole).parent)
-            os.replace(self.temporary, self._whole)
+            make_folder(Path(whole).parent)
+            os.link(self.temporary, whole)
+
+    def _digest(self) -> str:
+        return hashlib.md5(Path(self.temporary).read_bytes()).hexdigest()
 
     def close(self) -> None:
         with suppress(FileNotFoundError):
@@ -276,8 +363,8 @@ class StagedFile:
 
 
 class FolderUpload(StagedFile):
-    def __init__(self, key: OutputKey, partial: Path, sealed: str, whole: str, offset: int) -> None:
-        super().__init__(key, sealed, whole)
+    def __init__(self, files: FileStore, key: OutputKey, partial: Path, sealed: str, offset: int) -> None:
+        super().__init__(files, key, sealed)
         self._partial, self._started_out = partial, offset
         self._file = open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o666), "r+b")  # noqa: SIM115
         try:
@@ -301,6 +388,9 @@ class FolderUpload(StagedFile):
     def seal(self, last_chunk: bytes) -> str:
         self._partial.rename(self.temporary)
         self.write(last_chunk)
+        return self._digest()
+
+    def _digest(self) -> str:
         return self._md5.hexdigest()
 
     def stage(self) -> None:

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 
 import asyncpg
-import msgspec
 from msgspec import Struct
 
 from musterd.protocol.tasks import Chore, Ending, Outcome, Verdict
 from musterd.settings import Settings
 from musterd.store.database import Connection
 from musterd.store.deletion_lock import deletions_paused
-from musterd.store.files import FileStore, OutputKey
+from musterd.store.files import FileStore
+from musterd.store.outputs import decode_outputs, validated_outputs
 
 EXAMPLES = 5
 _PAGE = 5000
@@ -106,12 +106,13 @@ _RULES = {
         WHERE coalesce(jobs, 0) <> coalesce(uses, 0) AND (jobs > 0 OR name LIKE 'in\\_%')""",
 }
 _ANSWERS = f"""
-SELECT job_id, canonical, outputs FROM ended_job JOIN batch_progress USING (batch_id) JOIN task USING (job_id)
-WHERE replica = canonical AND outputs IS NOT NULL
-  -- If a job has no outputs, no validator has corrected the list that its host reported.
-  AND (SELECT definition -> 'outputs' <> '[]' FROM job {_SPEC} WHERE job.id = job_id)
-  AND (kept AND position > fetched AND NOT $1
-       OR job_id IN (SELECT job_id FROM chore WHERE kind = {Chore.ASSIMILATE}))
+SELECT job.id, replica, outputs, jsonb_array_length(definition -> 'outputs')
+FROM task JOIN job ON job.id = job_id {_SPEC}
+LEFT JOIN ended_job e ON e.job_id = job.id LEFT JOIN batch_progress p ON p.batch_id = job.batch_id
+WHERE outputs IS NOT NULL
+  AND (replica = canonical OR verdict = {Verdict.VALID} AND (definition -> 'broadcast')::boolean)
+  AND (e.job_id IS NULL OR kept AND position > fetched AND NOT $1
+       OR job.id IN (SELECT job_id FROM chore WHERE kind = {Chore.ASSIMILATE}))
 """
 
 
@@ -136,7 +137,7 @@ async def find_violations(connection: Connection, files: FileStore, settings: Se
         await connection.execute("SET LOCAL enable_nestloop = off")  # whatever the statistics say
         found = await broken_rules(connection, settings)
         found.append(await _missing_inputs(connection, files))
-        found.append(await _missing_answers(connection, files, settings.lifecycle.purge_unfetched))
+        found.append(await _damaged_answers(connection, files, settings.lifecycle.purge_unfetched))
     return [violation for violation in found if violation.count]
 
 
@@ -161,11 +162,6 @@ async def _pages(
         yield rows
 
 
-def _size(files: FileStore, key: OutputKey) -> int | None:
-    stored = files.stat(key)
-    return stored.nbytes if stored else None
-
-
 async def _missing_inputs(connection: Connection, files: FileStore) -> Violation:
     violation = Violation("the input or program is in use, but not in storage")
 
@@ -179,16 +175,18 @@ async def _missing_inputs(connection: Connection, files: FileStore) -> Violation
     return violation
 
 
-async def _missing_answers(connection: Connection, files: FileStore, purge_unfetched: bool) -> Violation:
-    violation = Violation("the job's answer is not delivered yet, but a file of it is missing or cut")
+async def _damaged_answers(connection: Connection, files: FileStore, purge_unfetched: bool) -> Violation:
+    violation = Violation("the job's answer is not delivered yet, but a file of it is missing or changed")
+
+    def is_intact(row: asyncpg.Record) -> bool:
+        job_id, replica, records, count = row
+        outputs = validated_outputs(job_id, replica, decode_outputs(records), count)
+        return all(output.is_intact(files) for output in outputs)
 
     def look(rows: list[asyncpg.Record]) -> None:
-        for job_id, replica, outputs in rows:
-            if any(
-                _size(files, OutputKey(job_id, replica, int(name.rpartition("_")[2]))) != nbytes
-                for name, nbytes, _ in msgspec.msgpack.decode(outputs)
-            ):
-                violation.add(job_id)
+        for row, intact in zip(rows, files.each(is_intact, rows), strict=True):
+            if not intact:
+                violation.add(row[0])
 
     async for rows in _pages(connection, _ANSWERS, purge_unfetched):
         await asyncio.to_thread(look, rows)

@@ -7,13 +7,15 @@ from http import HTTPStatus
 from aiohttp import web
 from msgspec.structs import replace
 
+from musterd.errors import MusterdError
 from musterd.protocol import api
 from musterd.protocol.views import BatchStatus, EndedJob, JobDetail, Output
 from musterd.server.api.calls import Call, Refusal
 from musterd.server.stored_files import send_file
 from musterd.store import answers, cancel, listing, progress
 from musterd.store.database import Connection
-from musterd.store.files import FileStore, OutputKey
+from musterd.store.files import FileStore
+from musterd.store.outputs import ValidatedOutput
 
 _INLINE_BYTES = 8192
 _INLINE_BYTES_PER_PAGE = 8_000_000
@@ -84,19 +86,17 @@ async def list_jobs(call: Call) -> api.JobPage:
 
 def _with_outputs(files: FileStore, found: list[answers.Answer]) -> list[EndedJob]:
     """Small ones come with their content, which spares the caller a request for each."""
-    keys = [place.key for answer in found for place in answer.places]
-    sizes = {
-        key: stored.nbytes for key, stored in zip(keys, files.each(files.stat, keys), strict=True) if stored
-    }
     small, room = [], _INLINE_BYTES_PER_PAGE
-    for key, nbytes in sizes.items():
-        if nbytes <= min(_INLINE_BYTES, room):
-            small.append(key)
-            room -= nbytes
+    for output in (place.output for answer in found for place in answer.places):
+        if output.nbytes <= min(_INLINE_BYTES, room):
+            small.append(output)
+            room -= output.nbytes
 
-    def read(key: OutputKey) -> bytes | None:
+    def read(output: ValidatedOutput) -> bytes | None:
+        """A damaged one is still listed, so that asking for it gives the error."""
         with suppress(FileNotFoundError):
-            return files.read(key, 0, sizes[key])
+            content = files.read(output.key, 0, output.nbytes)
+            return content if output.matches([content]) else None
         return None
 
     contents = dict(zip(small, files.each(read, small), strict=True))
@@ -104,7 +104,7 @@ def _with_outputs(files: FileStore, found: list[answers.Answer]) -> list[EndedJo
         replace(
             answer.job,
             outputs=[
-                Output(p.name, sizes[p.key], contents.get(p.key)) for p in answer.places if p.key in sizes
+                Output(p.name, p.output.nbytes, contents.get(p.output), p.output.md5) for p in answer.places
             ],
         )
         for answer in found
@@ -128,7 +128,10 @@ async def mark_fetched(call: Call) -> api.Fetched:
     fetched = await call.json(api.Fetched)
     async with call.services.briefly_connected() as connection:
         batch_id, _ = await _own_batch(call, connection)
-        await answers.mark_fetched(connection, batch_id, fetched.position)
+        ended = sum(one.ended for one in await answers.fetch_progress(connection, [batch_id]))
+        if fetched.position > ended:
+            raise MusterdError(f"position {fetched.position} is beyond the last result, which is {ended}")
+        await answers.mark_fetched(connection, batch_id, fetched.position, fetched.after)
         return api.Fetched(sum(one.fetched for one in await answers.fetch_progress(connection, [batch_id])))
 
 
@@ -163,7 +166,13 @@ async def get_output(call: Call) -> web.StreamResponse:
         answer = await answers.read_answer(connection, await _own_job(call, connection))
     for place in answer.places if answer else ():
         if place.name == call.request.match_info["name"]:
-            response = await send_file(call.request, call.services.files, place.key, _FILE_HEADERS)
+            if not await asyncio.to_thread(place.output.is_intact, call.services.files):
+                raise Refusal(
+                    HTTPStatus.INTERNAL_SERVER_ERROR,
+                    f"the output {place.name} of job {place.output.key.job_id} is missing or damaged"
+                    " in the project's storage; its operator should run `musterd check`",
+                )
+            response = await send_file(call.request, call.services.files, place.output.key, _FILE_HEADERS)
             if response is not None:
                 return response
     raise _absent("output")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from contextlib import suppress
 
 from musterd.lifecycle.model import Findings
@@ -29,6 +30,29 @@ _CODE_NAMES = {Chore.VALIDATE: "the validator", Chore.ASSIMILATE: "the assimilat
 log = logging.getLogger(__name__)
 
 
+def _awaits_fetching(case: Case) -> bool:
+    """An assimilator is given none of a broadcast's outputs."""
+    return case.job.handling.kept or (case.job.spec.broadcast and bool(case.job.spec.outputs))
+
+
+class _DiskSync:
+    """Syncs every file system, since an assimilator may write anywhere. Calls that end together share one."""
+
+    def __init__(self) -> None:
+        self._next: asyncio.Task[None] | None = None
+        self._turn = asyncio.Lock()
+
+    async def wait(self) -> None:
+        self._next = self._next or asyncio.create_task(self._sync())
+        await asyncio.shield(self._next)
+
+    async def _sync(self) -> None:
+        async with self._turn:
+            await asyncio.sleep(BUSY_REST)
+            self._next = None
+            await asyncio.to_thread(os.sync)
+
+
 class _Lane:
     """One app's chores of one kind. Each job is worked on by itself, and outcomes are written in batches."""
 
@@ -37,6 +61,7 @@ class _Lane:
         project = workplace.project
         self._runner = CodeRunner(project.folder, project.settings.lifecycle.project_code_processes)
         self.held: dict[int, tuple[Case, asyncio.Task[Findings | str | None]]] = {}
+        self._disk = _DiskSync()
         self.used_at = self._renewed_at = workplace.clock()
 
     @property
@@ -63,6 +88,8 @@ class _Lane:
                 validation = LastValidation if 0 < most <= case.failed_attempts + 1 else Validation
                 return await validation(case, self._place.files, self._runner).findings(inspections)
             await assimilate(case, self._place.files, self._runner)
+            if not case.job.handling.kept:
+                await self._disk.wait()  # or a power cut could undo a call that is on record
         except CodeFailed as failure:
             return printable(f"{_CODE_NAMES[self._kind]} {failure}"[:LONGEST_ERROR])
         except Exception as error:
@@ -78,10 +105,11 @@ class _Lane:
             if task.done() and not task.cancelled()
         }
         if findings := {job_id: found for job_id, found in outcomes.items() if isinstance(found, Findings)}:
-            await chores.correct_outputs(connection, (self.held[job_id][0] for job_id in findings))
+            for job_id in await chores.correct_outputs(connection, [self.held[i][0] for i in findings]):
+                del findings[job_id]
             await apply_findings(connection, place.project.settings, place.random, now, findings)
         if assimilated := [job_id for job_id, outcome in outcomes.items() if outcome is None]:
-            if kept := [job_id for job_id in assimilated if self.held[job_id][0].job.handling.kept]:
+            if kept := [job_id for job_id in assimilated if _awaits_fetching(self.held[job_id][0])]:
                 await chores.keep_for_fetching(connection, kept)
             await chores.finish_chores(connection, self._kind, assimilated)
         if errors := {job_id: error for job_id, error in outcomes.items() if isinstance(error, str)}:

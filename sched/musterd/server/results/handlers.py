@@ -7,14 +7,13 @@ from itertools import combinations
 
 from musterd.lifecycle.model import Findings
 from musterd.printable import printable
-from musterd.protocol.launcher import STATUS_FILE
 from musterd.protocol.results import TaskResult
 from musterd.protocol.tasks import Verdict
 from musterd.server.exits import how_it_ended
 from musterd.server.results import scripts
 from musterd.server.results.code_process import Answer, CallFunction, CompareNumbers, RunScript
 from musterd.server.results.comparisons import same_outputs
-from musterd.server.results.outputs import Inspection, inspect_job, stored_outputs
+from musterd.server.results.outputs import Inspection, answer_paths, inspect_job
 from musterd.server.results.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
 from musterd.store.chores import Case
 from musterd.store.files import FileStore, OutputKey
@@ -143,6 +142,8 @@ class LastValidation(Validation):
 
 
 async def assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:
+    if case.job.handling.kept:  # the app has given up its assimilator
+        return
     async with _on_disk(files, case, [] if case.job.canonical is None else [case.job.canonical]) as local:
         await _assimilate(case, local, runner)
 
@@ -150,10 +151,7 @@ async def assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:
 async def _assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:
     job, handling = case.job, case.job.handling
     assert job.ending
-    paths = (
-        {} if job.canonical is None else await asyncio.to_thread(stored_outputs, files, case, job.canonical)
-    )
-    paths.pop(STATUS_FILE, None)
+    paths = {} if job.canonical is None else await asyncio.to_thread(answer_paths, files, case, job.canonical)
     result = _result(case, job.ending.state, job.canonical, paths)
     if ":" in handling.assimilator:
         await runner.call(CallFunction(handling.assimilator, (result,)), handling.time_limit)

@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from musterd.protocol.launcher import STATUS_FILE, read_status
 from musterd.protocol.tasks import Verdict
 from musterd.store.chores import Case
 from musterd.store.files import FileStore, OutputKey
+from musterd.store.outputs import OutputRecord, ValidatedOutput, by_number, validated_outputs
 
 _LONGEST_STATUS = 64
 _CHUNK_BYTES = 2**16
@@ -31,12 +32,24 @@ class _TooLarge(Exception):
     pass
 
 
-def stored_outputs(files: FileStore, case: Case, replica: int) -> dict[str, str]:
-    paths = {
-        output.open_name: files.location(OutputKey(case.job.id, replica, number))
-        for number, output in enumerate(case.job.spec.outputs)
-    }
-    return {name: path for name, path in paths.items() if os.path.exists(path)}
+def _validated(case: Case, replica: int) -> dict[str, ValidatedOutput]:
+    """By open name."""
+    files = case.job.spec.outputs
+    outputs = validated_outputs(case.job.id, replica, case.reported.get(replica, ()), len(files))
+    return {files[output.key.number].open_name: output for output in outputs}
+
+
+def _validated_paths(files: FileStore, case: Case, replica: int) -> dict[str, str]:
+    paths = {name: files.location(output.key) for name, output in _validated(case, replica).items()}
+    return {name: path for name, path in paths.items() if name != STATUS_FILE and os.path.exists(path)}
+
+
+def answer_paths(files: FileStore, case: Case, replica: int) -> dict[str, str]:
+    """Raises unless every file is just as it was validated."""
+    for name, output in _validated(case, replica).items():
+        if not output.is_intact(files):
+            raise OSError(f"the output {name} is missing or damaged in storage")
+    return _validated_paths(files, case, replica)
 
 
 def inspect_job(files: FileStore, case: Case, largest: float = math.inf) -> dict[int, Inspection]:
@@ -44,7 +57,7 @@ def inspect_job(files: FileStore, case: Case, largest: float = math.inf) -> dict
     return {
         task.replica: _inspect_task(files, case, task.replica, largest)
         if task.verdict == Verdict.PENDING
-        else Inspection(stored_outputs(files, case, task.replica))
+        else Inspection(_validated_paths(files, case, task.replica))
         for task in case.job.to_examine()
     }
 
@@ -74,27 +87,41 @@ def sound_jobs(files: FileStore, cases: Iterable[Case], until: float) -> set[int
 
 def _inspect_task(files: FileStore, case: Case, replica: int, largest: float) -> Inspection:
     """Whether the outputs are those that the host reported. Lists them in `case.stored`."""
-    # An upload's name ends with the job's id and the output's number.
-    reported = {tuple(name.split("_")[-2:]): (name, md5) for name, _, md5 in case.reported.get(replica, ())}
+    outputs = case.job.spec.outputs
     stored = case.stored[replica] = []
     paths, fault = {}, None
-    for number, output in enumerate(case.job.spec.outputs):
-        unreported = upload_name(task_name(case.name, replica), case.job.id, number), ""
-        name, md5 = reported.get((str(case.job.id), str(number)), unreported)
-        path = files.location(OutputKey(case.job.id, replica, number))
-        try:
-            size = os.stat(path).st_size
-        except FileNotFoundError:
-            if not output.optional:
-                fault = f"its output {output.open_name} was not uploaded"
-            continue
-        if size > largest:
-            raise _TooLarge
-        paths[output.open_name] = path
-        stored.append((name, size, md5))
-        if md5 and md5.lower() != _md5(path):
-            fault = f"its output {output.open_name} does not have the MD5 that it reported"
+    for number, record in enumerate(by_number(case.reported.get(replica, ()), len(outputs))):
+        output = outputs[number]
+        record = record or OutputRecord(
+            upload_name(task_name(case.name, replica), case.job.id, number), 0, ""
+        )
+        key, found, matches = OutputKey(case.job.id, replica, number, record.version), None, False
+        for version, path, size in _uploads(files, key, first=bool(record.md5)):
+            if size > largest:
+                raise _TooLarge
+            md5 = _md5(path)
+            found = OutputRecord(record.name, size, record.md5 or md5, version)
+            if matches := found.md5.lower() == md5:
+                paths[output.open_name] = path
+                break
+        if found:
+            stored.append(found)
+            if not matches:
+                fault = f"its output {output.open_name} does not have the MD5 that it reported"
+        elif not output.optional:
+            fault = f"its output {output.open_name} was not uploaded"
     return _with_status(paths) if STATUS_FILE in paths and not fault else Inspection(paths, fault)
+
+
+def _uploads(files: FileStore, key: OutputKey, *, first: bool) -> Iterator[tuple[str, str, int]]:
+    """The version, path and size of each, newest first. With `first`, `key` leads: most have no other."""
+    if first:
+        path = files.location(key)
+        with suppress(FileNotFoundError):
+            yield key.version, path, os.stat(path).st_size
+    for other, stored in reversed(files.versions(key).items()):
+        if not (first and other == key):
+            yield other.version, files.location(other), stored.nbytes
 
 
 def _md5(path: str) -> str:

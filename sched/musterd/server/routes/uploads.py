@@ -14,7 +14,7 @@ from musterd.protocol.uploads import SizeQuery, UploadHeader, UploadName, Upload
 from musterd.server.publisher import output_key
 from musterd.server.services import SERVICES, DatabaseAway, Services
 from musterd.server.stored_files import complain
-from musterd.store.files import Upload, UploadBusy, UploadGap
+from musterd.store.files import TooManyVersions, Upload, UploadBusy, UploadGap
 from musterd.store.imports import OldUpload, find_old_upload
 from musterd.store.uploads import is_running
 
@@ -54,6 +54,8 @@ async def answer_upload(services: Services, body: Body) -> bytes:
         return refusal.reply()
     except (UploadBusy, UploadGap, DatabaseAway) as error:
         return UploadRefused(_TRANSIENT[type(error)], permanent=False).reply()
+    except TooManyVersions:
+        return UploadRefused("this file has been uploaded too many times", permanent=True).reply()
     except OSError as error:
         complain("store an upload", error)
         return UploadRefused("the project cannot store files just now", permanent=False).reply()

@@ -1,0 +1,117 @@
+"""Saves outputs into a user's folder: checked, synced, and never in place of another file unless told to."""
+
+import hashlib
+import os
+import secrets
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from musterd.errors import MusterdError
+from musterd.store.durable import sync_folder
+
+
+class Conflict(MusterdError):
+    """Something else is where an output belongs."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} exists and differs from the output")
+        self.path = path
+
+
+class Damaged(MusterdError):
+    """The bytes are not those that were validated."""
+
+
+def check_content(file: BinaryIO, nbytes: int, md5: str, name: str) -> None:
+    if not _has_content(file, nbytes, md5):
+        raise Damaged(f"{name} does not have the size and MD5 with which it was validated")
+
+
+def _has_content(file: BinaryIO, nbytes: int, md5: str) -> bool:
+    return file.seek(0, os.SEEK_END) == nbytes and md5 in ("", _md5(file))
+
+
+def _md5(file: BinaryIO) -> str:
+    file.seek(0)
+    digest = hashlib.md5()
+    while chunk := file.read(2**16):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+class Saver:
+    """`save` may be called from several threads. What it has saved outlasts a power cut after `sync`."""
+
+    def __init__(self, folder: Path, *, overwrite: bool) -> None:
+        self._folder, self._overwrite = folder, overwrite
+        self._unsynced: set[Path] = set()
+        # Two jobs may have one name, or names that differ only in case. Neither may overwrite the other.
+        self._own_inodes: set[int] = set()
+        self._naming = threading.Lock()
+
+    def save(self, name: str, nbytes: int, md5: str, write: Callable[[BinaryIO], object]) -> bool:
+        """False if the file was there already. Raises `Conflict` or `Damaged`, and then changes no file."""
+        target = self._folder / name
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise MusterdError(f"{name} would lie outside {self._folder}")
+        if md5:
+            if self._holds(target, nbytes, md5):
+                return False
+            self._require_free(target)
+        self._make_folder(target.parent)
+        partial = target.with_name(f".partial-{secrets.token_hex(8)}")
+        try:
+            with partial.open("x+b") as file:
+                write(file)
+                check_content(file, nbytes, md5, name)
+                if not md5 and self._holds(target, nbytes, _md5(file)):
+                    return False
+                os.fsync(file.fileno())
+            with self._naming:
+                self._require_free(target)
+                partial.replace(target)
+                self._note(target)
+        except OSError as error:
+            if error.errno and not error.filename:  # as that of a failed write
+                error.filename = str(target)
+            raise
+        finally:
+            partial.unlink(missing_ok=True)
+        return True
+
+    def sync(self) -> None:
+        while self._unsynced:
+            sync_folder(self._unsynced.pop())
+
+    def _holds(self, target: Path, nbytes: int, md5: str) -> bool:
+        if not target.is_file():
+            return False
+        with target.open("rb") as file:
+            if not _has_content(file, nbytes, md5):
+                return False
+            os.fsync(file.fileno())  # whoever put it there may not have
+        self._note(target)
+        return True
+
+    def _require_free(self, target: Path) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            inode = target.lstat().st_ino
+            if not self._overwrite or target.is_dir() or inode in self._own_inodes:
+                raise Conflict(target)
+
+    def _make_folder(self, folder: Path) -> None:
+        if not folder.is_dir():
+            self._make_folder(folder.parent)
+            try:
+                folder.mkdir(exist_ok=True)
+            except FileExistsError:
+                raise Conflict(folder) from None
+            self._unsynced.add(folder.parent)
+
+    def _note(self, target: Path) -> None:
+        self._unsynced.update(self._folder / each for each in target.relative_to(self._folder).parents)
+        if self._overwrite:
+            self._own_inodes.add(target.lstat().st_ino)

@@ -1,0 +1,166 @@
+"""The bytes that were validated are the bytes delivered, from a folder and from a bucket."""
+
+import base64
+import hashlib
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestClient, TestServer
+
+from musterd.protocol.apps import Handling
+from musterd.protocol.jobs import OutputFile
+from musterd.protocol.tasks import Ending
+from musterd.server.routes import api
+from musterd.server.services import SERVICES, Services
+from musterd.store.chores import Case, correct_outputs
+from musterd.store.files import OutputKey
+from musterd.store.keys import Keys
+from musterd.store.ledger import Ledger
+from musterd.store.outputs import OutputRecord
+from musterd.store.tokens import add_token
+from tests.support.backend import Backend
+from tests.support.catalog import add_app, add_jobs
+
+OUTPUTS = (OutputFile(open_name="out"), OutputFile(open_name="extra", optional=True))
+ASSIMILATOR = """
+from pathlib import Path
+
+def take(result):
+    Path("taken").write_bytes(b"+".join(Path(path).read_bytes() for path in result.files.values()))
+"""
+
+
+class UploadingBackend(Backend):
+    def stage(self, task, number, content):
+        """An upload that has only its last write to do."""
+        return self.files.stage_whole([(OutputKey(task["job_id"], task["replica"], number), content)])[0]
+
+    def upload(self, task, number, content):
+        self.stage(task, number, content).publish()
+
+    def plant(self, key, content):
+        """Writes behind the server's back."""
+        source = self.project.folder / "planted"
+        source.write_bytes(content)
+        self.files.import_output(key, source)
+
+
+@pytest.fixture(params=["folder", "bucket"])
+async def backend(request, stored_in, pool):
+    stored_in.files_folder.mkdir(exist_ok=True)
+    (stored_in.folder / "science.py").write_text(ASSIMILATOR)
+    async with UploadingBackend(stored_in, pool) as backend:
+        backend.now = time.time()  # the sweep goes by the files' times
+        backend.files.check()
+        yield backend
+
+
+@pytest.fixture
+def stored_in(request, project):
+    in_bucket = request.node.callspec.params["backend"] == "bucket"
+    return request.getfixturevalue("in_bucket") if in_bucket else project
+
+
+@pytest.fixture
+async def http(backend, connection, pool):
+    project, server = backend.project, web.Application()
+    server[SERVICES] = Services(project, pool, time.time, backend.files, Keys.load(project.keys_folder))
+    server.add_routes(api.routes)
+    headers = {"Authorization": f"Bearer {await add_token(connection, 'operator', None, 0)}"}
+    async with TestClient(TestServer(server), headers=headers) as http:
+        yield http
+
+
+async def one_task(backend, connection, **handling):
+    app = await add_app(connection, outputs=OUTPUTS, handling=Handling(**handling))
+    [job] = await add_jobs(connection, app, name="j")
+    return await backend.send(job, *await backend.add_hosts(1))
+
+
+async def assert_delivers(content, backend, http, cli, folder):
+    assert await backend.violations() == []
+    [result] = (await (await http.get("/api/v1/batches/1/results")).json())["results"]
+    assert [(one["name"], base64.b64decode(one["content"])) for one in result["outputs"]] == [
+        ("out", content)
+    ]
+    assert await (await http.get("/api/v1/jobs/1/outputs/out")).read() == content
+    assert (await http.get("/api/v1/jobs/1/outputs/extra")).status == 404
+    cli("fetch", folder)
+    assert {path.name: path.read_bytes() for path in folder.glob("j_0/*")} == {"out": content}
+
+
+async def test_writes_that_land_after_the_validation_change_nothing(backend, connection, http, cli, tmp_path):
+    task = await one_task(backend, connection)
+    stalled = [backend.stage(task, number, b"forged") for number in (0, 1)]
+    await backend.report(task, b"honest")
+    await backend.settle()
+    for upload in stalled:
+        upload.publish()
+    await assert_delivers(b"honest", backend, http, cli, tmp_path / "here")
+
+
+@pytest.mark.parametrize("reported", [b"first", b"second", None])
+async def test_the_report_picks_among_uploads(backend, connection, reported):
+    task = await one_task(backend, connection, assimilator="science:take")
+    for content in (b"first", b"second", b"last"):
+        backend.upload(task, 0, content)
+    await backend.report(task, *[reported] if reported else [], upload=False)
+    await backend.settle()
+    assert (backend.project.folder / "taken").read_bytes() == (reported or b"last")
+
+
+async def test_a_changed_answer_is_noticed_and_never_delivered(backend, connection, http, cli, tmp_path):
+    task = await one_task(backend, connection)
+    await backend.report(task, b"honest")
+    await backend.settle()
+    [key] = backend.files.versions(OutputKey(1, 0, 0))
+    backend.plant(key, b"forged")
+    assert [(one.problem.endswith("changed"), one.examples) for one in await backend.violations()] == [
+        (True, [1])
+    ]
+    [result] = (await (await http.get("/api/v1/batches/1/results")).json())["results"]
+    md5 = hashlib.md5(b"honest").hexdigest()
+    assert result["outputs"] == [{"name": "out", "nbytes": 6, "content": None, "md5": md5}]
+    assert (await http.get("/api/v1/jobs/1/outputs/out")).status == 500
+    assert "damaged in the project's storage, such as j_0/out" in cli.refused("fetch", tmp_path / "here")
+    assert not any(map(Path.is_file, (tmp_path / "here").rglob("*")))
+    assert await connection.fetchval("SELECT fetched FROM batch_progress") == 0
+
+
+@pytest.mark.parametrize("damage", ["changed", "missing"])
+async def test_an_assimilator_gets_no_damaged_answer(backend, connection, damage):
+    task = await one_task(backend, connection, assimilator="later:take")
+    await backend.report(task, b"honest")
+    await backend.settle()
+    [key] = backend.files.versions(OutputKey(1, 0, 0))
+    backend.plant(key, b"forged") if damage == "changed" else backend.files.delete_outputs([key])
+    (backend.project.folder / "later.py").write_text(ASSIMILATOR)
+    await backend.settle(10)
+    assert "out is missing or damaged" in await connection.fetchval("SELECT error FROM chore")
+    backend.plant(key, b"honest")
+    await backend.settle(10)
+    assert (backend.project.folder / "taken").read_bytes() == b"honest"
+
+
+@pytest.mark.parametrize("md5", [hashlib.md5(b"old").hexdigest().upper(), ""])
+async def test_an_answer_stored_by_the_first_release_is_served(backend, connection, http, cli, tmp_path, md5):
+    task = await one_task(backend, connection)
+    backend.plant(OutputKey(1, 0, 0), b"old")
+    await backend.report(task, b"old", upload=False)
+    await backend.settle()
+    assert await backend.ending(1) is Ending.DONE
+    await connection.execute("UPDATE task SET outputs = $1", msgspec.msgpack.encode([("j_0_0_1_0", 3, md5)]))
+    await assert_delivers(b"old", backend, http, cli, tmp_path / "here")
+
+
+async def test_a_slow_backend_cannot_change_which_upload_is_the_answer(backend, connection):
+    await backend.report(await one_task(backend, connection), b"honest")
+    await backend.settle()
+    before, ledger = await backend.tasks(1), Ledger(connection)
+    await ledger.load([1], lock=False)
+    late = Case(ledger.jobs[1], "j_0", "", stored={0: [OutputRecord("j_0_0_1_0", 6, "0" * 32, "other")]})
+    assert await correct_outputs(connection, [late]) == {1}
+    assert await backend.tasks(1) == before
