@@ -19,6 +19,7 @@ cpdef enum Refusal:
     FAILED_HERE = 10
     JOB_RANGE = 11
     THROTTLED = 12
+    STORAGE = 13
 
 # The stages of a job that the scan tells apart.
 cdef enum:
@@ -44,6 +45,7 @@ cdef class Asker:
     cdef readonly int64_t host_id, bar, reliable_priority
     cdef readonly double now, bandwidth
     cdef public double disk
+    cdef readonly bint may_upload
     cdef readonly frozenset keywords_yes, keywords_no
     cdef readonly set passed_over
 

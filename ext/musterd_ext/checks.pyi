@@ -16,6 +16,7 @@ class Refusal(IntEnum):
     FAILED_HERE = 10
     JOB_RANGE = 11
     THROTTLED = 12
+    STORAGE = 13
 
 class Bid:
     app_id: int
@@ -55,6 +56,7 @@ class Asker:
     now: float
     bandwidth: float
     disk: float
+    may_upload: bool
     passed_over: set[int]
     def __init__(
         self,
@@ -66,4 +68,5 @@ class Asker:
         reliable_priority: int = 0,
         keywords_yes: frozenset[int] | None = None,
         keywords_no: frozenset[int] | None = None,
+        may_upload: bool = True,
     ) -> None: ...

@@ -31,12 +31,13 @@ cdef class Asker:
     """The host that asks. Not for it are jobs that list `bar` or minus its id, and those in `passed_over`."""
 
     def __init__(self, int64_t host_id, int64_t bar, double now, double disk, double bandwidth,
-                 int64_t reliable_priority=0, frozenset keywords_yes=None, frozenset keywords_no=None):
+                 int64_t reliable_priority=0, frozenset keywords_yes=None, frozenset keywords_no=None,
+                 bint may_upload=True):
         self.host_id, self.bar, self.now, self.disk = host_id, bar, now, disk
         self.bandwidth = bandwidth if bandwidth > 0 else INFINITY
         self.reliable_priority = reliable_priority or INT64_MAX
         self.keywords_yes, self.keywords_no = keywords_yes, keywords_no
-        self.passed_over = set()
+        self.may_upload, self.passed_over = may_upload, set()
 
 
 cdef void measure_room(Asker asker, Bid bid, Room *room) noexcept:
@@ -69,6 +70,8 @@ cdef Refusal check_traits(Asker asker, Bid bid, const Traits *traits) noexcept:
         for n in range(traits.keyword_count):
             if traits.keywords[n] in asker.keywords_no:
                 return KEYWORD
+    if traits.outputs and not asker.may_upload:
+        return STORAGE
     return NONE
 
 

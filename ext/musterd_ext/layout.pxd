@@ -49,6 +49,7 @@ ctypedef struct Traits:
     int32_t hr_class
     int32_t stage
     int32_t size_class
+    int32_t outputs  # whether the jobs have any
     int32_t keyword_count
     int32_t keywords[LANE_KEYWORDS]
 
@@ -144,6 +145,7 @@ cdef inline int read_traits(object source, Traits *traits) except -1:
     traits.hr_class = source.hr_class
     traits.stage = source.stage
     traits.size_class = source.size_class
+    traits.outputs = 1 if source.outputs else 0
     traits.keyword_count = 0
     for keyword in source.keywords[:LANE_KEYWORDS]:
         traits.keywords[traits.keyword_count] = keyword

@@ -180,17 +180,31 @@ cdef class Scan:
             at = load_acquire(&page.next)
         return Refusal.NONE
 
+    def want_like(self, Bid bid not None, job):
+        """What the host can take of the jobs that would share a lane with `job`. None if nothing."""
+        cdef Traits traits
+        cdef Want want
+        read_traits(job, &traits)
+        if check_traits(self.asker, bid, &traits):
+            return None
+        self._describe(bid, &want)
+        return want
+
+    cdef void _describe(self, Bid bid, Want *want) noexcept:
+        want.lane = want.generation = 0
+        want.bar, want.host_id = self.asker.bar, self.asker.host_id
+        want.min_job, want.max_job = bid.min_job, bid.max_job
+        want.min_batch, want.max_batch = bid.min_batch, bid.max_batch
+        measure_room(self.asker, bid, &want.room)
+
     def ask_feeder(self, list bids):
         """Have the feeder look deeper in the lanes that may hold a job for this host. Returns how many."""
         cdef int32_t lanes = load_acquire(&self.array.header.lane_limit), n, posted = 0
         cdef Lane *lane
         cdef Bid bid
         cdef Want want
-        want.bar, want.host_id = self.asker.bar, self.asker.host_id
         for bid in bids:
-            measure_room(self.asker, bid, &want.room)
-            want.min_job, want.max_job = bid.min_job, bid.max_job
-            want.min_batch, want.max_batch = bid.min_batch, bid.max_batch
+            self._describe(bid, &want)
             for n in range(lanes):
                 want.lane = (self.start % lanes + n) % lanes
                 lane = &self.array.header.lanes[want.lane]
@@ -200,4 +214,9 @@ cdef class Scan:
                         and not check_needs(&want.room, &lane.easiest)):
                     self.array.post(&want)
                     posted += 1
+                    if bid.workload is not None and bid.delay > 0:
+                        # The feeder cannot simulate, so it also seeks jobs that can wait their turn.
+                        want.room.delay = bid.delay
+                        self.array.post(&want)
+                        want.room.delay = 0
         return posted

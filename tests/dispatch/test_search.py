@@ -62,12 +62,11 @@ async def test_a_search_finds_what_a_plain_filter_does(db):
         with patch.multiple(searching, _STEP_ENTRIES=2, _FIRST_IN_TURN=9, _STEPS_AFTER_A_FIND=10**6):
             for order in searching.Order:
                 search = Search(
-                    (0, 1, 0, 0), room, Needs(0, 0, 0, 0, 1e9), 10**6, has_bars=True,
-                    is_known=lambda job_id: job_id % 7 == 0, cursor=(0, jobs[100][0]),
+                    (0, 1, 0, 0), room, Needs(0, 0, 0, 0, 1e9), 10**6, orders=[order],
+                    is_known=lambda job_id: job_id % 7 == 0,
+                    cursor=(0, jobs[100][0]) if order is order.IN_TURN else None,
                 )  # fmt: skip
-                if order in search.starts:
-                    search.starts = {order: search.starts[order]}
-                    while search.starts:
-                        await take_step(db, [search])
-                    assert search.found == expected, order
+                while search.starts:
+                    await take_step(db, [search])
+                assert search.found == expected, order
     assert outcomes == {False, True}

@@ -14,6 +14,7 @@ class Traits(NamedTuple):
     stage: int = 0
     size_class: int = -1
     keywords: tuple = ()
+    outputs: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ def refusal(host, bid, job):
         (job.stage == 4 and not bid.trusted, Refusal.NOT_RELIABLE),
         (job.stage != 5 and bid.throttled, Refusal.THROTTLED),
         (host.keywords_no & set(job.keywords), Refusal.KEYWORD),
+        (job.outputs and not host.may_upload, Refusal.STORAGE),
         (reserved and not bid.reliable, Refusal.NOT_RELIABLE),
         (job.memory > bid.memory, Refusal.MEMORY),
         (job.disk > host.disk, Refusal.DISK),

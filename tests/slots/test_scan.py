@@ -24,7 +24,7 @@ def rarely(rng, *values, usually=0):
 def random_traits(rng):
     keywords = tuple(rng.sample(range(5), rarely(rng, 1, 2)))
     pins = rarely(rng, 1, 2), rarely(rng, 100, 200), rarely(rng, 258, 386), rarely(rng, 1, 2, 3, 4, 5)
-    return Traits(rng.choice((1, 2)), *pins, rng.randrange(-1, 3), keywords)
+    return Traits(rng.choice((1, 2)), *pins, rng.randrange(-1, 3), keywords, rng.random() < 0.5)
 
 
 def random_job(rng, job_id, traits):
@@ -50,6 +50,7 @@ def random_host(rng):
         reliable_priority=rarely(rng, 2, 5),
         keywords_yes=frozenset(rng.sample(range(5), 2)),
         keywords_no=frozenset(rng.sample(range(5), rarely(rng, 1, 2))),
+        may_upload=rng.random() < 0.9,
     )
     return host, Asker(**vars(host))
 

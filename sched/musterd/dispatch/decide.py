@@ -266,6 +266,7 @@ class Dispatcher:
             settings.reliable_on_priority,
             frozenset(yes) if yes and settings.keyword_sched else None,
             frozenset(no) if no and settings.keyword_sched else None,
+            catalog.takes_uploads,
         )
         asker.passed_over.update(taken)
         limits = [*self._limits, JobLimit(jobs=choices.max_jobs)] if choices.max_jobs else self._limits

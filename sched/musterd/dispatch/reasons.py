@@ -21,6 +21,7 @@ _FIXED_REASONS = {
     Refusal.NOT_RELIABLE: "has only jobs that are reserved for computers with a record of valid results",
     Refusal.HAS_REPLICA: "has only jobs of which you already had a task; their other tasks go to others",
     Refusal.FAILED_HERE: "has only jobs that failed on this computer; others get a turn first",
+    Refusal.STORAGE: "has only jobs with output files, and the project cannot store files just now",
     Refusal.JOB_RANGE: "is limited to other jobs than the waiting ones",
 }
 _CAUSES = {
@@ -37,6 +38,7 @@ _CAUSES = {
     Refusal.FAILED_HERE: Cause.HAS_REPLICA,
     Refusal.JOB_RANGE: Cause.PLAN_CLASS,
     Refusal.THROTTLED: Cause.THROTTLED,
+    Refusal.STORAGE: Cause.STORAGE,
 }
 
 

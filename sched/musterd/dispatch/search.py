@@ -5,7 +5,7 @@ In each it reads a few entries, and leaps from the last over all that must be re
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -62,13 +62,25 @@ class Criteria(Struct, frozen=True, kw_only=True):
     min_batch: int = 0
     max_batch: int = LAST_ID
 
+    @classmethod
+    def of(cls, want: Mapping[str, Any]) -> "Criteria":
+        ranges = {name: want[name] for name in ("min_job", "max_job", "min_batch", "max_batch")}
+        return cls(**want["room"], **ranges, bars=(want["bar"], -want["host_id"]))
+
+    @property
+    def limits_jobs(self) -> bool:
+        return self.min_job > 0 or self.max_job < LAST_ID
+
     @property
     def limits_batches(self) -> bool:
         return self.min_batch > 0 or self.max_batch < LAST_ID
 
 
 class Search:
-    """Of the jobs that share `scope`, none of which is easier than `easiest`."""
+    """Of the jobs that share `scope`, none of which is easier than `easiest`.
+
+    A scope is a line, a stage, an HR class and a pinned version. For targeted jobs, the target goes first.
+    """
 
     def __init__(
         self,
@@ -77,20 +89,18 @@ class Search:
         easiest: Needs,
         most: int,
         *,
-        has_bars: bool,
-        is_known: Callable[[int], bool],
+        orders: Iterable[Order],
+        is_known: Callable[[int], bool] = lambda job_id: False,
         cursor: Position | None = None,
     ) -> None:
         """Jobs that are `is_known` do not count. Those just after `cursor` are looked at first."""
         self.scope, self.criteria = scope, criteria
         self.found: dict[int, int] = {}
         """Job id -> place."""
-        self.starts = {Order.IN_TURN: cursor or _least(Order.IN_TURN), Order.BY_NEEDS: _least(Order.BY_NEEDS)}
+        self.starts = {order: _least(order) for order in orders}
         """Where to read on. Empty once the search has ended."""
-        if has_bars:
-            self.starts[Order.BY_BARS] = _least(Order.BY_BARS)
-        if criteria.min_job > 0 or criteria.max_job < LAST_ID:
-            self.starts[Order.BY_ID] = (criteria.min_job,)
+        if cursor:
+            self.starts[Order.IN_TURN] = cursor
         self._easiest, self._most, self._is_known = easiest, most, is_known
         self._began_midway = cursor is not None
         self._is_first, self._steps_left = True, _STEPS_AFTER_A_FIND

@@ -138,7 +138,7 @@ class Selection:
         for choice in choices:
             can_keep_deadline = job.fpops * choice.bid.seconds_per_fpop < left
             for bound in (left, job.deadline) if can_keep_deadline else (job.deadline,):
-                if self._may_resend(choice, lost, replace(job, deadline=bound)):
+                if self._may_resend(choice, lost, replace(job, deadline=bound, outputs=())):
                     self._add(choice, job, bound).replica = lost.replica
                     return True
         return False
@@ -151,6 +151,8 @@ class Selection:
     def add_placements(self, jobs: Sequence[Job]) -> None:
         """A cluster node gets what was placed on it, whatever it asked for."""
         for job in jobs:
+            if job.outputs and not self.asker.may_upload:
+                continue
             for choice in self.choices(job.app_id):
                 if self.scan.judge(choice.bid, job)[0] != Refusal.PINNED_VERSION:
                     self._add(choice, job, job.deadline).report_immediately = True
@@ -158,11 +160,14 @@ class Selection:
 
     def add_targeted(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
-            if job.queue in self.chooser.catalog.closed_queues:
-                continue
-            bids = self.open_bids(self.choices(job.app_id))
-            if bid := next((bid for bid in bids if not self.scan.judge(bid, job)[0]), None):
+            if bid := self.bid_for_targeted(job):
                 self._add_new(self._by_bid[bid], job)
+
+    def bid_for_targeted(self, job: Job) -> Bid | None:
+        if job.queue in self.chooser.catalog.closed_queues:
+            return None
+        bids = self.open_bids(self.choices(job.app_id))
+        return next((bid for bid in bids if not self.scan.judge(bid, job)[0]), None)
 
     def fill(self, running: Iterable[RunningTask]) -> None:
         ordinary: list[Choice] = []

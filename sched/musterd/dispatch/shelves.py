@@ -48,6 +48,7 @@ class Line(Struct, frozen=True, gc=False):
     memory_class: int
     disk_class: int
     easiest: Needs
+    outputs: bool = False
 
 
 class ShelfKey(NamedTuple):
@@ -70,6 +71,7 @@ class LaneKey(NamedTuple):
     keywords: tuple[int, ...]
     memory_class: int
     disk_class: int
+    outputs: bool
 
 
 class Lane(Struct, eq=False):
@@ -108,6 +110,7 @@ def _lane_key(key: ShelfKey, line: Line) -> LaneKey:
         line.keywords,
         line.memory_class,
         line.disk_class,
+        line.outputs,
     )
 
 

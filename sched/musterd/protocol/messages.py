@@ -29,6 +29,7 @@ class Cause(IntEnum):
     BANNED = 18
     OTHER = 19
     THROTTLED = 20
+    STORAGE = 21
 
 
 class Message(Struct, frozen=True, gc=False):

@@ -21,6 +21,7 @@ class Job(Struct, kw_only=True, gc=False):
     arch: frozenset[str] | None = None
     """The platforms on which it can run. None: any."""
     host: str = ""
+    has_outputs: bool = False
 
 
 class Running(Struct, gc=False):
@@ -94,6 +95,7 @@ class Reason(StrEnum):
     QUEUE_IGNORED = "its queue is named by ignore_queue"
     NOT_SENDING = "dont_send_jobs is set"
     MAINTENANCE = "the project is in maintenance"
+    STORAGE = "it has outputs, and the project cannot store uploads"
     NO_VERSION = "its app has no version to send: each is deprecated, or a test version that no node allows"
     BEHIND = "waiting behind an earlier job"
     SERVER_JOBS = "server is at its job limit"

@@ -110,6 +110,11 @@ class RankingStockist(Stockist):
     def most_memory(self, queue: str) -> float:
         return self._tally.most_memory(queue)
 
+    def most_walltime(self) -> float:
+        """That ends before dedicated time next begins or ends."""
+        boundary = self._policy.calendar.boundary(self._now)
+        return math.inf if boundary is None else boundary - self._now
+
     def stock(self, index: int, entries: Sequence[tuple[Any, float, int, bytes]]) -> int:
         if self.plain:
             return super().stock(index, entries)
@@ -241,6 +246,9 @@ class RankingStockist(Stockist):
             and -want["host_id"] not in job.barred
             and job.priority < room["priority_limit"]
             and job.memory <= min(room["memory"], self.most_memory(job.queue))
+            and not self._overlaps(offer)
+            and want["min_job"] <= job.id <= want["max_job"]
+            and want["min_batch"] <= job.batch_id <= want["max_batch"]
             and job.disk <= room["disk"]
             and job.bandwidth <= room["bandwidth"]
             and room["delay"] + job.fpops * room["seconds_per_fpop"] <= job.deadline

@@ -12,6 +12,7 @@ from musterd.protocol.hosts import HostState
 from musterd.protocol.messages import Message
 from musterd.protocol.reply import Reply, refusal
 from musterd.server.rpc import Rpc
+from musterd.server.targeted import find_more_targeted
 from musterd.store.catalog import CatalogKeeper
 from musterd.store.database import Connection
 from musterd.store.hosts import WEAK, match_key
@@ -98,6 +99,11 @@ class BatchRunner:
             else:
                 outcomes.unknown_hosts.append(rpc)
         await self._extras.read(connection, snapshot, [(rpc.request, host) for rpc, host, _ in known])
+        if snapshot.any_targeted:
+            for rpc, host, _ in known:
+                await find_more_targeted(
+                    connection, self.dispatcher, self._extras, rpc.request, host, self._clock()
+                )
         decided = self._decide(known, outcomes)
         try:
             if decided:

@@ -9,6 +9,7 @@ from musterd.dispatch.explanation import Explanation, can_run_a_job, explain_dec
 from musterd.protocol.hosts import Account, HostState
 from musterd.protocol.request import HeldTask, SchedulerRequest
 from musterd.server.feeder import Feeder
+from musterd.server.targeted import find_more_targeted
 from musterd.store import roster
 from musterd.store.catalog import CatalogKeeper, read_plan_classes
 from musterd.store.database import Connection
@@ -72,7 +73,9 @@ async def _explain(
     slots = SlotArray.private(project.settings.server.shmem_work_items)
     feeder = Feeder(slots, project.settings, lambda: now, PolicyWatch(project).current)
     dispatcher = Dispatcher(settings, catalog, slots, rng, keys.code_sign_public, keys.rotation_signature)
-    await ExtraReader(settings).read(connection, snapshot, [(request, host)])
+    reader = ExtraReader(settings)
+    await reader.read(connection, snapshot, [(request, host)])
+    await find_more_targeted(connection, dispatcher, reader, request, host, now)
     await feeder.run_pass(connection)
 
     before = dispatcher.preview(dispatcher.decide(request, host, now, claim=False))

@@ -4,10 +4,8 @@ import asyncio
 import logging
 import socket
 import time
-from collections import deque
 from collections.abc import Callable
 from itertools import islice, repeat
-from typing import Any
 
 from musterd.clock import Clock
 from musterd.dispatch.parts import WHOLE, Part
@@ -17,6 +15,7 @@ from musterd.queues.offers import Conditions
 from musterd.queues.policy import Policy, make_policy
 from musterd.queues.ranking import follows_priority
 from musterd.server.context import ProcessContext
+from musterd.server.wants import WantServer
 from musterd.settings import Settings
 from musterd.store.database import Connection, open_pool
 from musterd.store.heads import ShelfReader, find_taken, read_heads, read_lines
@@ -41,8 +40,6 @@ RETRY_SECONDS = 0.5
 
 _GAP_JOBS = 500
 _CONTESTED_JOBS = 200  # of a shelf: other machines help themselves from its front
-_WANTED_JOBS = 10
-_WANT_SECONDS = 0.02  # of one pass; requests that were not served ask again
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +75,8 @@ class Feeder:
         self._lines: dict[int, Line] = {}
         self._surveys, self._rewinds, self._wants = _Pace(), _Pace(), _Pace()
         self._rankings, self._corrections, self._contests = _Pace(), _Pace(), _Pace()
-        self._recently_wanted: deque[int] = deque(maxlen=max(1, min(slots.capacity // 10, 200)))
+        self._want_server = WantServer(self._shelves, self._reader, slots.capacity)
+        self._recently_wanted = self._want_server.recently_stocked
         self._is_filling = False
 
     async def run_pass(self, connection: Connection, *, thorough: bool = True, part: Part = WHOLE) -> None:
@@ -102,9 +100,10 @@ class Feeder:
         bare = {index for index, lane in shelves.lanes.items() if not any(s.stocked for s in lane.shelves)}
         if changed:
             await self._read_onward(connection)
-        if (thorough or self._wants.is_due(0, 0.3)) and (wants := stockist.take_wants()):
+        is_due = thorough or self._wants.is_due(0, 0.3)
+        if is_due and ((wants := stockist.take_wants()) or self._want_server.unfinished):
             with self._wants:
-                await self._serve(connection, wants, bare, thorough)
+                await self._want_server.serve(connection, wants, bare, thorough=thorough)
         if stockist.ranking.stale and (thorough or self._rankings.is_due(RANK_SECONDS, 0.1)):
             with self._rankings:
                 stockist.rank_afresh()
@@ -169,30 +168,6 @@ class Feeder:
             for shelf, jobs in found.items():
                 self._shelves.advance(shelf, jobs, counts[shelf])
             self._shelves.stock(found, self._recently_wanted)
-
-    async def _serve(
-        self, connection: Connection, wants: list[dict[str, Any]], bare: set[int], thorough: bool
-    ) -> None:
-        """Looks past the stocked jobs of a lane for some that one host can run."""
-        stockist = self._shelves.stockist
-        stockist.make_way(wants)
-        until = time.monotonic() + _WANT_SECONDS
-        most = min(_WANTED_JOBS, self._recently_wanted.maxlen or 1)
-        for want in {repr({**want, "host_id": 0}): want for want in wants}.values():
-            lane = self._shelves.lanes[want["lane"]]
-            just_stocked = lane.index in bare and any(shelf.stocked for shelf in lane.shelves)
-            if not thorough and (just_stocked or time.monotonic() >= until):
-                continue
-            held_back = stockist.held_back_tags(want)
-            if shelves := [shelf for shelf in lane.shelves if shelf.waiting and shelf.tag not in held_back]:
-                most_memory = max(stockist.most_memory(shelf.line.queue) for shelf in shelves)
-                want["room"]["memory"] = min(want["room"]["memory"], most_memory)
-                part = self._shelves.part
-                found = await self._reader.wanted(connection, shelves, want, most, part)
-                if part != WHOLE and not any(found.values()):
-                    found = await self._reader.wanted(connection, shelves, want, most, WHOLE)
-                self._recently_wanted.extend(job.id for jobs in found.values() for job in jobs)
-                self._shelves.stock(found, self._recently_wanted)
 
 
 async def run(context: ProcessContext) -> None:

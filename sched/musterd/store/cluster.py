@@ -84,7 +84,7 @@ class Candidates:
         for job_id, name, spec_id, created_at in rows:
             if spec := specs.get(spec_id):
                 job = job_of(spec, job_id, created_at)
-                job.name = name
+                job.name, job.has_outputs = name, bool(spec.outputs)
                 self._known[job_id] = job, (spec.app_id, spec.version_num)
 
 

@@ -1,16 +1,14 @@
 """The feeder's reads. Each goes down the index of waiting jobs, so their number does not matter."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+
+import asyncpg
 
 from musterd.dispatch.parts import MULTIPLIER, PRIME, WHOLE, Part
 from musterd.dispatch.shelves import Line, Needs, Position, Shelf, ShelfKey
 from musterd.protocol.work import Job
 from musterd.store.database import Connection
 from musterd.store.waiting_jobs import COLUMNS, JobReader
-
-DEEPEST_SEARCH = 50_000
-"""How many jobs of a shelf are examined for one host that can run none of those in the slots."""
 
 _WAITING = "unsent > 0 AND NOT held AND target IS NULL"
 _SHELF = "line_id, stage, hr_class, version_id"
@@ -50,7 +48,7 @@ SELECT * FROM head
 """
 _LINES = """
 SELECT id, app_id, queue, owner, version_num, size_class, keywords, memory_class, disk_class,
-       memory, disk, bandwidth, fpops, deadline
+       memory, disk, bandwidth, fpops, deadline, outputs
 FROM line WHERE id = ANY ($1::bigint[])
 """
 _ONWARD = f"""
@@ -67,19 +65,12 @@ SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
     ORDER BY place, id LIMIT most
 ) o JOIN job ON job.id = ANY (ARRAY[o.id])
 """
-_WANTED = f"""
-SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
-    SELECT * FROM open_job
-    WHERE {_ON_SHELF} AND place BETWEEN first_place AND last_place AND place > -$11::bigint
-    ORDER BY place, id LIMIT {DEEPEST_SEARCH}
-) o JOIN job ON job.id = ANY (ARRAY[o.id])
-JOIN job_spec ON job_spec.id = ANY (ARRAY[job.spec_id]),
-    jsonb_to_record(definition)
-        needs (memory float8, disk float8, bandwidth float8, fpops float8, deadline float8)
-WHERE o.id NOT IN (SELECT unnest($10::bigint[])) AND NOT barred && ARRAY[$12::bigint, -$13::bigint]
-  AND o.id BETWEEN $14::bigint AND $15::bigint AND job.batch_id BETWEEN $16::bigint AND $17::bigint
-  AND memory <= $18 AND disk <= $19 AND bandwidth <= $20 AND $21::float8 + fpops * $22::float8 <= deadline
-LIMIT $23
+_NAMED = f"""
+SELECT n, {COLUMNS}
+FROM unnest($1::bigint[], $2::smallint[], $3::integer[], $4::bigint[], $5::bigint[], $6::integer[])
+    s (line, shelf_stage, class, version, job_id, n),
+    LATERAL (SELECT * FROM open_job WHERE id = job_id OFFSET 0) o JOIN job ON job.id = ANY (ARRAY[o.id])
+WHERE {_WAITING} AND ({_SHELF}) = (s.line, s.shelf_stage, s.class, s.version)
 """
 _STILL_WAITING = "SELECT id FROM open_job WHERE id = ANY ($1::bigint[]) AND unsent + 0 > 0"  # by primary key
 
@@ -91,7 +82,7 @@ async def read_heads(connection: Connection, *, by_priority: bool) -> dict[Shelf
 
 async def read_lines(connection: Connection, line_ids: Collection[int]) -> dict[int, Line]:
     rows = await connection.fetch(_LINES, list(line_ids))
-    return {row[0]: Line(*row[:6], tuple(row[6]), row[7], row[8], Needs(*row[9:])) for row in rows}  # type: ignore[call-arg]
+    return {row[0]: Line(*row[:6], tuple(row[6]), row[7], row[8], Needs(*row[9:14]), row[14]) for row in rows}  # type: ignore[call-arg]
 
 
 async def find_taken(connection: Connection, job_ids: Collection[int]) -> set[int]:
@@ -117,40 +108,32 @@ class ShelfReader:
             connection, _within(part, _GAPS), dict.fromkeys(shelves, most), _stocked(shelves)
         )
 
-    async def wanted(
-        self,
-        connection: Connection,
-        shelves: Sequence[Shelf],
-        want: Mapping[str, Any],
-        most: int,
-        part: Part,
+    async def named(
+        self, connection: Connection, job_ids: Mapping[Shelf, Sequence[int]]
     ) -> dict[Shelf, list[Job]]:
-        """Unstocked jobs that the host behind `want` can run."""
-        room = want["room"]
-        return await self._read(
-            connection,
-            _within(part, _WANTED),
-            dict.fromkeys(shelves, most),
-            _stocked(shelves),
-            room["priority_limit"],
-            want["bar"],
-            want["host_id"],
-            *(want[name] for name in ("min_job", "max_job", "min_batch", "max_batch")),
-            *(room[name] for name in ("memory", "disk", "bandwidth", "delay", "seconds_per_fpop")),
-            most,
-        )
+        """Those of these jobs that still wait on their shelves."""
+        asked = [
+            (*shelf.key[:4], job_id, n) for n, shelf in enumerate(job_ids, 1) for job_id in job_ids[shelf]
+        ]
+        rows = await connection.fetch(_NAMED, *zip(*asked, strict=True))
+        return await self._by_shelf(connection, rows, job_ids)
 
     async def _read(
         self, connection: Connection, query: str, counts: Mapping[Shelf, int], *arguments: object
     ) -> dict[Shelf, list[Job]]:
         columns = zip(*((*shelf.key, *shelf.cursor, most) for shelf, most in counts.items()), strict=True)
         rows = await connection.fetch(query, *columns, *arguments)
-        found: list[list[Job]] = [[] for _ in counts]
+        return await self._by_shelf(connection, rows, counts)
+
+    async def _by_shelf(
+        self, connection: Connection, rows: Sequence[asyncpg.Record], shelves: Collection[Shelf]
+    ) -> dict[Shelf, list[Job]]:
+        found: list[list[Job]] = [[] for _ in shelves]
         for n, job in await self._jobs.jobs(connection, rows):
             found[n - 1].append(job)
         for jobs in found:
             jobs.sort(key=lambda job: (-job.priority, job.id))
-        return dict(zip(counts, found, strict=True))
+        return dict(zip(shelves, found, strict=True))
 
 
 def _within(part: Part, query: str) -> str:

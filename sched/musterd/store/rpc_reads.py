@@ -168,6 +168,11 @@ class ExtraReader:
             for n, jobs in (await self._read_jobs(connection, _LOCAL, collectors, files)).items():
                 asking[n][1].local_jobs = jobs
 
+    async def jobs(self, connection: Connection, job_ids: Sequence[int]) -> tuple[Job, ...]:
+        """Those that have not ended."""
+        asked: list[tuple[object, ...]] = [(0, job_id) for job_id in job_ids]
+        return (await self._read_jobs(connection, _LOST, asked)).get(0, ()) if asked else ()
+
     async def _read_jobs(
         self, connection: Connection, query: str, *tables: list[tuple[object, ...]]
     ) -> dict[int, tuple[Job, ...]]:

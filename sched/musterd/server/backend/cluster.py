@@ -98,7 +98,10 @@ class ClusterDuty(Duty):
             return {job.id: Reason.MAINTENANCE for job in waiting}
         if self.settings.dispatch.dont_send_jobs:
             return {job.id: Reason.NOT_SENDING for job in waiting}
-        return {job.id: Reason.NO_VERSION for job in waiting if job.arch is None}
+        unsendable: dict[int, str] = {}
+        if not self._keeper.catalog.takes_uploads:
+            unsendable = {job.id: Reason.STORAGE for job in waiting if job.has_outputs}
+        return unsendable | {job.id: Reason.NO_VERSION for job in waiting if job.arch is None}
 
     async def _place(
         self, connection: Connection, decisions: Decisions, nodes: Sequence[EnrolledNode], now: float

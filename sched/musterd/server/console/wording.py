@@ -30,6 +30,7 @@ _CAUSES = {
     "NOT_REQUESTED": "Asked for another processor's work",
     "TOO_SOON": "Asked again too soon",
     "PAUSED": "Sending is paused",
+    "STORAGE": "Uploads cannot be stored",
     "BANNED": "Host is banned",
 }
 _STAGES = {

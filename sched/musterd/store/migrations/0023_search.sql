@@ -62,3 +62,7 @@ CREATE INDEX open_job_by_needs ON open_job (line_id, stage, hr_class, version_id
     WHERE unsent <> 0 AND NOT held AND target IS NULL AND needs <> '';
 CREATE INDEX open_job_by_bars ON open_job (line_id, stage, hr_class, version_id, (barred[:12]), needs, place, id)
     WHERE unsent <> 0 AND NOT held AND target IS NULL AND stage <> 0;
+-- Leaves out the cluster jobs that wait for a node.
+CREATE INDEX open_job_targeted_by_needs
+    ON open_job (target, target_id, line_id, stage, hr_class, version_id, needs, (barred[:12]), place, id)
+    WHERE unsent <> 0 AND NOT held AND target IS NOT NULL AND (target <> 1 OR target_id <> 0) AND needs <> '';
