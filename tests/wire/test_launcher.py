@@ -10,18 +10,26 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from musterd.protocol.launcher import STATUS_FILE, Status, cluster_args, launcher_script, read_status
+from musterd.protocol.launcher import (
+    STATUS_FILE,
+    Status,
+    cluster_args,
+    launcher_script,
+    read_status,
+    walltime_args,
+)
 from tests.support.commands import wait_for
 
 PROGRAM = "it's a $program"
 ENDLESS = "sleep 300 & echo $! > pid.new; mv pid.new pid; wait"
-TOOLS = ("chmod", "cp", "date", "dd", "ln", "mv", "rm", "sleep", "tr")
+TOOLS = ("chmod", "cp", "date", "dd", "find", "ln", "mkdir", "mv", "rm", "sleep", "touch", "tr")
 
 
 class Slot:
     def __init__(self, folder, shell, path):
         self.folder, self.shell, self.path, self.launcher = folder, shell, path, None
-        (folder / "launcher").write_bytes(launcher_script(PROGRAM))
+        (folder / "launcher").write_bytes(launcher_script(PROGRAM, "my state"))
+        (folder / "init_data.xml").touch()
         (folder / "boinc_mmap_file").write_bytes(bytes(8192))
         with open(folder / "boinc_mmap_file", "r+b") as file:
             self.shared = mmap.mmap(file.fileno(), 0)
@@ -36,9 +44,14 @@ class Slot:
     def run(self, script, *args):
         return self.start(script, *args).wait(60)
 
-    def start_endless(self):
+    def interrupt(self, script, *args):
+        self.start_endless(script, *args)
+        self.launcher.terminate()
+        self.launcher.wait(60)
+
+    def start_endless(self, script=":", *args):
         """Returns a process that the program started."""
-        self.start(ENDLESS)
+        self.start(f"{script}; {ENDLESS}", *args)
         wait_for((self.folder / "pid").exists)
         return psutil.Process(int(self.read("pid")))
 
@@ -53,13 +66,14 @@ class Slot:
 
 @pytest.fixture(params=["sh", "as on macOS"])
 def slot(request, tmp_path):
+    (folder := tmp_path / "slot").mkdir()
     if request.param == "sh":
-        slot = Slot(tmp_path, ["/bin/sh"], os.environ["PATH"])
+        slot = Slot(folder, ["/bin/sh"], os.environ["PATH"])
     else:  # bash, and no setsid
         (tmp_path / "bin").mkdir()
         for tool in TOOLS:
             (tmp_path / "bin" / tool).symlink_to(shutil.which(tool))
-        slot = Slot(tmp_path, [shutil.which("bash"), "--posix"], str(tmp_path / "bin"))
+        slot = Slot(folder, [shutil.which("bash"), "--posix"], str(tmp_path / "bin"))
     yield slot
     slot.launcher.terminate()
     slot.launcher.wait()
@@ -83,6 +97,33 @@ def test_leaves_a_stdout_file_that_the_program_wrote(slot):
     assert slot.read("stdout.txt") == "written\n"
 
 
+def test_an_input_is_not_returned_as_standard_output(slot):
+    (slot.folder / "stdout").write_text("earlier\n")
+    slot.run("tr a-z A-Z < stdout")
+    assert slot.read("stdout") == "EARLIER\n"
+
+
+def test_an_interrupted_program_leaves_nothing_for_its_next_start(slot, tmp_path):
+    (tmp_path / "outside").mkdir(mode=0o500)
+    (slot.folder / "my state").write_text("an input, which the program has not written")
+    slot.interrupt("echo a; echo b >&2; mkdir d; touch d/f .hidden ./-r; chmod 500 d; ln -s ../outside link")
+    assert slot.run("touch ran") == 0
+    clients = {"boinc_mmap_file", "boinc_temporary_exit", "init_data.xml", "stderr.txt"}
+    assert set(os.listdir(slot.folder)) == {*clients, "musterd_ended"}
+    assert (tmp_path / "outside").stat().st_mode & 0o777 == 0o500
+    (slot.folder / "launcher").write_bytes(launcher_script(PROGRAM))
+    assert slot.run("echo again") == 0
+    assert (slot.read("stdout"), slot.read("stderr.txt")) == ("again\n", "")
+
+
+def test_a_program_resumes_from_its_checkpoint_until_it_has_ended(slot):
+    slot.interrupt("echo first; echo 1 > 'my state'")
+    assert slot.run("tr 1 2 < 'my state'") == 0
+    assert slot.read("stdout") == "first\n2\n"
+    slot.run("echo once more")
+    assert not (slot.folder / "stdout").exists()
+
+
 @pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -s KILL $$", 137)])
 def test_returns_the_exit_status(slot, script, status):
     assert slot.run(script) == status
@@ -97,6 +138,18 @@ def test_a_cluster_job_returns_its_status_in_a_file(slot):
 def test_walltime_ends_the_program(slot):
     assert slot.run(ENDLESS, cluster_args(0.5)) == 0
     assert read_status((slot.folder / STATUS_FILE).read_bytes()) == Status(143, timed_out=True)
+
+
+def test_a_volunteers_task_fails_at_its_walltime_even_if_the_program_exits_with_0(slot):
+    assert slot.run(f"trap 'exit 0' TERM; echo \"$@\"; {ENDLESS}", walltime_args(1), "rest") == 124
+    assert slot.read("stdout") == "rest\n"
+    assert "stopped at its walltime of 1 s" in slot.read("stderr.txt")
+
+
+def test_a_resumed_task_has_only_the_rest_of_its_walltime(slot):
+    slot.interrupt(": > 'my state'; until [ -s musterd_seconds ]; do sleep 0.1; done", walltime_args(1000))
+    (slot.folder / "musterd_seconds").write_text("1000\n")
+    assert slot.run(ENDLESS, walltime_args(1000)) == 124
 
 
 def test_a_status_from_elsewhere_is_not_believed():

@@ -16,7 +16,7 @@ from musterd.protocol import signing
 from musterd.protocol.amounts import parse_bytes
 from musterd.protocol.apps import App, AppVersion, parse_version, version_text
 from musterd.protocol.jobs import InputFile, OutputFile
-from musterd.protocol.launcher import API_VERSION
+from musterd.protocol.launcher import API_VERSION, is_launched
 from musterd.protocol.limits import check_app, check_range
 from musterd.protocol.version_folders import (
     ProgramFile,
@@ -30,6 +30,7 @@ from musterd.store.apps import add_app, change_version, find_app, load_apps, loa
 from musterd.store.database import Connection
 from musterd.store.inputs import hold_inputs
 from musterd.store.keys import Keys
+from musterd.store.launchers import upgrade_launchers
 from musterd.store.programs import ProgramStore, add_versions
 from musterd.store.storage import open_files
 from musterd.text_files import read_text
@@ -53,6 +54,9 @@ Homogeneous = Annotated[bool | None, Option(help="Run all replicas of a job with
 NonCpuIntensive = Annotated[bool | None, Option(help="Each host runs one job, beside its other work.")]
 FractionDoneExact = Annotated[bool | None, Option(help="The client may trust the progress that it reports.")]
 MinVersion = Annotated[str | None, Option(metavar="V", help="The oldest version that may still run, or 0.")]
+Checkpoint = Annotated[
+    str, Option(metavar="FILE", help="An ordinary program resumes from this file, once it has written it.")
+]
 Platforms = Annotated[list[str] | None, Option(metavar="P", help="Default: this machine's. May be repeated.")]
 
 
@@ -67,13 +71,23 @@ def _changed(app: App, flags: dict[str, Any]) -> App:
         changes["min_version"] = 0 if flags["min_version"] == "0" else parse_version(flags["min_version"])
     outputs = [OutputFile(open_name=name) for name in flags["output"] or ()]
     outputs += [OutputFile(open_name=name, optional=True) for name in flags["optional_output"] or ()]
+    if outputs and flags.get("no_outputs"):
+        raise MusterdError("give --no-outputs or name outputs, not both")
+    limits = {output.open_name: output.max_nbytes for output in app.outputs}
+    outputs = [replace(one, max_nbytes=limits.get(one.open_name, app.max_output)) for one in outputs]
     if not outputs and not flags.get("no_outputs"):
         outputs = list(app.outputs)
     if flags["max_output"] is not None:
         limit = parse_bytes(flags["max_output"])
         check_range("--max-output", limit, 1, 2**53)
+        changes["max_output"] = int(limit)
         outputs = [replace(output, max_nbytes=int(limit)) for output in outputs]
     return replace(app, outputs=tuple(outputs), **changes)
+
+
+def _check_progress(flags: dict[str, Any], ordinary: bool) -> None:
+    if ordinary and flags["fraction_done_exact"]:
+        raise MusterdError("--fraction-done-exact needs a program built on the BOINC API")
 
 
 def _read_program(program: Path, extras: list[Path], boinc_api: bool) -> tuple[list[VersionFolder], bool]:
@@ -100,6 +114,7 @@ def add(
     version: Annotated[str, Option(metavar="V", help="Such as 1.02. Default: the next.")] = "",
     file: Annotated[list[Path] | None, Option(help="A further file that the program needs.")] = None,
     boinc_api: Annotated[bool, Option("--boinc-api", help="The program does the hand-shake itself.")] = False,
+    checkpoint: Checkpoint = "",
     output: Outputs = None,
     optional_output: OptionalOutputs = None,
     max_output: MaxOutput = None,
@@ -119,10 +134,13 @@ def add(
         raise MusterdError(
             "for Windows, add a program built on the BOINC API, or a folder with BOINC's wrapper"
         )
+    if checkpoint and not ordinary:
+        raise MusterdError("--checkpoint is for ordinary programs: the BOINC API has its own checkpoints")
+    _check_progress(context.params, ordinary)
     numbers = [parse_version(text) if (text := version or folder.version) else 0 for folder in folders]
     with progress("Storing", ordinary + sum(len(folder.files) for folder in folders)) as advance:
         store = ProgramStore(open_files(project), Keys.load(project.keys_folder), advance)
-        launched: list[InputFile] = store.add_ordinary(program) if ordinary else []
+        launched: list[InputFile] = store.add_ordinary(program, checkpoint) if ordinary else []
         stored = [launched + [store.add(one) for one in folder.files] for folder in folders]
 
     async def register(connection: Connection) -> list[tuple[AppVersion, bool]]:
@@ -140,6 +158,7 @@ def add(
                     now=time.time(),
                     version_num=number,
                     plan_class=plan_class or folder.plan_class,
+                    checkpoint=checkpoint,
                     **folder.attributes,
                 )
             return added
@@ -177,7 +196,10 @@ def set_app(
     async def change(connection: Connection) -> None:
         async with connection.transaction():
             await lock_catalog(connection)
-            await add_app(connection, _changed(await find_app(connection, name), context.params))
+            app = await find_app(connection, name)
+            launched = {is_launched(one) for one in await load_versions(connection) if one.app_id == app.id}
+            _check_progress(context.params, launched == {True})
+            await add_app(connection, _changed(app, context.params))
 
     with_connection(open_project(), change)
     print(f"Changed {name}.")
@@ -225,6 +247,14 @@ def set_version(
         print(f"Changed {name} {one.label}.")
 
 
+@command.command()
+def upgrade() -> None:
+    """Give ordinary programs the current launcher, as new versions. It needs the signing key."""
+    project = open_project()
+    added = with_connection(project, lambda connection: upgrade_launchers(connection, project, time.time()))
+    print("\n".join(f"Added {label}." for label in added) or "Every launcher is up to date.")
+
+
 @command.command("list")
 def list_apps(as_json: JsonOption = False) -> None:
     """List the apps and their versions."""
@@ -258,7 +288,7 @@ def _describe(app: App, versions: list[AppVersion]) -> dict[str, object]:
     shown = ("platform", "plan_class", "beta", "deprecated", "min_client_version", "max_client_version")
     described = [
         {"version": version_text(one.version_num), "files": [file.open_name for file in one.files]}
-        | {field: getattr(one, field) for field in shown}
+        | {field: getattr(one, field) for field in (*shown, "checkpoint")}
         for one in versions
     ]
     outputs = [output.open_name for output in app.outputs]

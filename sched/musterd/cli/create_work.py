@@ -12,9 +12,10 @@ from typer.core import TyperGroup
 from musterd.cli.common import choose_project, open_project, printable, progress, with_connection
 from musterd.cli.submit import announce
 from musterd.errors import MusterdError
+from musterd.protocol.arguments import split_args
 from musterd.protocol.create_work import Work, WorkMaker, parse_work
 from musterd.protocol.jobs import JobSpec, NewJob
-from musterd.protocol.limits import check_job, check_spec, split_args
+from musterd.protocol.limits import check_job, check_spec
 from musterd.store.apps import find_offer
 from musterd.store.database import Connection
 from musterd.store.local_inputs import local_inputs

@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -80,7 +79,7 @@ def command(
     queue: Annotated[str | None, Option(metavar="Q", help="Default: default.")] = None,
     owner: Annotated[str, Option(metavar="O", help="Whose share the jobs use.")] = "operator",
     ncpus: Annotated[int | None, Option(metavar="N", help="CPUs, in a cluster queue.")] = None,
-    walltime: Annotated[str | None, Option(metavar="SECONDS", help="Time limit, in a cluster queue.")] = None,
+    walltime: Annotated[str | None, Option(metavar="SECONDS", help="Stop a task after this long.")] = None,
     nodes: Annotated[int | None, Option(metavar="1", help="A whole node, in a cluster queue.")] = None,
     node: Annotated[str | None, Option(metavar="NAME", help="This node of a cluster queue.")] = None,
     version: Annotated[str | None, Option(metavar="V", help="Run with this app version only.")] = None,
@@ -98,11 +97,6 @@ def command(
         raise MusterdError("give --count or --from, not both")
     total = None if job_list else 1 if count is None else count
     shared = _shared_entry(context.params)
-    for pattern in () if job_list else sticky or ():
-        if not any(fnmatchcase(path.name, pattern) for path in paths or ()):
-            raise MusterdError(
-                f"--sticky {pattern} matches no input: give the name of a FILE, without its folder"
-            )
     files = open_files(project)
 
     async def store(connection: Connection) -> Batch:
@@ -114,7 +108,7 @@ def command(
                 return await submit(
                     connection,
                     maker.spec,
-                    jobs,
+                    maker.checked(jobs),
                     now=time.time(),
                     name=name,
                     priority=maker.priority,

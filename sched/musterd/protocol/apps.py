@@ -9,6 +9,8 @@ from musterd.errors import MusterdError
 from musterd.protocol.handling import Handling
 from musterd.protocol.jobs import InputFile, OutputFile
 
+DEFAULT_MAX_OUTPUT = OutputFile(open_name="").max_nbytes
+
 
 class App(Struct, frozen=True, kw_only=True):
     id: int = 0
@@ -16,6 +18,8 @@ class App(Struct, frozen=True, kw_only=True):
     title: str = ""
     outputs: tuple[OutputFile, ...] = ()
     """The default for its jobs."""
+    max_output: int = DEFAULT_MAX_OUTPUT
+    """For outputs that are named later, by the app or by a job."""
     hr_type: Literal[0, 1, 2] = 0
     """Homogeneous redundancy: 1 fine, 2 coarse, 0 as the project's setting says."""
     homogeneous_app_version: bool = False
@@ -43,6 +47,10 @@ class AppVersion(Struct, frozen=True, kw_only=True):
     is_wrapper: bool = False
     needs_network: bool = False
     dont_throttle: bool = False
+    launcher_revision: int = 0
+    """0: no launcher, or the first, which neither cleans its folder nor times a volunteer's task."""
+    checkpoint: str = ""
+    """The file from which an ordinary program resumes."""
 
     @property
     def label(self) -> str:

@@ -125,13 +125,15 @@ class WorkMaker:
         options = work.options | template.options if template else dict(work.options)
         priority = options.pop("priority", None)
         inputs = self._inputs(work.files, template)
+        args = work.args or (template.args if template else "")
         self._offer.check_inputs(inputs)
+        self._offer.check_args(args)
         return NewJob(
             name=name,
-            args=work.args or (template.args if template else ""),
+            args=args,
             inputs=inputs,
             priority=priority,
-            spec=self._spec(tuple(options.items()), work.flags.get("result_template")),
+            spec=self._spec(tuple(options.items()), tuple(work.options), work.flags.get("result_template")),
             origin=origin,
         )
 
@@ -150,7 +152,10 @@ class WorkMaker:
         path = self._find(name, "out")
         return read_output_template(path) if path else OutputTemplate(self._offer.app.outputs)
 
-    def _make_spec(self, given: tuple[tuple[str, Any], ...], result_template: str | None) -> JobSpec:
+    def _make_spec(
+        self, given: tuple[tuple[str, Any], ...], flags: tuple[str, ...], result_template: str | None
+    ) -> JobSpec:
+        """One template serves jobs of every kind, so only the `flags` must have an effect."""
         options = _BOINC_NEEDS | dict(given)
         if "fpops_bound" not in dict(given):
             options["fpops_bound"] *= max(1, options["fpops"] / _BOINC_NEEDS["fpops"])
@@ -163,6 +168,7 @@ class WorkMaker:
             make_spec(self._offer, self._owner, JobOptions(**options)),
             outputs=tuple(replace(one, copy=one.copy or self._always_copy) for one in template.outputs),
             report_immediately=template.report_immediately,
+            given=flags,
         )
 
     def _inputs(self, files: list[str | InputFile], template: InputTemplate | None) -> tuple[InputFile, ...]:

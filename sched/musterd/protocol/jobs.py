@@ -63,8 +63,9 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     deadline: float = 7 * DAY
     """Seconds from sending."""
     ncpus: int = 1
-    """For cluster queues, as is `walltime`, where 0 is no limit."""
+    """For cluster queues."""
     walltime: float = 0.0
+    """0: no limit."""
     nodes: int = 0
     """1: a whole node."""
     node: str = ""
@@ -88,6 +89,9 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     target_id: int = 0
     broadcast: bool = False
     """Sent once to every host of the target. Such a job ends only when it is cancelled."""
+
+    given: tuple[str, ...] = ()
+    """Until it is admitted: the options that the submitter set, each of which must have an effect."""
 
 
 class NewJob(Struct, frozen=True, kw_only=True, gc=False):

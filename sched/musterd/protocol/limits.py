@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from musterd.clock import DAY
 from musterd.errors import MusterdError
 from musterd.protocol.apps import App, AppVersion
+from musterd.protocol.arguments import check_args
 from musterd.protocol.jobs import InputFile, JobSpec, NewJob, OutputFile, Target
+from musterd.protocol.launcher import CLIENT_FILES
 
 # A client needs "projects/<master URL>/<job>-<tag>_<replica>_<job id>_<output>" to fit in 255 bytes.
 MAX_JOB_NAME = 128
 MAX_BATCH_NAME = 100
 MAX_FILE_NAME = 170
 MAX_DESCRIPTION = 200_000
-MAX_ARGS = 65_536
-MAX_ARGS_WORDS = 90  # of the client's 100, the rest being for the program's name and a plan class
 MAX_TASKS = 1000
 MAX_PRIORITY = 10**9
 MAX_DEADLINE = 3650 * DAY
@@ -24,11 +24,9 @@ _FILE_MARKUP = 400  # bytes of tags, checksum and URL around one file's names
 _INT32 = 2**31 - 1
 _NAME = re.compile(r"[A-Za-z0-9_](?!.*\.\.)[A-Za-z0-9_.+=@,-]*(?<!\.)")
 _UNSAFE_IN_PATH = re.compile(r"""\.\.|[%<>&"\\\x00-\x1f\x7f\ud800-\udfff]""")
-_UNSAFE_IN_ARGS = re.compile(r"[<\x00-\x08\x0a-\x1f\ud800-\udfff]")
 _URL = re.compile(r"""https?://(?!.*file_upload_handler)[^\s<>"\x00-\x1f]+""")
-_WORD = re.compile(r""""([^"]*)"?|'([^']*)'?|(\S+)""")
 _MD5 = re.compile(r"[0-9a-f]{32}")
-_CLIENT_FILES = {"boinc_finish_called", "boinc_lockfile", "boinc_mmap_file", "init_data.xml"}
+_CLIENT_FILES = {*CLIENT_FILES, "boinc_finish_called", "boinc_temporary_exit"}
 
 
 def check_name(kind: str, name: str, limit: int = MAX_BATCH_NAME) -> None:
@@ -45,23 +43,6 @@ def check_name(kind: str, name: str, limit: int = MAX_BATCH_NAME) -> None:
 def check_range(what: str, value: float, low: float, high: float) -> None:
     if not low <= value <= high:
         raise MusterdError(f"{what} must be between {low:,.10g} and {high:,.10g}, not {value}")
-
-
-def split_args(args: str) -> list[str]:
-    """As BOINC does: a word may be in quotes of either kind, and nothing is escaped."""
-    return ["".join(groups) for groups in _WORD.findall(args)]
-
-
-def check_args(args: str) -> None:
-    if unsafe := _UNSAFE_IN_ARGS.search(args):
-        raise MusterdError(f"a client cannot keep {unsafe[0]!r} in arguments; put that text in an input file")
-    if len(args) <= MAX_ARGS_WORDS:
-        return
-    if len(args.encode()) > MAX_ARGS or len(split_args(args)) > MAX_ARGS_WORDS:
-        raise MusterdError(
-            f"a client takes arguments of up to {MAX_ARGS} bytes and {MAX_ARGS_WORDS} words; "
-            "put the rest in an input file"
-        )
 
 
 def _check_open_names(names: Sequence[str]) -> None:
@@ -185,5 +166,7 @@ def check_version(version: AppVersion) -> None:
         check_name("API version", version.api_version, 15)
     if version.file_prefix:
         _check_open_names([version.file_prefix])
+    if version.checkpoint:
+        _check_open_names([version.checkpoint])
     _check_inputs(version.files)
     _check_size("version", "", version.files, ())

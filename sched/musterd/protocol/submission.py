@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Any
@@ -12,8 +12,9 @@ from msgspec.structs import astuple, replace
 
 from musterd.errors import MusterdError
 from musterd.protocol.apps import App, AppVersion, parse_version, version_text
+from musterd.protocol.arguments import check_windows_args
 from musterd.protocol.jobs import InputFile, JobSpec, NewJob, OutputFile, Target
-from musterd.protocol.launcher import LAUNCHER_NAME
+from musterd.protocol.launcher import LAUNCHER_NAME, OWN_FILES
 from musterd.protocol.limits import MAX_AMOUNT, MAX_TASKS
 
 # A job that says nothing of itself fits a small machine, and may run for days.
@@ -42,7 +43,7 @@ class JobOptions(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     bandwidth: Annotated[float | None, _about("Least download speed, in bytes a second.")] = None
     deadline: Annotated[float | None, _about("Seconds from sending to the report.")] = None
     ncpus: Annotated[int | None, _about("For cluster queues.")] = None
-    walltime: Annotated[float | None, _about("Seconds, for cluster queues.")] = None
+    walltime: Annotated[float | None, _about("Seconds after which a task is stopped.")] = None
     nodes: Annotated[int | None, _about("1 asks a cluster queue for a whole node.")] = None
     node: Annotated[str | None, _about("The only node of a cluster queue that may run it.")] = None
     quorum: Annotated[int | None, _about("Results to compare. By default 1 if it is trusted.")] = None
@@ -79,6 +80,7 @@ class Offer:
     def __init__(self, app: App, versions: Iterable[AppVersion]) -> None:
         self.app = app
         own = [version for version in versions if version.app_id == app.id]
+        self._on_windows = any("windows" in one.platform.lower() and not one.deprecated for one in own)
         self._numbers = {version.version_num for version in own}
         latest = {(one.platform, one.plan_class): one for one in sorted(own, key=lambda one: one.version_num)}
         self._program_files = {file.open_name for version in latest.values() for file in version.files}
@@ -95,12 +97,23 @@ class Offer:
             raise MusterdError(f"{self.app.name} has no version {version_text(number)}; it has {known}")
         return number
 
+    def check_args(self, args: str) -> None:
+        """What holds for every app is checked with the rest of a job."""
+        if self._on_windows:
+            check_windows_args(args)
+
     def check_inputs(self, inputs: Iterable[InputFile]) -> None:
         for file in inputs:
+            _check_not_the_launchers(file.open_name)
             if file.open_name in self._program_files:
                 raise MusterdError(
                     f"{file.open_name} is a file of the app itself; leave it out, or rename it"
                 )
+
+
+def _check_not_the_launchers(open_name: str) -> None:
+    if open_name in OWN_FILES:
+        raise MusterdError(f"the launcher uses the file name {open_name!r} itself; choose another")
 
 
 def given_options(options: JobOptions) -> dict[str, Any]:
@@ -131,6 +144,9 @@ def make_spec(offer: Offer, owner: str, options: JobOptions, input_bytes: int = 
     elif 0 < fields["fpops_bound"] < options.fpops <= MAX_AMOUNT:
         raise MusterdError("fpops_bound is below fpops, so every task would be stopped early; raise it")
     fields["outputs"] = _outputs(offer.app, options.outputs)
+    for output in fields["outputs"]:
+        _check_not_the_launchers(output.open_name)
+    fields["given"] = tuple(given)
     fields["target"], fields["target_id"] = _target(options)
     if options.version is not None:
         fields["version_num"] = offer.version_number(options.version)
@@ -146,7 +162,9 @@ def _outputs(app: App, names: Iterable[str] | None) -> tuple[OutputFile, ...]:
     if names is None:
         return app.outputs
     declared = {output.open_name: output for output in app.outputs}
-    return tuple(declared.get(name) or OutputFile(open_name=name) for name in names)
+    return tuple(
+        declared.get(name) or OutputFile(open_name=name, max_nbytes=app.max_output) for name in names
+    )
 
 
 def _target(options: JobOptions) -> tuple[Target | None, int]:
@@ -165,6 +183,17 @@ def join_args(shared: str, own: str) -> str | None:
     return f"{shared} {own}" if shared else own
 
 
+def _unmatched(patterns: Iterable[str], inputs: Sequence[InputFile]) -> list[str]:
+    return [one for one in patterns if not any(fnmatchcase(file.open_name, one) for file in inputs)]
+
+
+def _refuse_unmatched(patterns: Sequence[str], whose: str) -> None:
+    if patterns:
+        raise MusterdError(
+            f"sticky {patterns[0][:200]} matches no input {whose}: give a file's name, without its folder"
+        )
+
+
 class JobMaker:
     """Turns the entries of one batch into jobs."""
 
@@ -175,6 +204,8 @@ class JobMaker:
         self._prefix = f"{name}_" if name else ""
         self._inputs = self._mark_sticky(inputs, shared.sticky)
         offer.check_inputs(self._inputs)
+        offer.check_args(shared.args)
+        self._unmatched = _unmatched(shared.sticky or (), self._inputs)
         self._input_bytes = sum(file.nbytes for file in self._inputs)
         self._spec_for = lru_cache(maxsize=1000)(self._make_spec)
         self.priority = shared.priority or 0
@@ -187,6 +218,11 @@ class JobMaker:
                 self._shared.sticky if entry.sticky is None else entry.sticky,
             )
             self._offer.check_inputs(inputs)
+            self._offer.check_args(entry.args)
+            if entry.sticky is not None:
+                _refuse_unmatched(_unmatched(entry.sticky, inputs), "of this job's own")
+            if self._unmatched:
+                self._unmatched = _unmatched(self._unmatched, inputs)
             options = (None, *astuple(entry)[1 : len(OPTION_NAMES)])  # the priority is not part of a spec
             input_bytes = self._input_bytes + sum(file.nbytes for file in inputs)
             if default_disk(input_bytes) == default_disk(self._input_bytes):
@@ -202,6 +238,11 @@ class JobMaker:
             spec=None if spec is self.spec else spec,
             origin=origin,
         )
+
+    def checked(self, jobs: Iterable[NewJob]) -> Iterator[NewJob]:
+        """Passes on all the batch's jobs, and then checks what no single one shows."""
+        yield from jobs
+        _refuse_unmatched(self._unmatched, "of the batch")
 
     def _make_spec(self, options: tuple[Any, ...], input_bytes: int) -> JobSpec:
         own = {name: value for name, value in zip(OPTION_NAMES, options, strict=True) if value is not None}

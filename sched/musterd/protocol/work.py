@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from musterd.protocol.jobs import InputFile, JobSpec, OutputFile
+from musterd.protocol.launcher import STATUS_FILE
 from musterd.protocol.text import element, escape
 
 MASTER_URL = b"\x00"
@@ -100,14 +101,16 @@ def _command_line(args: str) -> bytes:
     return b"<command_line>\n%b\n</command_line>\n" % escape(args) if args else b""
 
 
-def _output(output: OutputFile) -> tuple[int, bytes, bytes]:
+def _output(output: OutputFile, reports_status: bool) -> tuple[int, bytes, bytes]:
     info = b"<max_nbytes>%d</max_nbytes>\n<url>%bfile_upload_handler</url>\n%b" % (
         output.max_nbytes,
         MASTER_URL,
         flag(b"gzip_when_done", output.gzip_when_done),
     )
     ref = element("open_name", output.open_name, None)
-    return output.max_nbytes, info, ref + flag(b"copy_file", output.copy) + flag(b"optional", output.optional)
+    # A task that fails for a missing output would silence its node for minutes, so the server looks instead.
+    optional = flag(b"optional", output.optional or (reports_status and output.open_name != STATUS_FILE))
+    return output.max_nbytes, info, ref + flag(b"copy_file", output.copy) + optional
 
 
 class JobTemplate:
@@ -115,6 +118,7 @@ class JobTemplate:
 
     def __init__(self, spec: JobSpec, app_name: str, batch_id: int, submitted_at: float = 0.0) -> None:
         keywords = " ".join(map(str, spec.keywords))
+        reports_status = any(output.open_name == STATUS_FILE for output in spec.outputs)
         self._infos = file_infos(spec.inputs)
         self._fixed = (
             element("app_name", app_name)
@@ -138,7 +142,7 @@ class JobTemplate:
             spec.broadcast,
             spec.report_immediately,
             render_bounds(spec.fpops, spec.fpops_bound, spec.memory, spec.disk),
-            tuple(map(_output, spec.outputs)),
+            tuple(_output(output, reports_status) for output in spec.outputs),
             spec.queue,
             spec.walltime,
             submitted_at,

@@ -7,7 +7,7 @@ from msgspec import structs
 from musterd.errors import MusterdError
 from musterd.protocol.apps import AppVersion
 from musterd.protocol.jobs import JobSpec, OutputFile, Target
-from musterd.protocol.launcher import LAUNCHER_NAME, STATUS_FILE, cluster_args
+from musterd.protocol.launcher import MIN_CLIENT_LIMIT, STATUS_FILE, cluster_args, is_launched
 from musterd.queues.model import Job, Queue
 
 REFERENCE_FLOPS = 1e9
@@ -28,7 +28,15 @@ def find_queue(queues: Mapping[str, Queue], name: str) -> Queue:
 
 def admit(queue: Queue, spec: JobSpec, versions: Iterable[AppVersion]) -> JobSpec:
     """The spec as it is to be stored. `versions` are those of its app."""
+    given, spec = spec.given, structs.replace(spec, given=())
+    _refuse_idle_options(queue, spec, given)
+    if "deadline" not in given:
+        spec = structs.replace(spec, deadline=max(spec.deadline, 2 * spec.walltime))
+    elif spec.deadline < spec.walltime:
+        raise MusterdError("the deadline is shorter than the walltime; raise it, or leave it out")
     if not queue.cluster:
+        if "walltime" in given and 0 < spec.walltime < MIN_CLIENT_LIMIT:
+            _require_launchers(spec, versions)
         if spec.nodes or spec.node or spec.ncpus > 1:
             raise MusterdError(
                 f"ncpus, nodes and node need a cluster queue, and {queue.name!r} is not one; "
@@ -49,9 +57,8 @@ def admit(queue: Queue, spec: JobSpec, versions: Iterable[AppVersion]) -> JobSpe
         target_id=UNPLACED,
         report_immediately=True,
         max_errors=0,
-        deadline=max(spec.deadline, 2 * spec.walltime),
     )
-    if not all(_is_launched(version) for version in versions if not version.deprecated):
+    if not all(is_launched(version) for version in versions if not version.deprecated):
         return spec
     # A task that fails, even for a missing output, would silence its node for minutes.
     outputs = (*(structs.replace(output, optional=True) for output in spec.outputs), _STATUS_OUTPUT)
@@ -59,9 +66,38 @@ def admit(queue: Queue, spec: JobSpec, versions: Iterable[AppVersion]) -> JobSpe
     return structs.replace(spec, args=job_args(spec, spec.args))
 
 
+def _refuse_idle_options(queue: Queue, spec: JobSpec, given: Iterable[str]) -> None:
+    """Each option has a value that asks for nothing."""
+    idle: dict[str, object] = {}
+    if queue.cluster:
+        kind = f"in the cluster queue {queue.name!r}, where a job runs once, on any node with room"
+        idle = {"bandwidth": 0, "keywords": (), "size_class": -1, "max_errors": 0}
+    elif spec.broadcast:
+        kind = "on a broadcast, which runs once on each host and is never compared"
+        idle = {"quorum": 1, "replicas": 1, "size_class": -1}
+        idle |= dict.fromkeys(("max_errors", "max_tasks", "max_successes"))
+    elif spec.target is not None:
+        kind, idle = "on a job with a target", {"size_class": -1}
+    for name in given:
+        if name in idle and getattr(spec, name) != idle[name]:
+            raise MusterdError(f"{name} has no effect {kind}; leave it out")
+
+
+def _require_launchers(spec: JobSpec, versions: Iterable[AppVersion]) -> None:
+    usable = [one for one in versions if not one.deprecated and spec.version_num in (0, one.version_num)]
+    latest = {(one.platform, one.plan_class): one for one in sorted(usable, key=lambda one: one.version_num)}
+    for version in latest.values():
+        if not version.launcher_revision:
+            remedy = ", or use the version that `musterd app upgrade` adds" * is_launched(version)
+            raise MusterdError(
+                f"only the client can stop version {version.label}, and not before {MIN_CLIENT_LIMIT:g} s; "
+                f"give a longer walltime{remedy}"
+            )
+
+
 def job_args(admitted: JobSpec, args: str) -> str:
     """The arguments to store for a job of this spec."""
-    return f"{cluster_args(admitted.walltime)} {args}".rstrip() if keeps_own_time(admitted) else args
+    return f"{cluster_args(admitted.walltime)} {args}".rstrip(" ") if keeps_own_time(admitted) else args
 
 
 def as_submitted(admitted: JobSpec) -> JobSpec:
@@ -74,16 +110,12 @@ def as_submitted(admitted: JobSpec) -> JobSpec:
 
 def own_args(admitted: JobSpec, stored: str) -> str:
     """Undoes `job_args`."""
-    return stored.removeprefix(job_args(admitted, "")).lstrip()
+    return stored.removeprefix(job_args(admitted, "")).lstrip(" ")
 
 
 def keeps_own_time(admitted: JobSpec) -> bool:
     """Whether the launcher enforces its walltime."""
     return admitted.outputs[-1:] == (_STATUS_OUTPUT,)
-
-
-def _is_launched(version: AppVersion) -> bool:
-    return any(file.main_program and file.open_name == LAUNCHER_NAME for file in version.files)
 
 
 def requested_cput(spec: JobSpec) -> float:

@@ -25,6 +25,7 @@ from musterd.store.catalog import read_plan_classes
 from musterd.store.database import check_database
 from musterd.store.embedded import EmbeddedPostgres
 from musterd.store.keys import Keys
+from musterd.store.launchers import upgrade_at_start
 from musterd.store.policy import load_policy
 from musterd.store.project import Project
 from musterd_ext.slots import SlotArray
@@ -75,7 +76,9 @@ def supervise(
         postgres = None
         if not settings.database:
             postgres = stack.enter_context(EmbeddedPostgres(project.database_folder))
-        uvloop.run(check_database(postgres.dsn if postgres else settings.database))
+        dsn = postgres.dsn if postgres else settings.database
+        uvloop.run(check_database(dsn))
+        upgrade_at_start(project, dsn)
         slots_path = stack.enter_context(resources.slots_file(project))
         slots = SlotArray.create(slots_path, settings.shmem_work_items)
         gc.freeze()  # or each child's collector would copy the pages that they share

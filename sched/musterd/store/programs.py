@@ -14,7 +14,7 @@ from musterd.errors import MusterdError
 from musterd.protocol import signing
 from musterd.protocol.apps import App, AppVersion
 from musterd.protocol.jobs import InputFile
-from musterd.protocol.launcher import LAUNCHER_NAME, launcher_script
+from musterd.protocol.launcher import LAUNCHER_NAME, LAUNCHER_REVISION, is_launched, launcher_script
 from musterd.protocol.version_folders import ProgramFile
 from musterd.store.apps import add_version, load_versions
 from musterd.store.database import Connection
@@ -48,13 +48,16 @@ class ProgramStore:
             urls=file.urls,
         )
 
-    def add_ordinary(self, program: Path) -> list[InputFile]:
+    def add_ordinary(self, program: Path, checkpoint: str = "") -> list[InputFile]:
         """The program, after a launcher that does the client's hand-shake for it."""
         with program.open("rb") as source:
             stored = self._add_executable(_with_unix_lines(source), program.name)
-        launcher = self._add_executable(io.BytesIO(launcher_script(program.name)), LAUNCHER_NAME)
         self._progress(1)
-        return [replace(launcher, main_program=True), stored]
+        return [self.add_launcher(program.name, checkpoint), stored]
+
+    def add_launcher(self, program_open_name: str, checkpoint: str) -> InputFile:
+        script = io.BytesIO(launcher_script(program_open_name, checkpoint))
+        return replace(self._add_executable(script, LAUNCHER_NAME), main_program=True)
 
     def _add_executable(self, source: BinaryIO, open_name: str) -> InputFile:
         stored = self._files.add_program(source, open_name)
@@ -124,6 +127,8 @@ async def add_versions(
             files=tuple(files),
             **attributes,
         )
+        if is_launched(version):
+            version = replace(version, launcher_revision=LAUNCHER_REVISION)
         added.append((await add_version(connection, version), True))
         await hold_inputs(connection, {file.name: 1 for file in files}, now)
     return added

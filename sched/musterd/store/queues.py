@@ -105,7 +105,7 @@ class Admission:
     async def admit(self, spec: JobSpec) -> JobSpec:
         self._queues = self._queues or await load_queues(self._connection)
         queue = admission.find_queue(self._queues, spec.queue)
-        if queue.cluster and not self._versions:
+        if (queue.cluster or spec.walltime) and not self._versions:
             self._versions = list(await load_versions(self._connection))
         return admission.admit(queue, spec, (each for each in self._versions if each.app_id == spec.app_id))
 
