@@ -125,6 +125,16 @@ async def test_purge_waits_for_a_late_host_but_not_for_ever(backend, connection)
     assert (stored(backend, "upload"), await rows_left(connection)) == ([], set())
 
 
+async def test_a_result_counts_however_late_while_its_job_needs_it(backend, connection):
+    [job] = await add_jobs(connection, await add_app(connection), outputs=OUT, quorum=1)
+    late = await backend.send(job, *await backend.add_hosts(1))
+    await backend.settle(1001)
+    await backend.settle(100 * DAY)
+    await backend.report(late, b"42")
+    await backend.settle()
+    assert (await backend.ending(job), await backend.verdicts(job)) == (Ending.DONE, [Verdict.VALID])
+
+
 async def test_the_last_jobs_of_a_batch_get_one_extra_task(backend, connection):
     app = await add_app(connection, handling=Handling(accelerate=True))
     straggler, *others = await add_jobs(connection, app, 10)

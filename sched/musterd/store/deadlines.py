@@ -23,7 +23,9 @@ SELECT count(*) FROM late
 """
 _ABANDON = """
 DELETE FROM running_task WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM running_task WHERE overdue AND deadline < $1 FOR UPDATE SKIP LOCKED
+    SELECT ctid FROM running_task r
+    WHERE overdue AND deadline < $1 AND (SELECT true FROM open_job WHERE id = r.job_id) IS NULL
+    FOR UPDATE SKIP LOCKED
 ))
 """
 
@@ -36,5 +38,5 @@ async def time_out_tasks(connection: Connection, now: float, limit: int) -> int:
 
 
 async def abandon_tasks(connection: Connection, due_before: float) -> None:
-    """Stops waiting for a late report."""
+    """Stops waiting for the late reports of jobs that have ended."""
     await connection.execute(_ABANDON, due_before)
