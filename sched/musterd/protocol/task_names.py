@@ -4,7 +4,6 @@ A job's own name is not enough: another owner may use it, and it comes again aft
 hosts get it with a random tag. Nothing stored could serve as the tag, since a restore turns that back too.
 """
 
-import itertools
 import re
 import secrets
 from collections.abc import Iterator
@@ -13,7 +12,10 @@ _TAG = re.compile(r"-[0-9a-f]{12}$")
 
 
 def new_tags() -> Iterator[str]:
-    return (f"-{number % 2**48:012x}" for number in itertools.count(secrets.randbits(48)))
+    """None can be guessed from another, since an upload's name is all that a size query shows."""
+    while True:
+        for digits in secrets.token_bytes(6 * 64).hex(" ", 6).split():
+            yield f"-{digits}"
 
 
 def without_tag(workunit: str) -> str:
