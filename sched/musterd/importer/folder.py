@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.errors import MusterdError
+from musterd.importer import unchosen
 from musterd.importer.config import Config
 from musterd.importer.report import Report
 from musterd.protocol import signing
@@ -20,7 +21,7 @@ from musterd.protocol.limits import check_app
 from musterd.protocol.templates import OutputTemplate, read_input_template, read_output_template
 from musterd.protocol.xml_files import XmlFile, text
 from musterd.store.catalog import PLAN_CLASS_FILE
-from musterd.store.durable import write_new
+from musterd.store.durable import make_folder, sync_file, sync_folder, write_new
 from musterd.store.keys import PRIVATE_KEY, PUBLIC_KEY
 from musterd.store.project import SETTINGS_FILE, Project
 from musterd.text_files import read_text
@@ -86,9 +87,10 @@ class OldFolder:
                 write_new(project.keys_folder / name, key, 0o600)
         for source in self._copies:
             copy = project.folder / source.relative_to(self._folder)
-            copy.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(copy.parent)
             shutil.copyfile(source, copy)
             copy.chmod(source.stat().st_mode & 0o777 | 0o200)
+            sync_file(copy)
         self._write_settings(project)
 
     def _write_settings(self, project: Project) -> None:
@@ -108,6 +110,7 @@ class OldFolder:
         draft.unlink(missing_ok=True)
         write_new(draft, "".join(lines) + old_text, 0o600)
         draft.replace(path)
+        sync_folder(path.parent)
 
     def _read_keys(self) -> dict[str, str]:
         folder = self.config.place("key_dir", "keys")
@@ -177,7 +180,8 @@ class OldFolder:
         elif program == "script_assimilator":
             changes = {"assimilate_script": flags.pop("script", ""), "assimilator": "script"}
         elif "validator" in program:
-            return f"results are compared byte by byte until you choose with `musterd app results {app}`"
+            self._handlings[app] = replace(self._handlings.get(app, Handling()), validator=unchosen.VALIDATOR)
+            return f"results wait until you choose a validator with `musterd app results {app}`"
         elif "assimilator" in program:
             return f"outputs wait for `musterd fetch` until you choose with `musterd app results {app}`"
         elif program == "db_dump":

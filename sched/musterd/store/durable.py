@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 
@@ -12,6 +13,26 @@ def sync_folder(folder: Path | str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_file(path: Path) -> None:
+    """Its bytes and its name."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+    sync_folder(path.parent)
+
+
+def sync_path(folder: Path | str, top: Path | str) -> None:
+    """Syncs `folder`, and the names that lead to it from `top`, which their maker may not have synced yet."""
+    sync_folder(folder)
+    _sync_names(os.fspath(folder), os.fspath(top))
+
+
+@lru_cache(maxsize=4096)
+def _sync_names(folder: str, top: str) -> None:
+    if folder != top:
+        sync_folder(parent := os.path.dirname(folder))
+        _sync_names(parent, top)
 
 
 def make_folder(folder: Path) -> None:
@@ -48,7 +69,7 @@ def start_writing_out(descriptor: int, start: int = 0) -> None:
 
 def write_new(path: Path, text: str, mode: int) -> None:
     """Writes a file that must not exist yet. It never has a wider mode than `mode`."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as file:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8") as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())

@@ -9,6 +9,7 @@ import msgspec
 from musterd.errors import MusterdError
 from musterd.settings import Settings
 from musterd.settings.loader import load_settings
+from musterd.store.durable import make_folder, write_new
 
 SETTINGS_FILE = "musterd.toml"
 
@@ -43,13 +44,12 @@ class Project:
             raise MusterdError(f"{folder} is already a project: choose another folder")
         chosen = {"long_name": name or folder.name, "master_url": url, "database": database}
         project = cls(folder, load_settings(None, (f"{key}={value}" for key, value in chosen.items())))
-        project.files_folder.mkdir(parents=True, exist_ok=True)
+        make_folder(project.files_folder)
         project.keys_folder.mkdir(mode=0o700, exist_ok=True)
         create_keys(project.keys_folder)
         # A JSON string is a TOML string too.
         lines = (f"{key} = {msgspec.json.encode(value).decode()}\n" for key, value in chosen.items() if value)
-        (folder / SETTINGS_FILE).touch(mode=0o600)  # a DSN may hold a password
-        (folder / SETTINGS_FILE).write_text(_HEADING + "".join(lines), encoding="utf-8")
+        write_new(folder / SETTINGS_FILE, _HEADING + "".join(lines), 0o600)  # a DSN may hold a password
         return project
 
     @property
