@@ -5,15 +5,15 @@ import mmap
 import os
 import random
 import re
-import shutil
 import signal
 import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,45 +21,25 @@ from pathlib import Path
 import asyncpg
 import psutil
 
+from musterd.errors import MusterdError
 from musterd.store.embedded import EmbeddedPostgres
+from musterd.store.embedded.cluster import PORT, ROLE
 from musterd.store.project import Project
 from musterd.store.sessions import DATABASE_ERRORS
-from tests.support.audit import DEADLINE, SETTINGS, Campaign, audit
+from tests.faults.delivery import Submissions, check_delivery
+from tests.faults.disk import Disk
+from tests.faults.syncs import CAN_RECORD, SYNCS, SyncRecord
+from tests.support.audit import DEADLINE, SETTINGS, audit
 from tests.support.crowd import Crowd
 from tests.support.links import Link
+from tests.support.seaweed import Seaweed
 
 PATIENCE = 2.0
 """Hosts give up on an exchange sooner than some stops end, so that stale requests are handled too."""
 RECOVERY_SECONDS = 90
 DISK_FAULT = "fill the file system"
-
-
-@contextmanager
-def small_file_system(folder, megabytes):
-    """Yields whether it could be mounted, which takes root on Linux."""
-    command = ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "tmpfs", folder]
-    mounted = bool(shutil.which("mount")) and subprocess.run(command, capture_output=True).returncode == 0
-    try:
-        yield mounted
-    finally:
-        if mounted:
-            subprocess.run(["umount", "--lazy", folder], check=True)
-
-
-@contextmanager
-def filled(folder):
-    """Only ever on a file system of its own."""
-    assert os.path.ismount(folder)
-    with (folder / "ballast").open("wb", buffering=0) as ballast:
-        try:
-            with suppress(OSError):
-                os.posix_fallocate(ballast.fileno(), 0, max(1, shutil.disk_usage(folder).free - 2**22))
-                ballast.seek(0, os.SEEK_END)
-                while ballast.write(bytes(2**16)):
-                    pass
-            yield
-        finally:
-            (folder / "ballast").unlink()
+POWER_FAULT = "cut the power"
+REMOVABLE_SYNCS = (*SYNCS, "database")
 
 
 @dataclass
@@ -70,19 +50,17 @@ class Outcome:
     slowest_recovery: tuple
     """Seconds from a fault's end until hosts were served and jobs ended again, and that fault."""
     log: str
+    delivered_bytes: int
+    is_mounted: bool
+    """Otherwise the disk was never full, and PostgreSQL's unsynced writes outlasted each power cut."""
 
 
 class Site:
     """One served project, and all that can befall it."""
 
-    def __init__(self, folder, project, postgres, link, rng, options):
-        self._folder, self._project, self._postgres, self._link, self._rng = (
-            folder,
-            project,
-            postgres,
-            link,
-            rng,
-        )
+    def __init__(self, folder, disk, record, project, bucket, rng, options):
+        self._folder, self._disk, self._record, self._project = folder, disk, record, project
+        self._bucket, self._rng, self._orphans = bucket, rng, []
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         settings = SETTINGS | {"port": self.port, "workers": 2}
@@ -91,6 +69,23 @@ class Site:
         with (folder / "clock").open("r+b") as file:
             self._offset = mmap.mmap(file.fileno(), 8)
         self._latest = 0.0
+
+    async def __aenter__(self):
+        async with AsyncExitStack() as stack:
+            # The embedded database's own DSN may change when it is opened again.
+            short = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "data")
+            short.symlink_to(self._project.database_folder / "data")
+            self.dsn = f"postgresql://{ROLE}@/postgres?host={short}&port={PORT}&sslmode=disable"
+            self._database = stack.enter_context(ExitStack())
+            self._open_database()
+            self._link = await stack.enter_async_context(Link(self.dsn))
+            await self.start()
+            stack.push_async_callback(self.stop)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exception):
+        await self._stack.aclose()
 
     @property
     def log(self):
@@ -101,12 +96,13 @@ class Site:
         with (self._folder / "serve.log").open("a") as log:
             self._supervisor = await asyncio.create_subprocess_exec(
                 sys.executable,
-                Path(__file__).with_name("serve.py"),
-                *arguments,
+                *("-m", "tests.faults.serve", *arguments),
+                cwd=Path(__file__).parents[2],
                 stdout=subprocess.PIPE,
                 stderr=log,
             )
-        assert await self._supervisor.stdout.readline(), self.log[-3000:]
+        if not await self._supervisor.stdout.readline():
+            raise MusterdError(self.log[-1000:])
 
     async def stop(self):
         with suppress(ProcessLookupError):
@@ -131,15 +127,24 @@ class Site:
             "step the clock": self._step_clock,
             "reload": self._reload,
         }
-        if os.path.ismount(self._project.folder.parent):
+        if self._disk.is_mounted:
             faults[DISK_FAULT] = self._fill_disk
+        if self._record:
+            faults[POWER_FAULT] = self._cut_power
+        if self._bucket:
+            faults["stop the bucket"] = partial(self._pause, "bucket")
         return faults
 
     def catch_up(self):
         """What fell due before a step back waits until the clock has come that far again."""
         self._offset[:] = struct.pack("d", self._latest)
 
+    def _open_database(self):
+        self._postgres = self._database.enter_context(EmbeddedPostgres(self._project.database_folder))
+
     async def _victim(self, role):
+        if role == "bucket":
+            return [psutil.Process(self._bucket.process.pid)]
         if role == "database":
             postmaster = psutil.Process(self._postgres.pid)
             return [postmaster, *postmaster.children()]
@@ -160,6 +165,8 @@ class Site:
         _signal(self._rng.choice([processes, processes[:1], [self._rng.choice(processes)]]), signal.SIGKILL)
 
     async def _kill_supervisor(self):
+        self._orphans = list(filter(psutil.Process.is_running, self._orphans))
+        self._orphans += psutil.Process(self._supervisor.pid).children(recursive=True)
         self._supervisor.kill()
         await self._supervisor.wait()
         await self.start()
@@ -186,8 +193,35 @@ class Site:
         self._supervisor.send_signal(signal.SIGHUP)
 
     async def _fill_disk(self):
-        with filled(self._project.folder.parent):
+        with self._disk.filled():
             await asyncio.sleep(1)
+
+    async def _cut_power(self):
+        """Every process ends at once. ext4 then drops its cache, and the record all else that is unsynced."""
+        parents = [psutil.Process(self._supervisor.pid), psutil.Process(self._postgres.pid)]
+        _signal(parents, signal.SIGSTOP)  # so that they start no others
+        children = [child for parent in parents for child in parent.children(recursive=True)]
+        _signal(processes := [*children, *self._orphans, *parents], signal.SIGSTOP)
+        _signal(processes, signal.SIGKILL)
+        await self._supervisor.wait()
+        while any(map(_is_alive, processes)):
+            await asyncio.sleep(0.01)
+        await asyncio.to_thread(self._restore_power)
+        await self.start()
+
+    def _restore_power(self):
+        self._database.close()
+        if self._disk.is_mounted:
+            self._disk.lose_power()
+        self._record.discard_the_rest(whole=[self._project.database_folder / "data"])
+        Project.open(self._project.folder)
+        self._open_database()
+
+
+def _is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _signal(processes, number):
@@ -232,7 +266,7 @@ async def _inflict(site, names, rng, recover, on_fault):
         await asyncio.sleep(rng.uniform(0, 0.2))
         async with asyncio.timeout(RECOVERY_SECONDS):
             await faults[name]()
-            if name.startswith("cut") and rng.random() < 0.5:
+            if name.startswith("cut a link") and rng.random() < 0.5:
                 continue
             began = time.monotonic()
             await recover()
@@ -240,39 +274,70 @@ async def _inflict(site, names, rng, recover, on_fault):
     return slowest
 
 
+def _make_project(folder, bucket):
+    project = Project.create(folder, name="Faults")
+    if bucket:
+        with (folder / "musterd.toml").open("a") as settings:
+            settings.writelines(f'{name} = "{value}"\n' for name, value in bucket.settings().items())
+            settings.flush()
+            os.fsync(settings.fileno())
+    return Project.open(project.folder)
+
+
 async def run_faults(
-    folder, count, *, seed, hosts=24, only=None, reply_early=False, on_fault=lambda name: None
+    folder,
+    count,
+    *,
+    seed,
+    hosts=24,
+    only=None,
+    in_bucket=False,
+    reply_early=False,
+    without_sync=None,
+    on_fault=lambda name: None,
 ):
     """The seed fixes the faults and their order, but not the timing. Each kind comes about as often."""
-    rng, disk = random.Random(seed), folder / "disk"
-    disk.mkdir()
+    rng, options, record, bucket = random.Random(seed), ["--reply-early"] * reply_early, None, None
     async with AsyncExitStack() as stack:
-        stack.enter_context(small_file_system(disk, 400 + 4 * count))
-        project = Project.create(disk / "project", name="Faults")
-        postgres = stack.enter_context(EmbeddedPostgres(project.database_folder))
-        link = await stack.enter_async_context(Link(postgres.dsn))
-        site = Site(folder, project, postgres, link, random.Random(seed), ["--reply-early"] * reply_early)
-        await site.start()
-        stack.push_async_callback(site.stop)
-        async with _connected(postgres.dsn) as connection:
-            campaign = await Campaign.start(project, connection, waiting=16 * hosts)
-        kinds = [name for name in site.faults() if only is None or re.search(only, name)]
+        disk = stack.enter_context(Disk(folder.resolve(), 600 + 6 * count))
+        root = disk.path / "projects"
+        if CAN_RECORD and re.search(only or "", POWER_FAULT):
+            record = stack.enter_context(SyncRecord(root, folder / "syncs").recording(without_sync))
+            options += ["--record", root, folder / "syncs", without_sync or ""]
+        if in_bucket:
+            (folder / "bucket").mkdir()
+            bucket = stack.enter_context(Seaweed(folder / "bucket"))
+        project = _make_project(root / "project", bucket)
+        site = Site(folder, disk, record, project, bucket, random.Random(seed), options)
+        await stack.enter_async_context(site)
+        async with _connected(site.dsn) as connection:
+            if without_sync == "database":
+                await connection.execute("ALTER SYSTEM SET fsync = off")
+                await connection.execute("SELECT pg_reload_conf()")
+            campaign = await Submissions.start(project, connection, waiting=16 * hosts)
+        kinds = [name for name in site.faults() if re.search(only or "", name)]
         names = [name for _ in range(0, count, len(kinds)) for name in rng.sample(kinds, len(kinds))][:count]
-        url, begun, problems, slowest = f"http://127.0.0.1:{site.port}/", [], {}, (0.0, "")
+        url, begun, problems, slowest, nbytes = f"http://127.0.0.1:{site.port}/", [], {}, (0.0, ""), 0
         async with Crowd([url], campaign.keys, hosts=hosts, seed=seed, patience=PATIENCE) as crowd:
-            recover = partial(_recover, postgres.dsn, campaign, crowd)
+            recover = partial(_recover, site.dsn, campaign, crowd)
             try:
                 slowest = await _inflict(site, names, rng, recover, lambda n: (begun.append(n), on_fault(n)))
-            except TimeoutError:
-                problems["service did not resume"] = begun[-1:]
-            async with _connected(postgres.dsn) as connection:
-                await campaign.finish(connection)
-        async with _connected(postgres.dsn) as connection:
-            problems |= await audit(project, connection, crowd.history)
+            except (TimeoutError, MusterdError) as error:
+                problems["service did not resume"] = [*begun[-1:], str(error)]
+            else:
+                async with _connected(site.dsn) as connection:
+                    await campaign.finish(connection)
+        if not problems:
+            async with _connected(site.dsn) as connection:
+                problems = await audit(project, connection, crowd.history)
+                undelivered, nbytes = await check_delivery(
+                    project, connection, crowd.history, campaign.names, folder / "fetched"
+                )
+                problems |= undelivered
     if late := re.findall(r"\w+ \d+ did not stop", site.log):
         problems["a process had to be killed"] = late
     if "Traceback" in site.log:
         problems["the log shows an unforeseen error"] = re.findall(
             r"\n    (\w[\w.]*(?:Error|Exception)\b.*)", site.log
         )
-    return Outcome(Counter(begun), crowd.history, problems, slowest, site.log)
+    return Outcome(Counter(begun), crowd.history, problems, slowest, site.log, nbytes, disk.is_mounted)

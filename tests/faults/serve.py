@@ -1,12 +1,13 @@
 """The real supervisor and its processes, on a clock that the harness can step and behind a `Link`.
 
-serve.py FOLDER LINK_DSN CLOCK_FILE [--reply-early] KEY=VALUE...
+serve FOLDER LINK_DSN CLOCK_FILE [--reply-early] [--record ROOT NOTES WITHOUT] KEY=VALUE...
 """
 
 import mmap
 import struct
 import sys
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from musterd.server.logs import set_up_logging
 from musterd.server.scheduler import Scheduler
 from musterd.server.supervisor import supervise, usual_roles
 from musterd.store.project import Project
+from tests.faults.syncs import SyncRecord
 
 DATABASE_SECONDS = 4.0
 
@@ -58,7 +60,14 @@ def main(folder, dsn, clock_file, *options):
     roles = [role._replace(run=partial(run_through, dsn, role.run)) for role in usual_roles(opener())]
     shorten_time_limits()
     set_up_logging()
-    supervise(opener, roles, partial(print, flush=True), lambda: time.time() + struct.unpack("d", offset)[0])
+    recording = nullcontext()
+    if "--record" in options:
+        root, notes, without = options[options.index("--record") + 1 :][:3]
+        recording = SyncRecord(root, notes).recording(without)
+    with recording:
+        supervise(
+            opener, roles, partial(print, flush=True), lambda: time.time() + struct.unpack("d", offset)[0]
+        )
 
 
 if __name__ == "__main__":

@@ -2,20 +2,28 @@
 
 import pytest
 
-from tests.faults.harness import DISK_FAULT, run_faults, small_file_system
+from tests.faults.disk import Disk
+from tests.faults.harness import DISK_FAULT, run_faults
+
+
+def require_own_disk(folder):
+    (folder / "trial").mkdir()
+    with Disk(folder / "trial", 16) as disk:
+        if not disk.is_mounted:
+            pytest.skip("this user may not mount a file system")
 
 
 async def test_nothing_is_lost_to_kills_cuts_or_the_clock(tmp_path):
-    outcome = await run_faults(tmp_path, 12, seed=1, hosts=8, only="kill|cut|silence|clock|stop the worker")
+    outcome = await run_faults(
+        tmp_path, 12, seed=1, hosts=8, only="kill|a link|silence|clock|stop the worker"
+    )
     assert len(outcome.faults) == 12
-    assert len(outcome.history.acked) > 200
+    assert len(outcome.history.acked) > 200 and outcome.delivered_bytes > 200_000
     assert outcome.problems == {}, outcome.log
 
 
 async def test_a_full_disk_only_puts_uploads_off(tmp_path):
-    with small_file_system(tmp_path, 1) as mounted:
-        if not mounted:
-            pytest.skip("this user may not mount a tmpfs")
+    require_own_disk(tmp_path)
     outcome = await run_faults(tmp_path, 1, seed=1, hosts=8, only=DISK_FAULT)
     assert "No space left on device" in outcome.log
     assert outcome.problems == {}, outcome.log
