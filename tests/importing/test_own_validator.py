@@ -9,7 +9,8 @@ async def test_results_wait_until_a_projects_own_validator_is_replaced(
     project, cli, pool, connection, tmp_path
 ):
     daemons = "<daemons><daemon><cmd>sim_validator --app sim</cmd></daemon></daemons>"
-    (tmp_path / "config.xml").write_text(f"<boinc><config></config>{daemons}</boinc>")
+    config = "<config><master_url>http://127.0.0.1/sim/</master_url></config>"
+    (tmp_path / "config.xml").write_text(f"<boinc>{config}{daemons}</boinc>")
     (tmp_path / "project.xml").write_text("<boinc><app><name>sim</name></app></boinc>")
     assert "results wait" in cli("import-boinc", tmp_path, "--files-only").stdout
     [job] = await add_jobs(connection, App(id=1, name="sim"), quorum=1)
