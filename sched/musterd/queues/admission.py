@@ -60,9 +60,8 @@ def admit(queue: Queue, spec: JobSpec, versions: Iterable[AppVersion]) -> JobSpe
     )
     if not all(is_launched(version) for version in versions if not version.deprecated):
         return spec
-    # A task that fails, even for a missing output, would silence its node for minutes.
-    outputs = (*(structs.replace(output, optional=True) for output in spec.outputs), _STATUS_OUTPUT)
-    spec = structs.replace(spec, outputs=outputs)
+    # A task that fails would silence its node for minutes, so the program's status comes as an output.
+    spec = structs.replace(spec, outputs=(*spec.outputs, _STATUS_OUTPUT))
     return structs.replace(spec, args=job_args(spec, spec.args))
 
 

@@ -92,6 +92,8 @@ def _inspect_task(files: FileStore, case: Case, replica: int, largest: float) ->
     paths, fault = {}, None
     for number, record in enumerate(by_number(case.reported.get(replica, ()), len(outputs))):
         output = outputs[number]
+        if output.optional and record is None:  # only the report proves who made it
+            continue
         record = record or OutputRecord(
             upload_name(task_name(case.name, replica), case.job.id, number), 0, ""
         )
@@ -110,7 +112,7 @@ def _inspect_task(files: FileStore, case: Case, replica: int, largest: float) ->
                 fault = f"its output {output.open_name} does not have the MD5 that it reported"
         elif not output.optional:
             fault = f"its output {output.open_name} was not uploaded"
-    return _with_status(paths) if STATUS_FILE in paths and not fault else Inspection(paths, fault)
+    return _with_status(paths, fault) if STATUS_FILE in paths else Inspection(paths, fault)
 
 
 def _uploads(files: FileStore, key: OutputKey, *, first: bool) -> Iterator[tuple[str, str, int]]:
@@ -135,7 +137,8 @@ def _md5(path: str) -> str:
     return digest.hexdigest()
 
 
-def _with_status(paths: dict[str, str]) -> Inspection:
+def _with_status(paths: dict[str, str], fault: str | None) -> Inspection:
+    """The program's own failure says more than the `fault` of its outputs."""
     with open(paths.pop(STATUS_FILE), "rb") as file:
         status = read_status(file.read(_LONGEST_STATUS))
     if status is None:
@@ -144,4 +147,4 @@ def _with_status(paths: dict[str, str]) -> Inspection:
         return Inspection(paths, "it ran past its walltime", status.exit_status)
     if status.exit_status:
         return Inspection(paths, f"its program exited with status {status.exit_status}", status.exit_status)
-    return Inspection(paths)
+    return Inspection(paths, fault)
