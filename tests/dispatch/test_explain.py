@@ -99,7 +99,8 @@ async def test_the_command(start, db, cli, tmp_path, shared_project):
 async def test_an_operator_manages_a_host(start, db, cli, tmp_path):
     await add_jobs(db, await add_app(db), 9, name="job")
     host = await known_host(await start("request_job_log=true"), info={"domain_name": "den"})
-    await host.call(1, trickles=(Trickle("job_0_0", 5, "progress", "half"),), job_log="1 nm \x1b[2J\n")
+    await host.call(1)
+    await host.call(trickles=(Trickle(*host.held, 5, "progress", "half"),), job_log="1 nm \x1b[2J\n")
     (user,) = cli.json("user", "list")
     file = tmp_path / "preferences.xml"
     file.write_text(

@@ -325,7 +325,7 @@ async def test_trickles_go_both_ways_once(start, db, app):
     site = await start()
     host, other = await site.host(), await known_host(site)
     await host.call(1)
-    up = (Trickle("job_0_0", 5, "progress", "<done>0.5</done> & more"),)
+    up = (Trickle(*host.held, 5, "progress", "<done>0.5</done> & more"),)
     assert (await host.call(trickles=up)).message_ack and (await host.call(trickles=up)).message_ack
     (stored,) = await received_trickles(db, variety="progress", after=0, limit=9)
     assert (stored["host"], stored["text"].strip()) == (host.id, "<done>0.5</done> & more")

@@ -79,6 +79,7 @@ async def host(server, poster):
 
 async def call_with(host, text):
     body = host.body().replace(b"</scheduler_request>", text.encode() + b"</scheduler_request>")
+    host.request.rpc_seqno += 1  # a number that came twice would be a clone's
     return parse_reply(await host.post(io.BytesIO(body)))
 
 
@@ -109,11 +110,12 @@ async def test_long_texts_are_cut(host, module_project):
     host.request.host_info.p_model = "m" * (scanner.MAX_DESCRIPTION_BYTES + 1)
     host.request.host_info.p_features = "f" * (scanner.MAX_LIST_BYTES + 1)
     (task,) = host.held
-    assert (await host.call(0, [report(task, stderr="e" * (scanner.MAX_STDERR_BYTES + 1))])).acked == [task]
-    trickle = f"<msg_from_host>{'t' * (scanner.MAX_TRICKLE_BYTES + 1)}</msg_from_host>"
+    text = "t" * (scanner.MAX_TRICKLE_BYTES + 1)
+    trickle = f"<msg_from_host><result_name>{task}</result_name>{text}</msg_from_host>"
     preferences = f"<global_preferences>{' ' * scanner.MAX_PREFERENCES_BYTES}x</global_preferences>"
     log = f"<job_log>{'l' * scanner.MAX_LOG_BYTES}\n</job_log>"
     assert (await call_with(host, trickle + preferences + log)).message_ack
+    assert (await host.call(0, [report(task, stderr="e" * (scanner.MAX_STDERR_BYTES + 1))])).acked == [task]
     async with connect(module_project) as connection:
         kept = await connection.fetchrow(
             """SELECT length(info ->> 'domain_name'), length(info ->> 'p_model'),

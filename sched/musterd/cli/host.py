@@ -11,9 +11,11 @@ from musterd.cli.common import JsonOption, open_project, printable, with_connect
 from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
 from musterd.errors import MusterdError
 from musterd.protocol.preferences import checked_venue
-from musterd.store import roster
+from musterd.store import bans, roster
 from musterd.store.database import Connection
+from musterd.store.freed_tasks import release_tasks
 from musterd.store.retry import recheck_host
+from musterd.store.revoked_credit import revoke_host_credit
 from musterd.store.storage import open_files
 from musterd.store.trust import list_unchecked
 
@@ -43,14 +45,40 @@ def list_hosts(
 
 @command.command()
 def ban(host: HostArgument) -> None:
-    """Refuse a host's requests, its reports included."""
-    with_connection(open_project(), lambda connection: roster.set_banned(connection, host, True))
+    """Refuse a host's requests, its reports included, and give its tasks to others."""
+    freed = with_connection(open_project(), lambda connection: bans.ban_host(connection, host, time.time()))
+    print(f"Banned host {host}. Tasks freed: {freed}.")
 
 
 @command.command()
 def unban(host: HostArgument) -> None:
     """Serve a banned host again."""
-    with_connection(open_project(), lambda connection: roster.set_banned(connection, host, False))
+    if user := with_connection(open_project(), lambda connection: bans.unban_host(connection, host)):
+        print(f"Its user is still banned; `musterd user unban {user}` lifts that.")
+
+
+@command.command()
+def release(host: HostArgument) -> None:
+    """Give a host's tasks to others now, as if their deadline had passed."""
+
+    async def free(connection: Connection) -> int:
+        await roster.require_host(connection, host)
+        return await release_tasks(connection, [host], time.time())
+
+    print(f"Tasks freed: {with_connection(open_project(), free)}.")
+
+
+@command.command()
+def revoke_credit(
+    host: HostArgument, yes: Annotated[bool, typer.Option("--yes", help="It cannot be undone.")] = False
+) -> None:
+    """Take all of a host's credit from it, its user and their team."""
+    if not yes:
+        raise MusterdError(f"revoking the credit of host {host} cannot be undone; add --yes to go ahead")
+    lost = with_connection(
+        open_project(), lambda connection: revoke_host_credit(connection, host, time.time())
+    )
+    print(f"Revoked {lost:,.2f} credit.")
 
 
 @command.command()

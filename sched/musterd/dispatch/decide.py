@@ -146,7 +146,7 @@ class Dispatcher:
             reply.next_rpc_delay = NODE_POLL_SECONDS
 
         asks = asks_for_work(request)
-        lost = reports.lost_tasks(request, host) if running else []
+        lost = reports.lost_tasks(request, host) if running and now >= host.shared_until else []
         may_get_work = self._may_get_work(decision, asks) and (host.node or not request.dont_send_work)
         selection = None
         if may_get_work and (asks or lost or host.node or self.catalog.has_non_cpu_intensive):
@@ -198,6 +198,8 @@ class Dispatcher:
         for report in accepted:
             if task := running.pop(report.name, None) or strays.pop(report.name, None):
                 ended = reports.ended_by_report(task, report, ncpus, decision.now)
+                if host.strays and ended.outcome != Outcome.SUCCESS and task.name not in host.running:
+                    continue  # a clone gave it up, but its own host may yet finish it
                 if settings.dont_store_success_stderr and ended.outcome == Outcome.SUCCESS:
                     ended.report = replace(report, stderr="")
                 decision.ended.append(ended)

@@ -37,7 +37,10 @@ def ended_as_lost(task: RunningTask) -> EndedTask:
 
 
 def stray_names(request: SchedulerRequest, host: HostState) -> list[str]:
-    return [report.name for report in request.reports[:MAX_REPORTS] if report.name not in host.running]
+    """What it reports or holds, but was not sent."""
+    names = [report.name for report in request.reports[:MAX_REPORTS]]
+    names += [held.name for held in (request.held or ())[:MAX_REPORTS]]
+    return [name for name in names if name not in host.running]
 
 
 def lost_tasks(request: SchedulerRequest, host: HostState) -> list[RunningTask]:

@@ -132,12 +132,14 @@ class Selection:
             return False
         left = lost.deadline - self.chooser.settings.report_grace_period - self.asker.now
         job = replace(renamed(job, workunit.encode()), barred=(), stage=Stage.LAST_RESORT, priority=0)
+        # All extensions together are at most the job's deadline, or a host could hold the job for ever.
+        fresh = (job.deadline,) if lost.extension <= left else ()
         choices = sorted(
             self.choices(job.app_id), key=lambda choice: choice.bid.version_id != lost.version_id
         )
         for choice in choices:
             can_keep_deadline = job.fpops * choice.bid.seconds_per_fpop < left
-            for bound in (left, job.deadline) if can_keep_deadline else (job.deadline,):
+            for bound in (left, *fresh) if can_keep_deadline else fresh:
                 if self._may_resend(choice, lost, replace(job, deadline=bound, outputs=())):
                     self._add(choice, job, bound).replica = lost.replica
                     return True

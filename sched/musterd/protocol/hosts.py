@@ -41,6 +41,8 @@ class RunningTask(Struct, gc=False):
     deadline: float
     abort: int = 0
     overdue: bool = False
+    extension: float = 0.0
+    """Seconds by which sending it again has put off its deadline."""
 
 
 class HostState(Struct, gc=False):
@@ -53,6 +55,7 @@ class HostState(Struct, gc=False):
     """By version id, in the quota day of `rpc_at`."""
     revision: int = 0
     rpc_seqno: int = 0
+    """The lowest number that its next request may have."""
     rpc_at: float = 0.0
     fingerprint: int = 0
     venue: str = ""
@@ -62,12 +65,16 @@ class HostState(Struct, gc=False):
     created_at: float = 0.0
     total_credit: float = 0.0
     expavg_credit: float = 0.0
+    shared_until: float = 0.0
+    """Until then, another machine may have its id and hold some of its tasks."""
 
     # The rest is read only for the requests that need it.
     trickles: tuple[tuple[int, str, float, str], ...] = ()
     """Id, task, time and body of each message that waits for the host."""
     strays: tuple[RunningTask, ...] = ()
     """Tasks that it reports, but that went to another host of its user."""
+    inherited: tuple[RunningTask, ...] = ()
+    """Tasks that it got under an earlier id. They are in `running` too."""
     lost_jobs: tuple[Job, ...] = ()
     targeted_jobs: tuple[Job, ...] = ()
     local_jobs: tuple[Job, ...] = ()

@@ -3,6 +3,7 @@
 import logging
 import random
 import time
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -15,6 +16,7 @@ from musterd.server.rpc import Rpc
 from musterd.server.targeted import find_more_targeted
 from musterd.store.catalog import CatalogKeeper
 from musterd.store.database import Connection
+from musterd.store.host_copies import note_twin
 from musterd.store.hosts import WEAK, match_key
 from musterd.store.keys import Keys
 from musterd.store.project import Project
@@ -89,7 +91,7 @@ class BatchRunner:
             if (
                 host is None
                 or host.merged_into
-                or (request.rpc_seqno < host.rpc_seqno and not rpc.identified)
+                or (request.rpc_seqno < host.rpc_seqno and not (rpc.identified or rpc.earlier))
             ):
                 outcomes.unknown_hosts.append(rpc)
             elif key := match_key(
@@ -195,6 +197,7 @@ class BatchRunner:
                 )
                 outcomes.replies.append((decided[0][0], _fault()))
             return
+        losers = []
         for rpc, decision in decided:
             if decision.host.id in hosts:
                 self._conclude(rpc, decision, outcomes)
@@ -202,6 +205,11 @@ class BatchRunner:
                 self._release(decision)
                 busy = refusal("Another request of this computer is being handled.", BUSY_HOST_SECONDS)
                 outcomes.replies.append((rpc, busy))
+                if not (rpc.identified or rpc.earlier):
+                    losers.append(decision)
+        with suppress(Locked):
+            for decision in losers:
+                await note_twin(connection, decision.host.id, decision.request.rpc_seqno, decision.now)
 
     def _release(self, decision: Decision) -> None:
         self._slots.release(decision.handles.values())

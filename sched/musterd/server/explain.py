@@ -45,11 +45,9 @@ async def explain_request(
 ) -> Explanation:
     """A request whose key or host is unknown here counts as a new host's first."""
     account = await account_with_key(connection, request.authenticator)
-    if account is not None:
-        request = replace(request, rpc_seqno=2**31 - 1)  # a saved request is behind, but is no copied host
-        if host_id := await known_host(connection, request, account["id"]):
-            snapshot = await read_hosts(connection, [host_id])
-            return await _explain(project, connection, request, snapshot.hosts[host_id], snapshot, now)
+    if account is not None and (host_id := await known_host(connection, request, account["id"])):
+        snapshot = await read_hosts(connection, [host_id])
+        return await _explain(project, connection, request, snapshot.hosts[host_id], snapshot, now)
     host = (
         HostState(0, Account(0)) if account is None else await roster.new_host_of(connection, account["id"])
     )

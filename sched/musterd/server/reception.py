@@ -3,17 +3,27 @@
 from collections import deque
 from itertools import islice, takewhile
 
-from musterd.clock import HOUR, Clock
+from musterd.clock import DAY, HOUR, Clock
+from musterd.protocol.messages import Cause
 from musterd.protocol.reply import Reply, refusal
 from musterd.server.batch import BatchRunner
 from musterd.server.rpc import Rpc
-from musterd.store.hosts import identify, register_newcomers
+from musterd.store.hosts import Refusal, identify, register_newcomers
 from musterd.store.sessions import KeyedSessions, was_rolled_back
 
 MAX_NEWCOMERS = 32
 """Registered together. Each takes a place in PostgreSQL's table of locks."""
 
 _BAD_KEY = "The account key is not valid for this project. Remove the project and add it again."
+_TOO_MANY_HOSTS = (
+    "This account has too many computers that have had no work. "
+    "More can join once those are working, or if the project's operator trusts the account."
+)
+_REFUSALS = {
+    Refusal.BAD_KEY: refusal(_BAD_KEY, HOUR, notice=True),
+    Refusal.BANNED: refusal("This account is banned from the project.", DAY, cause=Cause.BANNED),
+    Refusal.TOO_MANY_HOSTS: refusal(_TOO_MANY_HOSTS, HOUR, notice=True),
+}
 
 
 class Reception:
@@ -57,8 +67,8 @@ class Reception:
                 if unsupported := runner.dispatcher.check_platform(request):
                     return unsupported
             host_id = await identify(connection, request, self._clock())
-        if host_id is None:
-            return refusal(_BAD_KEY, HOUR, notice=True)
+        if isinstance(host_id, Refusal):
+            return _REFUSALS[host_id]
         if host_id == request.hostid:
             # A later request has overtaken it, perhaps. It would then seem to have lost that one's tasks.
             request.held = None

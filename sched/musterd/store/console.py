@@ -30,7 +30,8 @@ LEFT JOIN LATERAL (
 ORDER BY b.id DESC
 """
 _HOST = """
-SELECT h.id, h.user_id, account.name AS user_name, h.venue, banned, node, merged_into, h.created_at,
+SELECT h.id, h.user_id, account.name AS user_name, h.venue, node, merged_into, h.created_at,
+       banned OR banned_at IS NOT NULL AS banned,
        h.total_credit, h.expavg_credit, rpc_at, availability, disk_free, request,
        (SELECT count(*) FROM running_task WHERE host_id = h.id) AS tasks
 FROM host h JOIN account ON account.id = h.user_id

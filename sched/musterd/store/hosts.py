@@ -3,21 +3,42 @@
 import hashlib
 import hmac
 from collections.abc import Sequence
+from enum import Enum, auto
 
 import asyncpg
 import msgspec
 from msgspec import Struct
 
 from musterd.protocol.accounts import weak_authenticator
-from musterd.protocol.hosts import description, fingerprint
+from musterd.protocol.descriptions import stored_description
+from musterd.protocol.hosts import fingerprint
 from musterd.protocol.request import HostInfo, SchedulerRequest
+from musterd.store import host_copies
 from musterd.store.database import Connection
 
 MAX_MERGES = 100
+MAX_IDLE_HOSTS = 256
+"""With neither tasks nor credit, of an account that the operator does not vouch for."""
+IDLE_PER_WORKING_HOST = 10
+"""Further ones."""
 
-_BY_KEY = "SELECT id, authenticator, password_hash, venue FROM account WHERE authenticator = $1"
-_BY_ID = "SELECT id, authenticator, password_hash, venue FROM account WHERE id = $1"
-_NAMED = "SELECT user_id, merged_into, rpc_seqno FROM host, host_state WHERE id = $1 AND host_id = $1"
+_ACCOUNT = "SELECT id, authenticator, password_hash, venue, banned_at FROM account"
+_BY_KEY = f"{_ACCOUNT} WHERE authenticator = $1"
+_BY_ID = f"{_ACCOUNT} WHERE id = $1"
+_NAMED = """
+SELECT user_id, merged_into, rpc_seqno, venue, banned, node,
+    (SELECT likeness FROM host_description WHERE host_id = $1)
+FROM host, host_state WHERE id = $1 AND host_id = $1
+"""
+_ROOM = f"""
+CASE WHEN vouched THEN {MAX_IDLE_HOSTS} ELSE (
+    SELECT {MAX_IDLE_HOSTS} + coalesce(sum(CASE
+        WHEN total_credit > 0 OR EXISTS (SELECT FROM running_task WHERE host_id = host.id OFFSET 0)
+        THEN {IDLE_PER_WORKING_HOST} ELSE -1 END), 0)
+    FROM host WHERE user_id = account.id
+) END
+"""
+_DESCRIPTION = "SELECT request FROM host_description WHERE host_id = $1"
 # The `+ 0` keeps the planner from walking the primary key backwards, through every host.
 _BY_CPID = """
 SELECT host_id, request FROM host_description WHERE user_id = $1 AND host_cpid = $2
@@ -35,7 +56,10 @@ ON CONFLICT (host_id) DO UPDATE
 SET host_cpid = excluded.host_cpid, likeness = excluded.likeness, fpops = excluded.fpops,
     request = excluded.request
 """
-_BY_KEYS = "SELECT authenticator, id FROM account WHERE authenticator = ANY ($1::text[])"
+_BY_KEYS = f"""
+SELECT authenticator, id FROM account
+WHERE authenticator = ANY ($1::text[]) AND banned_at IS NULL AND {_ROOM} >= cardinality($1)
+"""
 _LOCK = "SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) key"
 _REGISTER_UNLIKE_ANY = """
 WITH new AS (
@@ -59,6 +83,12 @@ SELECT n, id FROM new
 """
 
 
+class Refusal(Enum):
+    BAD_KEY = auto()
+    BANNED = auto()
+    TOO_MANY_HOSTS = auto()
+
+
 class Key(Struct, gc=False):
     is_weak: bool
 
@@ -77,12 +107,17 @@ def match_key(given: str, user_id: int, authenticator: str, password_hash: str) 
 async def describe_host(
     connection: Connection, host_id: int, user_id: int, request: SchedulerRequest
 ) -> None:
-    await connection.execute(_DESCRIBE, host_id, user_id, *_described(request))
+    stored = await connection.fetchval(_DESCRIPTION, host_id)
+    known = msgspec.json.decode(stored, type=SchedulerRequest) if stored else None
+    await connection.execute(_DESCRIBE, host_id, user_id, *_described(request, known))
 
 
-def _described(request: SchedulerRequest) -> tuple[str, int | None, float, str]:
-    info = request.host_info
-    return info.host_cpid, likeness(info), info.p_fpops, msgspec.json.encode(description(request)).decode()
+def _described(
+    request: SchedulerRequest, known: SchedulerRequest | None = None
+) -> tuple[str, int | None, float, str]:
+    described = stored_description(request, known)
+    info = described.host_info
+    return info.host_cpid, likeness(info), info.p_fpops, msgspec.json.encode(described).decode()
 
 
 async def account_with_key(connection: Connection, key: str) -> asyncpg.Record | None:
@@ -98,19 +133,42 @@ async def account_with_key(connection: Connection, key: str) -> asyncpg.Record |
     return account
 
 
-async def identify(connection: Connection, request: SchedulerRequest, now: float) -> int | None:
-    """The id that the host is to use from now on. None if the key is wrong."""
+async def identify(connection: Connection, request: SchedulerRequest, now: float) -> int | Refusal:
+    """The id that the host is to use from now on."""
     if (account := await account_with_key(connection, request.authenticator)) is None:
-        return None
+        return Refusal.BAD_KEY
+    if account["banned_at"] is not None:
+        return Refusal.BANNED
     user_id, info = account["id"], request.host_info
     async with connection.transaction():
         # A first request that is sent twice must not make two hosts.
         await connection.execute(_LOCK, [_hash(user_id, info.host_cpid)])
-        if host_id := await known_host(connection, request, user_id):
-            return host_id
-        host_id = await connection.fetchval(_REGISTER, user_id, account["venue"], now, fingerprint(request))
-        await describe_host(connection, host_id, user_id, request)
+        venue = account["venue"]
+        if known := await known_host(connection, request, user_id):
+            (host,) = await connection.fetch(_NAMED, known)
+            if not await _is_copy(connection, request, known, host):
+                return known
+            if silent := await host_copies.silent_copy(connection, known, likeness(info), now):
+                return silent
+            venue = host["venue"]
+        if await connection.fetchval(f"SELECT {_ROOM} FROM account WHERE id = $1", user_id) <= 0:
+            return Refusal.TOO_MANY_HOSTS
+        host_id = await connection.fetchval(_REGISTER, user_id, venue, now, fingerprint(request))
+        await connection.execute(_DESCRIBE, host_id, user_id, *_described(request))
+        if known:
+            await host_copies.add_copy(connection, host_id, known)
         return int(host_id)
+
+
+async def _is_copy(
+    connection: Connection, request: SchedulerRequest, host_id: int, host: asyncpg.Record
+) -> bool:
+    """A copy does not escape a ban, and a restored node stays in its cluster."""
+    if host["banned"] or (host["node"] and host["likeness"] == likeness(request.host_info)):
+        return False
+    if not request.hostid:
+        return await host_copies.has_clones(connection, host_id)
+    return request.hostid == host_id and bool(request.rpc_seqno < host["rpc_seqno"])
 
 
 async def register_newcomers(
@@ -147,15 +205,12 @@ async def _recognise(connection: Connection, request: SchedulerRequest, user_id:
     info = request.host_info
     named = await connection.fetchrow(_NAMED, request.hostid) if request.hostid else None
     if named and named["user_id"] == user_id:
-        if named["merged_into"] or request.rpc_seqno >= named["rpc_seqno"]:
-            return request.hostid
-    elif (
-        not named and info.host_cpid and (row := await connection.fetchrow(_BY_CPID, user_id, info.host_cpid))
-    ):
+        return request.hostid
+    if not named and info.host_cpid and (row := await connection.fetchrow(_BY_CPID, user_id, info.host_cpid)):
         known = msgspec.json.decode(row["request"], type=SchedulerRequest).host_info
         if _hardware(known) == _hardware(info):
             return int(row["host_id"])
-    # What is left is another user's host id, a copy of a host's files, or a fresh installation.
+    # What is left is another user's host id, or a fresh installation.
     if request.allow_multiple_clients:
         return None
     lookalike: int | None = await connection.fetchval(_BY_LIKENESS, user_id, likeness(info))

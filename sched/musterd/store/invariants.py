@@ -86,9 +86,10 @@ _RULES = {
         HAVING {_DIFFER(_USER_CREDIT, _HOSTS_CREDIT)}""",
     "the user has less credit than their tasks earned": """
         SELECT id FROM account JOIN task ON user_id = id GROUP BY id
-        HAVING sum(credit) > total_credit * (1 + 1e-6) + 1e-3""",
+        HAVING sum(credit) > (total_credit + revoked_credit) * (1 + 1e-6) + 1e-3""",
     "users hold this much more credit than tasks earned": f"""
-        SELECT held - earned FROM (SELECT coalesce(sum(total_credit), 0) AS held FROM account) a,
+        SELECT held - earned FROM (SELECT coalesce(sum(total_credit + revoked_credit), 0) AS held
+                                   FROM account) a,
         (SELECT credit + (SELECT coalesce(sum(credit), 0) FROM task) AS earned FROM purged_credit) t
         WHERE {_DIFFER("held", "earned")}""",
     "the input's uses are miscounted": f"""

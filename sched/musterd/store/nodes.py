@@ -18,7 +18,8 @@ from musterd.store.ledger import load_specs
 CYCLE_LOCK = int.from_bytes(b"PBScycle")
 
 _NODES = """
-SELECT node.*, coalesce(rpc_at, 0) AS seen, banned, request, host.venue, project_prefs
+SELECT node.*, coalesce(rpc_at, 0) AS seen, request, host.venue, project_prefs,
+       banned OR banned_at IS NOT NULL AS banned
 FROM node JOIN host ON host.id = node.host_id JOIN account ON account.id = host.user_id
 LEFT JOIN host_state USING (host_id) LEFT JOIN host_description USING (host_id)
 ORDER BY enrolled_at, host_id

@@ -12,7 +12,8 @@ from musterd.store.database import Connection
 PreferenceKind = Literal["global", "project"]
 
 _HOSTS = """
-SELECT h.id, h.user_id, h.venue, h.banned, h.total_credit, s.rpc_at, d.request,
+SELECT h.id, h.user_id, h.venue, h.total_credit, s.rpc_at, d.request,
+       h.banned OR (SELECT banned_at IS NOT NULL FROM account WHERE id = h.user_id) AS banned,
        (SELECT count(*) FROM running_task WHERE host_id = h.id AND NOT overdue) AS running
 FROM host h LEFT JOIN host_state s ON s.host_id = h.id LEFT JOIN host_description d ON d.host_id = h.id
 WHERE h.merged_into IS NULL AND h.id > $1 AND ($2::bigint IS NULL OR h.user_id = $2)
@@ -28,7 +29,7 @@ FROM (SELECT line_id, count(*) AS jobs FROM open_job WHERE unsent > 0 GROUP BY l
 JOIN line ON line.id = line_id GROUP BY app_id
 """
 _USERS = """
-SELECT id, email, name, venue, total_credit AS credit,
+SELECT id, email, name, venue, total_credit AS credit, banned_at IS NOT NULL AS banned,
        (SELECT count(*) FROM host WHERE user_id = account.id AND merged_into IS NULL) AS hosts
 FROM account WHERE id > $1 ORDER BY id LIMIT $2
 """

@@ -22,7 +22,7 @@ MAX_DIRECT_JOBS = 100
 """Of each kind, read for one request."""
 MAX_STICKY_FILES = 1000
 
-_TASK = "(r.name, r.job_id, r.replica, r.version_id, r.sent_at, r.deadline, r.abort, r.overdue)"
+_TASK = "(r.name, r.job_id, r.replica, r.version_id, r.sent_at, r.deadline, r.abort, r.overdue, r.extension)"
 
 
 def _row(table: str, condition: str) -> str:
@@ -41,8 +41,8 @@ SELECT h.id,
                   confirmed, strikes, resume_at)
           FROM host_version WHERE host_id = h.id),
     s.sent_today,
-    (s.revision, s.rpc_seqno, s.rpc_at, s.fingerprint, h.venue, h.banned, h.node, h.merged_into,
-     h.created_at, h.total_credit, h.expavg_credit),
+    (s.revision, s.rpc_seqno, s.rpc_at, s.fingerprint, h.venue, h.banned OR a.banned_at IS NOT NULL, h.node,
+     h.merged_into, h.created_at, h.total_credit, h.expavg_credit, s.shared_until),
     (SELECT revision FROM catalog),
     -- Cluster jobs that are not yet placed are targeted at host 0.
     EXISTS (SELECT FROM open_job WHERE unsent > 0 AND NOT held AND target < 1)
@@ -57,8 +57,12 @@ SELECT host_id, ARRAY(SELECT (id, task, created_at, body) FROM trickle_down t WH
                       ORDER BY id LIMIT 100)
 FROM unnest($1::bigint[]) h (host_id)
 """
+# A copy inherits a task if the id that it went to was shared, or has been silent since a copy turned up.
 _STRAYS = f"""
-SELECT n, {_TASK}
+SELECT n, {_TASK},
+    (SELECT shared_until > r.sent_at
+         OR revision = (SELECT seen_revision FROM host_copy WHERE host_id = r.host_id)
+     FROM host_state WHERE host_id = r.host_id)
 FROM unnest($1::integer[], $2::bigint[], $3::text[], $4::text[]) stray (n, user_id, job, task),
     {_row("job", 'name = stray.job COLLATE "C"')} job, {_row("running_task", "job_id = job.id")} r
 WHERE r.name = stray.task COLLATE "C" AND r.user_id = stray.user_id
@@ -139,10 +143,16 @@ class ExtraReader:
         files: list[tuple[object, ...]] = []
         for n, (request, host) in enumerate(asking):
             account = host.account
-            if request.reports:
+            missing = reports.lost_tasks(request, host)
+            # If none is missing, the counts show whether it names any task that it was not sent.
+            if (
+                missing
+                or request.held is None
+                or len(request.reports) + len(request.held) > len(host.running)
+            ):
                 names = reports.stray_names(request, host)
                 strays += [(n, account.id, job, name) for name in names for job in job_names_of(name)]
-            if missing := reports.lost_tasks(request, host):
+            if missing:
                 lost += [(n, task.job_id) for task in missing if not task.overdue][:MAX_TASKS_PER_REPLY]
             if snapshot.any_targeted and (host.node or asks_for_work(request)):
                 targets.append(
@@ -156,8 +166,13 @@ class ExtraReader:
             for host_id, messages in await connection.fetch(_TRICKLES, list(snapshot.hosts)):
                 snapshot.hosts[host_id].trickles = tuple(messages)
         if strays:
-            for n, task in await connection.fetch(_STRAYS, *zip(*strays, strict=True)):
-                asking[n][1].strays += (RunningTask(*task),)
+            for n, fields, is_inherited in await connection.fetch(_STRAYS, *zip(*strays, strict=True)):
+                host, task = asking[n][1], RunningTask(*fields)
+                if is_inherited:
+                    host.running[task.name] = task
+                    host.inherited += (task,)
+                else:
+                    host.strays += (task,)
         if lost:
             for n, jobs in (await self._read_jobs(connection, _LOST, lost)).items():
                 asking[n][1].lost_jobs = jobs

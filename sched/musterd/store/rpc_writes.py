@@ -9,8 +9,11 @@ from musterd.protocol.hosts import availability, fingerprint
 from musterd.settings.dispatch import DispatchSettings
 from musterd.store.database import Connection
 from musterd.store.hosts import describe_host
+from musterd.store.trickle_box import store_trickles
 
 MAX_LOG_CHARACTERS = 2**16
+MAX_REPORTED_FILES = 320
+"""Of one task. No job's description has room for so many outputs."""
 
 _TASK_COLUMNS = (
     "job_id, replica, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate"
@@ -22,9 +25,13 @@ _TASK_COLUMNS = (
 _COMMIT = f"""
 WITH turn AS (
     UPDATE host_state s
-    SET revision = s.revision + 1, rpc_at = $1, rpc_seqno = u.seqno, fingerprint = u.fingerprint,
-        disk_free = u.disk_free, disk_used = u.disk_used, bandwidth = u.bandwidth,
-        availability = u.availability, sent_today = u.sent_today
+    SET revision = s.revision + 1, rpc_at = $1, rpc_seqno = least(u.seqno, {2**31 - 2}) + 1,
+        fingerprint = u.fingerprint, sent_today = u.sent_today,
+        -- What a request leaves out stays as it was.
+        disk_free = coalesce(u.disk_free, s.disk_free),
+        availability = coalesce(u.availability, s.availability),
+        disk_used = coalesce(nullif(u.disk_used, 0), s.disk_used),
+        bandwidth = coalesce(nullif(u.bandwidth, 0), s.bandwidth)
     FROM (
         SELECT * FROM unnest($2::text::bigint[], $3::text::bigint[], $4::text::integer[], $5::text::bigint[],
                              $6::text::float8[], $7::text::float8[], $8::text::float8[], $9::text::float8[],
@@ -88,18 +95,16 @@ SELECT id, replica, $2, $3, line_id, $4, $5, $6, $7, $8, $9::text || '_' || repl
 RETURNING replica
 """
 _RESEND = """
-UPDATE running_task SET version_id = $3, sent_at = $4, deadline = $5, peak_flops = $6, estimate = $7
+UPDATE running_task SET version_id = $3, sent_at = $4, deadline = $5, peak_flops = $6, estimate = $7,
+    extension = extension + greatest(round($5 - deadline), 0)
 WHERE job_id = $1 AND replica = $2 AND NOT overdue RETURNING true
 """
+_INHERIT = "UPDATE running_task SET host_id = $3 WHERE job_id = $1 AND replica = $2"
 _FORGET = "DELETE FROM running_task WHERE job_id = $1 AND replica = $2"
 _ACCOUNT = """
 UPDATE account
 SET global_prefs = coalesce($2, global_prefs), cross_project_id = coalesce($3, cross_project_id)
 WHERE id = $1
-"""
-_TRICKLE_UP = """
-INSERT INTO trickle_up (host_id, received_at, written_at, task, variety, body)
-SELECT $1, $2, * FROM unnest($3::float8[], $4::text[], $5::text[], $6::text[]) ON CONFLICT DO NOTHING
 """
 _TRICKLES_SENT = "DELETE FROM trickle_down WHERE id = ANY ($1::bigint[])"
 _LOG = f"""
@@ -156,16 +161,18 @@ async def _commit(
     grace = settings.report_grace_period
     for decision, current in zip(decisions, fingerprints, strict=True):
         request, host = decision.request, decision.host
+        info, stats = request.host_info, request.time_stats
         hosts.append(
             (
                 host.id,
                 host.revision,
-                0 if decision.reply.assigns_host_id else request.rpc_seqno,
+                -1 if decision.reply.assigns_host_id else request.rpc_seqno,  # the client starts over at 0
                 current,
-                request.host_info.d_free // 1,  # a tiny fraction would underflow a float4
+                # A tiny fraction would underflow a float4.
+                info.d_free // 1 if info.d_total or info.d_free else None,
                 request.disk_usage.d_boinc_used_total // 1,
                 request.net_stats.bwdown // 1,
-                availability(request.time_stats),
+                availability(stats) if stats.on_frac or stats.active_frac else None,
                 _encode(decision.sent_today),
             )
         )
@@ -190,7 +197,7 @@ async def _commit(
                     round(ended.elapsed, 3),
                     round(ended.cpu_time, 3),
                     report.stderr,
-                    _encode([(f.name, f.nbytes, f.md5_cksum) for f in report.files])
+                    _encode([(f.name, f.nbytes, f.md5_cksum[:32]) for f in report.files[:MAX_REPORTED_FILES]])
                     if report.files
                     else None,
                 )
@@ -214,6 +221,7 @@ def _has_rare_writes(decision: Decision) -> bool:
         or request.time_stats_log
         or request.job_log
         or host.trickles
+        or host.inherited
         or (host.targeted_jobs and any(task.job.broadcast for task in decision.claims))
     )
 
@@ -231,6 +239,9 @@ async def _write_tasks(connection: Connection, decision: Decision, grace: float)
                 _BROADCAST, job.id, host.id, host.account.id, *terms, job.name.decode()
             )
             task.replica = -1 if replica is None else replica
+    # Not before it uses its new id: a request that was overtaken gets a reply that nobody reads.
+    if host.inherited and not decision.reply.assigns_host_id:
+        await connection.executemany(_INHERIT, [(t.job_id, t.replica, host.id) for t in host.inherited])
     if decision.forgotten:
         await connection.executemany(_FORGET, [(task.job_id, task.replica) for task in decision.forgotten])
 
@@ -242,8 +253,8 @@ async def _write_messages(connection: Connection, decision: Decision, settings: 
             _ACCOUNT, host.account.id, decision.new_global_prefs, decision.new_cross_project_id
         )
     if request.trickles:
-        rows = [(t.time, t.result_name, t.variety, t.text) for t in request.trickles]
-        await connection.execute(_TRICKLE_UP, host.id, decision.now, *zip(*rows, strict=True))
+        of_its_tasks = (trickle for trickle in request.trickles if trickle.result_name in host.running)
+        await store_trickles(connection, host.id, of_its_tasks, decision.now)
     if host.trickles:
         await connection.execute(_TRICKLES_SENT, [message[0] for message in host.trickles])
     if request.time_stats_log and settings.request_time_stats_log:

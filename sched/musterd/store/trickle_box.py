@@ -1,13 +1,22 @@
-"""The operator's side of trickle messages: those that wait for a running task, and those that tasks sent."""
+"""Trickle messages: those that wait for a running task, and those that tasks sent."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
+from itertools import compress
 from typing import Any
 
 from musterd.errors import MusterdError
+from musterd.protocol.request import Trickle
 from musterd.protocol.task_names import job_names_of
 from musterd.store.database import Connection
 
 MAX_TRICKLE_BYTES = 65_536
+MAX_BYTES_OF_TASK = 2**20
+MAX_BYTES_OF_HOST = 16 * 2**20
+"""Of received messages that have not been deleted."""
+LEAST_BYTES = 1024
+"""That a message counts as, for its row and its names."""
 
 # Clients read the message by line, and take a line with one of these for their own.
 _RESERVED = re.compile(r"</trickle_down>|<result_name>|<time>|[\x00-\x08\x0b-\x1f]")
@@ -20,6 +29,20 @@ WHERE job.name = ANY ($1) AND $2 IN (r.name, job.name || '_' || replica) ORDER B
 _SEND = """
 INSERT INTO trickle_down (host_id, task, body, created_at)
 SELECT $1, $2, $3, greatest($4, max(created_at) + 1) FROM trickle_down WHERE host_id = $1 AND task = $2
+"""
+_SIZE = f"greatest(octet_length(body), {LEAST_BYTES})"
+_STORED = f"SELECT task, sum({_SIZE}) FROM trickle_up WHERE host_id = $1 GROUP BY task"
+_IS_NEW = """
+SELECT array_agg(NOT EXISTS (
+    SELECT FROM trickle_up t WHERE host_id = $1 AND t.written_at = u.written_at
+        AND md5(t.task || t.variety || t.body) = md5(u.task || u.variety || u.body) OFFSET 0
+) ORDER BY n)
+FROM unnest($2::float8[], $3::text[], $4::text[], $5::text[])
+    WITH ORDINALITY u (written_at, task, variety, body, n)
+"""
+_RECEIVE = """
+INSERT INTO trickle_up (host_id, received_at, written_at, task, variety, body)
+SELECT $1, $2, * FROM unnest($3::float8[], $4::text[], $5::text[], $6::text[]) ON CONFLICT DO NOTHING
 """
 _RECEIVED = """
 SELECT id, host_id AS host, task, variety, written_at AS written, body AS text FROM trickle_up
@@ -47,6 +70,26 @@ async def send_trickle(connection: Connection, task: str, text: str, now: float)
     host_id: int = found[0]["host_id"]
     await connection.execute(_SEND, host_id, found[0]["name"], body, now)
     return host_id
+
+
+async def store_trickles(
+    connection: Connection, host_id: int, trickles: Iterable[Trickle], now: float
+) -> None:
+    """Leaves out repeats, and whatever is past the limits."""
+    rows = list({(t.time, t.result_name, t.variety, t.text): None for t in trickles})
+    if not (rows := rows[: MAX_BYTES_OF_HOST // LEAST_BYTES]):
+        return
+    are_new = await connection.fetchval(_IS_NEW, host_id, *zip(*rows, strict=True))
+    used = Counter({row[0]: row[1] for row in await connection.fetch(_STORED, host_id)})
+    room, kept = MAX_BYTES_OF_HOST - used.total(), []
+    for row in compress(rows, are_new):
+        task, size = row[1], max(len(row[3].encode()), LEAST_BYTES)
+        if size <= min(room, MAX_BYTES_OF_TASK - used[task]):
+            used[task] += size
+            room -= size
+            kept.append(row)
+    if kept:
+        await connection.execute(_RECEIVE, host_id, now, *zip(*kept, strict=True))
 
 
 async def received_trickles(
