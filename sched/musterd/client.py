@@ -5,12 +5,11 @@ import io
 import itertools
 import os
 import secrets
-import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
@@ -21,12 +20,14 @@ import msgspec
 from musterd.errors import MusterdError
 from musterd.protocol import api
 from musterd.protocol.submission import JobEntry, JobOptions, given_options
-from musterd.protocol.views import BatchStatus, Counts, EndedJob, State
+from musterd.protocol.views import BatchStatus, Counts, EndedJob, Output, State
+from musterd.saving import Saver, check_content
 
 T = TypeVar("T")
 
 _SILENCE_SECONDS = 900  # a large submission is answered only once it is stored
 _LONGEST_PAUSE = 5.0
+_CHUNK_BYTES = 2**16
 _PASSING_FAILURES = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
 
 
@@ -46,6 +47,26 @@ def _pauses() -> Iterator[float]:
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
+class _LocalFailure(Exception):
+    """Carries an OSError of this machine's files past the handler for those of the network."""
+
+    def __init__(self, error: OSError) -> None:
+        self.error = error
+
+
+@contextmanager
+def _locally() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _LocalFailure(error) from None
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    with _locally():
+        yield from iter(partial(file.read, _CHUNK_BYTES), b"")
+
+
 class _Line:
     """A connection to the server. Every call is safe to repeat, so a failed one is tried again."""
 
@@ -56,7 +77,7 @@ class _Line:
         if not (token.strip().isascii() and token.strip().isprintable()):
             raise MusterdError("that is not a token; `musterd token add` makes one")
         kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        self.connection = kind(parts.hostname, parts.port, timeout=_SILENCE_SECONDS, blocksize=2**16)
+        self.connection = kind(parts.hostname, parts.port, timeout=_SILENCE_SECONDS)
         self._url, self._base = url, parts.path.rstrip("/") + api.PREFIX
         self._headers = {"Authorization": f"Bearer {token.strip()}"}
         self._patience = patience
@@ -89,6 +110,9 @@ class _Line:
         while True:
             try:
                 return self._attempt(method, path, reply, body, headers)
+            except _LocalFailure as failure:
+                self.connection.close()
+                raise failure.error from None
             except (OSError, http.client.HTTPException) as error:
                 self.connection.close()
                 if not self._reached or waited >= self._patience:  # a wrong address should fail at once
@@ -101,10 +125,11 @@ class _Line:
     ) -> None:
         length = 0
         if body is not None:
-            length = body.seek(0, os.SEEK_END)
-            body.seek(0)
+            with _locally():
+                length = body.seek(0, os.SEEK_END)
+                body.seek(0)
         all_headers = {**self._headers, **headers, "Content-Length": str(length)}
-        self.connection.request(method, self._base + path, body, all_headers)
+        self.connection.request(method, self._base + path, body and _chunks(body), all_headers)
         response = self.connection.getresponse()
         self._reached = True
         if response.status != HTTPStatus.OK:
@@ -113,69 +138,71 @@ class _Line:
             except msgspec.MsgspecError:
                 problem = f"{self._url} answered {response.status} {response.reason}"
             raise (ConnectionError if response.status in _PASSING_FAILURES else MusterdError)(problem)
-        reply.seek(0)
-        reply.truncate()
-        shutil.copyfileobj(response, reply)
+        with _locally():
+            reply.seek(0)
+            reply.truncate()
+        while chunk := response.read(_CHUNK_BYTES):
+            with _locally():
+                reply.write(chunk)
         if response.length:
             raise ConnectionError("the answer was cut short")
 
 
 class Result:
-    """A job that has ended. Only one that is "done" has outputs."""
+    """A job that has ended. Only one that is "done", or a broadcast, has outputs."""
 
     def __init__(self, line: _Line, job: EndedJob) -> None:
         self._line = line
-        self._contents = {output.name: output.content for output in job.outputs}
-        self._collected = not job.outputs
+        self._outputs = {output.name: output for output in job.outputs}
+        self._unread = set(self._outputs)
+        self._is_saved = not job.outputs
         self.id: int = job.id
         self.name: str = job.name
         self.args: str = job.args
         self.state: State = job.state
         self.reason: str = job.reason
         self.position: int = job.position
-        self.outputs: list[str] = list(self._contents)
+        self.outputs: list[str] = list(self._outputs)
 
     def __repr__(self) -> str:
         return f"<Result of {self.name}: {self.state}>"
 
     def read(self, name: str) -> bytes:
-        content = io.BytesIO()
-        self._copy(name, content)
-        self._collected = True
-        return content.getvalue()
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes every output, as `folder/<job>/<file>`."""
-        root = Path(folder).resolve()
-        for name in self.outputs:
-            path = (root / self.name / name).resolve()
-            if not path.is_relative_to(root):
-                raise MusterdError(f"{self.name}/{name} would lie outside {root}")
-            with _replacing(path) as file:
-                self._copy(name, file)
-        self._collected = True
-
-    def _copy(self, name: str, file: BinaryIO) -> None:
-        if name not in self._contents:
+        if (output := self._outputs.get(name)) is None:
             raise MusterdError(
                 f"{self.name} is {self.state}, and its outputs are {self.outputs}, not {name!r}"
             )
-        if (content := self._contents[name]) is None:
-            self._line.transfer("GET", f"/jobs/{self.id}/outputs/{quote(name)}", file)
+        content = io.BytesIO()
+        self._copy(output, content)
+        check_content(content, output.nbytes, output.md5, f"{self.name}/{name}")
+        self._unread.discard(name)
+        return content.getvalue()
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes and syncs every output, as `folder/<job>/<file>`. A differing file needs `overwrite`."""
+        saver = Saver(Path(folder), overwrite=overwrite)
+        for name, output in self._outputs.items():
+            saver.save(f"{self.name}/{name}", output.nbytes, output.md5, partial(self._copy, output))
+        saver.sync()
+        self._unread.clear()
+        self._is_saved = True
+
+    def _copy(self, output: Output, file: BinaryIO) -> None:
+        if output.content is None:
+            self._line.transfer("GET", f"/jobs/{self.id}/outputs/{quote(output.name)}", file)
         else:
-            file.write(content)
+            file.write(output.content)
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+class _Streak:
+    """The results from `after` to `position`, which have all been collected."""
+
+    def __init__(self, after: int) -> None:
+        self.after = self.position = self.marked = after
+
+    def extend(self, previous: int, position: int) -> None:
+        if previous <= self.position:
+            self.position = max(self.position, position)
 
 
 class Batch:
@@ -184,6 +211,7 @@ class Batch:
         self.id: int = status.id
         self.name: str = status.name
         self.total: int = status.total
+        self._saved, self._read = _Streak(0), _Streak(0)
 
     def __repr__(self) -> str:
         return f"<Batch {self.id}, {self.name}: {self.total} jobs>"
@@ -200,20 +228,29 @@ class Batch:
         """Yields each job once, as it ends, until all have.
 
         To resume, give the `position` of the last result as `after`. TimeoutError is raised if no job ends
-        for `timeout` seconds. A result counts as fetched if it and all before it were read or saved in turn.
+        for `timeout` seconds. A result counts as fetched once it and all before it have been saved. If its
+        outputs were only read, all of them, it counts once the iteration has run to its end.
         """
+        if not self._saved.after <= after <= self._saved.position:
+            self._saved = _Streak(after)
+        if not self._read.after <= after <= self._read.position:
+            self._read = _Streak(after)
+        saved, read = self._saved, self._read
         cursor: int | None = after
-        fetched, pauses, since = after, _pauses(), time.monotonic()
+        previous, pauses, since = after, _pauses(), time.monotonic()
         while cursor is not None:
             page = self._line.call("GET", f"{self._path}/results?after={cursor}", api.ResultPage)
-            marked, unbroken = fetched, fetched == cursor
             for job in page.results:
-                yield (result := Result(self._line, job))
-                if unbroken := unbroken and result._collected:
-                    fetched = job.position
-            if fetched > marked:
-                body = io.BytesIO(msgspec.json.encode(api.Fetched(fetched)))
-                self._line.call("POST", f"{self._path}/fetched", api.Fetched, body)
+                result = Result(self._line, job)
+                try:
+                    yield result
+                finally:  # also after a `break`, since the caller may resume from here
+                    if result._is_saved:
+                        saved.extend(previous, job.position)
+                    if not result._unread:
+                        read.extend(previous, job.position)
+                previous = job.position
+            self._mark(saved)
             cursor = page.next
             if page.results:
                 pauses, since = _pauses(), time.monotonic()
@@ -221,6 +258,21 @@ class Batch:
                 if timeout is not None and time.monotonic() - since >= timeout:
                     raise TimeoutError(f"no job of batch {self.id} has ended for {timeout:g} s")
                 time.sleep(next(pauses))
+        self._mark(read)
+
+    def mark_fetched(self, position: int) -> None:
+        """Says that every output of every result up to `position` is safe, so retention may delete them."""
+        self._post_fetched(api.Fetched(position))
+
+    def _mark(self, streak: _Streak) -> None:
+        if streak.position > streak.marked:
+            self._post_fetched(api.Fetched(streak.position, streak.after))
+            streak.marked = streak.position
+
+    def _post_fetched(self, fetched: api.Fetched) -> None:
+        self._line.call(
+            "POST", f"{self._path}/fetched", api.Fetched, io.BytesIO(msgspec.json.encode(fetched))
+        )
 
 
 class Client:
