@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,11 +29,11 @@ from musterd.protocol.version_folders import (
 from musterd.protocol.versions import parse_client_version
 from musterd.store.apps import add_app, change_version, find_app, load_apps, load_versions, lock_catalog
 from musterd.store.database import Connection
-from musterd.store.inputs import hold_inputs
 from musterd.store.keys import Keys
 from musterd.store.launchers import upgrade_launchers
 from musterd.store.programs import ProgramStore, add_versions
 from musterd.store.storage import open_files
+from musterd.store.strays import storing_inputs
 from musterd.text_files import read_text
 
 command = typer.Typer(help="Add, change and list apps.", no_args_is_help=True, rich_markup_mode=None)
@@ -138,12 +139,16 @@ def add(
         raise MusterdError("--checkpoint is for ordinary programs: the BOINC API has its own checkpoints")
     _check_progress(context.params, ordinary)
     numbers = [parse_version(text) if (text := version or folder.version) else 0 for folder in folders]
-    with progress("Storing", ordinary + sum(len(folder.files) for folder in folders)) as advance:
-        store = ProgramStore(open_files(project), Keys.load(project.keys_folder), advance)
-        launched: list[InputFile] = store.add_ordinary(program, checkpoint) if ordinary else []
-        stored = [launched + [store.add(one) for one in folder.files] for folder in folders]
 
-    async def register(connection: Connection) -> list[tuple[AppVersion, bool]]:
+    def store(note: Callable[[str], object]) -> list[list[InputFile]]:
+        with progress("Storing", ordinary + sum(len(folder.files) for folder in folders)) as advance:
+            programs = ProgramStore(open_files(project), Keys.load(project.keys_folder), advance, note)
+            launched = programs.add_ordinary(program, checkpoint) if ordinary else []
+            return [launched + [programs.add(one) for one in folder.files] for folder in folders]
+
+    async def register(
+        connection: Connection, stored: list[list[InputFile]]
+    ) -> list[tuple[AppVersion, bool]]:
         async with connection.transaction():
             await lock_catalog(connection)
             app = next((app for app in await load_apps(connection) if app.name == name), App(name=name))
@@ -163,14 +168,11 @@ def add(
                 )
             return added
 
-    async def register_or_give_up(connection: Connection) -> list[tuple[AppVersion, bool]]:
-        try:
-            return await register(connection)
-        except MusterdError:  # retention then deletes the files, as it does unused uploads
-            await hold_inputs(connection, {file.name: 0 for files in stored for file in files}, time.time())
-            raise
+    async def store_and_register(connection: Connection) -> list[tuple[AppVersion, bool]]:
+        async with storing_inputs(connection, time.time()) as names:
+            return await register(connection, store(names.add))
 
-    for added, new in with_connection(project, register_or_give_up):
+    for added, new in with_connection(project, store_and_register):
         print(f"Added {name} {added.label}." if new else f"{name} {added.label} is there already.")
 
 

@@ -91,6 +91,11 @@ class BucketStore(FileStore):
                     self.copy(version, stored.nbytes, copies.output_path(version))
             yield copies
 
+    def input_names(self) -> Iterator[str]:
+        for key, _ in self._bucket.list("download"):
+            if place_of(name := key.rpartition("/")[2]) == key:
+                yield name
+
     def delete_input(self, name: str, added_before: float = float("inf")) -> bool:
         if stored := self.stat(name):
             if stored.written_at + _CLOCK_STEP >= added_before:

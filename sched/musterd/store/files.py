@@ -215,6 +215,11 @@ class FileStore:
         """Where an input or program is, if stored. None for a name that this store never gives."""
         return self.path(name) if place_of(name) else None
 
+    def input_names(self) -> Iterator[str]:
+        """Of all stored inputs and programs."""
+        for folder, _, names in os.walk(f"{self._folder}/download"):
+            yield from (name for name in names if self.location(name) == f"{folder}/{name}")
+
     def delete_input(self, name: str, added_before: float = float("inf")) -> bool:
         """Whether it is gone. One added since `added_before` stays: a submission may be about to use it."""
         path = self.input_path(name)

@@ -16,7 +16,8 @@ INSERT INTO input_file AS f
 SELECT name, uses, CASE uses WHEN 0 THEN $3::float8 ELSE 0 END
 FROM unnest($1::text[], $2::bigint[]) AS u (name, uses) ORDER BY name COLLATE "C"
 ON CONFLICT (name) DO UPDATE
-SET uses = f.uses + excluded.uses, keep_until = excluded.keep_until, held_at = excluded.held_at
+SET uses = f.uses + excluded.uses, keep_until = greatest(f.keep_until, excluded.keep_until),
+    held_at = excluded.held_at
 """
 _KNOWN = "SELECT name FROM input_file WHERE name = ANY ($1)"
 _KEEP = "UPDATE input_file SET keep_until = greatest(keep_until, $2) WHERE name = ANY ($1)"
@@ -24,7 +25,7 @@ _RELEASE = "UPDATE input_file SET uses = uses - $2, keep_until = greatest(keep_u
 
 
 async def hold_inputs(connection: Connection, uses: Mapping[str, int], now: float) -> None:
-    """Add uses to files by name; 0 keeps an upload for a day.
+    """Add uses to files by name; 0 keeps an upload for a day. No earlier promise to keep one is cut short.
 
     A file may be deleted up to the moment of this call, so look for it in storage afterwards.
     """

@@ -9,15 +9,14 @@ from musterd.errors import MusterdError
 from musterd.protocol.jobs import InputFile
 from musterd.store.database import Connection
 from musterd.store.files import FileStore
-from musterd.store.inputs import hold_inputs
+from musterd.store.strays import storing_inputs
 
 
 class LocalInputs:
     """A file that many jobs name is read once."""
 
-    def __init__(self, files: FileStore) -> None:
-        self._files = files
-        self.stored: set[str] = set()
+    def __init__(self, files: FileStore, stored: set[str]) -> None:
+        self._files, self._stored = files, stored
         self.add = lru_cache(maxsize=10_000)(self._add)
 
     def _add(self, source: str, folder: Path = Path()) -> InputFile:
@@ -30,16 +29,11 @@ class LocalInputs:
             raise MusterdError(f"cannot store {path}: {error.strerror}") from None
         except ValueError:
             raise MusterdError(f"{source!r} is not a path") from None
-        self.stored.add(file.name)
+        self._stored.add(file.name)
         return file
 
 
 @asynccontextmanager
 async def local_inputs(connection: Connection, files: FileStore, now: float) -> AsyncIterator[LocalInputs]:
-    """If the submission is refused, its files are left for retention to delete, as unused uploads are."""
-    inputs = LocalInputs(files)
-    try:
-        yield inputs
-    except MusterdError:
-        await hold_inputs(connection, dict.fromkeys(inputs.stored, 0), now)
-        raise
+    async with storing_inputs(connection, now) as stored:
+        yield LocalInputs(files, stored)

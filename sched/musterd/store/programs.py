@@ -27,17 +27,21 @@ _FIRST_VERSION = 100
 
 
 class ProgramStore:
-    """`progress` is told of each file that is stored."""
+    """`progress` is told of each file that is stored, and `note` of the name under which it is."""
 
     def __init__(
-        self, files: FileStore, keys: Keys, progress: Callable[[int], object] = lambda count: None
+        self,
+        files: FileStore,
+        keys: Keys,
+        progress: Callable[[int], object] = lambda count: None,
+        note: Callable[[str], object] = lambda name: None,
     ) -> None:
-        self._files, self._keys, self._progress = files, keys, progress
+        self._files, self._keys, self._progress, self._note = files, keys, progress, note
 
     def add(self, file: ProgramFile) -> InputFile:
         """Takes the file as it is, with the signature that lies beside it, if one does."""
         with file.path.open("rb") as source:
-            stored = self._files.add_program(source, file.open_name)
+            stored = self._store(source, file.open_name)
         self._progress(1)
         return replace(
             stored,
@@ -59,8 +63,13 @@ class ProgramStore:
         script = io.BytesIO(launcher_script(program_open_name, checkpoint))
         return replace(self._add_executable(script, LAUNCHER_NAME), main_program=True)
 
-    def _add_executable(self, source: BinaryIO, open_name: str) -> InputFile:
+    def _store(self, source: BinaryIO, open_name: str) -> InputFile:
         stored = self._files.add_program(source, open_name)
+        self._note(stored.name)
+        return stored
+
+    def _add_executable(self, source: BinaryIO, open_name: str) -> InputFile:
+        stored = self._store(source, open_name)
         return replace(stored, executable=True, signature=signing.sign(self._private_key, stored.md5))
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Clears up after hosts that never came back."""
+"""Clears up after hosts that never came back, and commands that were killed."""
 
 import asyncio
 
@@ -6,6 +6,7 @@ from musterd.clock import DAY, HOUR
 from musterd.server.backend.duty import Duty
 from musterd.store.deadlines import abandon_tasks
 from musterd.store.records import decay_idle_credit
+from musterd.store.strays import adopt_strays
 
 PARTIAL_UPLOAD_SECONDS = 7 * DAY  # a host that returns later starts the file again
 
@@ -17,4 +18,6 @@ class SweepDuty(Duty):
             await abandon_tasks(connection, now - self.settings.lifecycle.overdue_grace_days * DAY)
             await decay_idle_credit(connection, now)
         await asyncio.to_thread(self.workplace.files.sweep, now - PARTIAL_UPLOAD_SECONDS)
+        async with self.workplace.connection() as connection:
+            await adopt_strays(connection, self.workplace.files, now)
         return HOUR
