@@ -69,7 +69,7 @@ def command(
     disk: Annotated[str | None, Option(metavar="BYTES", help="Default: 500MB, more for big inputs.")] = None,
     bandwidth: Annotated[str | None, Option(metavar="BYTES", help="The least a host loads a second.")] = None,
     deadline: Annotated[str | None, Option(metavar="SECONDS", help="From sending. Default: 7d.")] = None,
-    quorum: Annotated[int | None, Option(metavar="Q", help="Results to compare. Default: 1.")] = None,
+    quorum: Annotated[int | None, Option(metavar="Q", help="Results to compare. Default: by trust.")] = None,
     replicas: Annotated[int | None, Option(metavar="N", help="Tasks at first. Default: the quorum.")] = None,
     max_errors: Annotated[int | None, Option(metavar="N", help="More fail the job. Default: 3.")] = None,
     max_tasks: Annotated[int | None, Option(metavar="N", help="Default: replicas + 9.")] = None,
