@@ -1,18 +1,16 @@
 """The built-in comparisons of two results. They block."""
 
 import gzip
-import math
-import re
 import zlib
 from collections.abc import Collection, Iterator
+from decimal import Decimal
 from itertools import zip_longest
 from typing import BinaryIO, cast
 
 from musterd.protocol.results import TaskResult
+from musterd.server.results import numeric
 
-_CHUNK_BYTES = 2**20
-_LONGEST_WORD = 2**20
-_WORD = re.compile(rb"""[,;:=()\[\]{}"]|[^\s,;:=()\[\]{}"]+""")
+_CHUNK_BYTES = numeric.LONGEST_RUN
 _DAMAGED = (gzip.BadGzipFile, EOFError, zlib.error)
 
 
@@ -23,24 +21,14 @@ def _chunks(path: str, packed: bool) -> Iterator[bytes]:
             yield chunk
 
 
-def _words(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    rest = b""
-    for chunk in chunks:
-        words = _WORD.findall(rest + chunk)
-        rest = words.pop() if words and not chunk[-1:].isspace() and len(words[-1]) < _LONGEST_WORD else b""
-        yield from words
-    if rest:
-        yield rest
+def _same_bytes(paths: list[str], packed: bool) -> bool:
+    return all(a == b for a, b in zip_longest(*(_chunks(path, packed) for path in paths)))
 
 
-def _close(one: bytes | None, other: bytes | None, relative: float, absolute: float) -> bool:
-    if one is None or other is None:
-        return False
-    try:
-        x, y = (float(word.lower().replace(b"d", b"e")) for word in (one, other))  # Fortran writes 1.0D+3
-    except ValueError:
-        return False
-    return math.isclose(x, y, rel_tol=relative, abs_tol=absolute) or (math.isnan(x) and math.isnan(y))
+def _same_numbers(paths: list[str], packed: bool, tolerances: tuple[float, float]) -> bool:
+    relative, absolute = (Decimal(str(tolerance)) for tolerance in tolerances)
+    pairs = zip_longest(*(numeric.tokens(_chunks(path, packed)) for path in paths), fillvalue=b"")
+    return all(a == b or numeric.are_close(a, b, relative, absolute) for a, b in pairs)
 
 
 def same_outputs(
@@ -51,10 +39,9 @@ def same_outputs(
         return False
     try:
         for name in one.files:
-            streams = [_chunks(result.files[name], name in packed) for result in (one, other)]
-            for a, b in zip_longest(*(map(_words, streams) if tolerances else streams)):
-                if a != b and not (tolerances and _close(a, b, *tolerances)):
-                    return False
+            files = [one.files[name], other.files[name]], name in packed
+            if not (_same_bytes(*files) or (tolerances and _same_numbers(*files, tolerances))):
+                return False
     except _DAMAGED:
         return False
     return True
