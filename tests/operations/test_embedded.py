@@ -4,7 +4,7 @@ import signal
 import stat
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 import pytest
@@ -12,6 +12,7 @@ import pytest
 from musterd.errors import MusterdError
 from musterd.store.database import connect
 from musterd.store.embedded import EmbeddedPostgres
+from musterd.store.embedded.cluster import installed_programs
 from musterd.store.project import Project
 from tests.support.commands import Server, wait_for
 from tests.support.postgres import run_apart
@@ -128,3 +129,49 @@ def test_serve_starts_it_again_and_stops_it(project):
         assert ask(project, "SELECT total_credit FROM team") == 5
         assert server.stop() == 0
     assert running(project) == []
+
+
+@pytest.fixture(scope="module")
+def neighbour(tmp_path_factory):
+    """Another project's server, under the same account."""
+    with EmbeddedPostgres(tmp_path_factory.mktemp("neighbour")) as server:
+        yield server
+
+
+@contextmanager
+def endless_query(server):
+    """Yields the backend, once it is in a loop that never waits."""
+    loop = "DO $$ BEGIN RAISE NOTICE '%', pg_backend_pid(); LOOP END LOOP; END $$"
+    command = [installed_programs() / "psql", server.dsn, "-c", loop]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as client:
+        backend = psutil.Process(int(client.stderr.readline().split()[-1]))
+        try:
+            yield backend
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                backend.kill()
+
+
+@pytest.mark.parametrize("with_keeper", [False, True])
+def test_a_long_query_does_not_keep_a_killed_server_down(project, neighbour, with_keeper):
+    others = psutil.Process(neighbour.pid)
+    with EmbeddedPostgres(project.database_folder) as server, endless_query(server) as backend:
+        assert not server.start_if_stopped() and backend.is_running()
+        postmaster = psutil.Process(server.pid)
+        if with_keeper:
+            postmaster.parent().kill()
+        postmaster.kill()
+        wait_for(server.start_if_stopped)
+        assert ask(project, "SELECT name FROM team") == "kept"
+    assert others.is_running() and not neighbour.start_if_stopped()
+
+
+def test_nor_does_it_keep_the_last_user_from_leaving(project):
+    with start_user(project) as user:
+        pid = int(user.stdout.readline())
+        with ExitStack() as query:
+            with EmbeddedPostgres(project.database_folder) as server:
+                query.enter_context(endless_query(server))
+            os.kill(pid, signal.SIGKILL)
+            user.communicate(timeout=30)
+    assert ask(project, "SELECT name FROM team") == "kept"

@@ -11,8 +11,10 @@ import tempfile
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 from urllib.parse import quote
+
+import psutil
 
 from musterd.errors import MusterdError
 from musterd.store.embedded import cluster
@@ -23,6 +25,7 @@ WAIT_SECONDS = 600
 
 _SOCKET = f".s.PGSQL.{cluster.PORT}"
 _LONGEST_SOCKET_PATH = 100
+_EXIT_SECONDS = 1.0
 _LARGEST_LOG = 16 * 2**20
 
 
@@ -73,7 +76,7 @@ class EmbeddedPostgres:
     def start_if_stopped(self) -> bool:
         """Returns whether it was stopped. Does not wait for it to take connections."""
         with lock(self._gate_lock):
-            server_lock = try_lock(self._server_lock)
+            server_lock = self._lock_server()
             if server_lock is None:
                 return False
             with server_lock:
@@ -82,6 +85,25 @@ class EmbeddedPostgres:
                 self._prepare_log()
                 cluster.launch(self._data, self._log, self._users_lock, server_lock)
             return True
+
+    def _lock_server(self, seconds: float = 0) -> BinaryIO | None:
+        """Call it inside the gate. None while the server runs; a dead server's orphans are killed."""
+        if server_lock := try_lock(self._server_lock, seconds=seconds):
+            return server_lock
+        if not self._postmaster_died():
+            return None
+        cluster.kill_orphans(self._data)
+        return try_lock(self._server_lock, seconds=_EXIT_SECONDS)
+
+    def _postmaster_died(self) -> bool:
+        """One that starts or stops in good order has no pid file, or is still running."""
+        if (pid := self.pid) is None:
+            return False
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            if process.name() == "postgres" and process.status() != psutil.STATUS_ZOMBIE:
+                return False
+        return not self._is_listening()  # the pid of one in another container means nothing here
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + WAIT_SECONDS
@@ -93,9 +115,11 @@ class EmbeddedPostgres:
             time.sleep(POLL_SECONDS)
 
     def _is_ready(self) -> bool:
-        if self._pid_file()[7:8] != ["ready"]:
-            return False
-        with socket.socket(socket.AF_UNIX) as probe:  # a killed server leaves its file saying "ready"
+        # A killed server leaves its file saying "ready".
+        return self._pid_file()[7:8] == ["ready"] and self._is_listening()
+
+    def _is_listening(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as probe:
             return probe.connect_ex(str(self._socket_folder / _SOCKET)) == 0
 
     def _pid_file(self) -> list[str]:
@@ -129,8 +153,11 @@ class EmbeddedPostgres:
             if self._is_ready() and (pid := self.pid):  # the keeper does the same, unless it was killed
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGINT)
-            if stopped := try_lock(self._server_lock, seconds=WAIT_SECONDS):
-                stopped.close()
+            deadline = time.monotonic() + WAIT_SECONDS
+            while time.monotonic() < deadline:
+                if stopped := self._lock_server(_EXIT_SECONDS):
+                    stopped.close()
+                    return
 
     def _has_other_users(self) -> bool:
         if alone := try_lock(self._users_lock):

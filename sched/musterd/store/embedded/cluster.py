@@ -84,6 +84,12 @@ def launch(data: Path, log: Path, users_lock: Path, server_lock: BinaryIO) -> No
         )
 
 
+def kill_orphans(data: Path) -> None:
+    """Only for a server whose postmaster is dead."""
+    script = Path(__file__).with_name("orphans.py")
+    subprocess.run([sys.executable, "-P", script, data, *map(str, _account())], stdin=subprocess.DEVNULL)
+
+
 def _account() -> tuple[int, int]:
     if os.geteuid() != 0:
         return os.geteuid(), os.getegid()
