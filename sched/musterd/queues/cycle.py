@@ -53,12 +53,16 @@ class _Cycle:
         self._snapshot = snapshot
         self._options = options = policy.options_at(snapshot.now)
         self._boundary_ahead = policy.calendar.boundary(snapshot.now) is not None
-        self._tally = Tally(policy, snapshot.queues, snapshot.running)
+        self._running = list(snapshot.running)
+        self._tally = Tally(policy, snapshot.queues, self._running)
+        self._booked: Tally | None = None
+        """The same, as if the starving jobs for which the cluster drains were running too."""
+        self._draining_for: dict[str, Job] = {}
+        """The first of those jobs in each queue."""
         nodes = snapshot.nodes
         self._pool = None if nodes is None else NodePool(nodes, options, snapshot.node_position)
         self._decisions = Decisions()
         self._blocked: set[str] = set()
-        self._held_back = ""
         self._shares: dict[str, float] = {}
         self._usage: dict[str, float] = {}
         if options.fair_share or "fair_share" in options.sort_keys:
@@ -68,7 +72,7 @@ class _Cycle:
     def run(self, explain: bool) -> Decisions:
         queued = self._candidates()
         served = self._serve_starving(queued) if self._options.help_starving_jobs else set()
-        if explain or not self._held_back:
+        if explain or not (self._pool and self._pool.all_reserved):
             for job in self._in_order(self._sorted(queued, served)):
                 self._consider(job)
                 if not explain and len(self._blocked) == len(queued):
@@ -88,7 +92,7 @@ class _Cycle:
         return queued
 
     def _serve_starving(self, queued: dict[str, list[Job]]) -> set[int]:
-        """Starts starving jobs, longest wait first, until one must wait. Returns those that it considered."""
+        """Starts starving jobs, longest wait first, or drains for them. Returns those that it considered."""
         starving: list[Job] = []
         for queue, jobs in queued.items():
             before = self._policy.starving_before(queue, self._snapshot.now)
@@ -104,10 +108,28 @@ class _Cycle:
                     stuck.add(job.queue)
                 continue
             considered.add(job.id)
-            if not self._consider(job):
-                self._held_back = held_back_for(job)
-                break
+            if job.queue in self._blocked or self._tally.count_refusal(job):
+                self._consider(job)  # idle CPUs would not bring its turn any nearer
+            elif not self._consider(job):
+                self._drain_for(job)
+                if self._pool and self._pool.all_reserved:
+                    break
         return considered
+
+    def _drain_for(self, job: Job) -> None:
+        """Keeps from later jobs what this one needs: its room under the limits, and then its nodes."""
+        if (self._booked or self._tally).refusal(job):
+            if job.queue in self._draining_for or not self._tally.resource_refusal(job):
+                return
+        elif self._pool and not self._pool.reserve(job):
+            return
+        self._draining_for.setdefault(job.queue, job)
+        if self._tally.limited:
+            if self._booked is None:
+                self._booked = Tally(self._policy, self._snapshot.queues, self._running)
+                for start in self._decisions.starts:
+                    self._booked.start(start.job)
+            self._booked.start(job)
 
     def _sorted(self, queued: dict[str, list[Job]], served: set[int]) -> list[list[Job]]:
         """A list for each queue, or a single one."""
@@ -155,8 +177,9 @@ class _Cycle:
             return reason
         if self._boundary_ahead and self._overlaps_boundary(job):
             return Reason.BOUNDARY
-        if self._held_back:
-            return self._held_back
+        if self._booked and self._booked.refusal(job) and not tally.resource_refusal(job):
+            first = next(iter(self._draining_for.values()))
+            return held_back_for(self._draining_for.get(job.queue, first))
         chosen = pool.choose(job) if pool else ()
         if pool and not chosen:
             return self._no_node(job, pool)
@@ -164,6 +187,8 @@ class _Cycle:
             if reason := tally.resource_refusal(job):
                 return reason
             tally.start(job)
+            if self._booked:
+                self._booked.start(job)
         if self._usage:
             self._usage[job.owner] += job.cput
         self._decisions.starts.append(Start(job, pool.assign(job, chosen) if pool else ()))
@@ -177,6 +202,8 @@ class _Cycle:
             return Reason.FEW_NODES
         if not pool.fits_when_idle(job):
             self._decisions.failed[job.id] = _never_runnable(job)
+        elif starving := pool.reserved_for(job):
+            return held_back_for(starving)
         return Reason.FEW_NODES if job.nodes else Reason.NODES_BUSY
 
 

@@ -43,6 +43,10 @@ class NodePool:
         self._free = sum(
             1 << index for index, node in enumerate(nodes) if node.in_service and not node.exclusive
         )
+        self._in_service = sum(1 << index for index, node in enumerate(nodes) if node.in_service)
+        self._reserved: list[tuple[int, Job]] = []
+        self._unreserved = self._in_service
+        self._large_enough: dict[tuple[_Request, float], int] = {}
         self._by_load: dict[float, int] = {}
         for index, load in enumerate(self._load):
             self._by_load[load] = self._by_load.get(load, 0) | 1 << index
@@ -108,6 +112,36 @@ class NodePool:
             ]
             self._most_memory_idle[key] = _enough_for(job, sizes)
         return job.mem <= self._most_memory_idle[key]
+
+    def reserve(self, job: Job) -> bool:
+        """Keeps later jobs off the nodes that could hold this one. False if others have reserved too many."""
+        nodes = self._could_hold(job) & self._unreserved
+        if nodes.bit_count() < (job.nodes or 1):
+            return False
+        self._reserved.append((nodes, job))
+        self._unreserved &= ~nodes
+        self._free &= ~nodes
+        return True
+
+    @property
+    def all_reserved(self) -> bool:
+        return bool(self._reserved) and not self._unreserved
+
+    def reserved_for(self, job: Job) -> Job | None:
+        """The first job to have reserved a node that this one might use."""
+        if self.all_reserved and len(self._reserved) == 1:
+            return self._reserved[0][1]
+        return next((first for nodes, first in self._reserved if nodes & self._could_hold(job)), None)
+
+    def _could_hold(self, job: Job) -> int:
+        key = ((job.ncpus, job.nodes, job.arch, job.host), job.mem)
+        if key not in self._large_enough:
+            self._large_enough[key] = sum(
+                1 << index
+                for index in _members(self._matching(job) & self._in_service)
+                if job.ncpus <= self._max_load[index] and job.mem <= self._nodes[index].mem
+            )
+        return self._large_enough[key]
 
     def _matching(self, job: Job) -> int:
         if job.arch is not None and job.arch not in self._by_arch:
