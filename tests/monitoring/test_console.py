@@ -1,5 +1,6 @@
 import asyncio
 import re
+import shutil
 import time
 from types import SimpleNamespace
 
@@ -7,10 +8,12 @@ import lxml.html
 import pytest
 from playwright.async_api import expect
 
+from musterd.store.console_sessions import MOST_PER_TOKEN, is_open, open_session
 from musterd.store.database import connect
 from musterd.store.tokens import add_token, revoke_token
 from tests.support.browser import open_page
 from tests.support.catalog import add_app, add_jobs
+from tests.support.commands import Server
 from tests.support.postgres import run_apart
 from tests.support.scheduler import report
 from tests.support.web import eventually, fetch, new_host
@@ -161,13 +164,43 @@ async def test_a_session_opens_the_console_alone_and_ends_with_its_token(site, m
         assert (await fetch(site.url, Cookie=cookie)).status == 200
         assert (await fetch(f"{site.server.url}metrics", Cookie=cookie)).status == 401
 
-        name, ends, seal = cookie.split(".")
-        other = f"{name.partition('=')[0]}={b'operator'.hex()}"
-        for forged in f"{name}.{int(ends) + 1}.{seal}", f"{other}.{ends}.{seal}", f"{name}00.{ends}.{seal}":
+        for forged in cookie[:-1], f"{cookie}0", f"{cookie.partition('=')[0]}={token}":
             assert (await fetch(site.url, Cookie=forged)).status == 401
         await revoke_token(connection, "brief")
         await add_token(connection, "brief", None, 0)
         assert (await fetch(site.url, Cookie=cookie)).status == 401
+
+
+async def new_session(site, **headers):
+    return (await sign_in(site, site.token, **headers)).headers["Set-Cookie"].partition(";")[0]
+
+
+async def test_signing_out_ends_that_session_on_every_server(site, module_project, tmp_path):
+    shutil.copytree(module_project.folder, tmp_path / "second", ignore=shutil.ignore_patterns("run"))
+    with Server(tmp_path / "second", "--no-backend") as second:
+        urls = site.url, f"{second.url}console/"
+        leaving, staying = await new_session(site), await new_session(site)
+        assert [(await fetch(url, Cookie=leaving)).status for url in urls] == [200, 200]
+        answer = await fetch(f"{site.url}sign-out", data={}, Cookie=leaving)
+        assert "Max-Age=0" in answer.headers["Set-Cookie"]
+        assert [(await fetch(url, Cookie=leaving)).status for url in urls] == [401, 401]
+        assert [(await fetch(url, Cookie=staying)).status for url in urls] == [200, 200]
+
+
+async def test_signing_in_again_ends_the_session_that_it_replaces(site):
+    old = await new_session(site)
+    new = await new_session(site, Cookie=old)
+    assert [(await fetch(site.url, Cookie=cookie)).status for cookie in (old, new)] == [401, 200]
+
+
+async def test_sessions_expire_and_do_not_pile_up(connection):
+    await add_token(connection, "me", None, 0)
+    first, second, *_ = [await open_session(connection, "me", now, 500) for now in range(MOST_PER_TOKEN + 1)]
+    assert not await is_open(connection, first, 200)
+    assert [await is_open(connection, second, now) for now in (500, 501)] == [True, False]
+    last = await open_session(connection, "me", 1000, 500)
+    [stored] = await connection.fetch("SELECT console_session::text FROM console_session")
+    assert last not in stored[0]
 
 
 async def test_signing_in_is_for_operators_and_leads_nowhere_else(site):

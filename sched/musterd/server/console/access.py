@@ -1,19 +1,16 @@
-"""Who may look. A token is traded for a cookie that opens the console alone, and dies with the token."""
+"""Who may look. An operator's token is traded for a session, whose cookie opens the console alone."""
 
 import hashlib
-import hmac
-import re
 
 from aiohttp import web
 
 from musterd.clock import DAY
-from musterd.server.services import SERVICES, Services
-from musterd.store.console import operator_digest
-from musterd.store.tokens import find_token
+from musterd.server.services import SERVICES
+from musterd.store import console_sessions
+from musterd.store.database import Connection
+from musterd.store.tokens import Token, find_token
 
 SESSION_SECONDS = int(7 * DAY)
-
-_SESSION = re.compile(r"((?:[0-9a-f]{2}){1,1024})\.([0-9]{1,12})\.([0-9a-f]{64})")
 
 
 def bearer_of(request: web.Request) -> str:
@@ -21,48 +18,54 @@ def bearer_of(request: web.Request) -> str:
     return secret.strip() if scheme.lower() == "bearer" else ""
 
 
-def _cookie_name(services: Services) -> str:
+def _cookie_name(request: web.Request) -> str:
     """Browsers share cookies between ports, and so between the projects of one machine."""
-    return "musterd_" + hashlib.sha256(services.keys.code_sign_public.encode()).hexdigest()[:8]
+    return "musterd_" + hashlib.sha256(request.app[SERVICES].keys.code_sign_public.encode()).hexdigest()[:8]
 
 
-def _seal(services: Services, token_digest: bytes, ends: int) -> str:
-    return hmac.new(services.keys.upload_secret + token_digest, b"console %d" % ends, "sha256").hexdigest()
+def _session_of(request: web.Request) -> str:
+    return request.cookies.get(_cookie_name(request), "")
 
 
 def _cookie(request: web.Request, value: str, seconds: int) -> str:
     """With no Path it holds for the console's folder, wherever a proxy has put that."""
     secure = "; Secure" if request.headers.get("Origin", "").startswith("https:") else ""
-    return f"{_cookie_name(request.app[SERVICES])}={value}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"
+    return f"{_cookie_name(request)}={value}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"
 
 
-async def opening_cookie(request: web.Request, secret: str) -> str | None:
-    """None unless `secret` is an operator's token."""
+async def _operators_token(connection: Connection, secret: str) -> Token | None:
+    token = await find_token(connection, secret)
+    return token if token and token.owner is None else None
+
+
+async def open_session(request: web.Request, secret: str) -> str | None:
+    """Returns the cookie to set, or None unless `secret` is an operator's token."""
     services = request.app[SERVICES]
     async with services.briefly_connected() as connection:
-        token = await find_token(connection, secret)
-        digest = token and await operator_digest(connection, token.name)
-    if not (token and digest):
-        return None
-    ends = int(services.clock()) + SESSION_SECONDS
-    session = f"{token.name.encode().hex()}.{ends}.{_seal(services, digest, ends)}"
+        if not (token := await _operators_token(connection, secret)):
+            return None
+        if replaced := _session_of(request):  # the browser will forget it, and could never sign it out
+            await console_sessions.end_session(connection, replaced)
+        session = await console_sessions.open_session(
+            connection, token.name, services.clock(), SESSION_SECONDS
+        )
     return _cookie(request, session, SESSION_SECONDS)
 
 
-def closing_cookie(request: web.Request) -> str:
+async def end_session(request: web.Request) -> str:
+    """Returns the cookie to set, if the request had one to clear."""
+    if not (session := _session_of(request)):
+        return ""
+    async with request.app[SERVICES].briefly_connected() as connection:
+        await console_sessions.end_session(connection, session)
     return _cookie(request, "", 0)
 
 
 async def is_operator(request: web.Request) -> bool:
-    services = request.app[SERVICES]
-    if secret := bearer_of(request):
-        return await opening_cookie(request, secret) is not None
-    session = _SESSION.fullmatch(request.cookies.get(_cookie_name(services), ""))
-    if not session or int(session[2]) < services.clock():
-        return False
-    name = bytes.fromhex(session[1]).decode(errors="replace")
-    if not name.isprintable():
+    services, secret, session = request.app[SERVICES], bearer_of(request), _session_of(request)
+    if not (secret or session):
         return False
     async with services.briefly_connected() as connection:
-        digest = await operator_digest(connection, name)
-    return digest is not None and hmac.compare_digest(session[3], _seal(services, digest, int(session[2])))
+        if secret:
+            return await _operators_token(connection, secret) is not None
+        return await console_sessions.is_open(connection, session, services.clock())

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 
 from musterd.errors import MusterdError
-from musterd.server.console.access import closing_cookie, opening_cookie
+from musterd.server.console.access import end_session, open_session
 from musterd.server.console.visits import HEADERS, Visit
 from musterd.store import console
 from musterd.store.progress import as_id
@@ -38,13 +38,13 @@ async def _read_form(request: web.Request) -> dict[str, str]:
 async def sign_in(visit: Visit) -> web.Response:
     form = await _read_form(visit.request)
     wanted = form["wanted"] if _OWN_PAGE.fullmatch(form.get("wanted", "")) else ""
-    if cookie := await opening_cookie(visit.request, form.get("token", "").strip()):
+    if cookie := await open_session(visit.request, form.get("token", "").strip()):
         return _go_to(wanted, cookie)
     return await visit.sign_in_form(wanted, failed=True)
 
 
 async def sign_out(visit: Visit) -> web.Response:
-    return _go_to("", closing_cookie(visit.request))
+    return _go_to("", await end_session(visit.request))
 
 
 async def go_home(visit: Visit) -> web.Response:
