@@ -45,7 +45,7 @@ class SyncRecord:
 
         def fsync(descriptor):
             caller = sys._getframe(1)
-            if caller.f_code.co_name == "sync_folder":
+            while caller.f_code.co_name in ("sync_folder", "sync_path"):
                 caller = caller.f_back
             if caller.f_code.co_qualname != SYNCS.get(without):
                 self._sync(descriptor, real)

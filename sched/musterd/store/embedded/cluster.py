@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from musterd.errors import MusterdError
+from musterd.store.durable import sync_path
 from musterd.store.locks import lock
 
 ROLE = "musterd"
@@ -66,6 +67,7 @@ def launch(data: Path, log: Path, users_lock: Path, server_lock: BinaryIO) -> No
     """Every process of the server inherits `server_lock`. Holding it proves that none is left from before."""
     for stale in ("postmaster.pid", f".s.PGSQL.{PORT}.lock", f".s.PGSQL.{PORT}", "postgresql.conf"):
         (data / stale).unlink(missing_ok=True)
+    sync_path(data.parent, data.parent.parent)  # PostgreSQL syncs only what is inside its folder
     _hand_over(data)
     shutil.copyfile(Path(__file__).with_name("postgresql.conf"), data / "postgresql.conf")
     os.chown(data / "postgresql.conf", _account()[0], -1)
