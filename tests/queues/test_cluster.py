@@ -8,6 +8,7 @@ import pytest
 
 from musterd.clock import DAY
 from musterd.errors import MusterdError
+from musterd.protocol.jobs import OutputFile
 from musterd.protocol.launcher import LAUNCHER_NAME, STATUS_FILE
 from musterd.protocol.request import HostInfo, SchedulerRequest
 from musterd.protocol.tasks import Abort, Ending
@@ -16,6 +17,7 @@ from musterd.server.backend.cluster import WALLTIME_GRACE, ClusterDuty
 from musterd.store import nodes, queues, usage
 from musterd.store.accounts import erase_account
 from musterd.store.comments import explain_jobs
+from musterd.store.storage_faults import clear_fault, record_fault
 from tests.support.backend import Backend
 from tests.support.catalog import PLATFORM, add_app, add_jobs, add_version, input_file
 from tests.support.requests import nvidia
@@ -166,6 +168,17 @@ async def test_nothing_is_placed_that_could_not_be_sent(cluster, switch, reason)
     await cluster.backend.restart(**{switch: False})
     await cluster.run()
     assert await cluster.places(ids) == [0]
+
+
+async def test_jobs_with_outputs_are_not_placed_while_uploads_cannot_be_stored(cluster, connection):
+    await record_fault(connection, "machine", "1", "No space left on device", 0)
+    ids = await cluster.submit(outputs=(OutputFile(open_name="out"),)) + await cluster.submit(outputs=())
+    await cluster.run()
+    assert await cluster.places(ids) == [None, 0]
+    assert await cluster.comments(ids[:1]) == [Reason.STORAGE]
+    await clear_fault(connection, "machine", "1")
+    await cluster.run()
+    assert None not in await cluster.places(ids)
 
 
 async def test_jobs_past_a_lowered_limit_wait_for_the_next_cycle(cluster, monkeypatch):

@@ -15,6 +15,7 @@ from musterd.queues.offers import Conditions
 from musterd.queues.policy import Policy, make_policy
 from musterd.queues.ranking import follows_priority
 from musterd.server.context import ProcessContext
+from musterd.server.storage_watch import StorageWatch
 from musterd.server.wants import WantServer
 from musterd.settings import Settings
 from musterd.store.database import Connection, open_pool
@@ -23,6 +24,7 @@ from musterd.store.heartbeat import Heartbeat
 from musterd.store.policy_watch import PolicyWatch
 from musterd.store.queues import load_queues, load_running
 from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions, raise_if_cancelled
+from musterd.store.storage import open_files
 from musterd.store.usage import load_records
 from musterd.store.waiting_jobs import JobReader
 from musterd_ext.slots import SlotArray
@@ -174,7 +176,11 @@ async def run(context: ProcessContext) -> None:
     slots = SlotArray.open(context.slots_path)
     feeder = Feeder(slots, context.project.settings, context.clock, PolicyWatch(context.project).current)
     heartbeat = Heartbeat(f"{socket.gethostname()}:{context.slots_path}")
-    async with open_pool(context.project, 1) as pool:
+    async with (
+        open_pool(context.project, 2) as pool,
+        # Here, since each machine has one feeder.
+        StorageWatch(open_files(context.project), pool, context.clock).watching(routinely=True),
+    ):
         sessions, is_away = KeyedSessions(pool, DATABASE_SECONDS), False
         try:
             while True:

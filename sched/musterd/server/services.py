@@ -10,6 +10,7 @@ from aiohttp import web
 
 from musterd.clock import Clock
 from musterd.server.publisher import Publisher
+from musterd.server.storage_watch import StorageWatch
 from musterd.server.throttle import Throttle
 from musterd.store.database import Connection, Pool
 from musterd.store.files import FileStore
@@ -41,6 +42,7 @@ class Services:
 
     def __post_init__(self) -> None:
         self.publisher = Publisher(self.files, self.briefly_connected)
+        self.storage_watch = StorageWatch(self.files, self.pool, self.clock)
         self._long_calls = asyncio.Semaphore(LONG_CALLS)
 
     @asynccontextmanager

@@ -42,6 +42,7 @@ async def run(context: ProcessContext) -> None:
         doorman = Doorman()
         app = web.Application(middlewares=[doorman.watch])
         app[SERVICES] = services = Services(project, pool, context.clock, open_files(project), keys)
+        await stack.enter_async_context(services.storage_watch.watching(routinely=False))
         app[LARGE_REQUESTS] = LargeRequests(scheduler)
         watch(app, context.counters, slots)
         mount(app, project.settings.server)

@@ -57,6 +57,10 @@ class BucketStore(FileStore):
         _put(self._bucket, probe, io.BytesIO(b"probe"))
         self._bucket.delete([probe])
 
+    def probe(self, key: OutputKey | None = None, nbytes: int = 0) -> None:
+        self._probe_room(nbytes)
+        self.check()
+
     def stat(self, file: FileKey) -> Stored | None:
         place = place_of(file)
         return self._bucket.stat(place) if place else None

@@ -18,6 +18,7 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
@@ -153,6 +154,16 @@ class FileStore:
             raise OSError(f"{self._folder} must allow hard links: {error.strerror}") from None
         finally:
             probe.unlink()
+
+    def probe(self, key: OutputKey | None = None, nbytes: int = 0) -> None:
+        """Raises OSError if an upload like this, or any, would be refused. It leaves nothing behind."""
+        self._probe_room(nbytes)
+        target = self.path(key).parent if key else Path(self._folder, "upload")
+        nearest = next(folder for folder in (target, *target.parents) if folder.exists())
+        for folder in self._incoming, nearest:
+            with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+                file.write(b"probe")
+                os.fsync(file.fileno())
 
     def stat(self, file: FileKey) -> Stored | None:
         """An output is stored only if its upload was whole."""
@@ -291,6 +302,11 @@ class FileStore:
             with suppress(FileNotFoundError):
                 if path.stat().st_mtime < written_before:
                     (shutil.rmtree if path.is_dir() else os.unlink)(path)
+
+    def _probe_room(self, nbytes: int) -> None:
+        """The size is a host's word, so it cannot make a disk count as full that has a tenth free."""
+        make_folder(self._incoming)
+        self._require_room(max(CHUNK_BYTES, min(nbytes, shutil.disk_usage(self._incoming).total // 10)))
 
     def _require_room(self, nbytes: int) -> None:
         """Fails like a full disk while there is still a little room, which the database may need."""

@@ -75,12 +75,16 @@ async def _serve(services: Services, body: Body) -> bytes:
     if not _may_upload(services, header, old):
         raise UploadRefused("the upload certificate is not valid", permanent=True)
     chunks = _read_file(body, first_bytes, header.nbytes - header.offset)
-    if header.nbytes <= SMALL_BYTES and not header.offset:
-        content = b"".join([chunk async for chunk in chunks])
-        _check_md5(header, hashlib.md5(content).hexdigest())
-        is_stored = await services.publisher.store(header.name, content)
-    else:
-        is_stored = await _store_streamed(services, header, chunks)
+    try:
+        if header.nbytes <= SMALL_BYTES and not header.offset:
+            content = b"".join([chunk async for chunk in chunks])
+            _check_md5(header, hashlib.md5(content).hexdigest())
+            is_stored = await services.publisher.store(header.name, content)
+        else:
+            is_stored = await _store_streamed(services, header, chunks)
+    except OSError:
+        services.storage_watch.note_refusal(output_key(header.name), header.nbytes - header.offset)
+        raise
     if not is_stored:
         raise UploadRefused("this file's task is no longer in progress", permanent=True)
     return wire.UPLOADED
