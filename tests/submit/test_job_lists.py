@@ -48,6 +48,11 @@ def test_a_list_gives_the_same_jobs_however_it_was_saved(way):
     assert read(SAVED[way]) == JOBS
 
 
+@pytest.mark.parametrize("way", ["clean", "json lines with a table's cells"])
+def test_a_list_may_be_pasted_with_its_fence_and_a_comment(way):
+    assert read(f"```text\n# for May\n{SAVED[way]}\n```\n") == JOBS
+
+
 def test_a_null_is_an_empty_cell():
     assert read('{"name": null, "args": null, "inputs": null, "quorum": 2.0}') == [JobEntry(quorum=2)]
 
@@ -74,6 +79,7 @@ def test_inputs_keep_their_own_names_unless_the_heading_gives_one():
         ("name;memory\n\na;1.500\n", "line 3: memory: '1.500' can be read in two ways: write 1500 or 1.5000"),
         ("name,quorum\na,1.5\n", "line 2: quorum: '1.5' is not a whole number"),
         ('{"name": "a"}\n{"nmae": "b"}\n', "line 2: the field 'nmae' is unknown; did you mean 'name'"),
+        ('{"credit": NaN}', "line 1: .* write null for NaN"),
         ('{"version": 1.10}', "line 1: Expected `str \\| null`, got `float`"),
         ('fpops,credit,memory\n"2,000,000","0,5","3,600"\n', "'3,600' can be read in two ways"),
         ('[\n{"name": "a"}]', "line 1: JSON Lines has one whole object on each line"),

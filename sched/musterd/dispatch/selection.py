@@ -8,14 +8,16 @@ from musterd.clock import DAY
 from musterd.dispatch.capacity import CPU
 from musterd.dispatch.limits import InProgress
 from musterd.dispatch.policies import Policy
+from musterd.dispatch.time_limits import with_time_limits
 from musterd.dispatch.versions import Choice, Rejection, VersionChooser
 from musterd.lifecycle.reputation import STRIKES_TO_THROTTLE
 from musterd.protocol.apps import App
 from musterd.protocol.hosts import RunningTask
+from musterd.protocol.launcher import MIN_CLIENT_LIMIT
 from musterd.protocol.messages import Cause
 from musterd.protocol.reply import Task
 from musterd.protocol.tasks import Stage
-from musterd.protocol.work import Job, decode_job, renamed, render_bounds
+from musterd.protocol.work import Job, decode_job, renamed
 from musterd_ext.checks import Asker, Bid, Refusal
 from musterd_ext.edf import Workload
 from musterd_ext.scan import Scan
@@ -267,7 +269,9 @@ class Selection:
 
     def _add(self, choice: Choice, job: Job, bound: float) -> Task:
         bid, usage, demand, asker = choice.bid, choice.usage, choice.demand, self.asker
-        is_plain = choice.flops == usage.flops and not usage.memory
+        is_plain = choice.flops == usage.flops and not usage.memory and not job.walltime
+        if not is_plain or job.fpops_bound < MIN_CLIENT_LIMIT * usage.flops:
+            job = with_time_limits(choice, job)
         task = Task(
             job,
             choice.program,
@@ -277,7 +281,7 @@ class Selection:
             asker.now + bound,
             job.fpops / choice.flops,
             usage.peak_flops,
-            job.bounds if is_plain else _bounds_for(choice, job),
+            job.bounds,
             job.report_immediately,
         )
         self.tasks.append(task)
@@ -294,12 +298,3 @@ class Selection:
             for other in self._by_bid.values():
                 self._update_delay(other)
         return task
-
-
-def _bounds_for(choice: Choice, job: Job) -> bytes:
-    """The client kills a task after its bound over its FLOPS. Reports may lengthen that, never shorten it."""
-    speed_up = choice.flops / choice.usage.flops
-    memory = choice.usage.memory or job.memory
-    if choice.bid.version_id < 0:  # the host goes by its own figure, so the job is scaled instead
-        return render_bounds(job.fpops / speed_up, job.fpops_bound / min(speed_up, 1.0), memory, job.disk)
-    return render_bounds(job.fpops, job.fpops_bound * max(speed_up, 1.0), memory, job.disk)

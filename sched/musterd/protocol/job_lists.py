@@ -85,10 +85,10 @@ def read_field(field: str, text: str) -> Any:
 
 def read_job_list(file: io.BufferedIOBase, label: str) -> Iterator[tuple[str, JobEntry]]:
     """Yields each job after the place where it stands."""
-    lines = read_lines(file, label)
+    lines = ("\n" if line.startswith("```") else line for line in read_lines(file, label))  # pasted Markdown
     head = list(itertools.islice(lines, _TITLE_LINES))
     everything = itertools.chain(head, lines)
-    if "".join(head).lstrip().startswith(("{", "[")):
+    if next(filter(None, map(_without_comment, head)), "").startswith(("{", "[")):
         rows = _read_json_lines(everything, label)
     else:
         rows = _read_csv(everything, label, *_find_header(head, label))
@@ -100,15 +100,23 @@ def read_job_list(file: io.BufferedIOBase, label: str) -> Iterator[tuple[str, Jo
     yield from entries
 
 
+def _without_comment(line: str) -> str:
+    text = line.strip()
+    return "" if text.startswith(("#", "//")) else text
+
+
 def _read_json_lines(lines: Iterable[str], label: str) -> Iterator[_Row]:
     for number, line in enumerate(lines, 1):
-        if text := line.strip():
+        if text := _without_comment(line):
             origin = f"{label}, line {number}"
             if not (text.startswith("{") and text.endswith("}")):
                 raise MusterdError(f"{origin}: JSON Lines has one whole object on each line")
             try:
                 yield origin, list(_json_cells(_decode_object(text)))
-            except (MusterdError, msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+            except msgspec.DecodeError as error:
+                advice = "; write null for NaN or Infinity" if "NaN" in text or "Infinity" in text else ""
+                raise MusterdError(f"{origin}: {error}{advice}") from None
+            except (MusterdError, UnicodeError, RecursionError) as error:
                 raise MusterdError(f"{origin}: {error}") from None
 
 

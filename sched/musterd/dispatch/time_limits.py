@@ -1,0 +1,38 @@
+"""How long a task may run: the bound that its client enforces, and the walltime that its launcher does."""
+
+from msgspec.structs import replace
+
+from musterd.dispatch.catalog import Version
+from musterd.dispatch.versions import Choice
+from musterd.protocol.launcher import CLUSTER_FLAG, MIN_CLIENT_LIMIT, walltime_args
+from musterd.protocol.work import Job, render_bounds
+
+_COMMAND_LINE = b"<command_line>\n"
+_OF_A_CLUSTER_JOB = _COMMAND_LINE + CLUSTER_FLAG.encode()
+
+
+def with_time_limits(choice: Choice, job: Job) -> Job:
+    """The job as this host gets it with this version.
+
+    The client kills a task after its bound over its FLOPS. Reports may lengthen that, never shorten it.
+    """
+    speed_up = choice.flops / choice.usage.flops
+    if isinstance(choice.source, Version):
+        flops, fpops, bound = choice.flops, job.fpops, job.fpops_bound * max(speed_up, 1.0)
+    else:  # the host goes by its own figure, so the job is scaled instead
+        flops, fpops, bound = choice.usage.flops, job.fpops / speed_up, job.fpops_bound / min(speed_up, 1.0)
+    description = job.description
+    if job.walltime and _OF_A_CLUSTER_JOB not in description:
+        if isinstance(choice.source, Version) and choice.source.definition.launcher_revision:
+            description = _with_first_argument(description, walltime_args(job.walltime).encode())
+        else:
+            bound = min(bound, job.walltime * flops)
+    bound = max(bound, MIN_CLIENT_LIMIT * flops)
+    bounds = render_bounds(fpops, bound, choice.usage.memory or job.memory, job.disk)
+    return replace(job, description=description, bounds=bounds)
+
+
+def _with_first_argument(description: bytes, word: bytes) -> bytes:
+    if _COMMAND_LINE in description:
+        return description.replace(_COMMAND_LINE, b"%b%b " % (_COMMAND_LINE, word))
+    return b"%b%b%b\n</command_line>\n" % (description, _COMMAND_LINE, word)
