@@ -55,8 +55,8 @@ async def sticky_files(host: Host, count: int) -> bytes:
 
 
 async def trickles(host: Host, count: int) -> bytes:
-    when = float(host.request.rpc_seqno)
-    return host.body(trickles=tuple(Trickle("app_0_0", when, "step", str(n)) for n in range(count)))
+    task, when = (await hold(host, 1))[0], float(host.request.rpc_seqno)
+    return host.body(trickles=tuple(Trickle(task, when, "step", str(n)) for n in range(count)))
 
 
 async def unknown_elements(host: Host, count: int) -> bytes:

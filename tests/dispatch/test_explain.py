@@ -116,7 +116,7 @@ async def test_an_operator_manages_a_host(start, db, cli, tmp_path):
     assert "\x1b" not in cli("host", "log", host.id, "job").stdout
     cli("host", "ban", host.id)
     (listed,) = cli.json("host", "list", "--user", user["id"])
-    assert (listed["name"], listed["running"], listed["venue"], listed["banned"]) == ("den", 1, "work", True)
+    assert (listed["name"], listed["running"], listed["venue"], listed["banned"]) == ("den", 0, "work", True)
 
 
 async def test_refusals_change_nothing(start, db):

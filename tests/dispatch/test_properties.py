@@ -182,8 +182,8 @@ async def test_several_workers_keep_every_rule_under_concurrent_requests(project
             await host.call()
             for turn in range(8):
                 # Two at once, as from a client that gave up waiting for its first.
-                body = host.body(9, list(host.held)[: turn % 4])
-                await asyncio.gather(post(body), post(body))
+                reports = list(host.held)[: turn % 4]
+                await asyncio.gather(*(host.call(9, reports, lose_reply=True) for _ in range(2)))
                 await host.call(9, list(host.held)[: turn % 4])
                 assert await running(host) <= 4
 
@@ -201,7 +201,9 @@ async def test_several_workers_keep_every_rule_under_concurrent_requests(project
     tasks = await connection.fetch(
         f"SELECT {columns} FROM running_task UNION ALL SELECT {columns} FROM ended_task"
     )
-    system_of = {host.id: host.request.host_info.os_name for host in hosts}
+    # A request that was overtaken is taken for a clone's, so there may be more ids than hosts.
+    systems = "SELECT host_id, request -> 'host_info' ->> 'os_name' FROM host_description"
+    system_of = dict(await connection.fetch(systems))
     by_job = defaultdict(list)
     for task in tasks:
         by_job[task["job_id"]].append(task)

@@ -4,9 +4,10 @@ from musterd.protocol.tasks import Abort, Outcome
 from musterd.store.database import Connection
 from musterd.store.planning import keyed_transaction
 
-_CARRIED = (
+CARRIED = (
     "job_id, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate, replica, name"
 )
+"""The columns that go from running_task to ended_task."""
 _TIME_OUT = f"""
 WITH late AS (
     UPDATE running_task SET overdue = true, abort = greatest(abort, {Abort.IF_NOT_STARTED})
@@ -14,9 +15,9 @@ WITH late AS (
         SELECT ctid FROM running_task WHERE deadline < $1 AND NOT overdue
         ORDER BY deadline LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED
     ))
-    RETURNING {_CARRIED}
+    RETURNING {CARRIED}
 ), told AS (
-    INSERT INTO ended_task ({_CARRIED}, ended_at, outcome)
+    INSERT INTO ended_task ({CARRIED}, ended_at, outcome)
     SELECT *, greatest(deadline, sent_at), {Outcome.NO_REPLY} FROM late
 )
 SELECT count(*) FROM late

@@ -2,17 +2,15 @@
 
 from musterd.protocol.tasks import Abort, Outcome
 from musterd.store.database import Connection
+from musterd.store.deadlines import CARRIED
 
-_CARRIED = (
-    "job_id, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate, replica, name"
-)
 _RELEASE = f"""
 WITH freed AS (
     UPDATE running_task
     SET overdue = true, abort = greatest(abort, {Abort.IF_NOT_STARTED}), deadline = least(deadline, $2)
-    WHERE host_id = ANY ($1) AND NOT overdue RETURNING {_CARRIED}
+    WHERE host_id = ANY ($1) AND NOT overdue RETURNING {CARRIED}
 ), told AS (
-    INSERT INTO ended_task ({_CARRIED}, ended_at, outcome)
+    INSERT INTO ended_task ({CARRIED}, ended_at, outcome)
     SELECT *, greatest(deadline, sent_at), {Outcome.NO_REPLY} FROM freed
 )
 SELECT count(*) FROM freed
@@ -21,8 +19,8 @@ _WITHDRAW = f"""
 WITH gone AS (
     DELETE FROM running_task WHERE host_id = ANY ($1) RETURNING *
 ), told AS (
-    INSERT INTO ended_task ({_CARRIED}, ended_at, outcome)
-    SELECT {_CARRIED}, greatest($2, sent_at), {Outcome.PROJECT_ABORT} FROM gone WHERE NOT overdue
+    INSERT INTO ended_task ({CARRIED}, ended_at, outcome)
+    SELECT {CARRIED}, greatest($2, sent_at), {Outcome.PROJECT_ABORT} FROM gone WHERE NOT overdue
 )
 SELECT count(*) FROM gone WHERE NOT overdue
 """

@@ -161,7 +161,10 @@ class SimulatedProject:
         job = self._backlog.jobs[task.job.id]
         name = task_name(task.job.name.decode(), task.replica)
         deadline = task.deadline + self._settings.dispatch.report_grace_period
+        lost = host.running.get(name)
         host.running[name] = RunningTask(name, job.id, task.replica, task.version_id, now, deadline)
+        if lost:
+            host.running[name].extension = lost.extension + max(round(deadline - lost.deadline), 0)
         job.running = (*job.running, host.running[name])
         self._peak_flops[name] = task.peak_flops
         heapq.heappush(self._deadlines, (deadline, name, host.id))
