@@ -1,6 +1,7 @@
 """A host finds the jobs that it can run behind any number that it cannot, and their number costs nothing."""
 
 import random
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -10,11 +11,14 @@ from musterd.protocol.jobs import JobSpec, NewJob, Target
 from musterd.protocol.request import NetStats, QueuedTask
 from musterd.protocol.tasks import Stage
 from musterd.queues.model import Limits, Queue, Resources
+from musterd.server import wants
 from musterd.store import queues, submit
 from musterd.store.catalog import PLAN_CLASS_FILE
+from musterd.store.lines import LineBook
 from tests.support.catalog import add_app, add_jobs, add_version
 from tests.support.replies import jobs, known_host
 from tests.support.scheduler import START
+from tests.support.web import eventually
 
 MB = 2**20
 SLOTS = "shmem_work_items=100"
@@ -45,7 +49,7 @@ async def ask_counting_pages(site, host):
 
 
 async def add_each(db, app, needs, priorities=None):
-    """One batch, so that all its jobs share a line. They are named after their positions."""
+    """One batch, so that alike jobs share a line. They are named after their positions."""
     spec = JobSpec(app_id=app.id, **EASY)
     specs = {}
     new = [
@@ -138,8 +142,14 @@ async def block(obstacle, count, site, db, app, host):
         await db.execute("VACUUM open_job")
 
 
+@pytest.fixture
+def one_line(monkeypatch):
+    """As for jobs that came in many submissions, or before an upgrade."""
+    monkeypatch.setattr(LineBook, "expect", lambda self, specs: None)
+
+
 @pytest.mark.parametrize("obstacle", [*NEEDS, *BARS, *OTHERS])
-async def test_ten_times_the_unrunnable_jobs_cost_the_same(start, db, obstacle):
+async def test_ten_times_the_unrunnable_jobs_cost_the_same(start, db, one_line, obstacle):
     costs = []
     for count in 1000, 10_000:
         site = await start(SLOTS, "reliable_on_priority=100")
@@ -191,3 +201,45 @@ async def test_a_targeted_job_is_found_behind_many_others(start, db, obstacle):
     target = {"target": Target.USER, "target_id": host.user_id}
     await add_each(db, app, [target | obstacle] * 5000 + [target])
     assert jobs(await host.call(1)) == [f"app{app.id}_5000"]
+
+
+def barely_too_much_disk(count):
+    """The hardest case for a search. The job that can be run comes last in every index."""
+    rng = random.Random(1)
+    needs = [{"disk": 7001 * MB, "memory": rng.uniform(4100, 6900) * MB} for _ in range(count)]
+    return [*needs, {"disk": 6990 * MB, "memory": 6990 * MB}]
+
+
+async def test_a_need_that_otherwise_different_jobs_share_is_refused_at_once(start, db):
+    app = await add_app(db)
+    await add_each(db, app, barely_too_much_disk(5000))
+    site = await start(SLOTS)
+    reply, pages = await ask_counting_pages(site, await known_host(site, info=HOST))
+    assert jobs(reply) == [f"app{app.id}_5000"] and pages < 400
+
+
+async def test_a_long_search_goes_on_in_later_passes(start, db, one_line, monkeypatch):
+    monkeypatch.setattr(wants, "SEARCH_SECONDS", 0.0)
+    monkeypatch.setattr(wants, "PASS_SECONDS", 1e-3)
+    app = await add_app(db)
+    await add_each(db, app, barely_too_much_disk(3000))
+    site = await start(SLOTS)
+    host = await known_host(site, info=HOST)
+    await site.feed()
+    monkeypatch.setattr(site.feeder, "run_pass", partial(site.feeder.run_pass, thorough=False))
+    assert not (await host.call(1)).results
+
+    async def is_stocked():
+        await site.feed()
+        return site.feeder._want_server.recently_stocked
+
+    monkeypatch.setattr(wants, "PASS_SECONDS", 1.0)
+    await eventually(is_stocked)
+    assert jobs(await host.call(1)) == [f"app{app.id}_3000"]
+
+
+async def test_jobs_that_each_have_their_own_needs_make_few_lines(db):
+    rng = random.Random(1)
+    needs = [{"memory": (4100 + n // 600) * MB, "disk": rng.uniform(4100, 8000) * MB} for n in range(20_000)]
+    await add_each(db, await add_app(db), needs)
+    assert await db.fetchval("SELECT count(*) FROM line") <= 17

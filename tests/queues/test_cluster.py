@@ -62,10 +62,8 @@ async def cluster(project, pool, connection):
         hosts = await backend.add_hosts(2)
         request = SchedulerRequest(platform_name=PLATFORM, host_info=HostInfo(p_ncpus=2, m_nbytes=4e9))
         for number, host in enumerate(hosts):
-            await connection.execute("INSERT INTO host_state (host_id) VALUES ($1)", host)
             await connection.execute(
-                "INSERT INTO host_description (host_id, user_id, host_cpid, fpops, request)"
-                " VALUES ($1, 0, '', 1, $2)",
+                "UPDATE host_description SET request = $2 WHERE host_id = $1",
                 *(host, msgspec.json.encode(request).decode()),
             )
             await nodes.add_node(connection, host, f"n{number}", nodes.NodeSizes(), number)

@@ -154,6 +154,7 @@ class BatchWriter:
         """Returns each job's."""
         if len(self._specs) >= _REMEMBERED_SPECS:
             self._specs.clear()
+        self._lines.expect([job.spec for job in jobs if job.spec])
         specs: list[_StoredSpec] = []
         new: list[_StoredSpec] = []
         previous = None
