@@ -48,7 +48,6 @@ class Offer(Candidate, kw_only=True, gc=False, eq=False):
     offered: bool = False
     leaving: bool = False
     """The books have evicted it."""
-    passed_over_until: float = 0.0
 
 
 class RankingStockist(Stockist):
@@ -68,12 +67,20 @@ class RankingStockist(Stockist):
         """By tag and job."""
         self._held_back: set[Offer] = set()
         self._gone: list[tuple[int, int, bool]] = []
+        self._preferred: set[Offer] = set()
+        """Jobs that get room out of turn, for hosts that can run no better one, until one is sent."""
+        self._preferred_until = 0.0
+        self._arrived: list[Offer] = []
+        self._has_news = False
+        """Under limits: jobs or room have come since the held-back jobs were last gone through."""
 
     def update(self, conditions: Conditions, owners: Collection[str]) -> None:
         """`owners` have waiting jobs. If `plain` changes, all that is stocked must be withdrawn."""
         policy, queues, now = conditions.policy, conditions.queues, conditions.now
         self.ranking.stale |= queues != self._queues
         self._policy, self._queues, self._running, self._now = policy, queues, list(conditions.running), now
+        if self._preferred and now >= self._preferred_until:
+            self._end_preference()
         self.plain = is_plain(policy, queues, now)
         self.ranking.update(policy, queues, () if self.plain else owners, conditions.records, now)
         if self.plain:
@@ -83,8 +90,13 @@ class RankingStockist(Stockist):
         self._count()
         if policy.calendar.boundary(now) is not None:
             self.ranking.stale |= any(each.offered and self._overlaps(each) for each in self._offers.values())
-        if not self.ranking.stale:
+        if self._tally.limited:
+            self._has_news = True
+        elif not self.ranking.stale:
             self._offer(sorted(self._held_back, key=_ORDER))
+
+    def _end_preference(self) -> None:
+        self._preferred, self.ranking.stale = set(), True
 
     def _count(self) -> None:
         self._tally = Tally(self._policy, self._queues, self._running)
@@ -121,10 +133,29 @@ class RankingStockist(Stockist):
         offers = [self._make_offer(index, job, tag, payload) for job, _, tag, payload in entries]
         self._held_back.update(offers)
         self.ranking.rank(offers)
-        self._offer(offers)
-        if self._tally.limited and not all(offer.offered for offer in offers):
-            self.ranking.stale = True  # they may deserve the room that others hold
+        if self._tally.limited:  # a better job may yet be stocked in this pass, or be held back
+            self._has_news = True
+            self._arrived += offers
+        else:
+            self._offer(offers)
         return len(entries)
+
+    def end_pass(self, surveyed_at: float) -> None:
+        if self._has_news:
+            self._fill_room()
+        super().end_pass(surveyed_at)
+
+    def _fill_room(self) -> None:
+        """Gives the room under the limits to the best jobs, taking it from any that new ones outrank."""
+        self._has_news, arrived, self._arrived = False, self._arrived, []
+        if not self.ranking.stale:
+            self._offer(sorted(self._held_back, key=_ORDER))
+            if waiting := [_ORDER(each) for each in arrived if each in self._held_back]:
+                best = min(waiting)
+                if any(each.offered and _ORDER(each) > best for each in self._offers.values()):
+                    self.ranking.stale = True
+        elif any(not self._tally.refusal(each.job) for each in self._held_back):
+            self.rank_afresh()
 
     def _make_offer(self, lane: int, job: work.Job, tag: int, payload: bytes) -> Offer:
         owner, fpops = self.lines[tag]
@@ -156,8 +187,8 @@ class RankingStockist(Stockist):
         tally, by_lane = self._tally, dict[int, list[Offer]]()
         if self._policy.calendar.boundary(self._now) is not None:
             offers = [offer for offer in offers if not self._overlaps(offer)]
-        if tally.limited:
-            offers = sorted(offers, key=lambda offer: offer.passed_over_until > self._now)
+        if self._preferred:
+            offers = sorted(offers, key=lambda offer: offer not in self._preferred)
         reserved = self.reliable_priority or math.inf
         for offer in offers:
             if tally.limited:
@@ -203,6 +234,8 @@ class RankingStockist(Stockist):
                 del self._offers[tag, job_id]
                 if was_sent:
                     self.ranking.sent(offer)
+                    if offer in self._preferred:
+                        self._end_preference()
                     if self._tally.limited:
                         job = offer.job
                         self._running.append(Running(job.queue, job.owner, 1, job.mem, job.ncpus))
@@ -231,13 +264,12 @@ class RankingStockist(Stockist):
             by_lane.setdefault(want["lane"], []).append(want)
         wanted = {
             offer
-            for offer in self._held_back
+            for offer in self._offers.values()
             if any(self._would_serve(offer, want) for want in by_lane.get(offer.lane, ()))
         }
-        if wanted:
-            for offer in self._offers.values():
-                offer.passed_over_until = 0.0 if offer in wanted else self._now + PASS_OVER_SECONDS
-            self.ranking.stale = True
+        if wanted & self._held_back and any(e.offered and e not in wanted for e in self._offers.values()):
+            self._preferred, self._preferred_until = wanted, self._now + PASS_OVER_SECONDS
+            self.rank_afresh()
 
     def _would_serve(self, offer: Offer, want: Want) -> bool:
         job, room = offer.slot, want["room"]
