@@ -22,10 +22,13 @@ LATERAL (SELECT FROM chore WHERE kind = k.kind AND app_id = app.id AND due_at <=
 """
 _LEASE = """
 UPDATE chore SET due_at = $5 WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM chore WHERE kind = $1 AND app_id = $2 AND due_at <= $3
+    SELECT ctid FROM chore WHERE kind = $1 AND app_id = $2 AND due_at <= $3 AND stalled_for = 0
     ORDER BY due_at LIMIT $4 FOR UPDATE SKIP LOCKED
+) || ARRAY(
+    SELECT ctid FROM chore WHERE kind = $1 AND app_id = $2 AND due_at <= $3 AND stalled_for > 0
+    ORDER BY stalled_for LIMIT $6 FOR UPDATE SKIP LOCKED
 ))
-RETURNING job_id, attempts
+RETURNING job_id, attempts, stalled_for
 """
 # The lock order of one statement is not the ledger's, so a busy row waits for the next renewal.
 _RENEW = """
@@ -58,6 +61,8 @@ class Case(Struct):
     stored: dict[int, list[OutputRecord]] = {}
     """The same, as a validator found them."""
     failed_attempts: int = 0
+    stalled_for: float = 0.0
+    """The most seconds that project code has run on it without answering."""
 
 
 async def due_chores(connection: Connection, kinds: Collection[Chore], now: float) -> list[tuple[Chore, int]]:
@@ -67,12 +72,13 @@ async def due_chores(connection: Connection, kinds: Collection[Chore], now: floa
 
 
 async def lease_chores(
-    connection: Connection, kind: Chore, app_id: int, now: float, limit: int
+    connection: Connection, kind: Chore, app_id: int, now: float, limit: int, stalled_limit: int
 ) -> list[Case]:
+    """Chores that have stalled have a limit of their own, so that they never crowd out others."""
     async with keyed_transaction(connection):
-        leased = await connection.fetch(_LEASE, kind, app_id, now, limit, now + LEASE_SECONDS)
-        attempts = {row[0]: row[1] for row in leased}
-        ids = list(attempts)
+        leased = await connection.fetch(_LEASE, kind, app_id, now, limit, now + LEASE_SECONDS, stalled_limit)
+        history = {row[0]: row for row in leased}
+        ids = list(history)
         if not ids:
             return []
         ledger = Ledger(connection)
@@ -80,9 +86,13 @@ async def lease_chores(
         await ledger.load_tasks(ledger.jobs.values())
         cases = {}
         for job_id, name, args in await connection.fetch(_DETAILS, ids):
-            job = ledger.jobs[job_id]
+            job, (_, attempts, stalled_for) = ledger.jobs[job_id], history[job_id]
             cases[job_id] = Case(
-                job, name, job.spec.args if args is None else args, failed_attempts=attempts[job_id]
+                job,
+                name,
+                job.spec.args if args is None else args,
+                failed_attempts=attempts,
+                stalled_for=stalled_for,
             )
         for job_id, replica, outputs in await connection.fetch(_REPORTED, ids):
             cases[job_id].reported[replica] = decode_outputs(outputs)
@@ -143,9 +153,16 @@ async def fail_chores(connection: Connection, kind: Chore, errors: Mapping[int, 
         )
 
 
+async def record_stalls(connection: Connection, kind: Chore, seconds: Mapping[int, float]) -> None:
+    async with keyed_transaction(connection):
+        record = "UPDATE chore SET stalled_for = $3 WHERE job_id = $1 AND kind = $2"
+        await execute_each(connection, record, [(i, kind, seconds[i]) for i in sorted(seconds)])
+
+
 async def retry_failed_chores(connection: Connection, app_id: int, now: float) -> None:
     await connection.execute(
-        "UPDATE chore SET due_at = least(due_at, $2), attempts = 0 WHERE app_id = $1 AND error IS NOT NULL",
+        "UPDATE chore SET due_at = least(due_at, $2), attempts = 0, stalled_for = 0"
+        " WHERE app_id = $1 AND error IS NOT NULL",
         app_id,
         now,
     )

@@ -11,14 +11,14 @@ from musterd.protocol.tasks import Chore
 from musterd.server.backend.duty import Duty, Workplace
 from musterd.server.results.handlers import LastValidation, Validation, assimilate
 from musterd.server.results.outputs import Inspection, inspect_small_jobs
-from musterd.server.results.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
+from musterd.server.results.project_code import LONGEST_ERROR, CodeFailed, CodeRunner, Postponed
 from musterd.store import chores
 from musterd.store.chores import Case
 from musterd.store.database import Connection
 from musterd.store.settle import apply_findings
 
 WINDOW = 1000
-"""The most chores that one lane holds."""
+"""The most chores that one lane holds, and the same again of those that have stalled."""
 IDLE_REST = 0.1
 BUSY_REST = 0.05
 LINGER_SECONDS = 30.0
@@ -26,6 +26,8 @@ LINGER_SECONDS = 30.0
 HAND_BACK_SECONDS = 3.0
 
 _CODE_NAMES = {Chore.VALIDATE: "the validator", Chore.ASSIMILATE: "the assimilator"}
+
+_Outcome = Findings | Postponed | str | None
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +62,7 @@ class _Lane:
         self._place, self._kind, self._app_id = workplace, kind, app_id
         project = workplace.project
         self._runner = CodeRunner(project.folder, project.settings.lifecycle.project_code_processes)
-        self.held: dict[int, tuple[Case, asyncio.Task[Findings | str | None]]] = {}
+        self.held: dict[int, tuple[Case, asyncio.Task[_Outcome]]] = {}
         self._disk = _DiskSync()
         self.used_at = self._renewed_at = workplace.clock()
 
@@ -70,8 +72,10 @@ class _Lane:
 
     async def take_more(self, connection: Connection) -> None:
         now = self.used_at = self._place.clock()
-        if room := WINDOW - len(self.held):
-            cases = await chores.lease_chores(connection, self._kind, self._app_id, now, room)
+        stalled = sum(case.stalled_for > 0 for case, _ in self.held.values())
+        rooms = max(0, WINDOW - (len(self.held) - stalled)), max(0, WINDOW - stalled)
+        if any(rooms):
+            cases = await chores.lease_chores(connection, self._kind, self._app_id, now, *rooms)
             cases = [case for case in cases if case.job.id not in self.held]
             inspected = {}
             if self._kind is Chore.VALIDATE:
@@ -80,7 +84,7 @@ class _Lane:
                 work = self._work_on(case, inspected.get(case.job.id))
                 self.held[case.job.id] = case, asyncio.create_task(work)
 
-    async def _work_on(self, case: Case, inspections: dict[int, Inspection] | None) -> Findings | str | None:
+    async def _work_on(self, case: Case, inspections: dict[int, Inspection] | None) -> _Outcome:
         """A string is an error."""
         try:
             if self._kind is Chore.VALIDATE:
@@ -90,6 +94,8 @@ class _Lane:
             await assimilate(case, self._place.files, self._runner)
             if not case.job.handling.kept:
                 await self._disk.wait()  # or a power cut could undo a call that is on record
+        except Postponed as postponed:
+            return postponed
         except CodeFailed as failure:
             return printable(f"{_CODE_NAMES[self._kind]} {failure}"[:LONGEST_ERROR])
         except Exception as error:
@@ -112,6 +118,13 @@ class _Lane:
             if kept := [job_id for job_id in assimilated if _awaits_fetching(self.held[job_id][0])]:
                 await chores.keep_for_fetching(connection, kept)
             await chores.finish_chores(connection, self._kind, assimilated)
+        unfinished = (
+            self.held[i][0] for i, outcome in outcomes.items() if isinstance(outcome, Postponed | str)
+        )
+        if stalls := {case.job.id: case.stalled_for for case in unfinished if case.stalled_for}:
+            await chores.record_stalls(connection, self._kind, stalls)
+        if postponed := [job_id for job_id, outcome in outcomes.items() if isinstance(outcome, Postponed)]:
+            await chores.set_leases(connection, self._kind, postponed, now)
         if errors := {job_id: error for job_id, error in outcomes.items() if isinstance(error, str)}:
             await chores.fail_chores(connection, self._kind, errors, now)
             log.warning("job %d: %s", *next(iter(errors.items())))
@@ -145,10 +158,10 @@ class ChoreDuty(Duty):
     async def step(self) -> float:
         now = self.workplace.clock()
         async with self.workplace.connection() as connection:
-            for key, lane in list(self._lanes.items()):
+            for lane in self._lanes.values():
                 await lane.write_outcomes(connection)
                 if not lane.held and now - lane.used_at > LINGER_SECONDS:
-                    await self._lanes.pop(key).close()
+                    await lane.close()
             for key in await chores.due_chores(connection, list(_CODE_NAMES), now):
                 if key not in self._lanes:
                     self._lanes[key] = _Lane(self.workplace, *key)

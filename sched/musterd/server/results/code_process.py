@@ -35,13 +35,13 @@ class RunScript(Struct, tag=True):
     command: list[str]
 
 
-class CompareNumbers(Struct, tag=True):
+class CompareOutputs(Struct, tag=True):
     results: tuple[TaskResult, TaskResult]
     packed: list[str]
-    tolerances: tuple[float, float]
+    tolerances: tuple[float, float] | None
 
 
-Call = CallFunction | FindFunction | RunScript | CompareNumbers
+Call = CallFunction | FindFunction | RunScript | CompareOutputs
 
 
 class Answer(Struct):
@@ -64,7 +64,7 @@ def _answer(call: Call) -> Answer:
     try:
         if isinstance(call, RunScript):
             return _run_script(call.command)
-        if isinstance(call, CompareNumbers):
+        if isinstance(call, CompareOutputs):
             return Answer(same_outputs(*call.results, call.packed, call.tolerances))
         function = pkgutil.resolve_name(call.function)
         if isinstance(call, FindFunction):

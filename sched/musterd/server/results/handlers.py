@@ -11,7 +11,7 @@ from musterd.protocol.results import TaskResult
 from musterd.protocol.tasks import Verdict
 from musterd.server.exits import how_it_ended
 from musterd.server.results import scripts
-from musterd.server.results.code_process import Answer, CallFunction, CompareNumbers, RunScript
+from musterd.server.results.code_process import Answer, Call, CallFunction, CompareOutputs, RunScript
 from musterd.server.results.comparisons import same_outputs
 from musterd.server.results.outputs import Inspection, answer_paths, inspect_job
 from musterd.server.results.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
@@ -99,11 +99,14 @@ class Validation:
     async def _agree(self, one: TaskResult, other: TaskResult) -> bool:
         handling = self._handling
         packed = [output.open_name for output in self._case.job.spec.outputs if output.gzip_when_done]
-        if handling.validator == "bytewise":
+        if handling.validator == "bytewise" and not packed:  # a small packed file may take long to unpack
             return await asyncio.to_thread(same_outputs, one, other, packed)
-        if handling.validator == "numeric":
-            call = CompareNumbers((one, other), packed, (handling.tolerance, handling.absolute_tolerance))
-            return bool((await self._runner.call(call, handling.time_limit)).truth)
+        if handling.validator in ("bytewise", "numeric"):
+            tolerances = handling.tolerance, handling.absolute_tolerance
+            call = CompareOutputs(
+                (one, other), packed, tolerances if handling.validator == "numeric" else None
+            )
+            return bool((await self._call(call)).truth)
         if ":" in handling.validator:
             return await self._ask_function(one, other)
         if handling.validator == "script" and handling.compare_script:
@@ -111,15 +114,18 @@ class Validation:
             return (await self._ask_script(command)).exit_status == 0
         return True
 
+    async def _call(self, call: Call) -> Answer:
+        return await self._runner.call(call, self._handling.time_limit, self._case, stoppable=True)
+
     async def _ask_function(self, one: TaskResult, other: TaskResult | None) -> bool:
         call = CallFunction(self._handling.validator, (one, other))
-        truth = (await self._runner.call(call, self._handling.time_limit)).truth
+        truth = (await self._call(call)).truth
         if truth is None:
             raise CodeFailed("returned None; it must return True or False")
         return truth
 
     async def _ask_script(self, command: list[str]) -> Answer:
-        answer = await self._runner.call(RunScript(command), self._handling.time_limit)
+        answer = await self._call(RunScript(command))
         if answer.exit_status < 0 or answer.exit_status == scripts.TRY_LATER:
             raise CodeFailed(_script_failure(answer))
         return answer
@@ -154,9 +160,9 @@ async def _assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:
     paths = {} if job.canonical is None else await asyncio.to_thread(answer_paths, files, case, job.canonical)
     result = _result(case, job.ending.state, job.canonical, paths)
     if ":" in handling.assimilator:
-        await runner.call(CallFunction(handling.assimilator, (result,)), handling.time_limit)
+        await runner.call(CallFunction(handling.assimilator, (result,)), handling.time_limit, case)
     elif handling.assimilator == "script":
         command = scripts.assimilate_command(runner.folder, handling.assimilate_script, result, job.ending)
-        answer = await runner.call(RunScript(command), handling.time_limit)
+        answer = await runner.call(RunScript(command), handling.time_limit, case)
         if answer.exit_status:
             raise CodeFailed(_script_failure(answer))
