@@ -94,12 +94,6 @@ async def ping(connection: Connection) -> None:
     await connection.execute("SELECT")
 
 
-async def operator_digest(connection: Connection, token_name: str) -> bytes | None:
-    query = "SELECT digest FROM api_token WHERE name = $1 AND owner IS NULL"
-    digest: bytes | None = await connection.fetchval(query, token_name)
-    return digest
-
-
 async def batch_progress(
     connection: Connection, now: float, *, before: int, limit: int, ids: Sequence[int] | None = None
 ) -> list[BatchProgress]:
