@@ -25,7 +25,7 @@ from pathlib import Path, PurePath
 from typing import BinaryIO, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from musterd.protocol.jobs import InputFile
-from musterd.store.durable import make_folder, start_writing_out, sync_folder, write_synced
+from musterd.store.durable import make_folder, start_writing_out, sync_folder, sync_path, write_synced
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -294,7 +294,7 @@ class FileStore:
     def sync_outputs(self, keys: Iterable[OutputKey]) -> None:
         """Makes their publishing durable."""
         for folder in {os.path.dirname(self.location(key)) for key in keys}:
-            sync_folder(folder)
+            sync_path(folder, self._folder)
 
     def sweep(self, written_before: float) -> None:
         """Deletes abandoned uploads and what killed processes left half written."""
@@ -341,7 +341,7 @@ class FileStore:
         path = self.path(file)
         make_folder(path.parent)
         temporary.replace(path)
-        sync_folder(path.parent)
+        sync_path(path.parent, self._folder)
 
     def _partial_path(self, key: OutputKey) -> Path:
         return self._incoming / key.name
