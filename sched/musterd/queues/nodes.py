@@ -46,7 +46,8 @@ class NodePool:
         self._in_service = sum(1 << index for index, node in enumerate(nodes) if node.in_service)
         self._reserved: list[tuple[int, Job]] = []
         self._unreserved = self._in_service
-        self._large_enough: dict[tuple[_Request, float], int] = {}
+        self._large_enough: dict[tuple[_Request, int], int] = {}
+        self._memory_sizes = sorted({node.mem for node in nodes})
         self._by_load: dict[float, int] = {}
         for index, load in enumerate(self._load):
             self._by_load[load] = self._by_load.get(load, 0) | 1 << index
@@ -134,7 +135,7 @@ class NodePool:
         return next((first for nodes, first in self._reserved if nodes & self._could_hold(job)), None)
 
     def _could_hold(self, job: Job) -> int:
-        key = ((job.ncpus, job.nodes, job.arch, job.host), job.mem)
+        key = ((job.ncpus, job.nodes, job.arch, job.host), bisect.bisect_left(self._memory_sizes, job.mem))
         if key not in self._large_enough:
             self._large_enough[key] = sum(
                 1 << index
