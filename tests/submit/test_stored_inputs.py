@@ -95,6 +95,8 @@ async def test_an_interrupted_command_leaves_nothing_for_good(
         await connection.execute("SELECT pg_sleep(0.05)")
     left = sorted(stored(backend))
     assert left
+    strays = [sorted(violation.examples) for violation in await backend.violations()]
+    assert strays == ([left] if ending == signal.SIGKILL else [])
     backend.now = time.time()
     for seconds, expected in ((DAY - HOUR, left), (2 * HOUR, [])):
         await backend.settle(seconds)

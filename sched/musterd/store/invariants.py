@@ -1,6 +1,7 @@
 """What is true of the stored state at every commit. Each query lists whatever breaks its rule."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 
 import asyncpg
@@ -12,6 +13,7 @@ from musterd.store.database import Connection
 from musterd.store.deletion_lock import deletions_paused
 from musterd.store.files import FileStore
 from musterd.store.outputs import decode_outputs, validated_outputs
+from musterd.store.strays import find_strays
 
 EXAMPLES = 5
 _PAGE = 5000
@@ -139,6 +141,9 @@ async def find_violations(connection: Connection, files: FileStore, settings: Se
         found = await broken_rules(connection, settings)
         found.append(await _missing_inputs(connection, files))
         found.append(await _damaged_answers(connection, files, settings.lifecycle.purge_unfetched))
+    found.append(strays := Violation("the stored input or program belongs to nothing, and goes after a day"))
+    async for name in find_strays(connection, files, time.time()):
+        strays.add(name)
     return [violation for violation in found if violation.count]
 
 
