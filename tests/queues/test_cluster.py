@@ -67,6 +67,7 @@ async def cluster(project, pool, connection):
                 *(host, msgspec.json.encode(request).decode()),
             )
             await nodes.add_node(connection, host, f"n{number}", nodes.NodeSizes(), number)
+        await connection.execute("UPDATE host_state SET rpc_at = DEFAULT")
         await queues.add_queue(connection, Queue(name="c", cluster=True))
         yield Cluster(backend, connection, await add_app(connection), hosts)
 
