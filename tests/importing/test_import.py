@@ -162,6 +162,30 @@ async def check_new_work(web):
     assert (await web.host(KEYS[1], 13).call()).hostid == 11
 
 
+async def test_only_consent_to_the_export_is_carried_over(old, cli, connection):
+    old.insert("consent_type", id=1, shortname="ENROLL")
+    old.insert("consent_type", id=2, shortname="STATSEXPORT")
+    old.insert("consent", userid=1, consent_time=30)
+    old.insert("consent", userid=2, consent_time=50, consent_flag=0)
+    old.insert("consent", userid=2, consent_time=40)
+    old.insert("consent", userid=5, consent_time=60, consent_type_id=1)
+    old.cursor.execute("UPDATE user SET show_hosts = 0 WHERE id = 1")
+    old.cursor.execute("UPDATE user SET name = email_addr WHERE id = 2")
+    cli("import-boinc", old.folder)
+    rows = await connection.fetch(
+        "SELECT user_id, given, hosts, recorded_at, source FROM consent ORDER BY id"
+    )
+    assert list(map(tuple, rows)) == [
+        (1, True, False, 30, "BOINC: web"),
+        (2, True, True, 40, "BOINC: web"),
+        (2, False, False, 50, "BOINC: web"),
+    ]
+    assert await connection.fetchval("SELECT name FROM account WHERE id = 2") == "Volunteer 2"
+    old.cursor.execute("DROP TABLE consent, consent_type")  # as in an older BOINC
+    cli("import-boinc", old.folder)
+    assert await connection.fetchval("SELECT count(*) FROM consent") == 0
+
+
 async def test_teams_whose_names_are_not_utf8_stay_apart(old, cli, connection):
     for number, byte in (7, "FC"), (8, "F6"):
         old.insert("team", id=number, name="")

@@ -7,8 +7,9 @@ import pytest
 from lxml import etree
 
 from musterd.clock import HOUR
-from musterd.server.backend.statistics import PAGE, StatisticsDuty, export_folder
+from musterd.server.backend.statistics import FILE_NAMES, PAGE, StatisticsDuty, export_folder
 from musterd.store.accounts import erase_account
+from musterd.store.consent import record_consent
 from musterd.store.console import batch_progress
 from musterd.store.progress import LAST_ID
 from musterd.store.surveys import REST_FACTOR, Topic, load_survey, take_survey
@@ -27,6 +28,10 @@ def exported(project, table):
     return etree.fromstring(gzip.decompress((export_folder(project) / f"{table}.gz").read_bytes()))
 
 
+async def agree(connection, user_id):
+    await record_consent(connection, user_id, given=True, hosts=True, source="a test", now=0)
+
+
 def md5(text):
     return hashlib.md5(text.encode()).hexdigest()
 
@@ -40,6 +45,7 @@ async def test_statistics_sites_read_the_status_and_the_export(connection, serve
     await (await new_host(server, connection, "idle@example.org")).call()
     await connection.execute("INSERT INTO team (name, created_at) VALUES ($1, 5)", ODD)
     await connection.execute("UPDATE account SET team_id = 1")
+    await agree(connection, 1)
     await host.call(3)
     await host.call(0, list(host.held)[:1])
 
@@ -107,9 +113,72 @@ async def test_a_deleted_user_leaves_the_export(project, pool, connection):
     async with Backend(project, pool) as backend:
         await backend.add_hosts(2)
         await pool.execute("UPDATE account SET total_credit = 5; UPDATE host SET total_credit = 5")
+        for user_id in 1, 2:
+            await agree(connection, user_id)
+        await backend.step(StatisticsDuty)
         await erase_account(connection, 1, backend.now)
         await backend.step(StatisticsDuty)
     assert [exported(project, table).xpath("*/id/text()") for table in ("user", "host")] == [["2"], ["2"]]
+
+
+async def test_users_and_hosts_are_exported_only_with_consent(project, pool, cli):
+    async def published():
+        await backend.step(StatisticsDuty)
+        return [exported(project, table).xpath("*/id/text()") for table in ("user", "host")]
+
+    async with Backend(project, pool) as backend:
+        await backend.add_hosts(3, team="Owls")
+        for table in "account", "host", "team":
+            await pool.execute(f"UPDATE {table} SET total_credit = 5")
+        assert await published() == [[], []]
+        assert exported(project, "team").xpath("*/name/text()") == ["Owls"]
+        totals = fields(etree.parse(export_folder(project) / "tables.xml").getroot())
+        assert (totals["nusers_total"], totals["nhosts_total"], totals["total_credit"]) == (
+            "3",
+            "3",
+            "15.000000",
+        )
+
+        cli("consent", "give", 1, "--source", "a letter")
+        cli("consent", "give", 2, "--source", "the forum", "--no-hosts")
+        assert await published() == [["1", "2"], ["1"]]
+        cli("consent", "withdraw", "0@example.org")
+        assert await published() == [["2"], []]
+    history = cli.json("consent", "list", 1)
+    assert [(row["given"], row["source"]) for row in history] == [(True, "a letter"), (False, "the operator")]
+    assert all(abs(row["recorded_at"] - time.time()) < 600 for row in history)
+
+
+async def test_files_from_before_consent_or_a_withdrawal_are_not_served(project, pool, connection, serve):
+    export_folder(project).mkdir(parents=True)
+    for name in FILE_NAMES:
+        (export_folder(project) / name).write_bytes(gzip.compress(b"everybody"))
+    server = serve("--no-backend")
+
+    async def statuses():
+        return {(await fetch(f"{server.url}stats/{name}")).status for name in FILE_NAMES}
+
+    assert await statuses() == {503}
+    # The flag is for a project's terms of use.
+    form = f"email_addr=al@example.org&passwd_hash={'f' * 32}&user_name=Al&consent_flag=1&source=BAM"
+    assert b"<authenticator>" in (await fetch(f"{server.url}create_account.php?{form}")).body
+    await connection.execute("UPDATE account SET total_credit = 5")
+    async with Backend(project, pool) as backend:
+        backend.now = time.time()
+        await backend.step(StatisticsDuty)
+    assert await statuses() == {200} and len(exported(project, "user")) == 0
+    await record_consent(connection, 1, given=False, hosts=False, source="a test", now=0)
+    assert await statuses() == {503}
+
+
+async def test_no_name_is_made_from_an_address(connection, cli):
+    cli("user", "add", "ada.lovelace@example.org")
+    cli("user", "add", "bo@example.org", "--name", "Bo (BO@example.org)")
+    cli("user", "add", "cy@example.org", "--name", "Cy")
+    assert [user["name"] for user in cli.json("user", "list")] == ["Volunteer 1", "Volunteer 2", "Cy"]
+    cli("user", "rename", 1, "Ada")
+    assert "email address" in cli.refused("user", "rename", 1, "ada.lovelace@example.org")
+    assert await connection.fetchval("SELECT name FROM account WHERE id = 1") == "Ada"
 
 
 async def test_a_survey_is_taken_by_one_process_and_stands_for_many_times_its_cost(pool):

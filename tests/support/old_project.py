@@ -42,8 +42,10 @@ _TABLES = {
     "user": dict(
         id=0, email_addr="", name="", authenticator="", passwd_hash="", cross_project_id="", teamid=0
     )
-    | dict(venue="", global_prefs="", project_prefs="")
+    | dict(venue="", global_prefs="", project_prefs="", show_hosts=1)
     | _CREDIT,
+    "consent_type": dict(id=0, shortname=""),
+    "consent": dict(userid=0, consent_type_id=2, consent_time=0, consent_flag=1, source="web"),
     "host": dict(id=0, userid=0, rpc_seqno=0, rpc_time=0, venue="", max_results_day=0, host_cpid="")
     | dict(domain_name="", last_ip_addr="", p_ncpus=4, p_vendor="", p_model="", p_fpops=1e9, m_nbytes=1e9)
     | dict(os_name="Linux", os_version="")

@@ -10,7 +10,14 @@ from musterd.cli.common import JsonOption, open_project, with_connection
 from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
 from musterd.errors import MusterdError
 from musterd.protocol.accounts import MIN_PASSWORD_LENGTH, clean_email, clean_name, login_hash
-from musterd.store.accounts import create_account, erase_account, find_account, hash_password, set_password
+from musterd.store.accounts import (
+    create_account,
+    erase_account,
+    find_account,
+    hash_password,
+    rename_account,
+    set_password,
+)
 from musterd.store.database import Connection
 from musterd.store.roster import find_user_id, list_users
 from musterd.store.trust import set_vouched
@@ -22,7 +29,7 @@ TrustOption = Annotated[bool, typer.Option(help="Whether a result of this user c
 @command.command()
 def add(
     email: str,
-    name: Annotated[str, typer.Option(help="Shown in the client. Default: the email's first part.")] = "",
+    name: Annotated[str, typer.Option(help="Shown in the client. Default: Volunteer and the id.")] = "",
     password: Annotated[str, typer.Option(help="Lets the user attach without the key.")] = "",
     team: Annotated[str, typer.Option(help="The team to join. It is made if it is new.")] = "",
     trust: TrustOption = True,
@@ -86,6 +93,17 @@ def list_accounts(after: AfterOption = 0, limit: LimitOption = PAGE, as_json: Js
         open_project(), lambda connection: list_users(connection, after=after, limit=limit)
     )
     print_page(rows, as_json, limit)
+
+
+@command.command()
+def rename(user: Annotated[str, typer.Argument(help="An email address or an id.")], name: str) -> None:
+    """Change the name that the client shows, and the statistics export if the user is in it."""
+    name = clean_name(name, "user name")
+
+    async def change(connection: Connection) -> None:
+        await rename_account(connection, await find_user_id(connection, user), name)
+
+    with_connection(open_project(), change)
 
 
 @command.command()

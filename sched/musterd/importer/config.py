@@ -79,7 +79,6 @@ class Config:
         if not self.text("master_url"):
             raise MusterdError(f"{self.xml.path} has no <master_url>; give --set master_url=URL")
         settings: dict[str, object] = dict.fromkeys(_OFF_UNLESS_GIVEN, False)
-        settings["stats_export_hours"] = 0  # ours would publish users who have not consented
         for option in self._options:
             name = _RENAMED.get(option, option)
             if option in _POLICIES:

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator
 import msgspec
 
 from musterd.importer.report import Report
+from musterd.protocol.accounts import public_name
 from musterd.protocol.preferences import tidy
 from musterd.protocol.request import HostInfo, SchedulerRequest
 from musterd.store.boinc_database import BoincDatabase, Row
@@ -34,6 +35,9 @@ class People:
         for page in self._source.pages("user"):
             self.users.update(user.id for user in page)
             yield "account", [self._account(user) for user in page]
+            users = {user.id: user for user in page}
+            consents = (row for row in self._source.consents_of(page) if row.userid in users)
+            yield "consent", [_consent(row, users[row.userid]) for row in consents]
         count["teams"], count["users"] = len(self._teams), len(self.users)
         for page in self._source.pages("host"):
             hosts = {host.id: host for host in page if self._is_owned(host)}
@@ -57,7 +61,7 @@ class People:
     def _account(self, user: Row) -> Record:
         return _credited(user) | {
             "email": user.email_addr.lower(),
-            "name": user.name,
+            "name": public_name(user.name, user.id, user.email_addr.lower()),
             "authenticator": user.authenticator,
             "password_hash": user.passwd_hash,
             "cross_project_id": user.cross_project_id,
@@ -85,6 +89,16 @@ class People:
 def _credited(row: Row) -> Record:
     kept = ("id", "total_credit", "expavg_credit", "expavg_time")
     return {name: getattr(row, name) for name in kept} | {"created_at": row.create_time}
+
+
+def _consent(row: Row, user: Row) -> Record:
+    return {
+        "user_id": user.id,
+        "given": bool(row.consent_flag),
+        "hosts": bool(row.consent_flag and user.show_hosts),
+        "recorded_at": row.consent_time,
+        "source": f"BOINC: {row.source}",
+    }
 
 
 def _host(host: Row) -> Record:

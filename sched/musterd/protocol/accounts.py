@@ -59,6 +59,11 @@ def clean_name(text: str, what: str) -> str:
     return name
 
 
+def public_name(name: str, user_id: int, email: str) -> str:
+    """A name may be published, so it never shows the email address."""
+    return name if name and email not in name.lower() else f"Volunteer {user_id}"
+
+
 def clean_login_hash(text: str) -> str:
     if not _LOGIN_HASH.fullmatch(text.lower()):
         raise AccountError(ErrorNumber.BAD_PASSWORD, "passwd_hash must be 32 hex digits")

@@ -9,7 +9,8 @@ from argon2.exceptions import VerificationError
 from msgspec import Struct
 
 from musterd.errors import MusterdError
-from musterd.protocol.accounts import login_hash, weak_authenticator
+from musterd.protocol.accounts import login_hash, public_name, weak_authenticator
+from musterd.store.consent import forget_consent
 from musterd.store.database import Connection
 from musterd.store.ledger import ledger_transaction
 
@@ -25,6 +26,7 @@ WHERE id = $1
 _ERASE_HOSTS = """
 UPDATE host SET venue = '', banned = true, expavg_credit = 0 WHERE user_id = $1 RETURNING id
 """
+_RENAME = "UPDATE account SET name = $2 WHERE id = $1"
 _A_NODE_OF = "SELECT min(name) FROM node JOIN host ON host.id = host_id WHERE user_id = $1"
 # A request that is under way then writes nothing.
 _INTERRUPT_HOSTS = "UPDATE host_state SET revision = revision + 1 WHERE host_id = ANY ($1)"
@@ -91,7 +93,7 @@ async def create_account(
             VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (email) DO NOTHING RETURNING id
             """,
             email,
-            name or email.partition("@")[0],
+            name,
             authenticator,
             password_hash,
             secrets.token_hex(16),
@@ -100,6 +102,8 @@ async def create_account(
         )
         if user_id is None:
             return None
+        if (public := public_name(name, user_id, email)) != name:
+            await connection.execute(_RENAME, user_id, public)
         if team:
             await _join_team(connection, user_id, team, now)
     return Account(user_id, email, authenticator, password_hash)
@@ -114,6 +118,13 @@ async def _join_team(connection: Connection, user_id: int, team: str, now: float
     )
 
 
+async def rename_account(connection: Connection, user_id: int, name: str) -> None:
+    email = await connection.fetchval("SELECT email FROM account WHERE id = $1", user_id)
+    if public_name(name, user_id, email) != name:
+        raise MusterdError("a name may be published, so it cannot hold the email address; choose another")
+    await connection.execute(_RENAME, user_id, name)
+
+
 async def set_password(connection: Connection, user_id: int, password: str) -> None:
     email = await connection.fetchval("SELECT email FROM account WHERE id = $1", user_id)
     password_hash = hash_password(login_hash(password, email))
@@ -125,6 +136,7 @@ async def erase_account(connection: Connection, user_id: int, now: float) -> Non
     async with ledger_transaction(connection):
         if node := await connection.fetchval(_A_NODE_OF, user_id):
             raise MusterdError(f"user {user_id} owns the node {node}; run `musterd node remove {node}` first")
+        await forget_consent(connection, user_id, now)
         await connection.execute(_ERASE_ACCOUNT, user_id, f"deleted_{user_id}", secrets.token_hex(16))
         hosts = [row[0] for row in await connection.fetch(_ERASE_HOSTS, user_id)]
         await connection.execute(_INTERRUPT_HOSTS, hosts)

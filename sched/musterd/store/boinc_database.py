@@ -25,7 +25,7 @@ _COLUMNS = {
     "workunit": "*",
     "team": f"id, name, {_CREDIT}",
     "user": f"""id, email_addr, name, authenticator, passwd_hash, cross_project_id, teamid, venue,
-        global_prefs, project_prefs, {_CREDIT}""",
+        global_prefs, project_prefs, show_hosts, {_CREDIT}""",
     "host": f"""id, userid, rpc_seqno, rpc_time, venue, max_results_day, host_cpid, domain_name, last_ip_addr,
         p_ncpus, p_vendor, p_model, p_fpops, m_nbytes, os_name, os_version, {_CREDIT}""",
 }
@@ -38,6 +38,12 @@ SELECT r.id, workunitid, r.name, server_state, outcome, validate_state, hostid, 
     sent_time, report_deadline, received_time, cpu_time, elapsed_time, flops_estimate, exit_status,
     xml_doc_in, xml_doc_out, stderr_out, os_name, p_vendor, p_model
 FROM result r LEFT JOIN host ON host.id = hostid WHERE workunitid IN %s ORDER BY r.id
+"""
+# Of two in one second, a refusal counts.
+_CONSENTS = """
+SELECT userid, consent_time, consent_flag, source
+FROM consent JOIN consent_type t ON t.id = consent_type_id
+WHERE shortname = 'STATSEXPORT' AND userid BETWEEN %s AND %s ORDER BY consent_time, consent_flag DESC
 """
 _RECORDS = """
 SELECT host_id, app_version_id, consecutive_valid, et_n, et_avg, turnaround_n, turnaround_avg
@@ -73,6 +79,12 @@ class BoincDatabase:
         for result in self._fetch(_RESULTS, [workunit.id for workunit in workunits]):
             results[result.workunitid].append(result)
         return results
+
+    def consents_of(self, users: list[Row]) -> list[Row]:
+        """To the statistics export, oldest first. Older versions of BOINC record none."""
+        if not self._fetch("SHOW TABLES LIKE 'consent'"):
+            return []
+        return self._fetch(_CONSENTS, users[0].id, users[-1].id)
 
     def records_of(self, hosts: list[Row]) -> list[Row]:
         return self._fetch(_RECORDS, hosts[0].id, hosts[-1].id)

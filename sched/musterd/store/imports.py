@@ -22,7 +22,8 @@ Record = dict[str, object]
 
 _SPARE_FILE_SECONDS = 60 * DAY  # for files that only hosts' old tasks may still ask for
 _REMEMBERED_SPECS = 10_000
-_TABLES = """team, account, host, host_state, host_description, host_version, node, app, app_version,
+_TABLES = """team, account, consent,
+    host, host_state, host_description, host_version, node, app, app_version,
     version_record, batch, batch_name, batch_progress, submission_key, job_spec, job, line, open_job,
     waiting_file, running_task, ended_task, task, ended_job, chore, input_file, old_upload, old_download"""
 _FOOTPRINT = """

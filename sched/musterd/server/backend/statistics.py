@@ -2,7 +2,8 @@
 
 import gzip
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from contextlib import suppress
 from io import BufferedIOBase
 from pathlib import Path
 from typing import get_args
@@ -13,14 +14,16 @@ from musterd.clock import HOUR
 from musterd.protocol.text import element
 from musterd.server.backend.duty import Duty
 from musterd.store.apps import load_apps
+from musterd.store.consent import count_restrictions
 from musterd.store.locks import try_lock
 from musterd.store.project import Project
-from musterd.store.statistics import Table, credited
+from musterd.store.statistics import Table, credited, totals
 
 FILE_NAMES = ("user.gz", "host.gz", "team.gz", "tables.xml")
 PAGE = 500
 LONGEST_REST = 60.0
 
+_MARK = "restrictions"
 _HEAD = b'<?xml version="1.0" encoding="utf-8"?>\n'
 _NOT_XML = dict.fromkeys((0xFFFE, 0xFFFF))
 
@@ -41,10 +44,22 @@ def _write_rows(file: BufferedIOBase, tag: bytes, rows: list[asyncpg.Record]) ->
     file.write(b"".join(b"<%b>\n%b</%b>\n" % (tag, _elements(row.items()), tag) for row in rows))
 
 
+def is_current(folder: Path, restrictions: int) -> bool:
+    """Whether the files were written with consent, and nobody has withdrawn any since."""
+    with suppress(FileNotFoundError):
+        return (folder / _MARK).read_text() == str(restrictions)
+    return False
+
+
 class StatisticsDuty(Duty):
     async def step(self) -> float:
         folder, now = export_folder(self.workplace.project), self.workplace.clock()
         interval = self.settings.monitoring.stats_export_hours * HOUR
+        async with self.workplace.connection() as connection:
+            restrictions = await count_restrictions(connection)
+        if not (interval and is_current(folder, restrictions)):
+            for name in (_MARK, *FILE_NAMES):
+                (folder / name).unlink(missing_ok=True)
         if not interval:
             return LONGEST_REST
         tables = folder / "tables.xml"
@@ -55,21 +70,19 @@ class StatisticsDuty(Duty):
         if lock := try_lock(draft / "lock"):  # else another machine is at it
             with lock:
                 await self._export(draft, now)
-                for name in FILE_NAMES:  # sites watch tables.xml, which goes last
+                (draft / _MARK).write_text(str(restrictions))
+                for name in (*FILE_NAMES, _MARK):  # sites watch tables.xml, which goes after the lists
                     os.replace(draft / name, folder / name)
         return min(interval, LONGEST_REST)
 
     async def _export(self, draft: Path, now: float) -> None:
-        totals: dict[str, float] = {"update_time": int(now)}
         for table in get_args(Table):
-            totals[f"n{table}s_total"], credit = await self._export_table(table, draft / f"{table}.gz")
-            totals.setdefault("total_credit", credit)  # the users'
-        await self._export_totals(totals, draft / "tables.xml")
+            await self._export_table(table, draft / f"{table}.gz")
+        await self._export_totals(now, draft / "tables.xml")
         os.utime(draft / "tables.xml", (int(now), int(now)))
 
-    async def _export_table(self, table: Table, path: Path) -> tuple[int, float]:
-        """Returns the number of rows and their credit."""
-        tag, after, count, credit = table.encode(), 0, 0, 0.0
+    async def _export_table(self, table: Table, path: Path) -> None:
+        tag, after = table.encode(), 0
         with gzip.open(path, "wb", compresslevel=6) as file:
             file.write(_HEAD + b"<%bs>\n" % tag)
             while True:
@@ -78,17 +91,16 @@ class StatisticsDuty(Duty):
                 if not rows:
                     break
                 _write_rows(file, tag, rows)
-                after, count = rows[-1]["id"], count + len(rows)
-                credit += sum(row["total_credit"] for row in rows)
+                after = rows[-1]["id"]
             file.write(b"</%bs>\n" % tag)
-        return count, credit
 
-    async def _export_totals(self, totals: Mapping[str, float], path: Path) -> None:
+    async def _export_totals(self, now: float, path: Path) -> None:
         async with self.workplace.pool.acquire() as connection:
+            figures = {"update_time": int(now), **await totals(connection)}
             names = [app.title or app.name for app in await load_apps(connection) if not app.deprecated]
         apps = b"".join(b"<application>\n%b</application>\n" % _elements([("name", name)]) for name in names)
         body = b"<tables>\n%b<applications>\n%b</applications>\n</tables>\n" % (
-            _elements(totals.items()),
+            _elements(figures.items()),
             apps,
         )
         path.write_bytes(_HEAD + body)

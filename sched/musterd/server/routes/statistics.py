@@ -12,11 +12,12 @@ from musterd.clock import DAY, HOUR
 from musterd.lifecycle.credit import CREDIT_PER_FPOP
 from musterd.protocol.apps import App
 from musterd.protocol.tasks import Chore
-from musterd.server.backend.statistics import FILE_NAMES, export_folder
+from musterd.server.backend.statistics import FILE_NAMES, export_folder, is_current
 from musterd.server.monitoring.live import LIVE
 from musterd.server.routes.monitoring import FEEDER_SECONDS
 from musterd.server.services import SERVICES, DatabaseAway
 from musterd.store.apps import load_apps
+from musterd.store.consent import count_restrictions
 from musterd.store.surveys import JOBS, LOADS, PEOPLE, RUN_TIMES, Jobs, Load, Loads, People, RunTime
 
 STALLED_BACKEND_SECONDS = 600.0
@@ -115,8 +116,19 @@ async def export_file(request: web.Request) -> web.FileResponse:
     name = request.match_info["name"]
     _require_export(request, name)
     content_type = "application/gzip" if name.endswith(".gz") else "text/xml"
-    path = export_folder(request.app[SERVICES].project) / name
-    return web.FileResponse(path, headers={"Content-Type": content_type})
+    services = request.app[SERVICES]
+    folder = export_folder(services.project)
+    try:
+        async with services.briefly_connected() as connection:
+            restrictions = await count_restrictions(connection)
+    except DatabaseAway:
+        raise _unavailable("the database is away") from None
+    if not is_current(folder, restrictions):
+        raise _unavailable("the export is being written")
+    # A proxy's copy must not outlive a withdrawal.
+    return web.FileResponse(
+        folder / name, headers={"Content-Type": content_type, "Cache-Control": "no-cache"}
+    )
 
 
 def _require_export(request: web.Request, name: str) -> None:
