@@ -145,6 +145,69 @@ async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(
         assert [(await attempt(who))[0] for attempt in attempts] == [200] * len(attempts)
 
 
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [
+        ({"queue": "urgent"}, "--queue default --queue urgent"),
+        ({"priority": 1}, "--max-priority 1"),
+        ({"fpops": 1e20}, "--max-fpops 1e20"),
+        ({"fpops_bound": 1e20}, "--max-fpops 1e18"),
+        ({"credit": 5}, "--max-credit 5"),
+        ({"quorum": 4}, "--max-replicas 4"),
+        ({"replicas": 4}, "--max-replicas 4"),
+        ({"max_tasks": 21}, "--max-tasks 21"),
+        ({"target": "host:1"}, "--targets"),
+        ({"broadcast": True}, "--broadcast"),
+    ],
+)
+async def test_an_owner_gets_only_what_the_operator_allows(
+    call, musterd, connection, backend, options, flags
+):
+    await backend.add_hosts(1)
+    await musterd("queue", "add", "urgent")
+    bodies = [{"shared": options, "count": 1}, {"shared": options, "jobs": [{}]}, {"jobs": [{}, options]}]
+
+    async def submit(who):
+        return [await call(who, "POST", "/batches", json={"app": "app", **body}) for body in bodies]
+
+    for status, problem in await submit("ann"):
+        assert status == 403 and f"`musterd owner set ann {flags.split()[0]}`" in problem["error"]
+    assert await connection.fetchval("SELECT count(*) FROM job") == 0
+    await musterd("owner", "set", "ann", *flags.split())
+    for who, expected in ("ann", 200), ("bob", 403), ("operator", 200):
+        assert [status for status, _ in await submit(who)] == [expected] * 3
+    await musterd("owner", "reset", "ann")
+    assert [status for status, _ in await submit("ann")] == [403] * 3
+
+
+async def test_an_owners_limits_change_one_at_a_time(call, musterd):
+    await musterd("queue", "add", "lab", "--cluster")
+    await musterd("owner", "set", "ann", "--queue", "lab")
+    await musterd("owner", "set", "ann", "--max-priority", 7)
+    assert "no queue 'lub'" in await musterd.refused("owner", "set", "ann", "--queue", "lub")
+    assert "--max-fpops must be" in await musterd.refused("owner", "set", "ann", "--max-fpops", "nan")
+    listed = [
+        (one["owner"], one["queues"], one["max_priority"]) for one in await musterd.json("owner", "list")
+    ]
+    assert listed == [("ann", ["lab"], 7), ("bob", ["default"], 0)]
+    for job, expected in ({}, 403), ({"queue": "lab", "node": "n1"}, 403), ({"queue": "lab"}, 200):
+        assert (await call("ann", "POST", "/batches", json={"app": "app", "jobs": [job]}))[0] == expected
+
+
+async def test_owners_have_names_and_numbers_of_their_own(call):
+    async def submit(who, **body):
+        status, batch = await call(who, "POST", "/batches", json={"app": "app", **body})
+        if status != 200:
+            return batch["error"]
+        return [job["name"] for job in (await call(who, "GET", f"/batches/{batch['id']}/jobs"))[1]["jobs"]]
+
+    for who in "ann", "bob", "operator":
+        assert await submit(who, name="sweep", count=2) == ["sweep_0", "sweep_1"]
+        assert await submit(who, jobs=[{"name": "secret"}]) == ["secret"]
+    assert await submit("ann", name="sweep", count=1) == ["sweep_2"]
+    assert "a job named 'secret' already" in await submit("ann", jobs=[{"name": "secret"}, {"name": "more"}])
+
+
 async def test_tokens_are_stored_hashed_and_listed(musterd, connection):
     secret = (await musterd("token", "add", "lab", "--owner", "ann")).out.strip()
     row = await connection.fetchrow("SELECT *, api_token::text FROM api_token")
@@ -190,7 +253,7 @@ async def test_a_bad_request_is_refused_with_its_place_and_stores_nothing(call, 
     ]:
         headers = {"Content-Type": "application/x-ndjson"}
         status, problem = await call(
-            "ann", "POST", "/batches", headers, data=f'{{"app": "app"}}\n{{}}\n{rest}'
+            "operator", "POST", "/batches", headers, data=f'{{"app": "app"}}\n{{}}\n{rest}'
         )
         assert status == 400 and message in problem["error"]
     for body, message in [

@@ -4,7 +4,7 @@ import asyncio
 import hmac
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from http import HTTPStatus
 from typing import BinaryIO
@@ -13,14 +13,17 @@ from msgspec.structs import replace
 
 from musterd.errors import MusterdError
 from musterd.protocol.api import JSON_LINES, KEY_HEADER, Submission, Upload
-from musterd.protocol.jobs import InputFile
+from musterd.protocol.jobs import InputFile, JobSpec, NewJob
 from musterd.protocol.limits import check_name
+from musterd.protocol.owners import OwnerLimits
 from musterd.protocol.submission import JobEntry, JobMaker
 from musterd.protocol.views import BatchStatus
 from musterd.server.api.calls import MAX_JSON_BYTES, Call, Refusal, decode
 from musterd.store.apps import find_offer
+from musterd.store.batch_writer import refusal
 from musterd.store.database import Connection
 from musterd.store.inputs import hold_inputs
+from musterd.store.owners import load_limits
 from musterd.store.progress import list_batches
 from musterd.store.submit import copies, submit
 from musterd.store.tokens import lock_key, record_key
@@ -86,10 +89,15 @@ def _owner(call: Call, submission: Submission) -> str:
     return owner
 
 
-def _permitted(call: Call, entry: JobEntry) -> JobEntry:
-    if call.token.owner is not None and (entry.target or entry.broadcast or entry.credit):
-        raise Refusal(HTTPStatus.FORBIDDEN, "target, broadcast and credit need an operator's token")
-    return entry
+def _permitted(jobs: Iterable[NewJob], maker: JobMaker, limits: OwnerLimits) -> Iterator[NewJob]:
+    checked: tuple[JobSpec, int] | None = None
+    for job in jobs:
+        spec, priority = job.spec or maker.spec, maker.priority if job.priority is None else job.priority
+        if checked != (spec, priority):
+            if excess := limits.excess(spec, priority):
+                raise Refusal(HTTPStatus.FORBIDDEN, str(refusal(job, excess)))
+            checked = spec, priority
+        yield job
 
 
 async def _store(
@@ -100,18 +108,21 @@ async def _store(
     entries: Iterator[tuple[str, JobEntry]],
 ) -> int:
     find_input = partial(_uploaded_file, call.services.keys.upload_secret)
-    shared = _permitted(call, submission.shared or JobEntry())
+    shared = submission.shared or JobEntry()
     if shared.name:
         raise MusterdError("jobs cannot share a name; name the batch instead")
     if submission.count is not None and next(entries, None):
         raise MusterdError("give count or jobs, not both")
     inputs = [replace(find_input(upload_id), open_name=name) for name, upload_id in shared.inputs.items()]
     maker = JobMaker(await find_offer(connection, submission.app), owner, shared, inputs, submission.name)
-    listed = (maker.job(_permitted(call, entry), origin, find_input) for origin, entry in entries)
+    listed = (maker.job(entry, origin, find_input) for origin, entry in entries)
+    jobs = listed if submission.count is None else copies(submission.count)
+    if call.token.owner is not None:
+        jobs = _permitted(jobs, maker, await load_limits(connection, owner))
     batch = await submit(
         connection,
         maker.spec,
-        listed if submission.count is None else copies(submission.count),
+        jobs,
         now=call.services.clock(),
         name=submission.name,
         priority=maker.priority,
