@@ -293,7 +293,7 @@ async def test_the_client_submits_and_collects(client, backend, connection, stor
         ("n_late", "cancelled", [])
     ]
     assert await connection.fetchval("SELECT fetched FROM batch_progress") == 1  # the second was not read
-    assert (small.args, small.read("out")) == ("-v small", b"42")
+    assert (small.args, await to_thread(small.read, "out")) == ("-v small", b"42")
 
 
 async def test_results_come_exactly_once_whatever_order_jobs_end_in(client, connection, lost_answers):
