@@ -16,6 +16,7 @@ from pathlib import Path
 from musterd.errors import MusterdError
 from musterd.store.database import connect_to
 from musterd.store.deletion_lock import deletions_paused
+from musterd.store.durable import sync_folder
 from musterd.store.embedded import EmbeddedPostgres
 from musterd.store.embedded.cluster import installed_programs, without_postgres_variables
 from musterd.store.files import KEPT_FOLDERS
@@ -95,6 +96,7 @@ def _new_folder(destination: Path) -> Iterator[Path]:
         yield draft
         os.sync()
         draft.rename(destination)
+        sync_folder(destination.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
