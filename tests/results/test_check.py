@@ -2,7 +2,9 @@
 
 import io
 
+from musterd.clock import DAY
 from musterd.protocol.jobs import OutputFile
+from musterd.protocol.tasks import Ending, Outcome
 from musterd.store.invariants import _RULES, broken_rules
 from tests.support.catalog import add_app, add_jobs
 
@@ -15,7 +17,7 @@ DAMAGE = {
     "UPDATE running_task SET replica = 0": "both running and ended",
     "UPDATE open_job SET unsent = 0 WHERE id = 3": "stuck",
     "UPDATE task SET verdict = 1 WHERE job_id = 2": "nothing will validate",
-    "UPDATE running_task SET user_id = 1": "two tasks",
+    "UPDATE task SET user_id = 1": "too few different users",
     "UPDATE ended_job SET canonical = 7": "too few valid tasks",
     "UPDATE task SET verdict = 3 WHERE job_id = 2": "not done, but has a valid task",
     "UPDATE task SET credit = 5 WHERE job_id = 2": "do not fit",
@@ -26,6 +28,17 @@ DAMAGE = {
     "UPDATE account SET total_credit = 2 * total_credit": "more credit than tasks earned",
     "UPDATE input_file SET uses = 1": "miscounted",
 }
+
+
+async def test_a_job_may_go_back_to_a_user_who_failed_it(backend, connection):
+    [job] = await add_jobs(connection, await add_app(connection), quorum=2)
+    first, second = await backend.add_hosts(2)
+    await backend.run(job, first)
+    await backend.run(job, second, outcome=Outcome.ERROR)
+    await backend.settle(2 * DAY)
+    await backend.run(job, second)
+    assert await backend.ending(job) == Ending.DONE
+    assert await backend.violations() == []
 
 
 async def test_every_rule_catches_its_damage(backend, connection, cli):

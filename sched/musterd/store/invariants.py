@@ -28,7 +28,7 @@ _DIFFER = "abs({0} - {1}) > 1e-6 * greatest({0}, {1})".format
 _USER_CREDIT = "(a.total_credit - least(credit_without_host, 0))"
 _HOSTS_CREDIT = "(coalesce(sum(host.total_credit), 0) + greatest(credit_without_host, 0))"
 
-_ONE_PER_USER = "a user has two tasks of the job, whose results are compared"
+_ONE_PER_USER = "the job is done, but too few different users back its answer"
 _RULES = {
     "the job is not either open or ended": """
         SELECT coalesce(job.id, o.id, e.job_id) FROM job FULL JOIN open_job o ON o.id = job.id
@@ -52,10 +52,9 @@ _RULES = {
         SELECT job_id FROM task WHERE verdict = {Verdict.PENDING}
         EXCEPT SELECT job_id FROM chore WHERE kind = {Chore.VALIDATE}""",
     _ONE_PER_USER: f"""
-        SELECT job_id FROM {_TASKS} JOIN job ON job.id = job_id {_SPEC}
-        WHERE (definition -> 'replicas')::integer > 1 AND NOT (definition -> 'broadcast')::boolean
-          AND definition -> 'target' = 'null' AND user_id > 0
-        GROUP BY job_id, user_id HAVING count(*) > 1""",
+        SELECT job_id FROM task JOIN job ON job.id = job_id {_SPEC}
+        WHERE verdict = {Verdict.VALID} AND definition -> 'target' = 'null'
+        GROUP BY job_id HAVING count(DISTINCT user_id) <= max((definition -> 'quorum')::integer) / 2""",
     "the job is done, but too few valid tasks back its answer": f"""
         SELECT e.job_id FROM ended_job e JOIN job ON job.id = e.job_id {_SPEC}
         LEFT JOIN task ON task.job_id = e.job_id AND verdict = {Verdict.VALID} WHERE ending = {Ending.DONE}
