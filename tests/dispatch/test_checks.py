@@ -139,14 +139,18 @@ async def test_hr_for_the_whole_project(start, db):
     assert await db.fetchval("SELECT hr_class FROM open_job") == 386
 
 
-async def test_one_replica_per_host_or_any_number(start, db):
+async def test_one_replica_per_host(start, db):
     await add_jobs(db, await add_app(db), quorum=3)
     site = await start("one_result_per_user_per_wu=false")
     host = await site.host()
     assert len((await host.call(3)).results) == 1 and not (await host.call(3)).results
     assert (await (await site.host(host.request.authenticator)).call(1)).results
-    host.post = (await start("one_result_per_user_per_wu=false", "one_result_per_host_per_wu=false")).post
-    assert (await host.call(1)).results
+
+
+async def test_any_number_of_replicas_per_host(start, db):
+    await add_jobs(db, await add_app(db), quorum=3)
+    host = await (await start("one_result_per_user_per_wu=false", "one_result_per_host_per_wu=false")).host()
+    assert [len((await host.call(1)).results) for _ in range(4)] == [1, 1, 1, 0]
 
 
 async def test_keywords(start, db, policy):
