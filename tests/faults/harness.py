@@ -260,7 +260,8 @@ async def _recover(dsn, campaign, crowd):
 async def _inflict(site, names, rng, recover, on_fault):
     """Returns the slowest recovery. Half of the cuts are followed by the next fault at once."""
     faults, slowest = site.faults(), (0.0, "")
-    await recover()
+    async with asyncio.timeout(RECOVERY_SECONDS):
+        await recover()
     for name in names:
         on_fault(name)
         await asyncio.sleep(rng.uniform(0, 0.2))

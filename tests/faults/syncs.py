@@ -65,10 +65,10 @@ class SyncRecord:
 
     def _sync(self, descriptor, real):
         path = os.readlink(f"/proc/self/fd/{descriptor}")
-        if not f"{path}/".startswith(f"{self._root}/"):
+        began, found = time.monotonic_ns(), os.fstat(descriptor)
+        if not (found.st_nlink and f"{path}/".startswith(f"{self._root}/")):
             real(descriptor)
             return
-        began, found = time.monotonic_ns(), os.fstat(descriptor)
         if stat.S_ISDIR(found.st_mode):
             state = {entry.name: entry.inode() for entry in os.scandir(path)}
         else:
