@@ -69,7 +69,7 @@ async def test_a_deleted_user_leaves_no_personal_data(cli, project, connection):
         assert b"<userid>" not in host.text
     for (table,) in await connection.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
         assert await connection.fetch(f"SELECT * FROM {table} t WHERE t::text ~ $1", f"private|{key}") == []
-    assert await connection.fetchval("SELECT deadline FROM running_task") <= time.time()
+    assert await connection.fetchval("SELECT count(*) FROM running_task") == 0
     cli("check")
 
 

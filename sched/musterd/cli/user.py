@@ -18,7 +18,9 @@ from musterd.store.accounts import (
     rename_account,
     set_password,
 )
+from musterd.store.bans import ban_user, unban_user
 from musterd.store.database import Connection
+from musterd.store.revoked_credit import revoke_user_credit
 from musterd.store.roster import find_user_id, list_users
 from musterd.store.trust import set_vouched
 
@@ -120,6 +122,44 @@ def reset_password(
 
     with_connection(open_project(), reset)
     print("Changed the password." if password else chosen)
+
+
+@command.command()
+def ban(user: Annotated[str, typer.Argument(help="An email address or an id.")]) -> None:
+    """Refuse all of a user's hosts, present and future, and give their tasks to others."""
+
+    async def shut_out(connection: Connection) -> int:
+        return await ban_user(connection, await find_user_id(connection, user), time.time())
+
+    print(f"Banned {user}. Tasks freed: {with_connection(open_project(), shut_out)}.")
+
+
+@command.command()
+def unban(user: Annotated[str, typer.Argument(help="An email address or an id.")]) -> None:
+    """Serve a banned user's hosts again, except those with a ban of their own."""
+
+    async def let_in(connection: Connection) -> None:
+        await unban_user(connection, await find_user_id(connection, user))
+
+    with_connection(open_project(), let_in)
+
+
+@command.command()
+def revoke_credit(
+    user: Annotated[str, typer.Argument(help="An email address or an id.")],
+    yes: Annotated[bool, typer.Option("--yes", help="It cannot be undone.")] = False,
+) -> None:
+    """Take all of a user's credit from them, their hosts and their team."""
+
+    async def revoke(connection: Connection) -> float:
+        user_id = await find_user_id(connection, user)
+        if not yes:
+            raise MusterdError(
+                f"revoking the credit of user {user_id} cannot be undone; add --yes to go ahead"
+            )
+        return await revoke_user_credit(connection, user_id, time.time())
+
+    print(f"Revoked {with_connection(open_project(), revoke):,.2f} credit.")
 
 
 @command.command()

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from musterd.errors import MusterdError
 from musterd.protocol.accounts import login_hash, public_name, weak_authenticator
+from musterd.store.bans import shut_out
 from musterd.store.consent import forget_consent
 from musterd.store.database import Connection
 from musterd.store.ledger import ledger_transaction
@@ -28,9 +29,6 @@ UPDATE host SET venue = '', banned = true, expavg_credit = 0 WHERE user_id = $1 
 """
 _RENAME = "UPDATE account SET name = $2 WHERE id = $1"
 _A_NODE_OF = "SELECT min(name) FROM node JOIN host ON host.id = host_id WHERE user_id = $1"
-# A request that is under way then writes nothing.
-_INTERRUPT_HOSTS = "UPDATE host_state SET revision = revision + 1 WHERE host_id = ANY ($1)"
-_EXPIRE_TASKS = "UPDATE running_task SET deadline = least(deadline, $2) WHERE host_id = ANY ($1)"
 
 
 class Account(Struct, frozen=True):
@@ -132,18 +130,17 @@ async def set_password(connection: Connection, user_id: int, password: str) -> N
 
 
 async def erase_account(connection: Connection, user_id: int, now: float) -> None:
-    """Rows with ids and credit stay, since tasks refer to them. Its running tasks fall due at once."""
+    """Rows with ids and credit stay, since tasks refer to them. Its running tasks go to other hosts."""
     async with ledger_transaction(connection):
         if node := await connection.fetchval(_A_NODE_OF, user_id):
             raise MusterdError(f"user {user_id} owns the node {node}; run `musterd node remove {node}` first")
         await forget_consent(connection, user_id, now)
         await connection.execute(_ERASE_ACCOUNT, user_id, f"deleted_{user_id}", secrets.token_hex(16))
         hosts = [row[0] for row in await connection.fetch(_ERASE_HOSTS, user_id)]
-        await connection.execute(_INTERRUPT_HOSTS, hosts)
+        await shut_out(connection, hosts, now)
         for table in ("host_description", "host_log", "trickle_up", "trickle_down"):
             await connection.execute(f"DELETE FROM {table} WHERE host_id = ANY ($1)", hosts)
         for table in ("ended_task", "task"):
             await connection.execute(
                 f"UPDATE {table} SET stderr = '' WHERE user_id = $1 AND stderr <> ''", user_id
             )
-        await connection.execute(_EXPIRE_TASKS, hosts, now)
