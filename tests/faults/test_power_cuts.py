@@ -95,7 +95,9 @@ async def test_nothing_is_lost_to_a_power_cut(tmp_path, in_bucket):
 
 async def test_an_upload_that_is_not_synced_is_caught(tmp_path):
     outcome = await run_faults(tmp_path, 1, seed=1, hosts=4, only=POWER_FAULT, without_sync="small-upload")
-    assert "a completed upload is not whole" in outcome.problems, outcome.problems
+    # An upload that is lost before its validation makes its task invalid.
+    symptoms = {"a completed upload is not whole", "an acknowledged success is not credited"}
+    assert symptoms & outcome.problems.keys(), outcome.problems
 
 
 def test_the_disk_loses_what_is_not_synced(tmp_path):

@@ -70,6 +70,7 @@ def carry_on(old, folder, half_uploaded):
         finish_tasks_in_flight(old, server.url)
         wait_for(lambda: states(cli)["volunteered_0"] == states(cli)["cluster_0"] == "done")
         assert states(cli)["held_0"] == "waiting"
+        cli("user", "trust", "added@example.org")  # as the changelog says, since it has a password
         cli("release", "held_0")
         cli("retry", "failed_0")
         (folder / "new.sh").write_text("#!/bin/sh\necho new > out\n")
