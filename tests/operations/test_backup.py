@@ -60,6 +60,12 @@ async def test_a_backup_taken_during_writes_is_consistent(embedded, tmp_path):
             assert await connection.fetchval(f"SELECT count(*) FROM {table}") == 50 * len(names)
         assert (await add_jobs(connection, app))[0] > JOB_ID_GAP
         assert await connection.fetchval("SELECT max(id) FROM batch") > BATCH_ID_GAP
+        first_ids = await connection.fetchrow("SELECT max(id), max(batch_id) FROM job")
+    Cli(tmp_path)("restore", tmp_path / "backup", "again")
+    async with connect(Project.open(tmp_path / "again")) as connection:
+        await add_jobs(connection, app)
+        ids = await connection.fetchrow("SELECT max(id), max(batch_id) FROM job")
+        assert ids[0] > first_ids[0] + 1000 and ids[1] > first_ids[1]
     shutil.rmtree(restored.folder)
 
 

@@ -10,7 +10,7 @@ from musterd.queues.model import Limits, Node, Queue, Reason, Resources, Running
 from tests.support.cycles import NOW, Cycle, job, policy
 
 STARVE = "by_queue true; help_starving_jobs true; max_starve 1:00:00"
-HELD = "held back for starving job old"
+HELD = "held back for another owner's starving job"
 ANN = [Running("A", "ann", ncpus=1, mem=1)]
 
 
@@ -69,7 +69,7 @@ def test_a_job_on_another_node_does_not_take_its_room_under_a_limit():
     nodes = [Node(name="big", ncpus=8, load=1), Node(name="small", ncpus=2)]
     jobs = [old(ncpus=8), job("anns", owner="ann"), job("bobs", owner="bob")]
     cycle = Cycle(policy(STARVE), jobs, queues(max_user_run=1), nodes=nodes)
-    assert cycle.waiting == {"old": Reason.NODES_BUSY, "anns": HELD}
+    assert cycle.waiting == {"old": Reason.NODES_BUSY, "anns": "held back for starving job old"}
 
 
 @pytest.mark.parametrize("seed", range(40))

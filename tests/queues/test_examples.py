@@ -94,3 +94,10 @@ def test_8_never_runnable():
     assert loose.failed == {"j1": "can never run: fewer than 3 nodes have 1 CPU"}
     strict = Cycle(policy("by_queue true; strict_fifo true", "resources_max.ncpus=4"), jobs, nodes=nodes)
     assert (strict.order, list(strict.failed)) == ("", ["j1"])
+
+
+def test_a_comment_names_no_job_of_another_owner():
+    config = "by_queue true; help_starving_jobs true; max_starve 24:00:00"
+    jobs = [job("new", owner="bob"), job("secret", owner="ann", ncpus=4, submitted_at=NOW - 25 * HOUR)]
+    busy = Cycle(policy(config, "resources_available.ncpus=4"), jobs, running=[Running("A", "x", ncpus=2)])
+    assert busy.waiting["new"] == "held back for another owner's starving job"

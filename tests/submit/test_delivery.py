@@ -5,6 +5,7 @@ import os
 import resource
 from asyncio import to_thread
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
@@ -198,7 +199,10 @@ async def test_fetch_names_whatever_is_in_its_way(batch, musterd, fetched, obsta
     assert (path.lstat().st_ino, await fetched()) == (before, 0)
 
 
-async def test_two_jobs_of_one_name_do_not_overwrite_each_other(backend, connection, app, musterd, fetched):
+async def test_two_jobs_of_one_name_do_not_overwrite_each_other(
+    backend, connection, app, musterd, fetched, monkeypatch
+):
+    monkeypatch.setattr("musterd.cli.fetch.refuse_shared_names", AsyncMock())  # as if one ended after it
     [host] = await backend.add_hosts(1)
     for owner in ("ann", "bob"):
         [job] = await add_jobs(connection, app, name="j", owner=owner)

@@ -76,3 +76,16 @@ async def test_a_node_name_that_is_another_nodes_id_is_refused(musterd, connecti
     assert "node 2 (host 1) or node 1 (host 2)" in await musterd.refused("node", "remove", 1)
     await musterd("node", "remove", "name:1")
     assert await connection.fetchval("SELECT array_agg(host_id) FROM node") == [1]
+
+
+async def test_fetch_mixes_no_owners_results(musterd, connection, backend, sweeps, tmp_path):
+    [host] = await backend.add_hosts(1)
+    await backend.run(1, host, b"ann")
+    await backend.run(3, host, b"bob")
+    assert "could mean" in await musterd.refused("fetch", "all", "--batch", "sweep")
+    assert "job 1 (sweep_0, of ann), job 3 (sweep_0, of bob)" in await musterd.refused("fetch", "all")
+    assert not (tmp_path / "all").exists()
+    assert await connection.fetchval("SELECT sum(fetched) FROM batch_progress") == 0
+    for owner in "ann", "bob":
+        await musterd("fetch", owner, "--batch", "sweep", "--owner", owner)
+        assert (tmp_path / owner / "sweep_0/out").read_text() == owner

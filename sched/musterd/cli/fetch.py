@@ -23,7 +23,7 @@ from musterd.store.answers import (
 from musterd.store.database import Connection
 from musterd.store.durable import make_folder
 from musterd.store.files import FileStore
-from musterd.store.progress import find_batches
+from musterd.store.references import find_batches, refuse_shared_names
 from musterd.store.storage import open_files
 
 _PAGE = 1000
@@ -127,9 +127,10 @@ def command(
     fetcher = _Fetcher(open_files(project), Saver(destination, overwrite=overwrite))
 
     async def fetch(connection: Connection) -> None:
-        ids = None if batch is None else await find_batches(connection, batch)
-        make_folder(destination)
+        ids = None if batch is None else await find_batches(connection, batch, owner)
         batches = await fetch_progress(connection, ids, owner)
+        await refuse_shared_names(connection, {one.batch_id: new * one.fetched for one in batches})
+        make_folder(destination)
         with progress("Fetching", sum(one.ended - new * one.fetched for one in batches)) as advance:
             for one in batches:
                 await fetcher.fetch(connection, one, new * one.fetched, advance)

@@ -10,7 +10,8 @@ from musterd.cli.arguments import BatchOption, OwnerOption
 from musterd.cli.common import JsonOption, open_project, print_json, print_listing, printable, with_connection
 from musterd.protocol.views import BatchStatus, Counts
 from musterd.store.database import Connection
-from musterd.store.progress import Trouble, count_jobs, find_batches, list_batches, list_troubles
+from musterd.store.progress import Trouble, count_jobs, list_batches, list_troubles
+from musterd.store.references import batches_to_show
 from musterd.store.storage_faults import StorageFault, list_faults
 from musterd.store.trust import CaughtHost, caught_hosts
 
@@ -27,7 +28,7 @@ def command(
         connection: Connection,
     ) -> tuple[Counts, list[BatchStatus], list[Trouble], list[StorageFault], list[CaughtHost]]:
         async with connection.transaction(isolation="repeatable_read", readonly=True):
-            ids = None if batch is None else await find_batches(connection, batch)
+            ids = None if batch is None else await batches_to_show(connection, batch, owner)
             return (
                 await count_jobs(connection, ids, owner),
                 await list_batches(connection, ids, owner, limit=limit or None),

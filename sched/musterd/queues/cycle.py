@@ -179,7 +179,7 @@ class _Cycle:
             return Reason.BOUNDARY
         if self._booked and self._booked.refusal(job) and not tally.resource_refusal(job):
             first = next(iter(self._draining_for.values()))
-            return held_back_for(self._draining_for.get(job.queue, first))
+            return held_back_for(self._draining_for.get(job.queue, first), job)
         chosen = pool.choose(job) if pool else ()
         if pool and not chosen:
             return self._no_node(job, pool)
@@ -203,7 +203,7 @@ class _Cycle:
         if not pool.fits_when_idle(job):
             self._decisions.failed[job.id] = _never_runnable(job)
         elif starving := pool.reserved_for(job):
-            return held_back_for(starving)
+            return held_back_for(starving, job)
         return Reason.FEW_NODES if job.nodes else Reason.NODES_BUSY
 
 

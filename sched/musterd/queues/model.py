@@ -112,5 +112,7 @@ class Reason(StrEnum):
     NODES = "not enough nodes"
 
 
-def held_back_for(starving: Job) -> str:
+def held_back_for(starving: Job, waiting: Job) -> str:
+    if starving.owner != waiting.owner:  # the waiting job's owner reads this
+        return "held back for another owner's starving job"
     return f"held back for starving job {starving.name or starving.id}"

@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,9 +25,17 @@ from musterd.store.project import SETTINGS_FILE, Project
 from musterd.text_files import read_text
 
 JOB_ID_GAP = 10**9
-"""Hosts may still upload for jobs that came after the backup. No new job may get one of their ids."""
+"""Storage may hold outputs of jobs that came after the backup. No new job may get one of their ids."""
 BATCH_ID_GAP = 10**6
-"""Likewise for batches, whose ids scripts remember, and after which jobs and their tasks are named."""
+"""Likewise for batches, whose ids scripts remember."""
+
+# Ids skip further with the time, faster than a project can use them, so two restores of a backup share none.
+_GAP_SECONDS = 1000
+_START_OF_2026 = 1_767_225_600
+_SKIP_IDS = """
+SELECT setval(ids, greatest(nextval(ids) + $2::bigint, ($2 * $3::float8)::bigint))
+FROM pg_get_serial_sequence($1, 'id') AS ids
+"""
 
 _STORAGE_LINE = re.compile(r"""^[ \t]*["']?storage["']?[ \t]*=""", re.IGNORECASE | re.MULTILINE)
 _DUMP = "database.dump"
@@ -77,9 +86,9 @@ async def restore(backup: Path, destination: Path, on_file: OnFile = lambda: Non
                 "pg_restore", "--single-transaction", f"--dbname={server.dsn}", str(backup.resolve() / _DUMP)
             )
             async with connect_to(server.dsn) as connection:
+                gaps = (time.time() - _START_OF_2026) / _GAP_SECONDS
                 await connection.executemany(
-                    "SELECT setval(ids, nextval(ids) + $2) FROM pg_get_serial_sequence($1, 'id') AS ids",
-                    [("job", JOB_ID_GAP), ("batch", BATCH_ID_GAP)],
+                    _SKIP_IDS, [("job", JOB_ID_GAP, gaps), ("batch", BATCH_ID_GAP, gaps)]
                 )
                 await connection.execute("ANALYZE")
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from musterd.errors import MusterdError
 from musterd.protocol.tasks import Chore
 from musterd.protocol.views import BatchStatus, Counts
 from musterd.store.database import Connection
@@ -50,9 +49,6 @@ _TROUBLES = """
 SELECT app.name, kind, count(*), max(error) FROM chore JOIN app ON app.id = app_id
 WHERE error IS NOT NULL GROUP BY app.name, kind ORDER BY app.name, kind
 """
-_FIND = """
-SELECT array(SELECT id FROM batch WHERE name = $1 ORDER BY id), array(SELECT id FROM batch WHERE id = $2)
-"""
 
 LAST_ID = 2**63 - 1
 
@@ -68,14 +64,6 @@ class Trouble(Struct, frozen=True):
 
 def as_id(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
-
-
-async def find_batches(connection: Connection, reference: str) -> list[int]:
-    """The batch with this number, or else all those with this name."""
-    named, numbered = (await connection.fetch(_FIND, reference, as_id(reference)))[0]
-    if not named and not numbered:
-        raise MusterdError(f"there is no batch {reference!r}; `musterd status` lists them")
-    return list(numbered or named)
 
 
 async def batch_size(connection: Connection, batch_id: int, owner: str | None) -> int | None:
