@@ -40,6 +40,7 @@ FROM pg_get_serial_sequence($1, 'id') AS ids
 _STORAGE_LINE = re.compile(r"""^[ \t]*["']?storage["']?[ \t]*=""", re.IGNORECASE | re.MULTILINE)
 _DUMP = "database.dump"
 _COPY = "project"
+_WITHOUT_SESSIONS = "--exclude-table-data=console_session"  # or a restore would undo signing out
 
 OnFile = Callable[[], None]
 
@@ -54,7 +55,13 @@ async def back_up(project: Project, destination: Path, on_file: OnFile = lambda:
         raise MusterdError(f"{destination} is inside the project or its storage: choose a folder outside it")
     with _new_folder(destination) as draft, EmbeddedPostgres(project.database_folder) as server:
         async with connect_to(server.dsn) as connection, deletions_paused(connection):
-            _run("pg_dump", "--format=custom", f"--file={draft / _DUMP}", f"--dbname={server.dsn}")
+            _run(
+                "pg_dump",
+                "--format=custom",
+                _WITHOUT_SESSIONS,
+                f"--file={draft / _DUMP}",
+                f"--dbname={server.dsn}",
+            )
             _copy_project(project, draft / _COPY, on_file)
 
 

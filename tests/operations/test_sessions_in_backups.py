@@ -1,0 +1,20 @@
+import shutil
+
+from musterd.store.backup import back_up, restore
+from musterd.store.console_sessions import is_open, open_session
+from musterd.store.database import connect
+from musterd.store.project import Project
+from musterd.store.tokens import add_token, find_token
+
+
+async def test_a_restore_revives_no_session_of_the_console(tmp_path):
+    project = Project.create(tmp_path / "original")
+    async with connect(project) as connection:
+        token = await add_token(connection, "me", None, 0)
+        session = await open_session(connection, "me", 0, 100)
+        await back_up(project, tmp_path / "backup")
+    await restore(tmp_path / "backup", tmp_path / "restored")
+    async with connect(Project.open(tmp_path / "restored")) as connection:
+        assert await find_token(connection, token)
+        assert not await is_open(connection, session, 1)
+    shutil.rmtree(tmp_path)
