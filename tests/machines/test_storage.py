@@ -104,6 +104,7 @@ def test_only_what_is_old_is_deleted(stores):
     started = time.time() - 0.05
     name = here.add_input(io.BytesIO(b"input")).name
     break_off(here, 0, 5000)
+    assert list(there.input_names()) == [name]
     there.sweep(started - 10)
     assert not there.delete_input(name, started)
     assert (here.held_bytes(KEY), here.stat(name).nbytes) == (5000, 5)

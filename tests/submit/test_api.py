@@ -268,10 +268,23 @@ async def test_a_bad_request_is_refused_with_its_place_and_stores_nothing(call, 
     assert await connection.fetchval("SELECT count(*) FROM batch") == 0
 
 
+async def test_an_upload_that_fails_once_stored_is_left_to_retention(call, backend, monkeypatch):
+    def store_then_fail(source, store=backend.files.add_input):
+        store(source)
+        raise OSError
+
+    monkeypatch.setattr(backend.files, "add_input", store_then_fail)
+    assert (await call("ann", "POST", "/inputs", data=b"abc"))[0] == 503
+    assert (len(list(backend.files.input_names())), await backend.violations()) == (1, [])
+    for _ in range(2):
+        await backend.settle(86400)
+    assert list(backend.files.input_names()) == []
+
+
 async def test_the_client_submits_and_collects(client, backend, connection, stored_jobs, tmp_path):
     (tmp_path / "table").write_text("shared")
     jobs = (Job(name=name, args=name, inputs={"seed": name.encode()}) for name in ("small", "large", "late"))
-    shared = Job(args="-v", inputs={"table": tmp_path / "table"}, fpops=1e9)
+    shared = Job(args="-v", inputs={"table": tmp_path / "table"}, fpops=1e9, quorum=1)
     batch = await to_thread(client.submit, "app", jobs, shared=shared, name="n")
     job = (await stored_jobs())["n_large"]
     assert (job.owner, job.args, job.fpops) == ("ann", "-v large", 1e9)
@@ -281,7 +294,7 @@ async def test_the_client_submits_and_collects(client, backend, connection, stor
     [host] = await backend.add_hosts(1)
     await backend.run(2, host, LARGE)
     await backend.run(1, host, b"42")
-    results = batch.results()
+    results = batch.results(timeout=60)
     large = await to_thread(next, results)
     await to_thread(large.save, tmp_path)
     assert (tmp_path / "n_large/out").read_bytes() == await to_thread(large.read, "out") == LARGE

@@ -73,6 +73,11 @@ def place_of(file: FileKey) -> str:
     return f"download/{match[1]}/{file}" if match else ""
 
 
+def input_name(sha256: bytes) -> str:
+    """What `add_input` calls content with this digest."""
+    return f"in_{sha256.hex()[:_NAME_DIGITS]}"
+
+
 def versions_folder(key: OutputKey) -> str:
     return f"{place_of(key._replace(version=''))}-versions"  # SeaweedFS hides folders named *.versions
 

@@ -22,6 +22,7 @@ from musterd.server.api.calls import MAX_JSON_BYTES, Call, Refusal, decode
 from musterd.store.apps import find_offer
 from musterd.store.batch_writer import refusal
 from musterd.store.database import Connection
+from musterd.store.files import input_name
 from musterd.store.inputs import hold_inputs
 from musterd.store.owners import load_limits
 from musterd.store.progress import list_batches
@@ -49,14 +50,15 @@ def _uploaded_file(secret: bytes, upload_id: str) -> InputFile:
 async def upload_input(call: Call) -> Upload:
     """Store an input file."""
     services = call.services
-    async with call.spooled_body(MAX_INPUT_BYTES) as (body, _):
-        file = await asyncio.to_thread(services.files.add_input, body)
+
+    async def hold(name: str) -> None:
         async with services.briefly_connected() as connection:
-            await hold_inputs(connection, {file.name: 0}, services.clock())
-        # It may have been deleted as unused just before the hold.
-        if not await asyncio.to_thread(services.files.stat, file.name):
-            body.seek(0)
-            await asyncio.to_thread(services.files.add_input, body)
+            await hold_inputs(connection, {name: 0}, services.clock())
+
+    async with call.spooled_body(MAX_INPUT_BYTES) as (body, digest):
+        await hold(input_name(digest))  # so that retention knows of it, whatever becomes of this call
+        file = await asyncio.to_thread(services.files.add_input, body)
+    await hold(file.name)  # its day starts now
     # The id vouches for the size and MD5: hosts would keep false ones, and fail other owners' jobs too.
     facts = f"{file.name}-{file.md5}-{file.nbytes}"
     return Upload(f"{facts}-{_seal(services.keys.upload_secret, facts)}", file.nbytes)
