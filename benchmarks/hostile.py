@@ -1,7 +1,7 @@
 """What the `hostile` fleet does to one batch of good jobs: the table in docs/simulation.md.
 
 python benchmarks/hostile.py [--jobs 10000] [--hosts 500] [--seeds 5] [--vouched 0] [--fleet hostile]
-                             [--only simulator|server]
+                             [--only simulator|server] [--json]
 
 The settings are the defaults, the jobs name no quorum, and each host has a stranger's account.
 """
@@ -11,7 +11,7 @@ import json
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from msgspec.structs import replace
 from rig import MUSTERD, Rig, scratch_rig
@@ -125,18 +125,18 @@ def main() -> None:
     parser.add_argument("--only", choices=places)
     parser.add_argument("--deadline", type=float, default=30, help="seconds, on the server")
     parser.add_argument("--seconds", type=float, default=900, help="the longest run on the server")
+    parser.add_argument("--json", action="store_true", help="an object a line, in place of the table")
     arguments = parser.parse_args()
-    print(
-        "| Where | Seed | Not ended | Failed | Wrong answers | Tasks for each job | Took |\n"
-        + "|---" * 7
-        + "|"
-    )
+    if not arguments.json:
+        print("| Where | Seed | Not ended | Failed | Wrong answers | Tasks for each job | Took |")
+        print("|---" * 7 + "|")
     for place in [arguments.only] if arguments.only else places:
         for seed in range(1, arguments.seeds + 1):
             found = places[place](replace(load_fleet(arguments.fleet), seed=seed), arguments)
             counts = arguments.jobs - found.done - found.failed, found.failed, found.wrong
             cells = place, seed, *counts, f"{found.tasks / arguments.jobs:.2f}", found.took
-            print(f"| {' | '.join(map(str, cells))} |", flush=True)
+            row = f"| {' | '.join(map(str, cells))} |"
+            print(json.dumps(asdict(found)) if arguments.json else row, flush=True)
 
 
 if __name__ == "__main__":

@@ -104,6 +104,44 @@ async def test_among_many_strangers_a_pair_settles_nothing(crowd):
     assert await crowd.backend.verdicts(job) == [INVALID] * 2 + [VALID] * 3
 
 
+async def test_a_pair_that_gained_trust_in_a_small_project_loses_it_in_a_large_one(crowd):
+    pair = [await crowd.join() for _ in range(2)]
+    await crowd.submit(10)
+    for liar in pair:
+        await crowd.work(liar, 10, b"wrong")
+    honest = [await crowd.join() for _ in range(8)]
+    [job] = await crowd.submit()
+    await crowd.wait(HOUR)
+    await crowd.work(honest[0])
+    for liar in pair:
+        await crowd.work(liar, answer=b"wrong")
+    for host in honest[1:3]:
+        await crowd.work(host)
+    assert await crowd.backend.verdicts(job) == [VALID, INVALID, INVALID, VALID, VALID]
+    assert [(await crowd.backend.record(liar.id))["confirmed"] for liar in pair] == [-20, -20]
+
+
+async def test_a_host_earns_no_trust_while_its_lie_waits_to_be_judged(crowd):
+    cheat, honest = await crowd.join(), await crowd.join()
+    for jobs, answer in (9, b"right"), (1, b"wrong"), (1, b"right"):
+        await crowd.submit(jobs)
+        await crowd.work(cheat, jobs, answer)
+        await crowd.work(honest, jobs)
+    await crowd.submit(10)
+    await crowd.work(cheat, 10, b"wrong")
+    assert await crowd.endings() == {DONE: 10}
+
+
+async def test_each_result_offsets_a_failure(crowd):
+    await crowd.submit()
+    hosts = [await crowd.join() for _ in range(6)]
+    await crowd.work(hosts[0])
+    for host in hosts[1:5]:
+        await crowd.crash(host)
+    await crowd.work(hosts[5])
+    assert await crowd.endings() == {DONE: 1}
+
+
 async def test_earned_trust_is_spot_checked_and_lost_and_its_answers_are_run_again(crowd, cli, tmp_path):
     cheat, honest = await crowd.join(), await crowd.join(vouched=True)
     for jobs in (9, 1):

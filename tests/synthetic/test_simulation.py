@@ -50,7 +50,7 @@ def test_a_quorum_stops_cheats_and_costs_tasks():
 
 def test_jobs_outlive_hosts_that_vanish_fail_or_lose_replies():
     fleet = [Group(vanish=0.05, fail=0.05, lose_replies=0.2)]
-    summary = run(fleet, [Stream(app="a", jobs=300, deadline_days=0.5)], days=8)
+    summary = run(fleet, [Stream(app="a", jobs=300, deadline_days=0.5)], days=14)
     assert summary.jobs_done + summary.jobs_failed == 300
     assert summary.deadline_miss_percent > 0
     assert summary.tasks > 300

@@ -3,6 +3,7 @@
 from musterd.clock import HOUR
 from musterd.dispatch.selection import Selection
 from musterd.dispatch.versions import Choice, Rejection, source_label
+from musterd.lifecycle.reputation import STRIKES_TO_THROTTLE
 from musterd.protocol.messages import Cause, Message
 from musterd_ext.checks import Refusal
 
@@ -60,6 +61,8 @@ def _reason(selection: Selection, choice: Choice, refusal: Refusal, needs: dict[
             f"would miss a deadline: a task takes {_hours(needs['fpops'] * bid.seconds_per_fpop)} here, "
             f"behind {_hours(bid.delay)} of other work, and is due in {_hours(needs['deadline'])}"
         )
+    if refusal == Refusal.THROTTLED and choice.record.strikes < STRIKES_TO_THROTTLE:
+        return "has no more tasks for this computer until it reports some of those that it holds"
     if refusal == Refusal.THROTTLED:
         pause = choice.record.resume_at - asker.now
         return (

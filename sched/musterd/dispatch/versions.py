@@ -10,7 +10,12 @@ from musterd.dispatch.catalog import ANONYMOUS, Catalog, Version
 from musterd.dispatch.hr import hr_class
 from musterd.dispatch.limits import daily_limit
 from musterd.dispatch.usage import Usage, resource_of
-from musterd.lifecycle.reputation import CONFIRMED_FOR_TRUST, STRIKES_TO_THROTTLE
+from musterd.lifecycle.reputation import (
+    CONFIRMED_FOR_TRUST,
+    STRIKES_TO_THROTTLE,
+    UNPROVEN_PER_PROCESSOR,
+    UNPROVEN_TASKS,
+)
 from musterd.protocol.apps import App, anonymous_version_id, version_text
 from musterd.protocol.hosts import HostState
 from musterd.protocol.messages import Cause
@@ -221,12 +226,23 @@ class VersionChooser(Struct, gc=False):
             bid.throttled = self.now < record.resume_at or any(
                 task.version_id == version_id and not task.overdue for task in self.host.running.values()
             )
+        elif not record.streak and record.confirmed <= 0 and len(self.host.running) >= UNPROVEN_TASKS:
+            bid.throttled = self._holds_enough(version_id, demand)
         program = Program(text, usage.ncpus, flops, usage.coproc, usage.ngpus, usage.gpu_ram, usage.cmdline)
         limit = 0
         if settings.daily_result_quota:
             processors = demand.processors * (settings.gpu_multiplier or 1) if usage.coproc else capacity.cpus
             limit = daily_limit(record.quota or settings.daily_result_quota, processors)
         return Choice(app, source, usage, demand, bid, program, record, flops, limit)
+
+    def _holds_enough(self, version_id: int, demand: Demand) -> bool:
+        """For a host that has shown nothing yet: a few such could otherwise take a whole batch and vanish."""
+        if self.host.account.vouched or self.host.node:
+            return False
+        reported = {report.name for report in self.request.reports}
+        running = self.host.running.values()
+        held = sum(task.version_id == version_id and task.name not in reported for task in running)
+        return held >= max(UNPROVEN_TASKS, UNPROVEN_PER_PROCESSOR * demand.processors)
 
     def _size_class(self, demand: Demand) -> int:
         """By the speed that it claims, as in the census: a cap would put all fast hosts in one class."""

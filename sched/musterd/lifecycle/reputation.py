@@ -3,10 +3,14 @@
 from musterd.protocol.tasks import TrackRecord, VersionRecord
 
 CONFIRMED_FOR_TRUST = 10
+CONFIRMED_AFTER_MISMATCH = -20
+"""Where the count starts again, or a host that lies half of the time would now and then reach trust."""
 STRIKES_PER_FAILURE = 3
 """A result that waits to be confirmed is one strike."""
 STRIKES_TO_DOUBT = 3 * STRIKES_PER_FAILURE
 STRIKES_TO_THROTTLE = 20 * STRIKES_PER_FAILURE
+UNPROVEN_TASKS, UNPROVEN_PER_PROCESSOR = 20, 2
+"""A stranger's host with no streak or confirmed result gets no work while it holds the larger of these."""
 FIRST_PAUSE, LONGEST_PAUSE = 60.0, 3600.0
 OUTLIER_FACTOR = 10.0
 """No sample counts as further than this from the mean so far."""
@@ -47,7 +51,7 @@ def note_valid(record: TrackRecord, full_quota: int, reported_at: float, *, comp
 
 
 def note_invalid(record: TrackRecord, full_quota: int) -> None:
-    record.confirmed = 0
+    record.confirmed = min(record.confirmed, 0)
     note_failure(record, full_quota)
 
 

@@ -44,6 +44,8 @@ def plan_tasks(job: Job, fleet: Fleet, records: Records, bar: Callable[[Task], i
     for kept_out, witness in choices:
         if kept_out and fleet.has_others(barred := list(dict.fromkeys(with_results + kept_out))):
             credible = [task for task in failed if not in_doubt(task)]
+            if job.needs_trust:  # it needs more tasks, so meets more bad luck: each result offsets a failure
+                credible = credible[len(waiting) :]
             return Plan(
                 tasks_to_send(job, doubtful + _excused(failed, credible, witness)), Stage.RETRY, barred
             )

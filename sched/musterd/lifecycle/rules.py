@@ -1,6 +1,7 @@
 """What becomes of a job as its tasks end."""
 
 from collections import defaultdict
+from itertools import permutations
 from random import Random
 
 from musterd.lifecycle import reputation
@@ -91,7 +92,7 @@ class Lifecycle:
         if job.canonical not in faults:
             return []  # they were examined before there was an answer to compare them with
         answer = job.tasks[job.canonical]
-        valid = self._matching(answer, sound, findings)
+        valid = self._matching(job, answer, sound, findings)
         for task in valid:
             self._accept(job, task, answer.credit, compared=task.user_id != answer.user_id)
         return valid
@@ -106,18 +107,36 @@ class Lifecycle:
                 task.verdict = Verdict.INCONCLUSIVE
                 if job.needs_trust and not self._is_trusted(task):
                     self._strike(task, 1, task.ended_at)
+            if job.needs_trust:
+                self._note_disputes(sound, candidates, findings)
             return []
 
         job.ending, job.canonical, job.unsent = _DONE, answer.replica, 0
         valid, compared = candidates, False
         if len(job.tasks) > 1:
             self._blame_failures(job, answer.ended_at)
-            valid = self._matching(answer, candidates, findings)
+            valid = self._matching(job, answer, candidates, findings)
             compared = any(task.user_id != answer.user_id for task in valid)
         credit = job_credit(job, valid, self.records)
         for task in valid:
             self._accept(job, task, credit, compared=compared)
         return valid
+
+    def _note_disputes(self, new: list[Task], candidates: list[Task], findings: Findings) -> None:
+        """A host starts to earn trust afresh when one that has proved as much contradicts it.
+
+        A lie takes longer to settle than the truth. If only verdicts counted, a host that lies at times
+        would be trusted before its first lie was judged.
+        """
+        disputes = [(one, other) for one in new for other in candidates if not findings.agree(one, other)]
+        doubted = [
+            self._record_of(task)
+            for pair in disputes
+            for task, rival in permutations(pair)
+            if self._is_trusted(rival) or (self._record_of(rival).succeeded_at and not self._is_trusted(task))
+        ]
+        for record in doubted:
+            record.confirmed = min(record.confirmed, 0)
 
     def _choose_answer(self, job: Job, candidates: list[Task], findings: Findings) -> Task | None:
         quorum, first, is_alone = job.spec.quorum, candidates[0], len(candidates) == 1
@@ -142,7 +161,7 @@ class Lifecycle:
         job.trusted_host = task.host_id
         return task
 
-    def _matching(self, answer: Task, tasks: list[Task], findings: Findings) -> list[Task]:
+    def _matching(self, job: Job, answer: Task, tasks: list[Task], findings: Findings) -> list[Task]:
         """The tasks that agree with the answer. The others are rejected, and their hosts lose all trust."""
         for task in tasks:
             if not findings.agree(answer, task):
@@ -152,7 +171,9 @@ class Lifecycle:
                 self.caught.add(task.host_id)
                 for version_id in self.versions:
                     if record := self.records.get((task.host_id, version_id)):
-                        record.confirmed = 0
+                        record.confirmed = min(record.confirmed, 0)
+                if job.needs_trust:
+                    self._record_of(task).confirmed = reputation.CONFIRMED_AFTER_MISMATCH
         return [task for task in tasks if task.verdict != Verdict.INVALID]
 
     def _accept(self, job: Job, task: Task, credit: float, *, compared: bool) -> None:
@@ -231,8 +252,12 @@ class Lifecycle:
         elif stage is Stage.STARTED and len(undecided) > 1:
             stage = Stage.RETRY
         reserved_for = self._settings.retry_elsewhere_seconds if plan.stage is Stage.RETRY else None
-        if job.needs_trust and undecided and any(user not in plan.barred for user in fleet.trusted_users):
-            stage, reserved_for = Stage.SECOND_OPINION, self._settings.second_opinion_seconds
+        if any(user not in plan.barred for user in fleet.trusted_users):
+            # Hosts that hoard call most often, so they would get the job again, for another deadline.
+            if reserved_for is not None and any(t.outcome == Outcome.NO_REPLY for t in job.tasks.values()):
+                stage, reserved_for = Stage.SECOND_OPINION, min(reserved_for, job.spec.deadline)
+            elif job.needs_trust and undecided:
+                stage, reserved_for = Stage.SECOND_OPINION, self._settings.second_opinion_seconds
         boost = self._boost(job) if stage in _RETRIES and job.stage not in _RETRIES else 0
         job.stage = stage
         from_scratch = not (job.outstanding or undecided or job.judged(Verdict.PENDING))

@@ -16,10 +16,15 @@ def confirmed_answer(
     voter: Callable[[Task], int],
     is_trusted: Callable[[Task], bool],
 ) -> Task | None:
-    """Two results settle a job if one is trusted. Among many users, or against a trusted one, three must."""
-    trusted = [task for task in candidates if is_trusted(task)]
-    strangers = STRANGERS_TO_AGREE if trusted or len(fleet.hosts) >= MANY_USERS else 2
-    for tasks, needed in ((trusted, 2), (candidates, strangers)):
+    """Two results settle a job if one is trusted. Among many users, or against a trusted one, three must.
+
+    Among many users no two overrule a third, or a pair that has gained trust would never lose it.
+    """
+    trusted, many = [task for task in candidates if is_trusted(task)], len(fleet.hosts) >= MANY_USERS
+    is_disputed = many and not all(findings.agree(candidates[0], other) for other in candidates)
+    with_trusted = STRANGERS_TO_AGREE if is_disputed else 2
+    strangers = STRANGERS_TO_AGREE if trusted or many else 2
+    for tasks, needed in ((trusted, with_trusted), (candidates, strangers)):
         for task in tasks:
             if len({voter(other) for other in candidates if findings.agree(task, other)}) >= needed:
                 return task

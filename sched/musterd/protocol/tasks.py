@@ -22,7 +22,7 @@ class Stage(IntEnum):
     STARTED = 1  # a replica is out, and more are wanted
     RETRY = 2  # an earlier task did not settle it
     URGENT = 3  # an extra task for a batch's end: fast, reliable hosts only
-    SECOND_OPINION = 4  # a result waits for another to agree: trusted hosts only
+    SECOND_OPINION = 4  # a result waits for another to agree, or a task timed out: trusted hosts only
     LAST_RESORT = 5  # a retry that only those who have failed it are left to run
 
 

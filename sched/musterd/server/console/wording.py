@@ -38,7 +38,7 @@ _STAGES = {
     Stage.STARTED: "replicas",
     Stage.RETRY: "retries",
     Stage.URGENT: "urgent",
-    Stage.SECOND_OPINION: "second opinions",
+    Stage.SECOND_OPINION: "for trusted hosts",
     Stage.LAST_RESORT: "last retries",
 }
 

@@ -19,13 +19,21 @@ class Hosts:
         self._states: list[HostState] = []
         self._accounts: dict[str, Account] = {}
         self._by_cpid: dict[tuple[str, str], HostState] = {}
+        self._last_seqno: dict[int, int] = {}
 
     def __getitem__(self, host_id: int) -> HostState:
         return self._states[host_id - 1]
 
     def identify(self, request: SchedulerRequest) -> HostState:
-        """A host without a key is a user of its own."""
+        """A host without a key is a user of its own.
+
+        A request whose number was used before is a clone's, and gets a new id. The server also keeps
+        restored backups from multiplying, in SQL, but no simulated host is restored.
+        """
         if request.hostid:
+            if request.rpc_seqno <= self._last_seqno.get(request.hostid, -1):
+                return self._register(request)
+            self._last_seqno[request.hostid] = request.rpc_seqno
             return self[request.hostid]
         if not request.authenticator:
             return self._register(request)
