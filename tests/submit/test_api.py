@@ -327,6 +327,14 @@ async def test_a_submission_whose_answer_is_lost_is_not_doubled(client, connecti
     assert await connection.fetchval("SELECT count(*) FROM job") == 1
 
 
+async def test_what_would_not_take_effect_is_refused(client, connection):
+    with pytest.raises(MusterdError, match="empty argument"):
+        await to_thread(client.submit, "app", [Job(args="'' x")])
+    with pytest.raises(MusterdError, match="sticky table matches no input of the batch"):
+        await to_thread(client.submit, "app", 2, shared=Job(sticky=("table",)))
+    assert await connection.fetchval("SELECT count(*) FROM job") == 0
+
+
 async def test_the_client_names_what_is_wrong(http, client):
     with pytest.raises(MusterdError, match="there is no app 'other'"):
         await to_thread(client.submit, "other", 1)

@@ -124,7 +124,7 @@ async def _store(
     batch = await submit(
         connection,
         maker.spec,
-        jobs,
+        maker.checked(jobs),
         now=call.services.clock(),
         name=submission.name,
         priority=maker.priority,
