@@ -43,7 +43,8 @@ async def move_database(
         await writer.add_versions(versions.values())
         await writer.add_downloads(*transfer.take_downloads())
 
-    people = People(source, versions, report)
+    adaptive = {number: apps[one.app_id].handling.adaptive_quorum > 1 for number, one in versions.items()}
+    people = People(source, adaptive, report)
     for table, records in people.pages():
         if writer:
             await writer.copy(table, records)

@@ -1,7 +1,7 @@
 """Teams, users and hosts, with their ids and their credit."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
@@ -18,8 +18,9 @@ _OUTER_TAGS = re.compile(r"</?(?:global|project)_preferences>")
 
 
 class People:
-    def __init__(self, source: BoincDatabase, version_ids: Container[int], report: Report) -> None:
-        self._source, self._version_ids, self._report = source, version_ids, report
+    def __init__(self, source: BoincDatabase, adaptive: Mapping[int, bool], report: Report) -> None:
+        """`adaptive` says of each imported version whether its app uses adaptive replication."""
+        self._source, self._adaptive, self._report = source, adaptive, report
         self._teams: set[int] = set()
         self._team_names: set[str] = set()
         self.users: set[int] = set()
@@ -46,7 +47,8 @@ class People:
             yield "host_state", [_state(host) for host in hosts.values()]
             yield "host_description", [_description(host) for host in hosts.values()]
             records = (row for row in self._source.records_of(page) if row.host_id in hosts)
-            yield "host_version", [_record(row) for row in records if row.app_version_id in self._version_ids]
+            known = (row for row in records if row.app_version_id in self._adaptive)
+            yield "host_version", [_record(row, self._adaptive[row.app_version_id]) for row in known]
 
     def _team_name(self, team: Row) -> str:
         """Names that differ only in bytes that are not UTF-8 arrive here alike."""
@@ -125,11 +127,14 @@ def _description(host: Row) -> Record:
     }
 
 
-def _record(row: Row) -> Record:
+def _record(row: Row, adaptive: bool) -> Record:
+    """Only under adaptive replication does BOINC's streak count compared results."""
     return {
         "host_id": row.host_id,
         "version_id": row.app_version_id,
         "streak": row.consecutive_valid,
+        "confirmed": row.consecutive_valid if adaptive else 0,
+        "succeeded_at": float(row.consecutive_valid > 0 or row.et_n > 0),
         "speed_samples": int(row.et_n),
         "seconds_per_fpop": row.et_avg,
         "turnaround_samples": int(row.turnaround_n),
