@@ -27,6 +27,8 @@ _ROLLED_BACK = (
     asyncpg.SerializationError,
     asyncpg.LockNotAvailableError,
 )
+# asyncpg raises AttributeError if a connection is closed between preparing a statement and running it.
+_CLOSED = "the connection was closed"
 
 
 def was_rolled_back(error: BaseException) -> bool:
@@ -64,10 +66,13 @@ class KeyedSessions:
         except asyncpg.LockNotAvailableError:  # nothing is wrong with the connection
             self._idle.append(connection)
             raise
-        except BaseException:
+        except BaseException as error:
+            was_open = _is_open(connection)
             _terminate(connection)
             while self._idle:  # they have probably met the same fate
                 _terminate(self._idle.pop())
+            if isinstance(error, AttributeError) and not was_open:
+                raise ConnectionError(_CLOSED) from error
             raise
         finally:
             limit.cancel()
@@ -85,6 +90,10 @@ async def leased(pool: Pool, seconds: float) -> AsyncIterator[Connection]:
         limit = _limit(connection, seconds)
         try:
             yield connection
+        except AttributeError as error:
+            if _is_open(connection):
+                raise
+            raise ConnectionError(_CLOSED) from error
         finally:
             limit.cancel()
             if not _is_open(connection):
