@@ -51,6 +51,7 @@ def test_creates_an_account_runs_a_script_and_returns_its_outputs(cli, serve, tm
         url = serve().url
         assert re.search(r"name: Test\b", client.command("--get_project_config", url))
         key = client.create_account(url, "Ada@example.org", "secret", "Ada")
+        cli("user", "trust", "ada@example.org")
         client.attach(url, key)
         assert client.lookup_account(url, "ada@example.org", "secret") == key
 
