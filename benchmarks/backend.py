@@ -20,15 +20,15 @@ from pathlib import Path
 import msgspec
 import uvloop
 
-from musterd.protocol.apps import App
-from musterd.protocol.jobs import JobSpec, OutputFile, task_name, upload_name
+from musterd.apps.catalog import add_app
+from musterd.db.connections import connect
+from musterd.files.store import FileStore, OutputKey
+from musterd.jobs.submit import copies, submit
+from musterd.model.apps import App
+from musterd.model.jobs import JobSpec, OutputFile, task_name, upload_name
+from musterd.project.folder import Project
 from musterd.server import backend
 from musterd.server.context import ProcessContext
-from musterd.store.apps import add_app
-from musterd.store.database import connect
-from musterd.store.files import FileStore, OutputKey
-from musterd.store.project import Project
-from musterd.store.submit import copies, submit
 
 ADD_HOSTS = """
 WITH users AS (

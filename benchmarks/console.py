@@ -15,10 +15,10 @@ from urllib.parse import urlsplit
 import msgspec
 from rig import HOSTS, LINUX, USERS, Rig, Run, interleave, load_test, options, scratch_rig, spread
 
-from musterd.protocol.request import HostInfo, SchedulerRequest
-from musterd.protocol.tasks import Ending, Outcome, Verdict
-from musterd.store.database import Connection
-from musterd.store.tokens import add_token
+from musterd.accounts.api_tokens import add_token
+from musterd.boinc.request import HostInfo, SchedulerRequest
+from musterd.db.connections import Connection
+from musterd.model.tasks import Ending, Outcome, Verdict
 
 MOST_TASKS_PER_SECOND = 8000
 

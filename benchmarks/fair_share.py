@@ -16,9 +16,9 @@ from pathlib import Path
 
 from rig import HOSTS, Rig, Run, drive, interleave, load_test, options, scratch_rig
 
-from musterd.protocol.jobs import JobSpec
-from musterd.store.database import Connection
-from musterd.store.submit import copies, submit
+from musterd.db.connections import Connection
+from musterd.jobs.submit import copies, submit
+from musterd.model.jobs import JobSpec
 
 LATE_JOBS = 1000
 PACE = 150

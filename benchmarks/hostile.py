@@ -16,12 +16,12 @@ from dataclasses import asdict, dataclass
 from msgspec.structs import replace
 from rig import MUSTERD, Rig, scratch_rig
 
-from musterd.store.accounts import create_account
-from musterd.store.database import Connection
-from musterd.store.progress import count_jobs
+from musterd.accounts.users import create_account
+from musterd.db.connections import Connection
+from musterd.jobs.progress import count_jobs
 from musterd.synthetic.fleet import Fleet, load_fleet, sound_hosts
-from musterd.synthetic.load.crew import Crew
 from musterd.synthetic.load.plan import Pace, Phase, Plan, Workload
+from musterd.synthetic.load.shard_pool import Crew
 from musterd.synthetic.offers import Output
 from musterd.synthetic.sim.simulation import Scenario, simulate
 from musterd.synthetic.sim.work import REFERENCE_FLOPS, one_batch

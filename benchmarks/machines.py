@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from prometheus_client.parser import text_string_to_metric_families
 from rig import MUSTERD, Rig, load_test, options, scratch_rig, spread
 
-from musterd.store.database import database_dsn
-from musterd.store.project import Project
+from musterd.db.connections import database_dsn
+from musterd.project.folder import Project
 
 
 class Machine(Rig):

@@ -20,8 +20,8 @@ from rig import Rig, options, scratch_rig, spread
 
 from musterd.server.resources import allow_many_connections
 from musterd.synthetic.fleet import load_fleet
-from musterd.synthetic.load.crew import Crew, Stretch
 from musterd.synthetic.load.plan import Pace, Phase, Plan, Workload
+from musterd.synthetic.load.shard_pool import Crew, Stretch
 from musterd.synthetic.load.tally import repeated_names, total
 
 CALM_SHARE = 0.3

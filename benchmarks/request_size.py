@@ -17,7 +17,7 @@ from rig import Rig, scratch_rig, spread
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from musterd.protocol.request import QueuedTask, ReportedFile, Trickle
+from musterd.boinc.request import QueuedTask, ReportedFile, Trickle
 from tests.support.scheduler import Host, report
 
 SIZES = (10, 100, 1000, 10_000)

@@ -18,16 +18,16 @@ from typing import Any, TypeVar
 import psutil
 from msgspec.structs import replace
 
-from musterd.protocol import signing
-from musterd.protocol.apps import App, AppVersion
-from musterd.protocol.jobs import InputFile, JobSpec, OutputFile
-from musterd.store.accounts import create_account
-from musterd.store.apps import add_app, add_version
-from musterd.store.database import Connection, connect, database_dsn
-from musterd.store.files import FileStore
-from musterd.store.keys import Keys
-from musterd.store.project import Project
-from musterd.store.submit import copies, submit
+from musterd.accounts.users import create_account
+from musterd.apps.catalog import add_app, add_version
+from musterd.boinc import signing
+from musterd.db.connections import Connection, connect, database_dsn
+from musterd.files.store import FileStore
+from musterd.jobs.submit import copies, submit
+from musterd.model.apps import App, AppVersion
+from musterd.model.jobs import InputFile, JobSpec, OutputFile
+from musterd.project.folder import Project
+from musterd.project.keys import Keys
 
 MUSTERD = (sys.executable, "-m", "musterd")
 LINUX = "x86_64-pc-linux-gnu"

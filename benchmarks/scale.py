@@ -9,7 +9,7 @@ from functools import partial
 
 from rig import LINUX, Rig, Run, interleave, load_test, options, scratch_rig, spread
 
-from musterd.store.database import Connection
+from musterd.db.connections import Connection
 
 MOST_TASKS_PER_SECOND = 6000
 PLATFORMS = (LINUX, "windows_x86_64", "arm64-apple-darwin", "aarch64-unknown-linux-gnu")

@@ -8,9 +8,9 @@ import time
 
 from rig import options, spread
 
-from musterd.dispatch.shelves import Needs
-from musterd.protocol.jobs import JobSpec
-from musterd.protocol.work import JobTemplate, encode_job
+from musterd.boinc.workunits import JobTemplate, encode_job
+from musterd.dispatch.feeder_state import Needs
+from musterd.model.jobs import JobSpec
 from musterd_ext.checks import Asker, Bid
 from musterd_ext.scan import Scan
 from musterd_ext.score import Weights

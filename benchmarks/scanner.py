@@ -10,7 +10,7 @@ import timeit
 from functools import partial
 from pathlib import Path
 
-from musterd.protocol.scanner import parse_request
+from musterd.boinc.request_parser import parse_request
 
 RECORDING = Path(__file__).parent.parent / "tests/recordings/reports.xml"
 

@@ -16,8 +16,8 @@ import aiohttp
 import uvloop
 from rig import LINUX, Rig, load_test, options, scratch_rig, spread
 
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.request import HostInfo, SchedulerRequest
+from musterd.boinc.request import HostInfo, SchedulerRequest
+from musterd.model.jobs import OutputFile
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.writer import render_request
 

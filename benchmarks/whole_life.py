@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from rig import Rig, Run, load_test, options, scratch_rig, spread
 
-from musterd.protocol.apps import App
+from musterd.model.apps import App
 
 PERIODS = 10
 BATCH = 25_000

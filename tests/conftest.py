@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from musterd.store.database import connect, open_pool
-from musterd.store.embedded import EmbeddedPostgres
-from musterd.store.project import Project
+from musterd.db.connections import connect, open_pool
+from musterd.db.embedded import EmbeddedPostgres
+from musterd.project.folder import Project
 from tests.support.commands import Cli, Server
 from tests.support.postgres import Databases
 

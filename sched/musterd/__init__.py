@@ -7,7 +7,7 @@ from musterd.errors import MusterdError
 
 if TYPE_CHECKING:
     from musterd.client import Batch, Client, Job, Result
-    from musterd.protocol.results import TaskResult
+    from musterd.model.task_result import TaskResult
 
 __all__ = ["Batch", "Client", "Job", "MusterdError", "Result", "TaskResult"]
 
@@ -17,5 +17,5 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'musterd' has no attribute {name!r}")
     return getattr(
-        import_module("musterd.protocol.results" if name == "TaskResult" else "musterd.client"), name
+        import_module("musterd.model.task_result" if name == "TaskResult" else "musterd.client"), name
     )

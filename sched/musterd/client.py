@@ -18,9 +18,9 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from musterd.errors import MusterdError
-from musterd.protocol import api
-from musterd.protocol.submission import JobEntry, JobOptions, given_options
-from musterd.protocol.views import BatchStatus, Counts, EndedJob, Output, State
+from musterd.model import api
+from musterd.model.submission import JobEntry, JobOptions, given_options
+from musterd.model.views import BatchStatus, Counts, EndedJob, Output, State
 from musterd.saving import Saver, check_content
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from musterd.errors import MusterdError
-from musterd.store.durable import sync_folder
+from musterd.fsync import sync_folder
 
 
 class Conflict(MusterdError):

@@ -4,8 +4,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from musterd.store.catalog import PLAN_CLASS_FILE
-from musterd.store.database import connect
+from musterd.db.connections import connect
+from musterd.scheduler.catalog_cache import PLAN_CLASS_FILE
 from tests.support.scheduler import open_site
 
 POLICIES = ("score", "array", "matchmaker")

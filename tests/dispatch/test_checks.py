@@ -2,10 +2,10 @@
 
 import pytest
 
+from musterd.boinc.request import DiskUsage, NetStats, Preferences, QueuedTask, TimeStats
 from musterd.clock import DAY, HOUR
-from musterd.protocol.jobs import Target
-from musterd.protocol.request import DiskUsage, NetStats, Preferences, QueuedTask, TimeStats
-from musterd.protocol.tasks import Stage
+from musterd.model.jobs import Target
+from musterd.model.tasks import Stage
 from tests.support.catalog import PLATFORM, add_app, add_jobs
 from tests.support.replies import batches, host_preferring, known_host, notices, said
 from tests.support.requests import GB

@@ -7,13 +7,13 @@ from collections import Counter
 
 import pytest
 
+from musterd.accounts import admin
+from musterd.accounts.host_clones import abandoned_copies
 from musterd.clock import DAY, HOUR
-from musterd.protocol.tasks import Outcome
-from musterd.server import scheduler
-from musterd.store import roster
-from musterd.store.freed_tasks import release_tasks
-from musterd.store.host_copies import abandoned_copies
-from musterd.store.nodes import NodeSizes, add_node
+from musterd.cluster.nodes import NodeSizes, add_node
+from musterd.model.tasks import Outcome
+from musterd.results.release_tasks import release_tasks
+from musterd.scheduler import admission
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import known_host
 from tests.support.scheduler import Host, report
@@ -70,7 +70,7 @@ async def test_a_crowd_of_clones_is_told_apart_in_three_calls_each(site, db):
 
 
 async def test_clones_that_meet_in_the_database_share_no_task(site, start, db, monkeypatch):
-    monkeypatch.setattr(scheduler, "LOCK_SECONDS", 60.0)
+    monkeypatch.setattr(admission, "LOCK_SECONDS", 60.0)
     one, other = await start(), await start()
     first = await known_host(one, info=NAMED)
     second = clone(first)
@@ -132,7 +132,7 @@ async def test_a_restored_machine_with_a_new_address_each_time_does_not_multiply
 async def test_a_restored_machine_keeps_its_tasks_and_later_ones_are_freed_after_a_day(site, db):
     machine = await site.host(info=NAMED)
     await machine.call(1)
-    await roster.set_host_venue(db, machine.id, "work")
+    await admin.set_host_venue(db, machine.id, "work")
     restored = clone(machine)
     (later,) = (await machine.call(1)).results
     for _ in range(2):
@@ -160,7 +160,7 @@ async def test_a_copy_does_not_escape_a_ban(site, db):
     host = await known_host(site)
     twin = clone(host)
     await host.call()
-    await roster.set_banned(db, host.id, True)
+    await admin.set_banned(db, host.id, True)
     assert not (await twin.call(1)).results
     assert await db.fetchval("SELECT count(*) FROM host") == 1
 

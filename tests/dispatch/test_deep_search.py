@@ -6,15 +6,15 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
+from musterd.boinc.request import NetStats, QueuedTask
 from musterd.clock import HOUR
-from musterd.protocol.jobs import JobSpec, NewJob, Target
-from musterd.protocol.request import NetStats, QueuedTask
-from musterd.protocol.tasks import Stage
+from musterd.feeder import refill_requests
+from musterd.jobs import queues, submit
+from musterd.jobs.job_classes import LineBook
+from musterd.model.jobs import JobSpec, NewJob, Target
+from musterd.model.tasks import Stage
 from musterd.queues.model import Limits, Queue, Resources
-from musterd.server import wants
-from musterd.store import queues, submit
-from musterd.store.catalog import PLAN_CLASS_FILE
-from musterd.store.lines import LineBook
+from musterd.scheduler.catalog_cache import PLAN_CLASS_FILE
 from tests.support.catalog import add_app, add_jobs, add_version
 from tests.support.replies import jobs, known_host
 from tests.support.scheduler import START
@@ -219,8 +219,8 @@ async def test_a_need_that_otherwise_different_jobs_share_is_refused_at_once(sta
 
 
 async def test_a_long_search_goes_on_in_later_passes(start, db, one_line, monkeypatch):
-    monkeypatch.setattr(wants, "SEARCH_SECONDS", 0.0)
-    monkeypatch.setattr(wants, "PASS_SECONDS", 1e-3)
+    monkeypatch.setattr(refill_requests, "SEARCH_SECONDS", 0.0)
+    monkeypatch.setattr(refill_requests, "PASS_SECONDS", 1e-3)
     app = await add_app(db)
     await add_each(db, app, barely_too_much_disk(3000))
     site = await start(SLOTS)
@@ -233,7 +233,7 @@ async def test_a_long_search_goes_on_in_later_passes(start, db, one_line, monkey
         await site.feed()
         return site.feeder._want_server.recently_stocked
 
-    monkeypatch.setattr(wants, "PASS_SECONDS", 1.0)
+    monkeypatch.setattr(refill_requests, "PASS_SECONDS", 1.0)
     await eventually(is_stocked)
     assert jobs(await host.call(1)) == [f"app{app.id}_3000"]
 

@@ -2,14 +2,14 @@
 
 import pytest
 
+from musterd.accounts import admin
+from musterd.accounts.trickles import send_trickle
+from musterd.boinc.preferences_file import read_preferences
+from musterd.boinc.request import Trickle
+from musterd.boinc.request_parser import parse_request
 from musterd.errors import MusterdError
-from musterd.protocol.preferences_file import read_preferences
-from musterd.protocol.request import Trickle
-from musterd.protocol.scanner import parse_request
-from musterd.server.explain import explain_host, explain_request
-from musterd.store import roster
-from musterd.store.catalog import PLAN_CLASS_FILE
-from musterd.store.trickle_box import send_trickle
+from musterd.scheduler.catalog_cache import PLAN_CLASS_FILE
+from musterd.scheduler.explain import explain_host, explain_request
 from tests.support.catalog import PLATFORM, add_app, add_jobs
 from tests.support.commands import Cli
 from tests.support.replies import host_preferring, jobs, known_host, said
@@ -71,7 +71,7 @@ async def test_limits_and_bans_are_explained_as_the_volunteer_hears_them(start, 
     limited = await explain_host(site.project, db, host.id, site.now)
     assert "has 2 tasks, and may have 2" in limited.versions[0].reason
     assert limited.messages == [said(await host.call(9))]
-    await roster.set_banned(db, host.id, True)
+    await admin.set_banned(db, host.id, True)
     assert "banned" in (await explain_host(site.project, db, host.id, site.now)).versions[0].reason
 
 
@@ -123,7 +123,7 @@ async def test_refusals_change_nothing(start, db):
     site = await start()
     first, second = await known_host(site), await known_host(site)
     with pytest.raises(MusterdError, match="different users"):
-        await roster.merge_hosts(db, first.id, second.id)
+        await admin.merge_hosts(db, first.id, second.id)
     for text, problem in (
         ("hello", "no host is running"),
         ("</trickle_down>", "cannot take"),
@@ -131,7 +131,7 @@ async def test_refusals_change_nothing(start, db):
     ):
         with pytest.raises(MusterdError, match=problem):
             await send_trickle(db, "job_0_0", text, 0)
-    assert len(await roster.list_hosts(db, user_id=None, after=0, limit=9)) == 2
+    assert len(await admin.list_hosts(db, user_id=None, after=0, limit=9)) == 2
 
 
 @pytest.mark.parametrize(

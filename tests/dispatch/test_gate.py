@@ -1,9 +1,9 @@
 import pytest
 
+from musterd.boinc.request import ReportedFile
 from musterd.clock import DAY, HOUR
-from musterd.dispatch.gate import Gate
+from musterd.dispatch.client_checks import Gate
 from musterd.errors import MusterdError
-from musterd.protocol.request import ReportedFile
 from musterd.settings.dispatch import DispatchSettings
 from musterd.settings.loader import load_settings
 from tests.support.requests import request

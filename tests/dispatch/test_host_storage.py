@@ -6,11 +6,11 @@ import re
 import pytest
 from msgspec.structs import replace
 
+from musterd.accounts import admin
+from musterd.accounts.trickles import delete_trickles
+from musterd.boinc.request import DiskUsage, HostVersion, NetStats, ReportedFile, TimeStats, Trickle
 from musterd.clock import HOUR
-from musterd.protocol.request import DiskUsage, HostVersion, NetStats, ReportedFile, TimeStats, Trickle
-from musterd.protocol.tasks import Outcome
-from musterd.store import roster
-from musterd.store.trickle_box import delete_trickles
+from musterd.model.tasks import Outcome
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import known_host, notices
 from tests.support.requests import nvidia
@@ -72,7 +72,7 @@ async def test_a_huge_description_is_cut(site, db):
     for keywords in ((), tuple(range(10**9, 10**9 + 10_000))):
         await host.call(keywords_yes=keywords)
         assert await db.fetchval("SELECT length(request::text) FROM host_description") < 64 * 1024
-    described = await roster.load_description(db, host.id)
+    described = await admin.load_description(db, host.id)
     assert described.host_info.p_model == host.request.host_info.p_model and described.app_versions
 
 
@@ -116,17 +116,17 @@ async def test_a_request_that_leaves_something_out_erases_nothing(site, db, left
         disk_usage=DiskUsage(1e9),
     )
     keys = "SELECT host_cpid, likeness, fpops FROM host_description"
-    before = await roster.load_description(db, host.id), await db.fetchrow(keys)
+    before = await admin.load_description(db, host.id), await db.fetchrow(keys)
     body, cuts = re.subn(rf"(?s)<({left_out})>.*?</\1>".encode(), b"", host.body())
     assert cuts > left_out.count("|") and b"<userid>" in await site.post(body)
-    assert (await roster.load_description(db, host.id), await db.fetchrow(keys)) == before
+    assert (await admin.load_description(db, host.id), await db.fetchrow(keys)) == before
 
 
 async def test_a_whole_request_can_say_that_something_is_gone(site, db):
     host = await known_host(site, info={"docker_version": "24"}, coprocs=(nvidia(),))
     info = replace(host.request.host_info, docker_version="", d_free=0.0)
     await host.call(coprocs=(), host_info=info, major_version=9, minor_version=0)
-    described = await roster.load_description(db, host.id)
+    described = await admin.load_description(db, host.id)
     assert (described.coprocs, described.host_info, described.client_version) == ((), info, 90000)
 
 

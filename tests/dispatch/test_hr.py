@@ -1,7 +1,7 @@
 import pytest
 
+from musterd.boinc.request import HostInfo
 from musterd.dispatch.hr import hr_class
-from musterd.protocol.request import HostInfo
 
 WINDOWS = "Microsoft Windows 11"
 

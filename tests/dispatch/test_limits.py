@@ -2,9 +2,9 @@
 
 import pytest
 
+from musterd.boinc.request import Preferences
 from musterd.clock import DAY, HOUR
-from musterd.protocol.request import Preferences
-from musterd.store.database import open_pool
+from musterd.db.connections import open_pool
 from tests.support.backend import Backend
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import batches, host_preferring, known_host, notices, said, set_record

@@ -2,11 +2,11 @@ import random
 
 import pytest
 
+from musterd.boinc.request import WslDistro
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.usage import Usage
 from musterd.errors import MusterdError
-from musterd.protocol.request import WslDistro
-from musterd.protocol.tasks import Resource
+from musterd.model.tasks import Resource
 from tests.support.requests import GB, coproc, nvidia, opencl, request
 
 SPEED = 4e9

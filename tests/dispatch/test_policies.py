@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
+from musterd.accounts.users import create_account
+from musterd.boinc.request import ReportedFile
 from musterd.clock import DAY, HOUR
-from musterd.protocol.jobs import Target
-from musterd.protocol.request import ReportedFile
-from musterd.protocol.tasks import Stage
-from musterd.store.accounts import create_account
+from musterd.model.jobs import Target
+from musterd.model.tasks import Stage
 from tests.support.catalog import add_app, add_jobs, input_file
 from tests.support.replies import batches, host_preferring, known_host, said, set_record
 from tests.support.requests import nvidia

@@ -3,10 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
+from musterd.boinc.preferences import ProjectPreferences, global_preferences, project_preferences, tidy
+from musterd.boinc.request import Preferences
 from musterd.dispatch.preferences import settle_preferences
-from musterd.protocol.preferences import ProjectPreferences, global_preferences, project_preferences, tidy
-from musterd.protocol.request import Preferences
-from musterd.protocol.tasks import Resource
+from musterd.model.tasks import Resource
 from tests.support.requests import request
 
 NOW = 1000.0

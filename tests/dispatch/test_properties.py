@@ -10,12 +10,12 @@ import pytest
 from msgspec import Struct
 from msgspec.structs import replace
 
+from musterd.accounts import admin
+from musterd.accounts.users import create_account
+from musterd.boinc.request import HostVersion, NetStats, Preferences, QueuedTask
+from musterd.boinc.request_parser import parse_request
 from musterd.clock import HOUR
 from musterd.dispatch.limits import quota_day
-from musterd.protocol.request import HostVersion, NetStats, Preferences, QueuedTask
-from musterd.protocol.scanner import parse_request
-from musterd.store import roster
-from musterd.store.accounts import create_account
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.writer import render_request
 from tests.support.catalog import PLATFORM, add_app, add_jobs
@@ -78,7 +78,7 @@ async def random_host(site, db, rng, key):
     )
     host.tests = host.user_id % 2 == 0
     host.sent = Counter()
-    await roster.save_preferences(
+    await admin.save_preferences(
         db, host.user_id, "project", f"<allow_beta_work>{host.tests:d}</allow_beta_work>"
     )
     return host

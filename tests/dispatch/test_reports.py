@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
+from musterd.accounts import admin
+from musterd.boinc.request import Preferences
 from musterd.clock import HOUR
-from musterd.protocol.request import Preferences
-from musterd.protocol.tasks import Outcome
-from musterd.store import roster
-from musterd.store.cancel import cancel_jobs
+from musterd.model.tasks import Outcome
+from musterd.results.cancel import cancel_jobs
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import jobs, known_host, said, short
 from tests.support.scheduler import START, report
@@ -159,7 +159,7 @@ async def test_a_lost_task_of_a_cancelled_job_is_not_sent_again(start, db, app):
 async def test_an_outage_says_nothing_of_the_host_and_the_retry_counts_once(start, db, app):
     host = await (await start()).host()
     await host.call(1)
-    await roster.set_host_venue(db, host.id, "work")
+    await admin.set_host_venue(db, host.id, "work")
     cut = (
         "SELECT pg_terminate_backend(pid) FROM pg_locks"
         " WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"

@@ -5,17 +5,17 @@ import re
 
 import pytest
 
+from musterd.accounts import admin
+from musterd.accounts.trickles import received_trickles, send_trickle
+from musterd.apps.key_rotation import rotate_code_key
+from musterd.boinc.host_state import md5_hex
+from musterd.boinc.request import Preferences, ReportedFile, Trickle
 from musterd.clock import DAY, HOUR
+from musterd.cluster.nodes import NodeSizes, add_node
 from musterd.dispatch.limits import quota_day
-from musterd.protocol.hosts import md5_hex
-from musterd.protocol.jobs import Target
-from musterd.protocol.request import Preferences, ReportedFile, Trickle
-from musterd.server import scheduler
-from musterd.store import roster
-from musterd.store.keys import Keys
-from musterd.store.nodes import NodeSizes, add_node
-from musterd.store.rotation import rotate_code_key
-from musterd.store.trickle_box import received_trickles, send_trickle
+from musterd.model.jobs import Target
+from musterd.project.keys import Keys
+from musterd.scheduler import admission
 from tests.support.catalog import PLATFORM, add_app, add_jobs
 from tests.support.replies import host_preferring, jobs, known_host, notices, said, short
 from tests.support.scheduler import START, open_site
@@ -63,10 +63,10 @@ async def test_the_advance_warning_comes_with_work(start, app):
 async def test_a_banned_host_gets_a_short_reply(start, db, app):
     host = await (await start()).host()
     await host.call(1)
-    await roster.set_banned(db, host.id, True)
+    await admin.set_banned(db, host.id, True)
     reply = await host.call(1, list(host.held))
     assert (reply.acked, reply.results, reply.request_delay) == ([], [], DAY)
-    await roster.set_banned(db, host.id, False)
+    await admin.set_banned(db, host.id, False)
     assert short((await host.call(1, list(host.held))).acked) == ["job_0_0"]
 
 
@@ -122,7 +122,7 @@ async def test_nowork_skip_does_not_hide_a_targeted_job(start, db):
 
 
 async def test_one_request_of_a_host_at_a_time(start, db, app, monkeypatch):
-    monkeypatch.setattr(scheduler, "LOCK_SECONDS", 60.0)
+    monkeypatch.setattr(admission, "LOCK_SECONDS", 60.0)
     host = await known_host(await start())
     waits = "SELECT true FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"
     async with db.transaction():  # another worker, in the middle of this host's commit
@@ -233,7 +233,7 @@ async def test_a_merged_host_follows_its_successor_and_keeps_its_tasks(start, db
     old = await site.host()
     await old.call(1)
     new = await known_host(site, old.request.authenticator)
-    await roster.merge_hosts(db, old.id, new.id)
+    await admin.merge_hosts(db, old.id, new.id)
     reply = await old.call()
     assert reply.hostid == new.id and not reply.aborts
 
@@ -289,7 +289,7 @@ async def test_global_preferences_travel_to_the_users_other_hosts(start, db, app
     reply = await second.call(1)
     assert reply.results and "<disk_min_free_gb>1e6" in reply.global_preferences
     assert not (await second.call(working_preferences=Preferences(mod_time=5))).global_preferences
-    await roster.set_host_venue(db, second.id, "work")
+    await admin.set_host_venue(db, second.id, "work")
     at_work = await second.call(1)
     assert at_work.host_venue == "work" and "disk space" in notices(at_work)
 
@@ -297,7 +297,7 @@ async def test_global_preferences_travel_to_the_users_other_hosts(start, db, app
 async def test_project_preferences_are_sent_and_a_new_host_takes_its_users_venue(start, db, app):
     site = await start()
     first = await host_preferring(site, db, '<venue name="work">\n<no_cpu>1</no_cpu>\n</venue>\n')
-    await roster.set_user_venue(db, first.user_id, "work")
+    await admin.set_user_venue(db, first.user_id, "work")
     reply = await first.call(1)
     assert reply.results and "<no_cpu>1</no_cpu>" in reply.project_preferences
     assert "your preferences exclude" in said(await (await site.host(first.request.authenticator)).call(1))
@@ -316,9 +316,9 @@ async def test_logs_are_asked_for_and_kept(start, db, app):
     second = await host.call(time_stats_log="100 power_on\n", job_log="100 ue 1 nm a\n")
     assert second.send_job_log == START
     await host.call(time_stats_log="200 power_off\n")
-    lines = (await roster.load_host_log(db, host.id, "time_stats")).splitlines()
+    lines = (await admin.load_host_log(db, host.id, "time_stats")).splitlines()
     assert [line for line in lines if line] == ["100 power_on", "200 power_off"]
-    assert "nm a" in await roster.load_host_log(db, host.id, "job")
+    assert "nm a" in await admin.load_host_log(db, host.id, "job")
 
 
 async def test_trickles_go_both_ways_once(start, db, app):

@@ -2,11 +2,11 @@ import hashlib
 
 import pytest
 
+from musterd.apps import key_rotation
+from musterd.apps.catalog import load_versions
+from musterd.boinc import signing
 from musterd.errors import MusterdError
-from musterd.protocol import signing
-from musterd.store import rotation
-from musterd.store.apps import load_versions
-from musterd.store.keys import Keys
+from musterd.project.keys import Keys
 from tests.support.catalog import add_app, input_file
 
 
@@ -35,7 +35,7 @@ async def programs_verify(connection, keys):
 async def test_holders_of_every_earlier_key_follow(keys, connection, cli):
     cli("keys", "rotate")
     second = Keys.load(keys.folder)
-    assert await rotation.rotate_code_key(connection, keys.folder) == []
+    assert await key_rotation.rotate_code_key(connection, keys.folder) == []
     third = Keys.load(keys.folder)
     assert len({each.code_sign_public for each in (keys, second, third)}) == 3
     assert all(follows(old, third, client) for old in (keys, second) for client in (61000, 80000))
@@ -43,16 +43,16 @@ async def test_holders_of_every_earlier_key_follow(keys, connection, cli):
     assert (keys.folder / "old_private_0").stat().st_mode & 0o077 == 0
 
     (keys.folder / "old_private_0").unlink()
-    assert await rotation.rotate_code_key(connection, keys.folder) == ["old_key_0"]
+    assert await key_rotation.rotate_code_key(connection, keys.folder) == ["old_key_0"]
     assert Keys.load(keys.folder).rotation_signature(keys.code_sign_public, 80000) is None
 
 
 async def test_an_interrupted_change_is_finished_by_the_next_run(keys, connection):
     (keys.folder / "code_sign_public.new").mkdir()  # its draft cannot be written
     with pytest.raises(OSError):
-        await rotation.rotate_code_key(connection, keys.folder)
+        await key_rotation.rotate_code_key(connection, keys.folder)
     (keys.folder / "code_sign_public.new").rmdir()
-    await rotation.rotate_code_key(connection, keys.folder)
+    await key_rotation.rotate_code_key(connection, keys.folder)
     new = Keys.load(keys.folder)
     assert follows(keys, new, 80000) and await programs_verify(connection, new)
     assert new.private_key() and not (keys.folder / "old_key_1").exists()
@@ -62,5 +62,5 @@ async def test_a_program_that_we_never_signed_stops_it(keys, connection):
     await add_app(connection, "foreign")
     before = sorted(keys.folder.iterdir())
     with pytest.raises(MusterdError, match="foreign_program"):
-        await rotation.rotate_code_key(connection, keys.folder)
+        await key_rotation.rotate_code_key(connection, keys.folder)
     assert sorted(keys.folder.iterdir()) == before

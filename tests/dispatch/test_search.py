@@ -4,11 +4,11 @@ import random
 from unittest.mock import patch
 
 from musterd.dispatch import search as searching
+from musterd.dispatch.feeder_state import Needs
 from musterd.dispatch.search import LAST_ID, Criteria, Search
-from musterd.dispatch.shelves import Needs
-from musterd.protocol.jobs import JobSpec, NewJob
-from musterd.store import submit
-from musterd.store.search import take_step, with_job_range
+from musterd.feeder.search import take_step, with_job_range
+from musterd.jobs import submit
+from musterd.model.jobs import JobSpec, NewJob
 from tests.support.catalog import add_app
 
 

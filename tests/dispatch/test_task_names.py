@@ -2,14 +2,14 @@
 
 import pytest
 
+from musterd.accounts.trickles import send_trickle
+from musterd.boinc.uploads import parse_header
 from musterd.errors import MusterdError
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.tasks import Outcome
-from musterd.protocol.uploads import parse_header
-from musterd.store import listing
-from musterd.store.console import search
-from musterd.store.trickle_box import send_trickle
-from musterd.store.uploads import is_running
+from musterd.jobs import listing
+from musterd.model.jobs import OutputFile
+from musterd.model.tasks import Outcome
+from musterd.transfers.upload_rights import is_running
+from musterd.web.console.queries import search
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import known_host
 from tests.support.uploads import size_query

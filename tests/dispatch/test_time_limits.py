@@ -2,9 +2,9 @@
 
 import pytest
 
+from musterd.boinc.request import HostVersion
 from musterd.clock import HOUR
-from musterd.protocol.launcher import LAUNCHER_REVISION
-from musterd.protocol.request import HostVersion
+from musterd.model.launcher import LAUNCHER_REVISION
 from tests.support.catalog import PLATFORM, add_app, add_jobs
 
 

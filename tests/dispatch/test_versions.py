@@ -2,13 +2,11 @@
 
 import pytest
 
+from musterd.boinc.request import HostVersion
 from musterd.clock import DAY, HOUR
-from musterd.protocol.apps import anonymous_version_id
-from musterd.protocol.request import (
-    HostVersion,
-)
-from musterd.store.catalog import PLAN_CLASS_FILE
-from musterd.store.database import open_pool
+from musterd.db.connections import open_pool
+from musterd.model.apps import anonymous_version_id
+from musterd.scheduler.catalog_cache import PLAN_CLASS_FILE
 from tests.support.backend import Backend
 from tests.support.catalog import PLATFORM, add_app, add_jobs, add_version, input_file
 from tests.support.replies import (

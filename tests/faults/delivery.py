@@ -5,7 +5,7 @@ import hashlib
 import io
 import secrets
 
-from musterd.store.storage import open_files
+from musterd.files.open import open_files
 from tests.support.audit import Campaign
 from tests.support.commands import MUSTERD
 from tests.support.crowd import output_of

@@ -21,11 +21,11 @@ from pathlib import Path
 import asyncpg
 import psutil
 
+from musterd.db.embedded import EmbeddedPostgres
+from musterd.db.embedded.cluster import PORT, ROLE
+from musterd.db.sessions import DATABASE_ERRORS
 from musterd.errors import MusterdError
-from musterd.store.embedded import EmbeddedPostgres
-from musterd.store.embedded.cluster import PORT, ROLE
-from musterd.store.project import Project
-from musterd.store.sessions import DATABASE_ERRORS
+from musterd.project.folder import Project
 from tests.faults.delivery import Submissions, check_delivery
 from tests.faults.disk import Disk
 from tests.faults.syncs import CAN_RECORD, SYNCS, SyncRecord

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from msgspec import structs
 
-from musterd.protocol.scanner import parse_request
+from musterd.boinc.request_parser import parse_request
+from musterd.project.folder import Project
+from musterd.scheduler.admission import Scheduler
 from musterd.server.logs import set_up_logging
-from musterd.server.scheduler import Scheduler
 from musterd.server.supervisor import supervise, usual_roles
-from musterd.store.project import Project
 from tests.faults.syncs import SyncRecord
 
 DATABASE_SECONDS = 4.0

@@ -4,13 +4,13 @@ import asyncio
 
 import pytest
 
-from musterd.protocol.tasks import Outcome
-from musterd.server import scheduler
-from musterd.server.scheduler import MAX_ADMITTED, MAX_ADMITTED_BYTES, MAX_ADMITTED_WITHOUT_REPORTS
-from musterd.server.throttle import Throttle, Throttled
-from musterd.store.database import open_pool
-from musterd.store.project import Project
-from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions, leased
+from musterd.accounts.password_throttle import Throttle, Throttled
+from musterd.db.connections import open_pool
+from musterd.db.sessions import DATABASE_ERRORS, KeyedSessions, leased
+from musterd.model.tasks import Outcome
+from musterd.project.folder import Project
+from musterd.scheduler import admission
+from musterd.scheduler.admission import MAX_ADMITTED, MAX_ADMITTED_BYTES, MAX_ADMITTED_WITHOUT_REPORTS
 from musterd.synthetic.replies import parse_reply
 from tests.support.catalog import add_app, add_jobs
 from tests.support.links import Link
@@ -48,7 +48,7 @@ async def test_the_last_of_the_room_is_kept_for_reports(project, monkeypatch):
         delays = sorted(reply.request_delay for reply in refusals)
         assert delays[0] < 40 and delays[-1] > 80 and len(set(delays)) > 90
 
-        monkeypatch.setattr(scheduler, "QUEUE_SECONDS", 0)
+        monkeypatch.setattr(admission, "QUEUE_SECONDS", 0)
         await site.scheduler.close()
         assert task.name in (await host.call(0, [task.name])).acked
 
@@ -57,10 +57,10 @@ async def test_a_request_with_many_reports_takes_more_of_the_room(project, monke
     async with open_site(project) as site:
         host = await site.host()
         await host.call()
-        body = host.body(0, [f"job_{n}_0" for n in range(15 * scheduler.REPORTS_PER_PLACE)])
+        body = host.body(0, [f"job_{n}_0" for n in range(15 * admission.REPORTS_PER_PLACE)])
         assert submit(site, body, MAX_ADMITTED // 16) == []
         assert says_later(*submit(site, body), "busy")
-        monkeypatch.setattr(scheduler, "QUEUE_SECONDS", 0)
+        monkeypatch.setattr(admission, "QUEUE_SECONDS", 0)
         await site.scheduler.close()
         assert submit(site, host.body(1), MAX_ADMITTED_WITHOUT_REPORTS) == []
 
@@ -80,7 +80,7 @@ async def test_a_request_that_has_waited_too_long_is_turned_away(project, monkey
     async with open_site(project) as site:
         host = await site.host()
         await host.call()
-        monkeypatch.setattr(scheduler, "QUEUE_SECONDS", 0)
+        monkeypatch.setattr(admission, "QUEUE_SECONDS", 0)
         first, second = map(parse_reply, await asyncio.gather(site.post(host.body()), site.post(host.body())))
         assert first.userid and says_later(second, "busy")
 

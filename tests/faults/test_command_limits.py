@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import pytest
 
+from musterd.accounts.users import create_account
+from musterd.db.connections import connect
 from musterd.errors import MusterdError
-from musterd.store import submit
-from musterd.store.accounts import create_account
-from musterd.store.database import connect
+from musterd.jobs import submit
 from musterd.synthetic import swf
 from tests.support.catalog import add_app, add_jobs
 from tests.support.postgres import run_apart

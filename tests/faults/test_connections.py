@@ -12,13 +12,14 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 import psutil
 import pytest
 
-from musterd.protocol.jobs import OutputFile
-from musterd.server import connections, front, worker
+from musterd.accounts.users import create_account
+from musterd.files.store import FileStore
+from musterd.model.jobs import OutputFile
+from musterd.server import worker
 from musterd.server.context import ProcessContext
-from musterd.server.routes import scheduler, uploads
-from musterd.store.accounts import create_account
-from musterd.store.files import FileStore
+from musterd.server.http import acceptor, limits
 from musterd.synthetic.replies import parse_reply
+from musterd.web.routes import scheduler, uploads
 from musterd_ext.slots import SlotArray
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import wait_for
@@ -54,11 +55,11 @@ async def until_closed(reader):
 @pytest.fixture
 async def impatient_port(project, tmp_path, monkeypatch):
     """A worker in this process, whose time-outs are two seconds at most."""
-    monkeypatch.setattr(front, "SWEEP_SECONDS", 0.03)
+    monkeypatch.setattr(acceptor, "SWEEP_SECONDS", 0.03)
     monkeypatch.setattr(worker, "KEEP_ALIVE_SECONDS", 2)
     monkeypatch.setattr(scheduler, "STALL_SECONDS", 2)
     monkeypatch.setattr(uploads, "HEADER_SECONDS", 2)
-    monkeypatch.setattr(connections, "STALL_SECONDS", 1)
+    monkeypatch.setattr(limits, "STALL_SECONDS", 1)
     monkeypatch.setattr(worker.gc, "freeze", lambda: None)
     SlotArray.create(tmp_path / "slots", 10)
     with socket.create_server(("127.0.0.1", 0)) as listener:

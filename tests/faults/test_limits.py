@@ -8,20 +8,20 @@ import sys
 import psutil
 import pytest
 
+from musterd.accounts.api_tokens import add_token
+from musterd.accounts.users import create_account
+from musterd.boinc import request_parser as parser
+from musterd.boinc.request_parser import MAX_TASKS
+from musterd.boinc.uploads import MAX_HEADER_BYTES
+from musterd.db.connections import connect
 from musterd.dispatch.reports import MAX_REPORTS
-from musterd.protocol import scanner
-from musterd.protocol.api import JSON_LINES, KEY_HEADER
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.scanner import MAX_TASKS
-from musterd.protocol.uploads import MAX_HEADER_BYTES
-from musterd.server.api.calls import MAX_JSON_BYTES
-from musterd.server.api.submitting import MAX_INPUT_BYTES, MAX_SUBMISSION_BYTES
-from musterd.server.routes.scheduler import MAX_DISCARDED_BYTES
+from musterd.model.api import JSON_LINES, KEY_HEADER
+from musterd.model.jobs import OutputFile
 from musterd.settings.server import ServerSettings
-from musterd.store.accounts import create_account
-from musterd.store.database import connect
-from musterd.store.tokens import add_token
 from musterd.synthetic.replies import parse_reply
+from musterd.web.api.calls import MAX_JSON_BYTES
+from musterd.web.api.submitting import MAX_INPUT_BYTES, MAX_SUBMISSION_BYTES
+from musterd.web.routes.scheduler import MAX_DISCARDED_BYTES
 from tests.support.catalog import add_app, add_jobs
 from tests.support.postgres import run_apart
 from tests.support.scheduler import Host, report
@@ -41,11 +41,11 @@ COUNTS = {
     "queued": ("<in_progress_results>", "<ip_result>%d</ip_result>", "</in_progress_results>", MAX_TASKS),
     "sticky": ("", "<file_info><name>%d</name></file_info>", "", MAX_TASKS),
     "trickles": ("", "<msg_from_host>%d</msg_from_host>", "", MAX_TASKS),
-    "versions": ("<app_versions>", "<app_version>%d</app_version>", "</app_versions>", scanner.MAX_VERSIONS),
-    "files": ("<result>", "<file_info><name>%d</name></file_info>", "</result>", scanner.MAX_VERSIONS),
-    "keywords": ("<user_keywords>", "<yes>%d</yes>", "</user_keywords>", scanner.MAX_VERSIONS),
-    "coprocs": ("<coprocs>", "<coproc><type>t%d</type></coproc>", "</coprocs>", scanner.MAX_DEVICES),
-    "platforms": ("", "<alt_platform><name>p%d</name></alt_platform>", "", scanner.MAX_DEVICES),
+    "versions": ("<app_versions>", "<app_version>%d</app_version>", "</app_versions>", parser.MAX_VERSIONS),
+    "files": ("<result>", "<file_info><name>%d</name></file_info>", "</result>", parser.MAX_VERSIONS),
+    "keywords": ("<user_keywords>", "<yes>%d</yes>", "</user_keywords>", parser.MAX_VERSIONS),
+    "coprocs": ("<coprocs>", "<coproc><type>t%d</type></coproc>", "</coprocs>", parser.MAX_DEVICES),
+    "platforms": ("", "<alt_platform><name>p%d</name></alt_platform>", "", parser.MAX_DEVICES),
 }  # fmt: skip
 
 
@@ -99,23 +99,25 @@ async def test_counts_in_a_request(host, kind):
 
 
 async def test_all_counts_together(host):
-    full_report = "<result>" + "<file_info></file_info>" * (scanner.MAX_VERSIONS - 1) + "</result>"
-    reports = [full_report] * (scanner.MAX_ITEMS // scanner.MAX_VERSIONS)
+    full_report = "<result>" + "<file_info></file_info>" * (parser.MAX_VERSIONS - 1) + "</result>"
+    reports = [full_report] * (parser.MAX_ITEMS // parser.MAX_VERSIONS)
     assert (await call_with(host, "".join(reports[1:]))).userid
     assert "cannot be read" in refusal(await call_with(host, "".join(reports)))
 
 
 async def test_long_texts_are_cut(host, module_project):
-    host.request.host_info.domain_name = "n" * (scanner.MAX_NAME_BYTES + 1)
-    host.request.host_info.p_model = "m" * (scanner.MAX_DESCRIPTION_BYTES + 1)
-    host.request.host_info.p_features = "f" * (scanner.MAX_LIST_BYTES + 1)
+    host.request.host_info.domain_name = "n" * (parser.MAX_NAME_BYTES + 1)
+    host.request.host_info.p_model = "m" * (parser.MAX_DESCRIPTION_BYTES + 1)
+    host.request.host_info.p_features = "f" * (parser.MAX_LIST_BYTES + 1)
     (task,) = host.held
-    text = "t" * (scanner.MAX_TRICKLE_BYTES + 1)
+    text = "t" * (parser.MAX_TRICKLE_BYTES + 1)
     trickle = f"<msg_from_host><result_name>{task}</result_name>{text}</msg_from_host>"
-    preferences = f"<global_preferences>{' ' * scanner.MAX_PREFERENCES_BYTES}x</global_preferences>"
-    log = f"<job_log>{'l' * scanner.MAX_LOG_BYTES}\n</job_log>"
+    preferences = f"<global_preferences>{' ' * parser.MAX_PREFERENCES_BYTES}x</global_preferences>"
+    log = f"<job_log>{'l' * parser.MAX_LOG_BYTES}\n</job_log>"
     assert (await call_with(host, trickle + preferences + log)).message_ack
-    assert (await host.call(0, [report(task, stderr="e" * (scanner.MAX_STDERR_BYTES + 1))])).acked == [task]
+    assert (await host.call(0, [report(task, stderr="e" * (parser.MAX_STDERR_BYTES + 1))])).acked == [
+        task
+    ]
     async with connect(module_project) as connection:
         kept = await connection.fetchrow(
             """SELECT length(info ->> 'domain_name'), length(info ->> 'p_model'),

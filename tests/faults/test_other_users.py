@@ -3,9 +3,9 @@
 import pytest
 from yarl import URL
 
-from musterd.protocol.jobs import OutputFile
-from musterd.store.accounts import create_account
-from musterd.store.files import FileStore, OutputKey
+from musterd.accounts.users import create_account
+from musterd.files.store import FileStore, OutputKey
+from musterd.model.jobs import OutputFile
 from tests.support.catalog import add_app, add_jobs
 from tests.support.scheduler import Host, report
 from tests.support.uploads import size_query, upload_body

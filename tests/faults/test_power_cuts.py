@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from musterd.store.durable import write_new
-from musterd.store.files import FileStore, OutputKey
+from musterd.files.store import FileStore, OutputKey
+from musterd.fsync import write_new
 from tests.faults.disk import Disk
 from tests.faults.harness import POWER_FAULT, run_faults
 from tests.faults.syncs import CAN_RECORD, SYNCS, SyncRecord

@@ -1,8 +1,8 @@
 import asyncio
 import shutil
 
-from musterd.store.database import connect
-from musterd.store.project import Project
+from musterd.db.connections import connect
+from musterd.project.folder import Project
 from tests.support.audit import SETTINGS, Campaign
 from tests.support.commands import Cli, Server
 from tests.support.crowd import Crowd, output_of

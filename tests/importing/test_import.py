@@ -3,9 +3,9 @@ import shutil
 import aiohttp
 import pytest
 
-from musterd.protocol.accounts import login_hash, weak_authenticator
-from musterd.protocol.uploads import UPLOADED, size_reply
-from musterd.store.project import Project
+from musterd.boinc.accounts import login_hash, weak_authenticator
+from musterd.boinc.uploads import UPLOADED, size_reply
+from musterd.project.folder import Project
 from tests.support.commands import Cli, wait_for
 from tests.support.old_project import (
     CERTIFICATE,

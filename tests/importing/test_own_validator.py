@@ -1,6 +1,6 @@
-from musterd.protocol.apps import App
-from musterd.protocol.tasks import Ending, Verdict
-from musterd.store.project import Project
+from musterd.model.apps import App
+from musterd.model.tasks import Ending, Verdict
+from musterd.project.folder import Project
 from tests.support.backend import Backend
 from tests.support.catalog import add_jobs
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from musterd.store.project import Project
+from musterd.project.folder import Project
 from tests.support.seaweed import Seaweed
 
 

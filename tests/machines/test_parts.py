@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from musterd.dispatch.parts import HANDOVER_SECONDS, Part
-from musterd.store.heartbeat import ALIVE_SECONDS, Heartbeat
+from musterd.dispatch.partitions import HANDOVER_SECONDS, Part
+from musterd.feeder.heartbeat import ALIVE_SECONDS, Heartbeat
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import short
 from tests.support.scheduler import open_site

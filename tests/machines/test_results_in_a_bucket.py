@@ -7,14 +7,14 @@ from contextlib import closing
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from musterd.protocol.apps import Handling
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.tasks import Verdict
-from musterd.server.routes import api
-from musterd.server.services import SERVICES, Services
-from musterd.store.files import OutputKey
-from musterd.store.keys import Keys
-from musterd.store.tokens import add_token
+from musterd.accounts.api_tokens import add_token
+from musterd.files.store import OutputKey
+from musterd.model.apps import Handling
+from musterd.model.jobs import OutputFile
+from musterd.model.tasks import Verdict
+from musterd.project.keys import Keys
+from musterd.web.routes import api
+from musterd.web.services import SERVICES, Services
 from tests.support.backend import Backend
 from tests.support.catalog import add_app, add_jobs
 

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import asyncpg
 
-from musterd.dispatch.parts import HANDOVER_SECONDS
-from musterd.store.database import connect
-from musterd.store.project import Project
+from musterd.db.connections import connect
+from musterd.dispatch.partitions import HANDOVER_SECONDS
+from musterd.project.folder import Project
 from tests.support.audit import SETTINGS, Campaign, audit
 from tests.support.crowd import Crowd, output_of
 from tests.support.links import Link

@@ -12,11 +12,11 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from musterd.errors import MusterdError
-from musterd.server.routes import downloads
-from musterd.server.services import SERVICES, Services
-from musterd.store.files import MOST_VERSIONS, OutputKey, TooManyVersions, UploadGap
-from musterd.store.project import Project
-from musterd.store.storage import open_files
+from musterd.files.open import open_files
+from musterd.files.store import MOST_VERSIONS, OutputKey, TooManyVersions, UploadGap
+from musterd.project.folder import Project
+from musterd.web.routes import downloads
+from musterd.web.services import SERVICES, Services
 from tests.support.seaweed import ACCESS_KEY, SECRET_KEY, free_ports
 
 KEY = OutputKey(7, 1, 0)

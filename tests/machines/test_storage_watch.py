@@ -3,11 +3,11 @@
 import threading
 import time
 
-from musterd.server import storage_watch
-from musterd.server.storage_watch import StorageWatch
-from musterd.store.project import Project
-from musterd.store.storage import open_files
-from musterd.store.storage_faults import list_faults
+from musterd.files.faults import list_faults
+from musterd.files.open import open_files
+from musterd.project.folder import Project
+from musterd.transfers import storage_watch
+from musterd.transfers.storage_watch import StorageWatch
 from tests.support.web import eventually
 
 

@@ -10,17 +10,17 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from musterd.protocol.apps import Handling
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.tasks import Ending
-from musterd.server.routes import api
-from musterd.server.services import SERVICES, Services
-from musterd.store.chores import Case, correct_outputs
-from musterd.store.files import OutputKey
-from musterd.store.keys import Keys
-from musterd.store.ledger import Ledger
-from musterd.store.outputs import OutputRecord
-from musterd.store.tokens import add_token
+from musterd.accounts.api_tokens import add_token
+from musterd.files.outputs import OutputRecord
+from musterd.files.store import OutputKey
+from musterd.model.apps import Handling
+from musterd.model.jobs import OutputFile
+from musterd.model.tasks import Ending
+from musterd.project.keys import Keys
+from musterd.results.repository import Ledger
+from musterd.results.work_items import Case, correct_outputs
+from musterd.web.routes import api
+from musterd.web.services import SERVICES, Services
 from tests.support.backend import Backend
 from tests.support.catalog import add_app, add_jobs
 

@@ -8,9 +8,9 @@ import lxml.html
 import pytest
 from playwright.async_api import expect
 
-from musterd.store.console_sessions import MOST_PER_TOKEN, is_open, open_session
-from musterd.store.database import connect
-from musterd.store.tokens import add_token, revoke_token
+from musterd.accounts.api_tokens import add_token, revoke_token
+from musterd.accounts.console_sessions import MOST_PER_TOKEN, is_open, open_session
+from musterd.db.connections import connect
 from tests.support.browser import open_page
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import Server

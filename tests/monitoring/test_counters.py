@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from musterd.server.console.overview import percentile_ms
+from musterd.scheduler.meter import LATENCY_BOUNDS
 from musterd.server.logs import SafeFormatter
-from musterd.server.monitoring.meter import LATENCY_BOUNDS
+from musterd.web.console.overview import percentile_ms
 from musterd_ext.counters import HISTORY_SECONDS, Counters
 from musterd_ext.lanes import view_lanes
 from tests.support.catalog import add_app, add_jobs

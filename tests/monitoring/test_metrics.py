@@ -3,7 +3,7 @@ import os
 import signal
 import time
 
-from musterd.store.tokens import add_token
+from musterd.accounts.api_tokens import add_token
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import wait_for
 from tests.support.replies import untagged

@@ -6,13 +6,13 @@ import time
 import pytest
 from lxml import etree
 
+from musterd.accounts.consent import record_consent
+from musterd.accounts.users import erase_account
 from musterd.clock import HOUR
-from musterd.server.backend.statistics import FILE_NAMES, PAGE, StatisticsDuty, export_folder
-from musterd.store.accounts import erase_account
-from musterd.store.consent import record_consent
-from musterd.store.console import batch_progress
-from musterd.store.progress import LAST_ID
-from musterd.store.surveys import REST_FACTOR, Topic, load_survey, take_survey
+from musterd.jobs.progress import LAST_ID
+from musterd.monitoring.snapshots import REST_FACTOR, Topic, load_survey, take_survey
+from musterd.monitoring.statistics_export import FILE_NAMES, PAGE, StatisticsDuty, export_folder
+from musterd.web.console.queries import batch_progress
 from tests.support.backend import Backend
 from tests.support.catalog import add_app, add_jobs
 from tests.support.web import eventually, fetch, new_host

@@ -6,14 +6,14 @@ import stat
 
 import pytest
 
+from musterd.admin.backup import BATCH_ID_GAP, JOB_ID_GAP, back_up
+from musterd.db.connections import connect
+from musterd.db.embedded import EmbeddedPostgres
 from musterd.errors import MusterdError
-from musterd.store.backup import BATCH_ID_GAP, JOB_ID_GAP, back_up
-from musterd.store.database import connect
-from musterd.store.deletion_lock import may_delete_files
-from musterd.store.embedded import EmbeddedPostgres
-from musterd.store.files import FileStore
-from musterd.store.keys import Keys
-from musterd.store.project import Project
+from musterd.files.deletion_lock import may_delete_files
+from musterd.files.store import FileStore
+from musterd.project.folder import Project
+from musterd.project.keys import Keys
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import Cli
 from tests.support.postgres import run_apart

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from musterd.server.backend.inbox import InboxDuty
-from musterd.server.backend.sweep import SweepDuty
-from musterd.store import roster
-from musterd.store.revoked_credit import revoke_host_credit, revoke_user_credit
+from musterd.accounts import admin
+from musterd.accounts.revoke_credit import revoke_host_credit, revoke_user_credit
+from musterd.retention.abandoned import SweepDuty
+from musterd.validation.report_task import InboxDuty
 from tests.support.backend import Backend
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import jobs, said
@@ -49,7 +49,7 @@ async def test_a_hosts_tasks_are_on_offer_again_at_once(cli, site, backend, comm
 async def test_tasks_that_a_host_had_when_it_was_banned_are_freed_by_the_backend(site, backend, connection):
     host = await site.host()
     await host.call(2)
-    await roster.set_banned(connection, host.id, True)
+    await admin.set_banned(connection, host.id, True)
     await backend.step(SweepDuty)
     await assert_on_offer(site, backend)
 
@@ -74,7 +74,7 @@ async def test_a_users_ban_covers_present_and_future_hosts(cli, site, connection
         reply = await host.call(1)
         assert "banned" in said(reply) and not reply.results
     assert [
-        host["banned"] for host in await roster.list_hosts(connection, user_id=None, after=0, limit=9)
+        host["banned"] for host in await admin.list_hosts(connection, user_id=None, after=0, limit=9)
     ] == [True]
     assert "user unban" in cli("host", "unban", old.id).stdout
     cli("user", "unban", account.email)

@@ -1,16 +1,16 @@
 import io
 import time
 
+from musterd.accounts.users import find_account, password_matches
+from musterd.boinc.accounts import login_hash
 from musterd.clock import DAY
-from musterd.protocol.accounts import login_hash
-from musterd.protocol.jobs import JobSpec, NewJob
+from musterd.files.open import open_files
+from musterd.jobs.queues import add_queue
+from musterd.jobs.submit import submit
+from musterd.model.jobs import JobSpec, NewJob
 from musterd.queues.model import Queue
-from musterd.store.accounts import find_account, password_matches
-from musterd.store.cancel import cancel_jobs, fail_jobs
-from musterd.store.queues import add_queue
-from musterd.store.storage import open_files
-from musterd.store.submit import submit
-from musterd.store.tidy import delete_unused_inputs, tidy_jobs
+from musterd.results.cancel import cancel_jobs, fail_jobs
+from musterd.retention.file_deletion import delete_unused_inputs, tidy_jobs
 from tests.support.catalog import add_app, add_jobs
 from tests.support.scheduler import open_site, report
 

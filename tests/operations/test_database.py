@@ -4,9 +4,9 @@ import socket
 import asyncpg
 import pytest
 
+from musterd.db import migrate
+from musterd.db.connections import check_database, connect, connect_to
 from musterd.errors import MusterdError
-from musterd.store import migrate
-from musterd.store.database import check_database, connect, connect_to
 from tests.support.commands import Cli
 
 

@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager, suppress
 import psutil
 import pytest
 
+from musterd.db.connections import connect
+from musterd.db.embedded import EmbeddedPostgres
+from musterd.db.embedded.cluster import installed_programs
 from musterd.errors import MusterdError
-from musterd.store.database import connect
-from musterd.store.embedded import EmbeddedPostgres
-from musterd.store.embedded.cluster import installed_programs
-from musterd.store.project import Project
+from musterd.project.folder import Project
 from tests.support.commands import Server, wait_for
 from tests.support.postgres import run_apart
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from musterd.protocol.jobs import OutputFile, Target
-from musterd.store.tokens import add_token
+from musterd.accounts.api_tokens import add_token
+from musterd.model.jobs import OutputFile, Target
 from tests.faults.disk import Disk
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import batches, known_host, said

@@ -1,6 +1,6 @@
 import stat
 
-from musterd.store.project import Project
+from musterd.project.folder import Project
 from tests.support.commands import Cli
 
 

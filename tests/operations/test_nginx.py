@@ -8,8 +8,8 @@ import aiohttp
 import psutil
 import pytest
 
-from musterd.protocol.uploads import UPLOADED
-from musterd.server.routes.accounts import CALLS_PER_MINUTE
+from musterd.boinc.uploads import UPLOADED
+from musterd.web.routes.accounts import CALLS_PER_MINUTE
 from tests.support.commands import wait_for
 from tests.support.programs import free_port, is_listening, require, running
 from tests.support.replies import short

@@ -1,10 +1,10 @@
 import shutil
 
-from musterd.store.backup import back_up, restore
-from musterd.store.console_sessions import is_open, open_session
-from musterd.store.database import connect
-from musterd.store.project import Project
-from musterd.store.tokens import add_token, find_token
+from musterd.accounts.api_tokens import add_token, find_token
+from musterd.accounts.console_sessions import is_open, open_session
+from musterd.admin.backup import back_up, restore
+from musterd.db.connections import connect
+from musterd.project.folder import Project
 
 
 async def test_a_restore_revives_no_session_of_the_console(tmp_path):

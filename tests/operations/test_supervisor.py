@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from musterd.protocol.request import SchedulerRequest
+from musterd.boinc.request import SchedulerRequest
 from musterd.server.children import BEAT_SECONDS, Pulse
 from musterd.server.logs import SafeFormatter
 from musterd.synthetic.writer import render_request

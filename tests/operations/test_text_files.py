@@ -2,10 +2,10 @@
 
 import pytest
 
+from musterd.boinc.preferences_file import read_preferences
 from musterd.dispatch.plan_classes.reading import read_plan_classes
-from musterd.protocol.preferences_file import read_preferences
+from musterd.project.keys import Keys, create_keys
 from musterd.settings.toml_files import read_toml
-from musterd.store.keys import Keys, create_keys
 from musterd.text_files import read_text
 
 pytestmark = pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -5,10 +5,10 @@ from unittest.mock import patch
 
 import msgspec
 
+from musterd.db import migrate
+from musterd.db.connections import connect_to
 from musterd.dispatch.needs import needs_key
-from musterd.protocol.jobs import JobSpec, OutputFile
-from musterd.store import migrate
-from musterd.store.database import connect_to
+from musterd.model.jobs import JobSpec, OutputFile
 
 OLD_ROWS = """
 INSERT INTO line (app_id, queue, owner, version_num, size_class, keywords, memory_class, disk_class,

@@ -4,11 +4,11 @@ from unittest.mock import patch
 
 import pytest
 
+from musterd.db import migrate
+from musterd.db.connections import connect_to
 from musterd.errors import MusterdError
-from musterd.protocol.jobs import JobSpec, NewJob
-from musterd.store import migrate
-from musterd.store.database import connect_to
-from musterd.store.submit import submit
+from musterd.jobs.submit import submit
+from musterd.model.jobs import JobSpec, NewJob
 
 OLD_ROWS = """
 INSERT INTO app (name, definition) VALUES ('app', '{"name": "app"}');

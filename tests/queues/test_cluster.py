@@ -6,18 +6,19 @@ import logging
 import msgspec
 import pytest
 
+from musterd.accounts.users import erase_account
+from musterd.boinc.request import HostInfo, SchedulerRequest
 from musterd.clock import DAY
+from musterd.cluster import nodes
+from musterd.cluster.cycle_task import WALLTIME_GRACE, ClusterDuty
 from musterd.errors import MusterdError
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.launcher import LAUNCHER_NAME, STATUS_FILE
-from musterd.protocol.request import HostInfo, SchedulerRequest
-from musterd.protocol.tasks import Abort, Ending
+from musterd.files.faults import clear_fault, record_fault
+from musterd.jobs import fair_share_usage, queues
+from musterd.jobs.wait_reasons import explain_jobs
+from musterd.model.jobs import OutputFile
+from musterd.model.launcher import LAUNCHER_NAME, STATUS_FILE
+from musterd.model.tasks import Abort, Ending
 from musterd.queues.model import Queue, Reason
-from musterd.server.backend.cluster import WALLTIME_GRACE, ClusterDuty
-from musterd.store import nodes, queues, usage
-from musterd.store.accounts import erase_account
-from musterd.store.comments import explain_jobs
-from musterd.store.storage_faults import clear_fault, record_fault
 from tests.support.backend import Backend
 from tests.support.catalog import PLATFORM, add_app, add_jobs, add_version, input_file
 from tests.support.requests import nvidia
@@ -181,7 +182,7 @@ async def test_jobs_with_outputs_are_not_placed_while_uploads_cannot_be_stored(c
 
 
 async def test_jobs_past_a_lowered_limit_wait_for_the_next_cycle(cluster, monkeypatch):
-    monkeypatch.setattr("musterd.store.cluster.MAX_CANDIDATES", 1)
+    monkeypatch.setattr("musterd.cluster.placements.MAX_CANDIDATES", 1)
     ids = await cluster.submit(2)
     await cluster.run()
     assert await cluster.places(ids) == [0, None]
@@ -275,7 +276,7 @@ async def test_b8_usage_is_whole_whatever_the_name_and_survives_a_restart_and_de
     await cluster.run()
     await cluster.backend.run(first, cluster.hosts[0], elapsed=1001)
     await cluster.backend.restart(fair_share=True)
-    assert await usage.load_usage(cluster.connection) == {heavy: 1001}
+    assert await fair_share_usage.load_usage(cluster.connection) == {heavy: 1001}
     ids = [
         *await cluster.submit(2, owner=heavy, nodes=1),
         *await cluster.submit(2, owner=light, nodes=1, walltime=9),
@@ -283,7 +284,7 @@ async def test_b8_usage_is_whole_whatever_the_name_and_survives_a_restart_and_de
     await cluster.run()
     assert await cluster.places(ids) == [None, None, 0, 1]
     await cluster.backend.settle(2 * DAY)
-    assert await usage.load_usage(cluster.connection) == {heavy: 250}
+    assert await fair_share_usage.load_usage(cluster.connection) == {heavy: 250}
 
 
 async def test_a_launched_job_is_told_its_walltime(cluster):
@@ -338,7 +339,9 @@ async def test_the_commands(cluster, cli):
     assert "there is no host 99" in cli.refused("node", "add", 99)
 
     (cli.folder / "resource_group").write_text("lab 1 root 30\nann 2 lab 1\n")
-    await usage.charge(cluster.connection, [((await cluster.backend.open_job(ids[0]))["line_id"], 70)])
+    await fair_share_usage.charge(
+        cluster.connection, [((await cluster.backend.open_job(ids[0]))["line_id"], 70)]
+    )
     assert cli.json("shares") == [
         {"owner": "ann", "group": "lab", "share": 75, "usage": 100, "cpu_seconds": 70},
         {"owner": "operator", "group": "unknown", "share": 25, "usage": 0, "cpu_seconds": 0},

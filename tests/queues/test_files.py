@@ -4,11 +4,11 @@ import pytest
 
 from musterd.clock import DAY, HOUR
 from musterd.errors import MusterdError
+from musterd.project.policy_watch import PolicyWatch
+from musterd.project.queue_policy import load_policy
 from musterd.queues.policy import Options
 from musterd.settings.loader import load_settings
 from musterd.settings.units import parse_duration, parse_size
-from musterd.store.policy import load_policy
-from musterd.store.policy_watch import PolicyWatch
 
 SCHED_CONFIG = """
 # the usual choices

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import aiohttp
 import pytest
 
+from musterd.accounts.users import create_account
 from musterd.server.resources import slots_path
-from musterd.store.accounts import create_account
 from musterd_ext.slots import SlotArray
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import wait_for

@@ -7,10 +7,10 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
+from musterd.feeder import refill
+from musterd.jobs import queues
+from musterd.project.policy_watch import PolicyWatch
 from musterd.queues.model import Limits, Queue, Resources, Running
-from musterd.server import feeder
-from musterd.store import queues
-from musterd.store.policy_watch import PolicyWatch
 from tests.queues.test_volunteers import running  # noqa: F401
 from tests.support.catalog import add_app
 from tests.support.cycles import Cycle, job
@@ -94,8 +94,8 @@ async def test_a_host_that_cannot_run_the_best_jobs_does_not_demote_them_for_oth
 
 async def test_the_line_that_is_read_first_does_not_take_the_room(running, monkeypatch):  # noqa: F811
     """In a running server, which ranks afresh only now and then."""
-    monkeypatch.setattr(feeder, "RANK_SECONDS", 1e9)
-    monkeypatch.setattr(feeder._Pace, "is_due", lambda _, seconds, share: seconds < 1e9)
+    monkeypatch.setattr(refill, "RANK_SECONDS", 1e9)
+    monkeypatch.setattr(refill._Pace, "is_due", lambda _, seconds, share: seconds < 1e9)
     async with running("max_running=1") as live:
         live.site.feeder.run_pass = partial(live.site.feeder.run_pass, thorough=False)
         await live.site.feed()

@@ -8,13 +8,13 @@ from datetime import datetime
 import pytest
 from msgspec.structs import replace
 
+from musterd.boinc.request import ReportedFile
 from musterd.clock import DAY, HOUR
-from musterd.protocol.jobs import Target
-from musterd.protocol.request import ReportedFile
+from musterd.feeder.refill import Feeder
+from musterd.jobs import fair_share_usage, queues
+from musterd.model.jobs import Target
+from musterd.project.policy_watch import PolicyWatch
 from musterd.queues.model import Limits, Queue, Resources
-from musterd.server.feeder import Feeder
-from musterd.store import queues, usage
-from musterd.store.policy_watch import PolicyWatch
 from tests.support.catalog import add_app, add_jobs, input_file
 from tests.support.cycles import Cycle, job
 from tests.support.scheduler import START, open_site
@@ -113,7 +113,7 @@ async def test_recorded_usage_outlasts_a_restart_and_corrects_estimates(running)
         for owner in ("ann", "bob"):
             (first, *_) = await live.submit(owner, 400, owner=owner, fpops=1e14)
             lines[owner] = await live.connection.fetchval("SELECT line_id FROM open_job WHERE id = $1", first)
-        await usage.charge(live.connection, [(lines["ann"], 3e5), (lines["bob"], 1e5)] * 10)
+        await fair_share_usage.charge(live.connection, [(lines["ann"], 3e5), (lines["bob"], 1e5)] * 10)
         live.restart_feeder()
         assert await live.take(20) == ["bob"] * 20
         assert (await live.take(200)).count("ann") == pytest.approx(50, abs=2)
@@ -125,7 +125,7 @@ async def test_an_owner_who_understated_its_jobs_pays_in_arrears(running):
         await live.submit("modest", 300, owner="modest", fpops=1e13)
         assert (await live.take(110)).count("modest") == pytest.approx(100, abs=1)
         sent = await live.connection.fetch("SELECT line_id, 1e5::float8 FROM ended_task")
-        await usage.charge(live.connection, sent)
+        await fair_share_usage.charge(live.connection, sent)
         assert await live.take(60) == ["honest"] * 60
 
 

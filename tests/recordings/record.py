@@ -7,7 +7,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from musterd.store.project import Project
+from musterd.project.folder import Project
 from tests.support.commands import Cli, Server
 from tests.support.relay import Relay
 from tests.support.stock_client import StockClient

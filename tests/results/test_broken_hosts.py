@@ -3,7 +3,7 @@
 import pytest
 
 from musterd.clock import DAY, HOUR
-from musterd.protocol.tasks import Ending
+from musterd.model.tasks import Ending
 from tests.support.volunteers import open_volunteers
 
 DONE, CRASHED = Ending.DONE, Ending.TOO_MANY_ERRORS

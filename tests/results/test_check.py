@@ -2,10 +2,10 @@
 
 import io
 
+from musterd.admin.check import _RULES, broken_rules
 from musterd.clock import DAY
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.tasks import Ending, Outcome
-from musterd.store.invariants import _RULES, broken_rules
+from musterd.model.jobs import OutputFile
+from musterd.model.tasks import Ending, Outcome
 from tests.support.catalog import add_app, add_jobs
 
 # Job 1 is done, job 2 has one result and one running task, and job 3 waits.

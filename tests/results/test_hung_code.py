@@ -2,11 +2,10 @@
 
 import pytest
 
-from musterd.protocol.handling import Handling
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.tasks import Chore
-from musterd.server.backend import chores
-from musterd.server.results import call_queue
+from musterd.model.jobs import OutputFile
+from musterd.model.result_options import Handling
+from musterd.model.tasks import Chore
+from musterd.validation import call_queue, work_item_task
 from tests.results.test_project_code import script, step_until
 from tests.support.catalog import add_app, add_jobs
 
@@ -100,7 +99,7 @@ async def test_another_users_result_does_not_wait_for_each_hung_one_to_be_tried(
 @pytest.mark.parametrize("kind", ["validator script", "assimilator script"])
 async def test_results_that_have_hung_leave_a_process_free_even_after_a_restart(results, kind, monkeypatch):
     monkeypatch.setattr(call_queue, "LEAST_PATIENCE", 1000)
-    monkeypatch.setattr(chores, "WINDOW", 4)
+    monkeypatch.setattr(work_item_task, "WINDOW", 4)
     await results.start(kind, time_limit=0.2)
     await results.report("hang", 8)
     await results.until("SELECT count(error) = 8 FROM chore")

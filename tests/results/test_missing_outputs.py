@@ -2,13 +2,13 @@
 
 import pytest
 
-from musterd.protocol.apps import AppVersion
-from musterd.protocol.jobs import JobSpec, OutputFile
-from musterd.protocol.launcher import LAUNCHER_NAME
-from musterd.protocol.tasks import Ending
+from musterd.files.store import OutputKey
+from musterd.model.apps import AppVersion
+from musterd.model.jobs import JobSpec, OutputFile
+from musterd.model.launcher import LAUNCHER_NAME
+from musterd.model.tasks import Ending
 from musterd.queues.admission import admit
 from musterd.queues.model import Queue
-from musterd.store.files import OutputKey
 from tests.support.catalog import PLATFORM, add_app, add_jobs, input_file
 
 

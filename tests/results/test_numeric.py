@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from musterd.protocol.results import TaskResult
-from musterd.server.results.comparisons import same_outputs
+from musterd.model.task_result import TaskResult
+from musterd.validation.comparisons import same_outputs
 
 MEGABYTE = 2**20
 

@@ -1,6 +1,6 @@
 """musterd app results"""
 
-from musterd.protocol.jobs import OutputFile
+from musterd.model.jobs import OutputFile
 from tests.support.catalog import add_app, add_jobs
 
 

@@ -8,11 +8,11 @@ import time
 import psutil
 import pytest
 
-from musterd.protocol.handling import Handling
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.results import TaskResult
-from musterd.protocol.tasks import Ending, Outcome, Verdict
-from musterd.server.results.comparisons import same_outputs
+from musterd.model.jobs import OutputFile
+from musterd.model.result_options import Handling
+from musterd.model.task_result import TaskResult
+from musterd.model.tasks import Ending, Outcome, Verdict
+from musterd.validation.comparisons import same_outputs
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import wait_for
 

@@ -5,14 +5,14 @@ from random import Random
 import pytest
 
 from musterd.clock import DAY
-from musterd.protocol.handling import Handling
-from musterd.protocol.jobs import OutputFile, Target
-from musterd.protocol.launcher import STATUS_FILE
-from musterd.protocol.tasks import Abort, Ending, Outcome, Stage, Verdict
-from musterd.server.backend import inbox
-from musterd.server.backend.deadlines import DeadlineDuty
-from musterd.store.cancel import cancel_batch, cancel_jobs, fail_jobs
-from musterd.store.settle import fold_inbox
+from musterd.model.jobs import OutputFile, Target
+from musterd.model.launcher import STATUS_FILE
+from musterd.model.result_options import Handling
+from musterd.model.tasks import Abort, Ending, Outcome, Stage, Verdict
+from musterd.results.apply_reports import fold_inbox
+from musterd.results.cancel import cancel_batch, cancel_jobs, fail_jobs
+from musterd.results.deadlines import DeadlineDuty
+from musterd.validation import report_task
 from tests.support.catalog import add_app, add_jobs
 
 OUT = (OutputFile(open_name="out"),)
@@ -155,10 +155,10 @@ async def test_a_missing_or_altered_output_is_invalid_and_retried(backend, conne
     ("seconds", "nbytes", "ending"), [(600, 2, Ending.DONE), (600, 10**5, None), (0, 2, None)]
 )
 async def test_a_lone_small_output_needs_no_chore(backend, connection, monkeypatch, seconds, nbytes, ending):
-    monkeypatch.setattr(inbox, "CHECK_SECONDS", seconds)
+    monkeypatch.setattr(report_task, "CHECK_SECONDS", seconds)
     job = await one_job(connection, outputs=(OutputFile(open_name="out"),))
     await backend.report(await backend.send(job, *await backend.add_hosts(1)), bytes(nbytes))
-    await backend.step(inbox.InboxDuty)
+    await backend.step(report_task.InboxDuty)
     assert await backend.ending(job) is ending
     await backend.settle()
     assert await backend.verdicts(job) == [VALID]

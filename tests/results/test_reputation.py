@@ -8,9 +8,9 @@ from musterd.clock import DAY
 from musterd.lifecycle.credit import CREDIT_PER_FPOP
 from musterd.lifecycle.model import Findings, Job, Task
 from musterd.lifecycle.rules import Lifecycle
-from musterd.protocol.handling import Handling
-from musterd.protocol.jobs import JobSpec
-from musterd.protocol.tasks import Outcome, TrackRecord, Verdict
+from musterd.model.jobs import JobSpec
+from musterd.model.result_options import Handling
+from musterd.model.tasks import Outcome, TrackRecord, Verdict
 from musterd.settings import Settings
 from musterd.settings.dispatch import DispatchSettings
 from tests.support.catalog import add_app, add_jobs

@@ -5,14 +5,14 @@ import io
 import pytest
 
 from musterd.clock import DAY, HOUR
-from musterd.protocol.handling import Handling
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.tasks import Ending, Stage, Verdict
-from musterd.server.backend.purge import PurgeDuty
-from musterd.store.answers import mark_fetched
-from musterd.store.cancel import cancel_jobs
-from musterd.store.deletion_lock import deletions_paused
-from musterd.store.inputs import hold_inputs
+from musterd.files.deletion_lock import deletions_paused
+from musterd.files.input_uses import hold_inputs
+from musterd.model.jobs import OutputFile
+from musterd.model.result_options import Handling
+from musterd.model.tasks import Ending, Stage, Verdict
+from musterd.results.cancel import cancel_jobs
+from musterd.results.delivery import mark_fetched
+from musterd.retention.purge import PurgeDuty
 from tests.support.catalog import add_app, add_jobs
 
 OUT = (OutputFile(open_name="out"),)

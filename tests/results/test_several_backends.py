@@ -6,13 +6,13 @@ from random import Random
 
 import pytest
 
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.tasks import Outcome
+from musterd import background
+from musterd.admin.check import find_violations
+from musterd.model.jobs import OutputFile
+from musterd.model.tasks import Outcome
+from musterd.results.delivery import read_answers
 from musterd.server import backend as backend_process
-from musterd.server.backend import duty
 from musterd.server.context import ProcessContext
-from musterd.store.answers import read_answers
-from musterd.store.invariants import find_violations
 from tests.support.catalog import add_app, add_jobs
 
 JOBS = 120
@@ -23,7 +23,7 @@ WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type 
 
 
 async def test_every_job_ends_once_and_a_follower_misses_none(project, connection, backend, monkeypatch):
-    monkeypatch.setattr(duty, "PAUSE_AFTER_ERROR", 0.05)
+    monkeypatch.setattr(background, "PAUSE_AFTER_ERROR", 0.05)
     app = await add_app(connection, outputs=(OutputFile(open_name="out"),))
     jobs = await add_jobs(connection, app, JOBS, quorum=2, credit=1.0, max_errors=9, max_successes=9)
     hosts = await backend.add_hosts(10)

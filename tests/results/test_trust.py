@@ -5,7 +5,7 @@ import time
 import pytest
 
 from musterd.clock import DAY, HOUR
-from musterd.protocol.tasks import Ending, Verdict
+from musterd.model.tasks import Ending, Verdict
 from tests.support.volunteers import open_volunteers
 
 DONE = Ending.DONE

@@ -8,14 +8,14 @@ from random import Random
 
 import pytest
 
+from musterd.boinc.request import ReportedFile
 from musterd.clock import DAY, HOUR
-from musterd.protocol.handling import Handling
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.request import ReportedFile
-from musterd.protocol.tasks import Ending, Outcome, Verdict
+from musterd.model.jobs import OutputFile
+from musterd.model.result_options import Handling
+from musterd.model.tasks import Ending, Outcome, Verdict
+from musterd.results.cancel import cancel_jobs
+from musterd.results.delivery import mark_fetched, read_answers
 from musterd.server.backend import DUTIES
-from musterd.store.answers import mark_fetched, read_answers
-from musterd.store.cancel import cancel_jobs
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import untagged
 from tests.support.scheduler import open_site, report

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from musterd.protocol.request import Trickle
-from musterd.server import scheduler
+from musterd.boinc.request import Trickle
+from musterd.scheduler import admission
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import jobs, known_host
 from tests.support.scheduler import open_site
@@ -55,7 +55,7 @@ async def test_others_are_served_while_hosts_wait_for_their_rows(site, connectio
 
 
 async def test_a_host_whose_row_stays_locked_is_told_to_come_back(site, connection, monkeypatch):
-    monkeypatch.setattr(scheduler, "BLOCKED_SECONDS", 0.0)
+    monkeypatch.setattr(admission, "BLOCKED_SECONDS", 0.0)
     (host,) = await working_hosts(site, 1)
     async with connection.transaction():
         await connection.execute("SELECT FROM host_state FOR UPDATE")

@@ -3,7 +3,7 @@
 import asyncio
 
 from musterd.dispatch.selection import Selection
-from musterd.server import scheduler
+from musterd.scheduler import admission
 from musterd.synthetic.replies import parse_reply
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import short
@@ -66,7 +66,7 @@ async def test_replicas_go_to_different_users(project, connection):
 
 
 async def test_of_two_requests_of_one_host_at_once_only_one_counts(project, connection, monkeypatch):
-    monkeypatch.setattr(scheduler, "LOCK_SECONDS", 60.0)
+    monkeypatch.setattr(admission, "LOCK_SECONDS", 60.0)
     await add_jobs(connection, await add_app(connection), 40)
     async with open_site(project, "max_jobs_in_progress=[{jobs = 1}]") as one, open_site(project) as other:
         host = await one.host()

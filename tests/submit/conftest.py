@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from musterd import cli as root
 from musterd.errors import MusterdError
-from musterd.protocol.jobs import InputFile, JobSpec
+from musterd.model.jobs import InputFile, JobSpec
 from tests.support.backend import Backend
 
 

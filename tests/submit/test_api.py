@@ -12,13 +12,13 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from musterd import Client, Job, MusterdError
-from musterd.protocol.jobs import OutputFile
-from musterd.server import services
-from musterd.server.routes import api
-from musterd.server.services import SERVICES, Services
-from musterd.store.cancel import cancel_jobs
-from musterd.store.keys import Keys
-from musterd.store.tokens import add_token
+from musterd.accounts.api_tokens import add_token
+from musterd.model.jobs import OutputFile
+from musterd.project.keys import Keys
+from musterd.results.cancel import cancel_jobs
+from musterd.web import services
+from musterd.web.routes import api
+from musterd.web.services import SERVICES, Services
 from tests.support.catalog import add_app, add_jobs
 
 LARGE = bytes(range(256)) * 100
@@ -103,7 +103,7 @@ async def test_a_body_that_falls_silent_is_dropped(call, monkeypatch):
         yield b"{"
         await asyncio.Future()
 
-    monkeypatch.setattr("musterd.server.api.calls._SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr("musterd.web.api.calls._SILENCE_SECONDS", 0.1)
     answer = await call("ann", "POST", "/batches", data=unfinished())
     assert answer == (400, {"error": "the body did not arrive whole"})
 

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from musterd.protocol.launcher import LAUNCHER_NAME
-from musterd.protocol.version_folders import this_platform
-from musterd.store.apps import load_apps, load_versions
-from musterd.store.files import FileStore
-from musterd.store.keys import Keys
+from musterd.apps.catalog import load_apps, load_versions
+from musterd.boinc.version_folders import this_platform
+from musterd.files.store import FileStore
+from musterd.model.launcher import LAUNCHER_NAME
+from musterd.project.keys import Keys
 
 VERSION_XML = """\ufeff<?xml version="1.0"?>
 <version>

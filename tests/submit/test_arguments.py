@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from musterd.errors import MusterdError
-from musterd.protocol.arguments import check_args, split_args
+from musterd.model.arguments import check_args, split_args
 
 
 def as_a_client_splits(line):

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from musterd.boinc.templates import read_input_template, read_output_template
 from musterd.errors import MusterdError
-from musterd.protocol.jobs import OutputFile, Target
-from musterd.protocol.templates import read_input_template, read_output_template
+from musterd.model.jobs import OutputFile, Target
 from tests.support.catalog import add_app
 
 MD5 = "0123456789abcdef" * 2

@@ -12,15 +12,15 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from musterd import Client, MusterdError
+from musterd.accounts.api_tokens import add_token
 from musterd.clock import DAY
-from musterd.protocol.handling import Handling
-from musterd.protocol.jobs import OutputFile, Target
-from musterd.server.routes import api
-from musterd.server.services import SERVICES, Services
-from musterd.store.cancel import cancel_jobs
-from musterd.store.files import OutputKey
-from musterd.store.keys import Keys
-from musterd.store.tokens import add_token
+from musterd.files.store import OutputKey
+from musterd.model.jobs import OutputFile, Target
+from musterd.model.result_options import Handling
+from musterd.project.keys import Keys
+from musterd.results.cancel import cancel_jobs
+from musterd.web.routes import api
+from musterd.web.services import SERVICES, Services
 from tests.support.catalog import add_app, add_jobs
 
 OUTPUTS = (OutputFile(open_name="score"), OutputFile(open_name="model"))
@@ -202,7 +202,7 @@ async def test_fetch_names_whatever_is_in_its_way(batch, musterd, fetched, obsta
 async def test_two_jobs_of_one_name_do_not_overwrite_each_other(
     backend, connection, app, musterd, fetched, monkeypatch
 ):
-    monkeypatch.setattr("musterd.cli.fetch.refuse_shared_names", AsyncMock())  # as if one ended after it
+    monkeypatch.setattr("musterd.cli.work.fetch.refuse_shared_names", AsyncMock())  # as if one ended after it
     [host] = await backend.add_hosts(1)
     for owner in ("ann", "bob"):
         [job] = await add_jobs(connection, app, name="j", owner=owner)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from musterd.protocol.jobs import OutputFile, Target
-from musterd.protocol.tasks import Outcome
-from musterd.store.files import OutputKey
+from musterd.files.store import OutputKey
+from musterd.model.jobs import OutputFile, Target
+from musterd.model.tasks import Outcome
 from tests.support.catalog import add_app, add_jobs
 
 STDERR = "starting\n\x1b[2Jno such input\x07\n"

@@ -3,9 +3,9 @@ import io
 import pytest
 
 from musterd.errors import MusterdError
-from musterd.protocol.amounts import parse_bytes, parse_number, parse_seconds
-from musterd.protocol.job_lists import read_job_list
-from musterd.protocol.submission import JobEntry
+from musterd.jobs.job_lists import read_job_list
+from musterd.model.amounts import parse_bytes, parse_number, parse_seconds
+from musterd.model.submission import JobEntry
 
 JOBS = [
     JobEntry(name="a", args='-x 1,2 "é b"', inputs={"In.dat": "a.dat"}, fpops=1.5e12, memory=2e6),

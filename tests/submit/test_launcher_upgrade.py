@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from musterd.protocol.launcher import LAUNCHER_NAME, launcher_script
-from musterd.store import programs
-from musterd.store.apps import load_versions
-from musterd.store.files import FileStore
-from musterd.store.keys import PRIVATE_KEY, Keys
+from musterd.apps import programs
+from musterd.apps.catalog import load_versions
+from musterd.files.store import FileStore
+from musterd.model.launcher import LAUNCHER_NAME, launcher_script
+from musterd.project.keys import PRIVATE_KEY, Keys
 from tests.support.commands import Server
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from musterd.apps.catalog import load_apps
 from musterd.clock import DAY
-from musterd.store.apps import load_apps
 
 
 @pytest.fixture

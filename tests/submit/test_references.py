@@ -2,9 +2,9 @@
 
 import pytest
 
-from musterd.protocol.jobs import JobSpec, NewJob, OutputFile
-from musterd.store.cancel import fail_jobs
-from musterd.store.submit import submit
+from musterd.jobs.submit import submit
+from musterd.model.jobs import JobSpec, NewJob, OutputFile
+from musterd.results.cancel import fail_jobs
 from tests.support.catalog import add_app, add_jobs
 
 STATE = """

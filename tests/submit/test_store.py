@@ -4,11 +4,11 @@ import tracemalloc
 import pytest
 from msgspec.structs import replace
 
+from musterd.apps.catalog import load_apps, load_versions
 from musterd.errors import MusterdError
-from musterd.protocol.jobs import JobSpec, NewJob, OutputFile, Target
-from musterd.store.apps import load_apps, load_versions
-from musterd.store.files import FileStore
-from musterd.store.submit import copies, submit
+from musterd.files.store import FileStore
+from musterd.jobs.submit import copies, submit
+from musterd.model.jobs import JobSpec, NewJob, OutputFile, Target
 from tests.support.catalog import add_app, add_jobs, add_version, input_file
 
 TABLES = ("batch", "batch_name", "job_spec", "job", "open_job", "line", "input_file")

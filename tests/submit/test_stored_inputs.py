@@ -9,10 +9,10 @@ from asyncio import to_thread
 import pytest
 
 from musterd.clock import DAY, HOUR
-from musterd.protocol.tasks import Outcome
-from musterd.store.inputs import hold_inputs
-from musterd.store.migrate import migrations
-from musterd.store.retry import retry_jobs
+from musterd.db.migrate import migrations
+from musterd.files.input_uses import hold_inputs
+from musterd.model.tasks import Outcome
+from musterd.results.retry import retry_jobs
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import MUSTERD, wait_for
 

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from musterd.protocol.jobs import OutputFile, Target
-from musterd.protocol.submission import DEFAULT_DISK, default_disk
-from musterd.store.files import FileStore
+from musterd.files.store import FileStore
+from musterd.model.jobs import OutputFile, Target
+from musterd.model.submission import DEFAULT_DISK, default_disk
 from tests.support.catalog import add_app
 
 

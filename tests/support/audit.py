@@ -13,12 +13,12 @@ import io
 import time
 from collections import Counter, defaultdict
 
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.tasks import Ending, Outcome, Verdict
-from musterd.store.accounts import create_account
-from musterd.store.files import OutputKey
-from musterd.store.invariants import find_violations
-from musterd.store.storage import open_files
+from musterd.accounts.users import create_account
+from musterd.admin.check import find_violations
+from musterd.files.open import open_files
+from musterd.files.store import OutputKey
+from musterd.model.jobs import OutputFile
+from musterd.model.tasks import Ending, Outcome, Verdict
 from tests.support.catalog import add_app, add_jobs
 
 SETTINGS = {"daily_result_quota": 0, "retry_elsewhere_seconds": 0}

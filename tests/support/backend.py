@@ -6,17 +6,17 @@ from random import Random
 
 import msgspec
 
-from musterd.protocol.jobs import upload_name
-from musterd.protocol.tasks import Chore, Ending, Outcome, Verdict
+from musterd.accounts.host_registration import describe_host
+from musterd.accounts.users import create_account
+from musterd.admin.check import find_violations
+from musterd.background import Workplace
+from musterd.files.open import open_files
+from musterd.files.store import OutputKey
+from musterd.model.jobs import upload_name
+from musterd.model.tasks import Chore, Ending, Outcome, Verdict
+from musterd.project.folder import Project
 from musterd.server.backend import DUTIES
-from musterd.server.backend.chores import ChoreDuty
-from musterd.server.backend.duty import Workplace
-from musterd.store.accounts import create_account
-from musterd.store.files import OutputKey
-from musterd.store.hosts import describe_host
-from musterd.store.invariants import find_violations
-from musterd.store.project import Project
-from musterd.store.storage import open_files
+from musterd.validation.work_item_task import ChoreDuty
 from tests.support.scheduler import first_request
 
 START = 1_800_000_000.0

@@ -2,9 +2,10 @@
 
 import hashlib
 
-from musterd.protocol.apps import App, AppVersion
-from musterd.protocol.jobs import InputFile, JobSpec
-from musterd.store import apps, submit
+from musterd.apps import catalog
+from musterd.jobs import submit
+from musterd.model.apps import App, AppVersion
+from musterd.model.jobs import InputFile, JobSpec
 
 PLATFORM = "x86_64-pc-linux-gnu"
 
@@ -19,12 +20,12 @@ async def add_version(connection, app, **fields):
     """Takes AppVersion's fields. The default program cannot be downloaded."""
     program = input_file(f"{app.name}_program", executable=True, main_program=True, signature="00\n.\n")
     defaults = {"platform": PLATFORM, "version_num": 100, "files": (program,)}
-    return await apps.add_version(connection, AppVersion(app_id=app.id, **defaults | fields))
+    return await catalog.add_version(connection, AppVersion(app_id=app.id, **defaults | fields))
 
 
 async def add_app(connection, name="app", versions=({},), **fields):
     """Takes App's fields, and for each version a dict of AppVersion's."""
-    app = await apps.add_app(connection, App(name=name, **fields))
+    app = await catalog.add_app(connection, App(name=name, **fields))
     for version in versions:
         await add_version(connection, app, **version)
     return app

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import aiohttp
 from msgspec.structs import replace
 
-from musterd.protocol.request import HeldTask, ReportedFile
+from musterd.boinc.request import HeldTask, ReportedFile
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.writer import render_request
 from tests.support.replies import untagged

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import asyncpg
 import psutil
 
-from musterd.store.embedded import EmbeddedPostgres
-from musterd.store.embedded.cluster import ROLE, installed_programs, without_postgres_variables
+from musterd.db.embedded import EmbeddedPostgres
+from musterd.db.embedded.cluster import ROLE, installed_programs, without_postgres_variables
 from tests.support.commands import Server
 from tests.support.links import Link
 

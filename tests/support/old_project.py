@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import bcrypt
 import pymysql
 
-from musterd.protocol import signing
-from musterd.protocol.accounts import login_hash
+from musterd.boinc import signing
+from musterd.boinc.accounts import login_hash
 from tests.support.catalog import PLATFORM
 from tests.support.commands import wait_for
 from tests.support.programs import free_port, is_listening, require, running

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 import asyncpg
 
-from musterd.store.database import check_database
-from musterd.store.locks import lock
-from musterd.store.migrate import migrations
+from musterd.db.connections import check_database
+from musterd.db.migrate import migrations
+from musterd.file_locks import lock
 
 
 def run_apart(coroutine):

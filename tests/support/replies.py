@@ -2,7 +2,7 @@
 
 import re
 
-from musterd.store import roster
+from musterd.accounts import admin
 
 
 def untagged(text):
@@ -40,7 +40,7 @@ async def known_host(site, key=None, info=None, **fields):
 
 async def host_preferring(site, db, xml, **fields):
     host = await known_host(site, **fields)
-    await roster.save_preferences(db, host.user_id, "project", xml)
+    await admin.save_preferences(db, host.user_id, "project", xml)
     return host
 
 

@@ -1,6 +1,6 @@
 """Scheduler requests of plausible hosts."""
 
-from musterd.protocol.request import Coproc, HostInfo, OpenCL, SchedulerRequest
+from musterd.boinc.request import Coproc, HostInfo, OpenCL, SchedulerRequest
 from tests.support.catalog import PLATFORM
 
 GB = 2**30

@@ -8,15 +8,15 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from musterd.protocol.request import HeldTask, HostInfo, Report, SchedulerRequest
-from musterd.server import batch
-from musterd.server.feeder import Feeder
-from musterd.server.scheduler import CONNECTIONS, Scheduler
-from musterd.store.accounts import create_account
-from musterd.store.database import open_pool
-from musterd.store.keys import Keys
-from musterd.store.project import Project
-from musterd.store.sessions import KeyedSessions
+from musterd.accounts.users import create_account
+from musterd.boinc.request import HeldTask, HostInfo, Report, SchedulerRequest
+from musterd.db.connections import open_pool
+from musterd.db.sessions import KeyedSessions
+from musterd.feeder.refill import Feeder
+from musterd.project.folder import Project
+from musterd.project.keys import Keys
+from musterd.scheduler import batch
+from musterd.scheduler.admission import CONNECTIONS, Scheduler
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.writer import render_request
 from musterd_ext.slots import SlotArray

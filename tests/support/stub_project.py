@@ -7,7 +7,7 @@ from collections import Counter
 
 from aiohttp import web
 
-from musterd.protocol.scanner import parse_request
+from musterd.boinc.request_parser import parse_request
 
 INPUT = b"some input\n" * 100
 

@@ -3,12 +3,12 @@
 import hashlib
 from contextlib import asynccontextmanager
 
-from musterd.protocol.jobs import OutputFile
-from musterd.protocol.request import ReportedFile
-from musterd.protocol.submission import JobOptions, Offer, make_spec
-from musterd.protocol.tasks import Ending
-from musterd.store import submit
-from musterd.store.accounts import create_account
+from musterd.accounts.users import create_account
+from musterd.boinc.request import ReportedFile
+from musterd.jobs import submit
+from musterd.model.jobs import OutputFile
+from musterd.model.submission import JobOptions, Offer, make_spec
+from musterd.model.tasks import Ending
 from tests.support.backend import Backend
 from tests.support.catalog import add_app
 from tests.support.scheduler import open_site, report

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from musterd.store.accounts import create_account
+from musterd.accounts.users import create_account
 from tests.support.scheduler import Host
 
 

@@ -7,8 +7,8 @@ from random import Random
 
 import pytest
 
+from musterd.boinc.request import TimeStats
 from musterd.clock import DAY, HOUR
-from musterd.protocol.request import TimeStats
 from musterd.synthetic.attachment import CPU, GPU, Reason
 from musterd.synthetic.client import Client
 from musterd.synthetic.fleet import Fleet, Group

@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from musterd.store.accounts import create_account
+from musterd.accounts.users import create_account
 from tests.support.commands import MUSTERD, wait_for
 
 

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from musterd.protocol.scanner import parse_request
+from musterd.boinc.request_parser import parse_request
 from musterd.synthetic.fleet import Fleet, Group, load_fleet
 from musterd.synthetic.load.hosts import FixedHost, ModelHost, Site
 from musterd.synthetic.offers import Output

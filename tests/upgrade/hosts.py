@@ -6,7 +6,7 @@ import re
 import urllib.request
 from dataclasses import dataclass, field
 
-from musterd.protocol.request import HeldTask, ReportedFile
+from musterd.boinc.request import HeldTask, ReportedFile
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.writer import render_request
 from tests.support.replies import untagged

@@ -16,7 +16,7 @@ from contextlib import chdir
 from dataclasses import asdict
 from pathlib import Path
 
-from musterd.protocol.request import Trickle
+from musterd.boinc.request import Trickle
 from tests.support import commands
 from tests.support.commands import Cli, Server, wait_for
 from tests.support.scheduler import report

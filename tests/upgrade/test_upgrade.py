@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from musterd import Client, MusterdError
-from musterd.store.embedded import EmbeddedPostgres
-from musterd.store.embedded.cluster import installed_programs
+from musterd.db.embedded import EmbeddedPostgres
+from musterd.db.embedded.cluster import installed_programs
 from tests.support.commands import Cli, Server, wait_for
 from tests.upgrade.hosts import Host, output_of
 from tests.upgrade.record import FOLDER, account_call, states

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from musterd.protocol import scanner, uploads
+from musterd.boinc import request_parser, uploads
 from musterd_ext.request import ScanError, scan
 from tests.wire import reference
 
@@ -14,13 +14,13 @@ def check_request(body):
     """Returns the request, or None if it is refused."""
     compiled = plain = None
     with suppress(ScanError):
-        compiled = scan(scanner.REQUEST_RULE, body, scanner.MAX_ITEMS)
+        compiled = scan(request_parser.REQUEST_RULE, body, request_parser.MAX_ITEMS)
     with suppress(ScanError):
-        plain = reference.scan(scanner.REQUEST_RULE, body)
+        plain = reference.scan(request_parser.REQUEST_RULE, body)
     assert compiled == plain, body
     try:
-        request = scanner.parse_request(body)
-    except scanner.MalformedRequest as error:
+        request = request_parser.parse_request(body)
+    except request_parser.MalformedRequest as error:
         assert str(error).isascii() and str(error).isprintable()
         return None
     assert abs(request.hostid) < 2**63
@@ -37,7 +37,7 @@ def check_storable(value):
                 check_storable(item)
         case str():
             assert b"\0" not in value.encode()
-            assert len(value) <= scanner.MAX_LOG_BYTES
+            assert len(value) <= request_parser.MAX_LOG_BYTES
         case float():
             assert math.isfinite(value) and abs(value) <= 1e30
         case _:

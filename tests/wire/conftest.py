@@ -6,13 +6,13 @@ import pytest
 from aiohttp import ClientSession, web
 from aiohttp.test_utils import TestClient, TestServer
 
-from musterd.server.connections import Doorman
-from musterd.server.front import Front
-from musterd.server.routes import accounts, downloads, master, uploads
-from musterd.server.services import SERVICES, Services
-from musterd.server.transfers import Transfers
-from musterd.store.files import FileStore
-from musterd.store.keys import Keys
+from musterd.files.store import FileStore
+from musterd.project.keys import Keys
+from musterd.server.http.acceptor import Front
+from musterd.server.http.limits import Doorman
+from musterd.server.http.transfers import Transfers
+from musterd.web.routes import accounts, downloads, master, uploads
+from musterd.web.services import SERVICES, Services
 
 
 @pytest.fixture

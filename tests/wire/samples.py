@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from musterd.protocol import request as wire
+from musterd.boinc import request as wire
 from musterd.synthetic.writer import render_request
 from tests.support.uploads import size_query, upload_body
 

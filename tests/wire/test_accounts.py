@@ -4,8 +4,8 @@ import hashlib
 import pytest
 from lxml import etree, html
 
-from musterd.server.routes.accounts import CALLS_PER_MINUTE
-from musterd.store.project import Project
+from musterd.project.folder import Project
+from musterd.web.routes.accounts import CALLS_PER_MINUTE
 from tests.support.catalog import PLATFORM, add_app
 
 EMAIL = "user@example.org"

@@ -6,7 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from musterd.store.files import FileStore, OutputKey
+from musterd.files.store import FileStore, OutputKey
 
 CONTENT = bytes(range(256)) * 4000
 

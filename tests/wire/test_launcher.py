@@ -10,7 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from musterd.protocol.launcher import (
+from musterd.model.launcher import (
     STATUS_FILE,
     Status,
     cluster_args,

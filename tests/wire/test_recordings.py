@@ -2,8 +2,8 @@
 
 import hashlib
 
-from musterd.protocol.request import HeldTask
-from musterd.protocol.uploads import split_header
+from musterd.boinc.request import HeldTask
+from musterd.boinc.uploads import split_header
 from tests.wire.checks import check_request, check_upload
 from tests.wire.samples import RECORDINGS
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from musterd.protocol import request as wire
-from musterd.protocol import scanner
-from musterd.protocol.scanner import MalformedRequest, parse_request
+from musterd.boinc import request as wire
+from musterd.boinc import request_parser
+from musterd.boinc.request_parser import MalformedRequest, parse_request
 from musterd.synthetic.writer import render_request
 from tests.wire import samples
 from tests.wire.checks import check_request, check_upload
@@ -99,7 +99,7 @@ def test_a_stderr_keeps_the_clients_messages_and_its_own_tail():
         return check_request(request_of(report_of(*parts))).reports[0].stderr
 
     message = b"<message>\nexit 7</message>\n"
-    tail = "é" * (scanner.MAX_STDERR_BYTES // 2)
+    tail = "é" * (request_parser.MAX_STDERR_BYTES // 2)
     assert read(b"head" + b"&#195;&#169;" * 100_000, message) == message.decode() + tail
     assert read(b"out", b"", b"\n</stderr_txt>\n" + message) == "out\n" + message.decode().strip()
     assert read(b"cut by the client", b"", b"\n</std\n") == "cut by the client\n</std"
@@ -121,10 +121,10 @@ def test_a_request_cut_anywhere_is_refused():
 @pytest.mark.parametrize(
     ("opening", "item", "closing", "limit"),
     [
-        (b"", b"<result/>", b"", scanner.MAX_TASKS),
-        (b"<coprocs>", b"<coproc/>", b"</coprocs>", scanner.MAX_DEVICES),
-        (b"<result>", b"<file_info/>", b"</result>", scanner.MAX_VERSIONS),
-        (b"", b"<net_stats/>", b"", scanner.MAX_ITEMS),
+        (b"", b"<result/>", b"", request_parser.MAX_TASKS),
+        (b"<coprocs>", b"<coproc/>", b"</coprocs>", request_parser.MAX_DEVICES),
+        (b"<result>", b"<file_info/>", b"</result>", request_parser.MAX_VERSIONS),
+        (b"", b"<net_stats/>", b"", request_parser.MAX_ITEMS),
     ],
 )
 def test_counts_are_limited(opening, item, closing, limit):
@@ -137,10 +137,10 @@ def test_long_text_is_cut():
     tags = ("platform_name", "global_preferences", "job_log", "msg_from_host")
     lines = "1700000000 a line\n" * 100_000
     request = parse_request(request_of("".join(f"<{tag}>{lines}</{tag}>" for tag in tags).encode()))
-    assert request.platform_name == lines[: scanner.MAX_NAME_BYTES]
+    assert request.platform_name == lines[: request_parser.MAX_NAME_BYTES]
     assert request.global_preferences == ""
-    assert request.job_log == lines[: scanner.MAX_LOG_BYTES // 18 * 18]
-    assert request.trickles[0].text == lines[: scanner.MAX_TRICKLE_BYTES]
+    assert request.job_log == lines[: request_parser.MAX_LOG_BYTES // 18 * 18]
+    assert request.trickles[0].text == lines[: request_parser.MAX_TRICKLE_BYTES]
 
 
 @pytest.mark.parametrize(

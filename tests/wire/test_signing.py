@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from musterd.boinc import signing
+from musterd.boinc.xml_text import escape
 from musterd.errors import MusterdError
-from musterd.protocol import signing
-from musterd.protocol.text import escape
-from musterd.store.keys import Keys, create_keys
+from musterd.project.keys import Keys, create_keys
 
 MD5 = hashlib.md5(b"program").hexdigest()
 

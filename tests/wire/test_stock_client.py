@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from musterd.store.database import connect
+from musterd.db.connections import connect
 from tests.support.commands import wait_for
 from tests.support.postgres import run_apart
 from tests.support.relay import Relay

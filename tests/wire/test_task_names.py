@@ -1,6 +1,6 @@
 from itertools import islice, pairwise
 
-from musterd.protocol.task_names import new_tags, without_tag
+from musterd.model.task_names import new_tags, without_tag
 
 
 def test_a_hosts_own_tags_say_nothing_of_another_hosts():

@@ -9,11 +9,12 @@ import tracemalloc
 
 import pytest
 
-from musterd.protocol.jobs import upload_name
-from musterd.protocol.signing import upload_certificate
-from musterd.protocol.uploads import MAX_HEADER_BYTES, UploadName
-from musterd.server import publisher, transfers
-from musterd.store.files import MOST_VERSIONS, OutputKey, StagedFile
+from musterd.boinc.signing import upload_certificate
+from musterd.boinc.uploads import MAX_HEADER_BYTES, UploadName
+from musterd.files.store import MOST_VERSIONS, OutputKey, StagedFile
+from musterd.model.jobs import upload_name
+from musterd.server.http import transfers
+from musterd.transfers import commit_uploads
 from tests.support.uploads import size_query, upload_body
 
 JOB = 2**32 + 5
@@ -174,7 +175,7 @@ async def test_an_upload_that_outlasts_its_report_changes_nothing(host):
 
 @of_both_sizes
 async def test_a_file_is_not_published_once_its_task_may_have_been_let_go(host, content, monkeypatch):
-    monkeypatch.setattr(publisher, "KEPT_SECONDS", 0)
+    monkeypatch.setattr(commit_uploads, "KEPT_SECONDS", 0)
     assert await host.post(host.body(content)) == TRANSIENT
     assert host.stored() == []
 

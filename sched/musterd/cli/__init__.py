@@ -1,10 +1,9 @@
 """The command line: one thin module per command.
 
-A module here that defines `command`, a function or a `typer.Typer`, is the command of that name.
+A module in a folder here that defines `command`, a function or a `typer.Typer`, is the command of that name.
 """
 
 import importlib
-import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,7 +21,8 @@ class _Commands(Mapping[str, Any]):
 
     def __init__(self) -> None:
         self._modules = {
-            module.name.replace("_", "-"): module.name for module in pkgutil.iter_modules(__path__)
+            path.stem.replace("_", "-"): f"{path.parent.name}.{path.stem}"
+            for path in sorted(Path(__file__).parent.glob("*/[a-z]*.py"), key=lambda path: path.stem)
         }
 
     def __getitem__(self, name: str) -> Any:

@@ -11,12 +11,12 @@ import typer
 
 from musterd.errors import MusterdError
 from musterd.printable import printable as printable
+from musterd.project.folder import SETTINGS_FILE, Project
 from musterd.settings import Settings
 from musterd.settings.loader import load_settings
-from musterd.store.project import SETTINGS_FILE, Project
 
 if TYPE_CHECKING:
-    from musterd.store.database import Connection
+    from musterd.db.connections import Connection
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 
 def with_connection(project: Project, work: "Callable[[Connection], Awaitable[T]]") -> T:
-    from musterd.store.database import connect
+    from musterd.db.connections import connect
 
     async def connected() -> T:
         async with connect(project) as connection:

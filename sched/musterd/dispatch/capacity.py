@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
+from musterd.boinc.host_state import availability
+from musterd.boinc.preferences import ProjectPreferences
+from musterd.boinc.request import Preferences, SchedulerRequest
 from musterd.clock import DAY
 from musterd.dispatch.catalog import Census
-from musterd.protocol.hosts import availability
-from musterd.protocol.preferences import ProjectPreferences
-from musterd.protocol.request import Preferences, SchedulerRequest
 from musterd.settings.dispatch import DispatchSettings
 
 CPU = ""

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from musterd.boinc.reply import VersionText, render_version
 from musterd.dispatch.plan_classes import PlanClasses
-from musterd.protocol.apps import App, AppVersion
-from musterd.protocol.reply import VersionText, render_version
-from musterd.protocol.tasks import VersionRecord
+from musterd.model.apps import App, AppVersion
+from musterd.model.tasks import VersionRecord
 
 ANONYMOUS = "anonymous"
 USUAL_PLATFORMS = (

@@ -6,11 +6,15 @@ from collections.abc import Callable, Collection
 from msgspec import Struct
 from msgspec.structs import replace
 
+from musterd.boinc.host_state import HostState, RunningTask, md5_hex
+from musterd.boinc.preferences import project_preferences
+from musterd.boinc.reply import Reply, Task, refusal
+from musterd.boinc.request import Preferences, SchedulerRequest
 from musterd.clock import DAY
 from musterd.dispatch import reports
 from musterd.dispatch.capacity import CPU, asks_for_work, measure_capacity
 from musterd.dispatch.catalog import ANONYMOUS, Catalog
-from musterd.dispatch.gate import Gate
+from musterd.dispatch.client_checks import Gate
 from musterd.dispatch.limits import (
     MAX_TASKS_PER_REPLY,
     InProgress,
@@ -24,12 +28,8 @@ from musterd.dispatch.reasons import NOTHING_WAITS, messages_for
 from musterd.dispatch.reports import EndedTask
 from musterd.dispatch.selection import Selection
 from musterd.dispatch.versions import VersionChooser
-from musterd.protocol.hosts import HostState, RunningTask, md5_hex
-from musterd.protocol.messages import Cause, Message
-from musterd.protocol.preferences import project_preferences
-from musterd.protocol.reply import Reply, Task, refusal
-from musterd.protocol.request import Preferences, SchedulerRequest
-from musterd.protocol.tasks import Outcome
+from musterd.model.messages import Cause, Message
+from musterd.model.tasks import Outcome
 from musterd.settings.dispatch import DispatchSettings, JobLimit
 from musterd_ext.checks import Asker
 from musterd_ext.slots import SlotArray

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
+from musterd.boinc.reply import Task
 from musterd.dispatch.catalog import ANONYMOUS, Catalog
 from musterd.dispatch.decide import Decision
 from musterd.dispatch.reasons import rejection_of
 from musterd.dispatch.selection import Selection
 from musterd.dispatch.versions import Choice, source_label
-from musterd.protocol.apps import App, AppVersion
-from musterd.protocol.reply import Task
-from musterd.protocol.task_names import without_tag
+from musterd.model.apps import App, AppVersion
+from musterd.model.task_names import without_tag
 
 
 class Verdict(Struct, kw_only=True):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from musterd.protocol.request import HostInfo
+from musterd.boinc.request import HostInfo
 
 FINE = 1
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from musterd.boinc.host_state import RunningTask
 from musterd.clock import DAY
 from musterd.dispatch.capacity import Capacity
 from musterd.dispatch.catalog import Catalog
-from musterd.protocol.hosts import RunningTask
 from musterd.settings.dispatch import DispatchSettings, JobLimit
 
 MAX_TASKS_PER_REPLY = 1000

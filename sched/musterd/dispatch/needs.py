@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple
 
-from musterd.protocol.jobs import JobSpec
+from musterd.model.jobs import JobSpec
 
 
 class Amounts(NamedTuple):

@@ -1,7 +1,7 @@
 """Which copy of a user's global preferences counts: the host's or ours."""
 
-from musterd.protocol.preferences import MAX_PREFERENCES, global_preferences, tidy
-from musterd.protocol.request import Preferences, SchedulerRequest
+from musterd.boinc.preferences import MAX_PREFERENCES, global_preferences, tidy
+from musterd.boinc.request import Preferences, SchedulerRequest
 
 
 def settle_preferences(

@@ -4,7 +4,7 @@ from musterd.clock import HOUR
 from musterd.dispatch.selection import Selection
 from musterd.dispatch.versions import Choice, Rejection, source_label
 from musterd.lifecycle.reputation import STRIKES_TO_THROTTLE
-from musterd.protocol.messages import Cause, Message
+from musterd.model.messages import Cause, Message
 from musterd_ext.checks import Refusal
 
 MAX_MESSAGES = 8

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from musterd.protocol.hosts import HostState, RunningTask
-from musterd.protocol.request import Report, SchedulerRequest
-from musterd.protocol.tasks import Abort, Outcome
+from musterd.boinc.host_state import HostState, RunningTask
+from musterd.boinc.request import Report, SchedulerRequest
+from musterd.model.tasks import Abort, Outcome
 
 MAX_REPORTS = 10_000
 """In one request. The rest are not acknowledged, so they come again."""

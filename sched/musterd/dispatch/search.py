@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from musterd.dispatch.feeder_state import Needs, Position
 from musterd.dispatch.needs import Amounts, next_fitting
-from musterd.dispatch.shelves import Needs, Position
 
 INDEXED_BARS = 12
 LAST_ID = 2**63 - 1

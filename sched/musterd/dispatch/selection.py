@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from musterd.boinc.host_state import RunningTask
+from musterd.boinc.reply import Task
+from musterd.boinc.workunits import Job, decode_job, renamed
 from musterd.clock import DAY
 from musterd.dispatch.capacity import CPU
 from musterd.dispatch.limits import InProgress
@@ -11,13 +14,10 @@ from musterd.dispatch.policies import Policy
 from musterd.dispatch.time_limits import with_time_limits
 from musterd.dispatch.versions import Choice, Rejection, VersionChooser
 from musterd.lifecycle.reputation import STRIKES_TO_THROTTLE
-from musterd.protocol.apps import App
-from musterd.protocol.hosts import RunningTask
-from musterd.protocol.launcher import MIN_CLIENT_LIMIT
-from musterd.protocol.messages import Cause
-from musterd.protocol.reply import Task
-from musterd.protocol.tasks import Stage
-from musterd.protocol.work import Job, decode_job, renamed
+from musterd.model.apps import App
+from musterd.model.launcher import MIN_CLIENT_LIMIT
+from musterd.model.messages import Cause
+from musterd.model.tasks import Stage
 from musterd_ext.checks import Asker, Bid, Refusal
 from musterd_ext.edf import Workload
 from musterd_ext.scan import Scan

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
+from musterd.boinc.workunits import Job, render_bounds
 from musterd.dispatch.catalog import Version
 from musterd.dispatch.versions import Choice
-from musterd.protocol.launcher import CLUSTER_FLAG, MIN_CLIENT_LIMIT, walltime_args
-from musterd.protocol.work import Job, render_bounds
+from musterd.model.launcher import CLUSTER_FLAG, MIN_CLIENT_LIMIT, walltime_args
 
 _COMMAND_LINE = b"<command_line>\n"
 _OF_A_CLUSTER_JOB = _COMMAND_LINE + CLUSTER_FLAG.encode()

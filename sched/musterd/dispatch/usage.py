@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from musterd.protocol.tasks import Resource
+from musterd.model.tasks import Resource
 
 
 class Usage(Struct, kw_only=True, gc=False):

@@ -5,6 +5,10 @@ import random
 from msgspec import Struct
 from msgspec.structs import replace
 
+from musterd.boinc.host_state import HostState
+from musterd.boinc.preferences import ProjectPreferences
+from musterd.boinc.reply import Program, VersionText, version_label
+from musterd.boinc.request import HostVersion, SchedulerRequest
 from musterd.dispatch.capacity import CPU, Capacity, Demand
 from musterd.dispatch.catalog import ANONYMOUS, Catalog, Version
 from musterd.dispatch.hr import hr_class
@@ -16,14 +20,10 @@ from musterd.lifecycle.reputation import (
     UNPROVEN_PER_PROCESSOR,
     UNPROVEN_TASKS,
 )
-from musterd.protocol.apps import App, anonymous_version_id, version_text
-from musterd.protocol.hosts import HostState
-from musterd.protocol.messages import Cause
-from musterd.protocol.preferences import ProjectPreferences
-from musterd.protocol.reply import Program, VersionText, version_label
-from musterd.protocol.request import HostVersion, SchedulerRequest
-from musterd.protocol.tasks import Resource, TrackRecord
-from musterd.protocol.versions import dotted
+from musterd.model.apps import App, anonymous_version_id, version_text
+from musterd.model.messages import Cause
+from musterd.model.tasks import Resource, TrackRecord
+from musterd.model.version_numbers import dotted
 from musterd.settings.dispatch import DispatchSettings
 from musterd_ext.checks import Bid
 

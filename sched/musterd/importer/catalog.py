@@ -2,14 +2,14 @@
 
 from musterd.errors import MusterdError
 from musterd.importer import documents
+from musterd.importer.boinc_database import BoincDatabase, Row
 from musterd.importer.folder import OldFolder
 from musterd.importer.report import Report
 from musterd.importer.transfer import Transfer
-from musterd.protocol.apps import App, AppVersion
-from musterd.protocol.handling import Handling
-from musterd.protocol.limits import check_version
-from musterd.protocol.versions import with_release
-from musterd.store.boinc_database import BoincDatabase, Row
+from musterd.model.apps import App, AppVersion
+from musterd.model.limits import check_version
+from musterd.model.result_options import Handling
+from musterd.model.version_numbers import with_release
 
 _APP_FLAGS = ("beta", "deprecated", "homogeneous_app_version", "non_cpu_intensive", "fraction_done_exact")
 _APP_OPTIONS_LEFT = {

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
+from musterd.boinc.xml_files import Element, XmlFile, text
 from musterd.errors import MusterdError
 from musterd.importer.report import Report
-from musterd.protocol.xml_files import Element, XmlFile, text
 from musterd.settings.loader import ALIASES, SETTINGS, load_settings
 
 _SERVER_SETTINGS = {"long_name", "master_url", "maintenance_delay", "disable_account_creation"}

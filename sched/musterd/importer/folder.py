@@ -9,21 +9,21 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from musterd.boinc import signing
+from musterd.boinc.templates import OutputTemplate, read_input_template, read_output_template
+from musterd.boinc.xml_files import XmlFile, text
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.errors import MusterdError
+from musterd.fsync import make_folder, sync_file, sync_folder, write_new
 from musterd.importer import unchosen
 from musterd.importer.config import Config
 from musterd.importer.report import Report
-from musterd.protocol import signing
-from musterd.protocol.apps import App
-from musterd.protocol.handling import Handling
-from musterd.protocol.limits import check_app
-from musterd.protocol.templates import OutputTemplate, read_input_template, read_output_template
-from musterd.protocol.xml_files import XmlFile, text
-from musterd.store.catalog import PLAN_CLASS_FILE
-from musterd.store.durable import make_folder, sync_file, sync_folder, write_new
-from musterd.store.keys import PRIVATE_KEY, PUBLIC_KEY
-from musterd.store.project import SETTINGS_FILE, Project
+from musterd.model.apps import App
+from musterd.model.limits import check_app
+from musterd.model.result_options import Handling
+from musterd.project.folder import SETTINGS_FILE, Project
+from musterd.project.keys import PRIVATE_KEY, PUBLIC_KEY
+from musterd.scheduler.catalog_cache import PLAN_CLASS_FILE
 from musterd.text_files import read_text
 
 _BUILT_IN = {"feeder", "transitioner", "file_deleter", "db_purge", "antique_file_deleter", "update_stats"}

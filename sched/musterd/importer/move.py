@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
+from musterd.importer.boinc_database import BoincDatabase
 from musterd.importer.catalog import read_apps, read_versions
 from musterd.importer.folder import OldFolder
 from musterd.importer.people import People
 from musterd.importer.report import Report
 from musterd.importer.transfer import Transfer
 from musterd.importer.work import Work
-from musterd.store.boinc_database import BoincDatabase
-from musterd.store.imports import ImportWriter
+from musterd.importer.writer import ImportWriter
 
 _OUR_TABLES = {
     "team": "team",

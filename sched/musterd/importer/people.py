@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
+from musterd.accounts.host_registration import likeness
+from musterd.boinc.accounts import public_name
+from musterd.boinc.preferences import tidy
+from musterd.boinc.request import HostInfo, SchedulerRequest
+from musterd.importer.boinc_database import BoincDatabase, Row
 from musterd.importer.report import Report
-from musterd.protocol.accounts import public_name
-from musterd.protocol.preferences import tidy
-from musterd.protocol.request import HostInfo, SchedulerRequest
-from musterd.store.boinc_database import BoincDatabase, Row
-from musterd.store.hosts import likeness
-from musterd.store.imports import Record
+from musterd.importer.writer import Record
 
 _BANNED = -1  # as max_results_day
 _OUTER_TAGS = re.compile(r"</?(?:global|project)_preferences>")

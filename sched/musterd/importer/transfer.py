@@ -6,13 +6,13 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
+from musterd.boinc.signing import tidy_signature
 from musterd.errors import MusterdError
+from musterd.files.store import FileStore, OutputKey
 from musterd.importer import documents
 from musterd.importer.config import Config
 from musterd.importer.report import Report
-from musterd.protocol.jobs import InputFile
-from musterd.protocol.signing import tidy_signature
-from musterd.store.files import FileStore, OutputKey
+from musterd.model.jobs import InputFile
 
 _REMEMBERED_FILES = 100_000
 _CHUNK_BYTES = 2**20

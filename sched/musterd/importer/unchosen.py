@@ -4,7 +4,7 @@ Any built-in one could accept what that validator refused, or refuse what it acc
 """
 
 from musterd.errors import MusterdError
-from musterd.protocol.results import TaskResult
+from musterd.model.task_result import TaskResult
 
 VALIDATOR = f"{__name__}:validate"
 

@@ -5,21 +5,21 @@ from collections.abc import Container, Iterator
 import msgspec
 from msgspec.structs import replace
 
+from musterd.boinc.request import HostInfo
+from musterd.boinc.templates import AMOUNTS, OutputTemplate
 from musterd.dispatch.hr import hr_class
 from musterd.errors import MusterdError
+from musterd.files.store import OutputKey
 from musterd.importer import documents
+from musterd.importer.boinc_database import BoincDatabase, Row
 from musterd.importer.folder import OldFolder
 from musterd.importer.report import Report
 from musterd.importer.transfer import Transfer
-from musterd.protocol import limits
-from musterd.protocol.apps import App, anonymous_version_id
-from musterd.protocol.jobs import JobSpec, NewJob, OutputFile, Target, task_name, upload_name
-from musterd.protocol.request import HostInfo
-from musterd.protocol.tasks import Outcome, Verdict
-from musterd.protocol.templates import AMOUNTS, OutputTemplate
-from musterd.store.boinc_database import BoincDatabase, Row
-from musterd.store.files import OutputKey
-from musterd.store.imports import ImportedJob, Record
+from musterd.importer.writer import ImportedJob, Record
+from musterd.model import limits
+from musterd.model.apps import App, anonymous_version_id
+from musterd.model.jobs import JobSpec, NewJob, OutputFile, Target, task_name, upload_name
+from musterd.model.tasks import Outcome, Verdict
 
 # BOINC's numbers.
 _IN_PROGRESS = 4

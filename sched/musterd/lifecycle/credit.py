@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from musterd.clock import DAY
 from musterd.lifecycle.model import Job, Task
 from musterd.lifecycle.reputation import OUTLIER_FACTOR
-from musterd.protocol.tasks import TrackRecord
+from musterd.model.tasks import TrackRecord
 
 CREDIT_PER_FPOP = 200 / (DAY * 1e9)  # a day at 1 GFLOPS earns 200
 HALF_LIFE = 7 * DAY  # of recent average credit

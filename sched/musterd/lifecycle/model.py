@@ -5,9 +5,9 @@ from collections.abc import Collection, Set
 from msgspec import Struct
 
 from musterd.clock import DAY
-from musterd.protocol.handling import Handling
-from musterd.protocol.jobs import JobSpec, Target
-from musterd.protocol.tasks import Ending, Outcome, Stage, Verdict
+from musterd.model.jobs import JobSpec, Target
+from musterd.model.result_options import Handling
+from musterd.model.tasks import Ending, Outcome, Stage, Verdict
 
 IN_TOUCH_SECONDS = DAY
 """A host that has not called for so long, and has no task, is not counted on."""

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 
 from musterd.lifecycle.model import Findings, Job, Task
-from musterd.protocol.limits import MAX_TASKS
-from musterd.protocol.tasks import Ending, Verdict
+from musterd.model.limits import MAX_TASKS
+from musterd.model.tasks import Ending, Verdict
 
 STRANGERS_TO_AGREE = 3
 """The most results that must agree if a job names no quorum."""

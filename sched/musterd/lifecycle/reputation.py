@@ -1,6 +1,6 @@
 """A host's record with an app version: its daily quota, its trust, its strikes and its means."""
 
-from musterd.protocol.tasks import TrackRecord, VersionRecord
+from musterd.model.tasks import TrackRecord, VersionRecord
 
 CONFIRMED_FOR_TRUST = 10
 CONFIRMED_AFTER_MISMATCH = -20

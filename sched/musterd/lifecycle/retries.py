@@ -7,7 +7,7 @@ from msgspec import Struct
 from musterd.lifecycle.model import Fleet, Job, Task
 from musterd.lifecycle.replication import tasks_to_send
 from musterd.lifecycle.reputation import is_in_doubt
-from musterd.protocol.tasks import Ending, Stage, TrackRecord, Verdict
+from musterd.model.tasks import Ending, Stage, TrackRecord, Verdict
 
 Records = Mapping[tuple[int, int], TrackRecord]
 

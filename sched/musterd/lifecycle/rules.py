@@ -10,8 +10,8 @@ from musterd.lifecycle.model import Findings, Fleet, Job, Retry, Task
 from musterd.lifecycle.replication import consensus
 from musterd.lifecycle.retries import plan_tasks
 from musterd.lifecycle.trust import confirmed_answer
-from musterd.protocol.jobs import Target
-from musterd.protocol.tasks import Ending, Outcome, Stage, TrackRecord, Verdict, VersionRecord
+from musterd.model.jobs import Target
+from musterd.model.tasks import Ending, Outcome, Stage, TrackRecord, Verdict, VersionRecord
 from musterd.settings import Settings
 
 UNREPORTED = (Outcome.NO_REPLY, Outcome.LOST)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from msgspec import structs
 
 from musterd.errors import MusterdError
-from musterd.protocol.apps import AppVersion
-from musterd.protocol.jobs import JobSpec, OutputFile, Target
-from musterd.protocol.launcher import MIN_CLIENT_LIMIT, STATUS_FILE, cluster_args, is_launched
+from musterd.model.apps import AppVersion
+from musterd.model.jobs import JobSpec, OutputFile, Target
+from musterd.model.launcher import MIN_CLIENT_LIMIT, STATUS_FILE, cluster_args, is_launched
 from musterd.queues.model import Job, Queue
 
 REFERENCE_FLOPS = 1e9

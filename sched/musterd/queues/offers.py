@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from musterd.protocol import work
+from musterd.boinc import workunits
 from musterd.queues.admission import REFERENCE_FLOPS
 from musterd.queues.limits import Tally
 from musterd.queues.model import Job, Queue, Running
@@ -43,7 +43,7 @@ class Conditions(Struct, frozen=True, kw_only=True):
 class Offer(Candidate, kw_only=True, gc=False, eq=False):
     lane: int
     tag: int
-    slot: work.Job
+    slot: workunits.Job
     payload: bytes
     offered: bool = False
     leaving: bool = False
@@ -157,7 +157,7 @@ class RankingStockist(Stockist):
         elif any(not self._tally.refusal(each.job) for each in self._held_back):
             self.rank_afresh()
 
-    def _make_offer(self, lane: int, job: work.Job, tag: int, payload: bytes) -> Offer:
+    def _make_offer(self, lane: int, job: workunits.Job, tag: int, payload: bytes) -> Offer:
         owner, fpops = self.lines[tag]
         offer = self._offers[tag, job.id] = Offer(
             job=Job(

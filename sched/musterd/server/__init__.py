@@ -1,1 +1,1 @@
-"""The serving processes and their HTTP routes."""
+"""The processes of `musterd serve`."""

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import uvloop
 
 from musterd.errors import MusterdError
+from musterd.exit_status import how_it_ended
 from musterd.server.context import ProcessContext
-from musterd.server.exits import how_it_ended
 
 STOP_SECONDS = 30.0
 """How long a process has to finish before it is killed."""

@@ -4,8 +4,8 @@ import socket
 from dataclasses import dataclass, field
 
 from musterd.clock import Clock
-from musterd.server.monitoring.meter import new_counters
-from musterd.store.project import Project
+from musterd.project.folder import Project
+from musterd.scheduler.meter import new_counters
 from musterd_ext.counters import Counters
 
 

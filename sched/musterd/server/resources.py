@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from musterd.errors import MusterdError
+from musterd.file_locks import try_lock
+from musterd.project.folder import Project
 from musterd.settings.server import ServerSettings
-from musterd.store.locks import try_lock
-from musterd.store.project import Project
 
 BACKLOG = 65535
 """The kernel lowers it to its own limit."""

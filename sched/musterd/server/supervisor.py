@@ -15,19 +15,19 @@ from typing import Any
 import uvloop
 from msgspec import structs
 
+from musterd.apps.launcher_upgrade import upgrade_at_start
 from musterd.clock import Clock
+from musterd.db.connections import check_database
+from musterd.db.embedded import EmbeddedPostgres
 from musterd.errors import MusterdError
+from musterd.project.folder import Project
+from musterd.project.keys import Keys
+from musterd.project.queue_policy import load_policy
+from musterd.scheduler.catalog_cache import read_plan_classes
 from musterd.server import resources
 from musterd.server.children import SIGNALS, Child, Lifeline, Post, Role
 from musterd.server.context import ProcessContext
 from musterd.server.logs import use_log_format
-from musterd.store.catalog import read_plan_classes
-from musterd.store.database import check_database
-from musterd.store.embedded import EmbeddedPostgres
-from musterd.store.keys import Keys
-from musterd.store.launchers import upgrade_at_start
-from musterd.store.policy import load_policy
-from musterd.store.project import Project
 from musterd_ext.slots import SlotArray
 
 MOST_DEFAULT_WORKERS = 16

@@ -7,18 +7,18 @@ from contextlib import AsyncExitStack
 
 from aiohttp import web
 
-from musterd.server.connections import Doorman, tune_connections
+from musterd.db.connections import open_pool
+from musterd.files.open import open_files
+from musterd.project.keys import Keys
+from musterd.scheduler.admission import CONNECTIONS, Scheduler
 from musterd.server.context import ProcessContext
-from musterd.server.front import Front
-from musterd.server.monitoring.live import watch
-from musterd.server.routes.scheduler import LARGE_REQUESTS, LargeRequests
-from musterd.server.routing import mount, prefixes
-from musterd.server.scheduler import CONNECTIONS, Scheduler
-from musterd.server.services import SERVICES, Services
-from musterd.server.transfers import Transfers
-from musterd.store.database import open_pool
-from musterd.store.keys import Keys
-from musterd.store.storage import open_files
+from musterd.server.http.acceptor import Front
+from musterd.server.http.limits import Doorman, tune_connections
+from musterd.server.http.transfers import Transfers
+from musterd.web.live_state import watch
+from musterd.web.routes.scheduler import LARGE_REQUESTS, LargeRequests
+from musterd.web.routing import mount, prefixes
+from musterd.web.services import SERVICES, Services
 from musterd_ext.slots import SlotArray
 
 ROUTE_CONNECTIONS = 6

@@ -6,8 +6,8 @@ from random import Random
 
 from msgspec import Struct
 
+from musterd.boinc.request import HeldTask, Report, Trickle
 from musterd.clock import DAY, HOUR
-from musterd.protocol.request import HeldTask, Report, Trickle
 from musterd.synthetic.offers import Shelf, VersionKey
 
 CPU, GPU = 0, 1

@@ -11,15 +11,8 @@ from random import Random
 from msgspec import Struct
 from msgspec.structs import replace
 
+from musterd.boinc.request import HeldTask, QueuedTask, Report, ReportedFile, SchedulerRequest, Trickle
 from musterd.clock import DAY, HOUR
-from musterd.protocol.request import (
-    HeldTask,
-    QueuedTask,
-    Report,
-    ReportedFile,
-    SchedulerRequest,
-    Trickle,
-)
 from musterd.synthetic.attachment import BY_HAND, CPU, GPU, Attachment, Finished, Reason, retry_delay
 from musterd.synthetic.fleet import Machine
 from musterd.synthetic.offers import (

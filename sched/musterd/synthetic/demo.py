@@ -13,22 +13,22 @@ from pathlib import Path
 
 import uvloop
 
+from musterd.accounts.api_tokens import add_token
+from musterd.accounts.users import create_account
+from musterd.apps.catalog import add_app
+from musterd.apps.programs import ProgramStore, add_versions
+from musterd.boinc.version_folders import this_platform
+from musterd.db.connections import Connection, connect
 from musterd.errors import MusterdError
-from musterd.protocol.apps import App
-from musterd.protocol.jobs import JobSpec
-from musterd.protocol.launcher import API_VERSION
-from musterd.protocol.version_folders import this_platform
-from musterd.protocol.views import Counts
-from musterd.store.accounts import create_account
-from musterd.store.apps import add_app
-from musterd.store.database import Connection, connect
-from musterd.store.keys import Keys
-from musterd.store.programs import ProgramStore, add_versions
-from musterd.store.progress import count_jobs
-from musterd.store.project import Project
-from musterd.store.storage import open_files
-from musterd.store.submit import copies, submit
-from musterd.store.tokens import add_token
+from musterd.files.open import open_files
+from musterd.jobs.progress import count_jobs
+from musterd.jobs.submit import copies, submit
+from musterd.model.apps import App
+from musterd.model.jobs import JobSpec
+from musterd.model.launcher import API_VERSION
+from musterd.model.views import Counts
+from musterd.project.folder import Project
+from musterd.project.keys import Keys
 from musterd.synthetic.hardware import SYSTEMS
 
 USERS = 50

@@ -12,9 +12,7 @@ from typing import Annotated, TypeVar
 from msgspec import Meta, Struct, field
 from msgspec.structs import astuple, replace
 
-from musterd.clock import DAY, HOUR
-from musterd.errors import MusterdError
-from musterd.protocol.request import (
+from musterd.boinc.request import (
     Coproc,
     DiskUsage,
     HostInfo,
@@ -23,6 +21,8 @@ from musterd.protocol.request import (
     SchedulerRequest,
     TimeStats,
 )
+from musterd.clock import DAY, HOUR
+from musterd.errors import MusterdError
 from musterd.settings.kinds import Fraction
 from musterd.synthetic.descriptions import read_description
 from musterd.synthetic.hardware import CARDS, GB, PROCESSORS, SYSTEMS

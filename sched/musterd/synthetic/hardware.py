@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from musterd.protocol.request import Coproc, OpenCL
+from musterd.boinc.request import Coproc, OpenCL
 
 GB = 2.0**30
 

@@ -7,7 +7,7 @@ from random import Random
 
 from msgspec import Struct
 
-from musterd.protocol.request import HostVersion, Report, ReportedFile
+from musterd.boinc.request import HostVersion, Report, ReportedFile
 from musterd.synthetic.fleet import Group, Machine
 from musterd.synthetic.replies import Result, SchedulerReply, VersionInfo, Workunit
 

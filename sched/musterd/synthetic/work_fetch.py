@@ -5,8 +5,8 @@ from heapq import heapreplace
 
 from msgspec import Struct
 
+from musterd.boinc.request import TimeStats
 from musterd.clock import DAY, HOUR
-from musterd.protocol.request import TimeStats
 from musterd.synthetic.attachment import GPU, Attachment
 from musterd.synthetic.offers import Fate, VersionKey
 

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from musterd.protocol.launcher import API_VERSION
-from musterd.protocol.request import (
+from musterd.boinc.request import (
     HeldTask,
     HostInfo,
     HostVersion,
@@ -16,6 +15,7 @@ from musterd.protocol.request import (
     SchedulerRequest,
     Trickle,
 )
+from musterd.model.launcher import API_VERSION
 from musterd.synthetic.markup import block, elements, escaped
 from musterd.synthetic.writer_coprocs import coproc_text, opencl_cpu_text
 

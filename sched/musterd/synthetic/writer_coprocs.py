@@ -1,6 +1,6 @@
 """The coprocessor blocks of a request. Figures that no scheduler reads are those of an ordinary card."""
 
-from musterd.protocol.request import Coproc, OpenCL
+from musterd.boinc.request import Coproc, OpenCL
 from musterd.synthetic.markup import block, elements
 
 

@@ -4,6 +4,8 @@ import random
 from collections.abc import Callable, Mapping
 from typing import Self
 
+from musterd.boinc.preferences import number, preference
+from musterd.boinc.request import SchedulerRequest
 from musterd.dispatch.plan_classes.builtin import builtin_class
 from musterd.dispatch.plan_classes.cpu import cpu_usage
 from musterd.dispatch.plan_classes.gpu import gpu_usage, uses
@@ -11,8 +13,6 @@ from musterd.dispatch.plan_classes.host import host_refusal
 from musterd.dispatch.plan_classes.reading import read_plan_classes
 from musterd.dispatch.plan_classes.spec import PlanClass
 from musterd.dispatch.usage import Usage
-from musterd.protocol.preferences import number, preference
-from musterd.protocol.request import SchedulerRequest
 
 _PLAIN = PlanClass()
 _NO_LIMIT = 2**63 - 1

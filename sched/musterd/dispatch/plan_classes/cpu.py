@@ -1,11 +1,11 @@
 """What a task of a CPU class takes: threads and memory."""
 
+from musterd.boinc.request import HostInfo
 from musterd.dispatch.plan_classes.gpu import opencl_refusal
 from musterd.dispatch.plan_classes.host import accelerates_vms
 from musterd.dispatch.plan_classes.spec import MB, PlanClass
 from musterd.dispatch.usage import Usage
-from musterd.protocol.request import HostInfo
-from musterd.protocol.tasks import Resource
+from musterd.model.tasks import Resource
 
 
 def cpu_usage(plan: PlanClass, host: HostInfo, speed: float, usable_cpus: int, ram: float) -> Usage | str:

@@ -1,10 +1,10 @@
 """What a plan class asks of a coprocessor, and what a task takes from it."""
 
+from musterd.boinc.request import Coproc, OpenCL, SchedulerRequest
 from musterd.dispatch.plan_classes.bounds import outside, two_part, version_in
 from musterd.dispatch.plan_classes.spec import MB, PlanClass
 from musterd.dispatch.usage import Usage, resource_of
-from musterd.protocol.request import Coproc, OpenCL, SchedulerRequest
-from musterd.protocol.tasks import Resource
+from musterd.model.tasks import Resource
 
 _NAMES = {
     "NVIDIA": "an NVIDIA GPU",

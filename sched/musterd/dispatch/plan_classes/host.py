@@ -2,10 +2,10 @@
 
 from functools import lru_cache
 
+from musterd.boinc.request import HostInfo, SchedulerRequest, WslDistro
 from musterd.dispatch.plan_classes.bounds import outside, two_part, version_in
 from musterd.dispatch.plan_classes.spec import PlanClass
-from musterd.protocol.request import HostInfo, SchedulerRequest, WslDistro
-from musterd.protocol.versions import dotted
+from musterd.model.version_numbers import dotted
 
 _FIRST_MAC_CLIENT_WITH_DOCKER = 80206
 

@@ -6,8 +6,8 @@ from typing import Any, get_args, get_origin
 import msgspec
 from lxml import etree
 
+from musterd.boinc.xml_files import error_at, parse_file
 from musterd.dispatch.plan_classes.spec import PlanClass, client_spelling
-from musterd.protocol.xml_files import error_at, parse_file
 from musterd.settings.patterns import Pattern
 
 MAX_FILE_BYTES = 4 * 2**20

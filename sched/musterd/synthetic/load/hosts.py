@@ -7,8 +7,8 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from musterd.boinc.request import Report
 from musterd.clock import DAY
-from musterd.protocol.request import Report
 from musterd.synthetic.client import Call, Client
 from musterd.synthetic.fleet import Machine, host_cpid
 from musterd.synthetic.offers import (

@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from musterd.errors import MusterdError
-from musterd.synthetic.load.crew import Crew, Stretch, Watcher
 from musterd.synthetic.load.plan import Pace, Phase, Plan
+from musterd.synthetic.load.shard_pool import Crew, Stretch, Watcher
 from musterd.synthetic.load.tally import Counts, Latencies, Tally, repeated_names, total
 
 SETTLING_SECONDS = 120.0

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from musterd.dispatch.shelves import Line
+from musterd.dispatch.feeder_state import Line
 from musterd.queues.admission import REFERENCE_FLOPS
 from musterd.queues.model import Queue, Running
 from musterd.queues.offers import Conditions

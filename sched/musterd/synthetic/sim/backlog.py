@@ -5,11 +5,11 @@ from bisect import bisect_left, insort
 
 from msgspec import Struct, field
 
-from musterd.dispatch.shelves import Line, Needs, Position, Shelf, ShelfKey, Shelves
+from musterd.boinc.host_state import RunningTask
+from musterd.boinc.workunits import Job, JobTemplate
+from musterd.dispatch.feeder_state import Line, Needs, Position, Shelf, ShelfKey, Shelves
 from musterd.lifecycle import model
-from musterd.protocol.hosts import RunningTask
-from musterd.protocol.jobs import JobSpec
-from musterd.protocol.work import Job, JobTemplate
+from musterd.model.jobs import JobSpec
 from musterd.queues.ranking import follows_priority
 from musterd.settings import Settings
 from musterd.synthetic.sim.accounts import Accounts

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from itertools import islice
 
+from musterd.boinc.host_state import Account, HostState, availability
+from musterd.boinc.request import SchedulerRequest
 from musterd.lifecycle.model import FLEET_SAMPLE, IN_TOUCH_SECONDS, Fleet
 from musterd.lifecycle.reputation import is_trusted
-from musterd.protocol.hosts import Account, HostState, availability
-from musterd.protocol.request import SchedulerRequest
 
 VOUCHED = "vouched"
 """How the keys of the accounts that the operator vouches for begin."""

@@ -6,19 +6,19 @@ from random import Random
 
 from msgspec import Struct
 
+from musterd.boinc import reply
+from musterd.boinc.host_state import HostState, RunningTask
+from musterd.boinc.request import Report, SchedulerRequest
+from musterd.boinc.workunits import JobTemplate
 from musterd.dispatch.catalog import Catalog, take_census
 from musterd.dispatch.decide import Decision, Dispatcher, bar_of
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.reports import EndedTask, lost_tasks
 from musterd.lifecycle import model
 from musterd.lifecycle.rules import UNREPORTED, FleetKey, Lifecycle, fleet_key
-from musterd.protocol import reply
-from musterd.protocol.handling import Handling
-from musterd.protocol.hosts import HostState, RunningTask
-from musterd.protocol.jobs import task_name
-from musterd.protocol.request import Report, SchedulerRequest
-from musterd.protocol.tasks import Abort, Ending, Outcome, Stage
-from musterd.protocol.work import JobTemplate
+from musterd.model.jobs import task_name
+from musterd.model.result_options import Handling
+from musterd.model.tasks import Abort, Ending, Outcome, Stage
 from musterd.queues.policy import Policy
 from musterd.settings import Settings
 from musterd.synthetic.offers import Output, md5_of

@@ -7,9 +7,9 @@ from msgspec import Meta, Struct, field
 
 from musterd.clock import DAY, HOUR
 from musterd.errors import MusterdError
-from musterd.protocol.apps import App, AppVersion
-from musterd.protocol.jobs import JobSpec
-from musterd.protocol.submission import JobOptions, Offer, make_spec
+from musterd.model.apps import App, AppVersion
+from musterd.model.jobs import JobSpec
+from musterd.model.submission import JobOptions, Offer, make_spec
 from musterd.queues.model import Queue
 from musterd.synthetic.descriptions import read_description
 from musterd.synthetic.fleet import Size

@@ -1,0 +1,1 @@
+"""Users, their hosts, and API tokens."""

@@ -1,0 +1,198 @@
+"""What is true of the stored state at every commit. Each query lists whatever breaks its rule."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+
+import asyncpg
+from msgspec import Struct
+
+from musterd.db.connections import Connection
+from musterd.files.deletion_lock import deletions_paused
+from musterd.files.outputs import decode_outputs, validated_outputs
+from musterd.files.store import FileStore
+from musterd.files.stray_files import find_strays
+from musterd.model.tasks import Chore, Ending, Outcome, Verdict
+from musterd.settings import Settings
+
+EXAMPLES = 5
+_PAGE = 5000
+
+_TASKS = """(
+    SELECT job_id, replica, user_id FROM task UNION SELECT job_id, replica, user_id FROM running_task
+    UNION SELECT job_id, replica, user_id FROM ended_task
+) AS tasks"""
+_SPEC = "JOIN job_spec spec ON spec.id = job.spec_id"
+_DIFFER = "abs({0} - {1}) > 1e-6 * greatest({0}, {1})".format
+
+_USER_CREDIT = "(a.total_credit - least(credit_without_host, 0))"
+_HOSTS_CREDIT = "(coalesce(sum(host.total_credit), 0) + greatest(credit_without_host, 0))"
+
+_ONE_PER_USER = "the job is done, but too few different users back its answer"
+_RULES = {
+    "the job is not either open or ended": """
+        SELECT coalesce(job.id, o.id, e.job_id) FROM job FULL JOIN open_job o ON o.id = job.id
+        FULL JOIN ended_job e ON e.job_id = job.id AND e.batch_id = job.batch_id
+        WHERE job.id IS NULL OR (o.id IS NULL) = (e.job_id IS NULL)""",
+    "the job's batch or description is missing": """
+        SELECT job.id FROM job LEFT JOIN job_spec spec ON spec.id = spec_id
+        LEFT JOIN batch ON batch.id = job.batch_id WHERE spec.id IS NULL OR batch.id IS NULL""",
+    "the job is missing, but has tasks or chores": f"""
+        SELECT job_id FROM {_TASKS} UNION SELECT job_id FROM chore EXCEPT SELECT id FROM job""",
+    "the job's tasks are not those that were sent": f"""
+        SELECT id FROM open_job LEFT JOIN {_TASKS} ON job_id = id GROUP BY id
+        HAVING count(replica) <> sent OR max(replica) <> sent - 1 OR unsent < 0""",
+    "the job has a task that is both running and ended": """
+        SELECT job_id FROM running_task r JOIN task USING (job_id, replica) WHERE NOT overdue""",
+    "the job is stuck, with nothing to send, wait for or validate": f"""
+        SELECT id FROM open_job WHERE unsent = 0
+        EXCEPT SELECT job_id FROM running_task WHERE NOT overdue EXCEPT SELECT job_id FROM ended_task
+        EXCEPT SELECT job_id FROM task WHERE verdict = {Verdict.PENDING}""",
+    "the job has a result that nothing will validate": f"""
+        SELECT job_id FROM task WHERE verdict = {Verdict.PENDING}
+        EXCEPT SELECT job_id FROM chore WHERE kind = {Chore.VALIDATE}""",
+    _ONE_PER_USER: f"""
+        SELECT job_id FROM task JOIN job ON job.id = job_id {_SPEC}
+        WHERE verdict = {Verdict.VALID} AND definition -> 'target' = 'null'
+        GROUP BY job_id HAVING count(DISTINCT user_id) <= max((definition -> 'quorum')::integer) / 2""",
+    "the job is done, but too few valid tasks back its answer": f"""
+        SELECT e.job_id FROM ended_job e JOIN job ON job.id = e.job_id {_SPEC}
+        LEFT JOIN task ON task.job_id = e.job_id AND verdict = {Verdict.VALID} WHERE ending = {Ending.DONE}
+        GROUP BY e.job_id HAVING bool_or(replica = canonical) IS NOT TRUE
+            OR count(replica) <= max((definition -> 'quorum')::integer) / 2""",
+    "the job is not done, but has a valid task": f"""
+        SELECT job_id FROM task JOIN job ON job.id = job_id {_SPEC}
+        WHERE verdict = {Verdict.VALID} AND NOT (definition -> 'broadcast')::boolean
+        EXCEPT SELECT job_id FROM ended_job WHERE ending = {Ending.DONE}""",
+    "the job has a task whose outcome, verdict and credit do not fit": f"""
+        SELECT job_id FROM task WHERE (verdict <> {Verdict.NONE} AND outcome <> {Outcome.SUCCESS})
+            OR (verdict = {Verdict.VALID}) <> (credit > 0)""",
+    "the job's valid tasks differ in credit": f"""
+        SELECT job_id FROM task JOIN ended_job USING (job_id)
+        WHERE verdict = {Verdict.VALID} AND ending = {Ending.DONE}
+        GROUP BY job_id HAVING min(credit) <> max(credit)""",
+    "the batch's counts are not those of its jobs": f"""
+        SELECT batch.id FROM batch LEFT JOIN batch_progress p ON p.batch_id = batch.id
+        LEFT JOIN (SELECT batch_id, count(*) AS stored FROM job GROUP BY 1) j ON j.batch_id = batch.id
+        LEFT JOIN (
+            SELECT batch_id, count(*) AS ended, max(position) AS last,
+                count(*) FILTER (WHERE ending = {Ending.DONE}) AS answered
+            FROM ended_job GROUP BY 1
+        ) e ON e.batch_id = batch.id
+        WHERE coalesce(stored, 0) + coalesce(purged, 0) <> jobs OR last > done + failed + cancelled
+           OR coalesce(ended, 0) <> coalesce(done + failed + cancelled - purged, 0)
+           OR answered NOT BETWEEN done - purged AND done""",
+    "the user's credit is not that of their hosts": f"""
+        SELECT a.id FROM account a LEFT JOIN host ON user_id = a.id GROUP BY a.id
+        HAVING {_DIFFER(_USER_CREDIT, _HOSTS_CREDIT)}""",
+    "the user has less credit than their tasks earned": """
+        SELECT id FROM account JOIN task ON user_id = id GROUP BY id
+        HAVING sum(credit) > (total_credit + revoked_credit) * (1 + 1e-6) + 1e-3""",
+    "users hold this much more credit than tasks earned": f"""
+        SELECT held - earned FROM (SELECT coalesce(sum(total_credit + revoked_credit), 0) AS held
+                                   FROM account) a,
+        (SELECT credit + (SELECT coalesce(sum(credit), 0) FROM task) AS earned FROM purged_credit) t
+        WHERE {_DIFFER("held", "earned")}""",
+    "the input's uses are miscounted": f"""
+        WITH users AS (
+            SELECT spec_id, inputs FROM job
+            WHERE id IN (SELECT id FROM open_job UNION ALL SELECT job_id FROM chore WHERE kind = {Chore.TIDY})
+        ), lists AS (
+            SELECT inputs, 1 AS jobs FROM users WHERE inputs IS NOT NULL UNION ALL
+            SELECT definition -> 'inputs', count(*) FROM users JOIN job_spec ON id = spec_id GROUP BY id
+        ), needed AS (
+            SELECT file ->> 'name' AS name, sum(jobs) AS jobs FROM lists, jsonb_array_elements(inputs) file
+            WHERE NOT file ? 'urls' GROUP BY 1
+        )
+        SELECT name FROM needed FULL JOIN input_file USING (name)
+        WHERE coalesce(jobs, 0) <> coalesce(uses, 0) AND (jobs > 0 OR name LIKE 'in\\_%')""",
+}
+_ANSWERS = f"""
+SELECT job.id, replica, outputs, jsonb_array_length(definition -> 'outputs')
+FROM task JOIN job ON job.id = job_id {_SPEC}
+LEFT JOIN ended_job e ON e.job_id = job.id LEFT JOIN batch_progress p ON p.batch_id = job.batch_id
+WHERE outputs IS NOT NULL
+  AND (replica = canonical OR verdict = {Verdict.VALID} AND (definition -> 'broadcast')::boolean)
+  AND (e.job_id IS NULL OR kept AND position > fetched AND NOT $1
+       OR job.id IN (SELECT job_id FROM chore WHERE kind = {Chore.ASSIMILATE}))
+"""
+
+
+class Violation(Struct):
+    problem: str
+    count: int = 0
+    examples: list[int | float | str] = []
+    """Ids, or names of files."""
+
+    def add(self, example: int | str) -> None:
+        self.count += 1
+        if len(self.examples) < EXAMPLES:
+            self.examples.append(example)
+
+
+async def find_violations(connection: Connection, files: FileStore, settings: Settings) -> list[Violation]:
+    """Reads one snapshot, so the project may be serving."""
+    async with (
+        deletions_paused(connection),
+        connection.transaction(isolation="repeatable_read", readonly=True),
+    ):
+        await connection.execute("SET LOCAL enable_nestloop = off")  # whatever the statistics say
+        found = await broken_rules(connection, settings)
+        found.append(await _missing_inputs(connection, files))
+        found.append(await _damaged_answers(connection, files, settings.lifecycle.purge_unfetched))
+    found.append(strays := Violation("the stored input or program belongs to nothing, and goes after a day"))
+    async for name in find_strays(connection, files, time.time()):
+        strays.add(name)
+    return [violation for violation in found if violation.count]
+
+
+async def broken_rules(connection: Connection, settings: Settings) -> list[Violation]:
+    found = []
+    for problem, query in _RULES.items():
+        if problem == _ONE_PER_USER and not settings.dispatch.one_result_per_user_per_wu:
+            continue
+        counted = (
+            f"SELECT count(*) OVER (), * FROM (SELECT DISTINCT * FROM ({query}) q) d ORDER BY 2 LIMIT $1"
+        )
+        if rows := await connection.fetch(counted, EXAMPLES):
+            found.append(Violation(problem, rows[0][0], [row[1] for row in rows]))
+    return found
+
+
+async def _pages(
+    connection: Connection, query: str, *arguments: object
+) -> AsyncIterator[list[asyncpg.Record]]:
+    cursor = await connection.cursor(query, *arguments)
+    while rows := await cursor.fetch(_PAGE):
+        yield rows
+
+
+async def _missing_inputs(connection: Connection, files: FileStore) -> Violation:
+    violation = Violation("the input or program is in use, but not in storage")
+
+    def look(rows: list[asyncpg.Record]) -> None:
+        for (name,) in rows:
+            if not files.stat(name):
+                violation.add(name)
+
+    async for rows in _pages(connection, "SELECT name FROM input_file WHERE uses > 0"):
+        await asyncio.to_thread(look, rows)
+    return violation
+
+
+async def _damaged_answers(connection: Connection, files: FileStore, purge_unfetched: bool) -> Violation:
+    violation = Violation("the job's answer is not delivered yet, but a file of it is missing or changed")
+
+    def is_intact(row: asyncpg.Record) -> bool:
+        job_id, replica, records, count = row
+        outputs = validated_outputs(job_id, replica, decode_outputs(records), count)
+        return all(output.is_intact(files) for output in outputs)
+
+    def look(rows: list[asyncpg.Record]) -> None:
+        for row, intact in zip(rows, files.each(is_intact, rows), strict=True):
+            if not intact:
+                violation.add(row[0])
+
+    async for rows in _pages(connection, _ANSWERS, purge_unfetched):
+        await asyncio.to_thread(look, rows)
+    return violation

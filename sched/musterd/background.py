@@ -1,0 +1,68 @@
+"""What the backend's duties have in common."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from random import Random
+
+from musterd.clock import Clock
+from musterd.db.connections import Connection, Pool
+from musterd.db.sessions import DATABASE_ERRORS, leased, raise_if_cancelled
+from musterd.files.store import FileStore
+from musterd.project.folder import Project
+
+PAUSE_AFTER_ERROR = 1.0
+DATABASE_SECONDS = 300.0
+"""A step that takes longer is taken to have lost its link."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Workplace:
+    project: Project
+    pool: Pool
+    files: FileStore
+    clock: Clock
+    random: Random
+
+    def connection(self) -> AbstractAsyncContextManager[Connection]:
+        return leased(self.pool, DATABASE_SECONDS)
+
+
+class Duty(ABC):
+    def __init__(self, workplace: Workplace) -> None:
+        self.workplace = workplace
+        self.settings = workplace.project.settings
+
+    @abstractmethod
+    async def step(self) -> float:
+        """Does a bounded piece of work, and returns the seconds to rest. It may fail at any point."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Ends whatever it has started."""
+
+
+async def keep_doing(duty: Duty) -> None:
+    """Steps until cancelled. A failure, such as a database outage, is logged once however long it lasts."""
+    name, failure = type(duty).__name__, None
+    try:
+        while True:
+            try:
+                rest = await duty.step()
+            except Exception as error:
+                raise_if_cancelled()
+                if repr(error) != failure:
+                    failure = repr(error)
+                    outside = isinstance(error, DATABASE_ERRORS)
+                    log.warning("%s will try again after %s", name, failure, exc_info=not outside)
+                rest = PAUSE_AFTER_ERROR
+            else:
+                if failure:
+                    log.info("%s works again", name)
+                failure = None
+            await asyncio.sleep(rest)
+    finally:
+        await duty.close()

@@ -1,0 +1,1 @@
+"""BOINC's wire and file formats."""

@@ -1,0 +1,62 @@
+"""musterd consent"""
+
+import time
+from typing import Annotated, Any
+
+import typer
+
+from musterd.accounts.admin import find_user_id
+from musterd.accounts.consent import consent_history, record_consent
+from musterd.boinc.accounts import clean_name
+from musterd.cli.common import JsonOption, open_project, with_connection
+from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
+from musterd.db.connections import Connection
+
+command = typer.Typer(help="Record who agrees to be in the statistics export.", no_args_is_help=True)
+
+User = Annotated[str, typer.Argument(help="An email address or an id.")]
+Source = Annotated[str, typer.Option(metavar="TEXT", help='How they told you, such as "email of 3 May".')]
+
+
+def _record(user: str, source: str, *, given: bool, hosts: bool) -> int:
+    source = clean_name(source, "source")
+
+    async def record(connection: Connection) -> int:
+        user_id = await find_user_id(connection, user)
+        await record_consent(connection, user_id, given=given, hosts=hosts, source=source, now=time.time())
+        return user_id
+
+    return with_connection(open_project(), record)
+
+
+@command.command()
+def give(
+    user: User,
+    source: Source,
+    hosts: Annotated[bool, typer.Option(help="Whether their hosts are published too.")] = True,
+) -> None:
+    """Record that a user agrees to have their name, credit and hosts published."""
+    user_id = _record(user, source, given=True, hosts=hosts)
+    print(f"User {user_id} is in the next export, {'with' if hosts else 'without'} their hosts.")
+
+
+@command.command()
+def withdraw(user: User, source: Source = "the operator") -> None:
+    """Take a user and their hosts out of the export, at once."""
+    print(f"User {_record(user, source, given=False, hosts=False)} is no longer exported.")
+
+
+@command.command("list")
+def list_records(
+    user: Annotated[str | None, typer.Argument(help="Only this email address or id.")] = None,
+    after: AfterOption = 0,
+    limit: LimitOption = PAGE,
+    as_json: JsonOption = False,
+) -> None:
+    """List every consent and withdrawal, oldest first. A user's last one counts."""
+
+    async def read(connection: Connection) -> list[dict[str, Any]]:
+        user_id = None if user is None else await find_user_id(connection, user)
+        return await consent_history(connection, user_id, after=after, limit=limit)
+
+    print_page(with_connection(open_project(), read), as_json, limit, time_column="recorded_at")

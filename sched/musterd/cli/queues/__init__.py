@@ -1,0 +1,1 @@
+"""Commands about queues, nodes and fair share."""

@@ -1,0 +1,151 @@
+"""musterd fetch"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+from typer import Argument, Option
+
+from musterd.cli.arguments import BatchOption, OwnerOption
+from musterd.cli.common import JsonOption, open_project, print_json, printable, progress, with_connection
+from musterd.db.connections import Connection
+from musterd.errors import MusterdError
+from musterd.files.open import open_files
+from musterd.files.store import FileStore
+from musterd.fsync import make_folder
+from musterd.jobs.references import find_batches, refuse_shared_names
+from musterd.results.delivery import (
+    FetchProgress,
+    OutputPlace,
+    fetch_progress,
+    mark_fetched,
+    read_answers,
+    read_broadcasts,
+)
+from musterd.saving import Conflict, Damaged, Saver
+
+_PAGE = 1000
+_AT_ONCE = 16  # files whose syncs overlap share the disk's work
+_LISTED = 20
+
+
+class _Absent(Damaged):
+    """Retention may have deleted it since it was listed."""
+
+
+_Outcome = bool | Conflict | Damaged
+"""Whether a file was copied, or why it could not be."""
+
+
+@dataclass
+class _Fetcher:
+    files: FileStore
+    saver: Saver
+    jobs: int = 0
+    copied: int = 0
+    missing: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+
+    async def fetch(
+        self, connection: Connection, batch: FetchProgress, after: int, advance: Callable[[int], None]
+    ) -> None:
+        """Marks the batch as fetched up to the first job that could not be delivered whole."""
+        delivered, gap = batch.fetched, False
+        while after < batch.ended and (
+            answers := await read_answers(connection, batch.batch_id, after, _PAGE)
+        ):
+            outcomes = iter(self.copy([(one.job.name, place) for one in answers for place in one.places]))
+            for answer in answers:
+                self.jobs += answer.job.state == "done"
+                awaited = answer.job.position > batch.fetched
+                for place, outcome in zip(answer.places, outcomes, strict=False):
+                    if awaited or not isinstance(outcome, _Absent):
+                        gap |= not self.count(f"{answer.job.name}/{place.name}", outcome) and awaited
+                if not gap:
+                    delivered = answer.job.position
+            await mark_fetched(connection, batch.batch_id, delivered)
+            advance(answers[-1].job.position - after)
+            after = answers[-1].job.position
+
+    def copy(self, outputs: Sequence[tuple[str, OutputPlace]]) -> list[_Outcome]:
+        """Takes each with its job's name. The copies are synced on return."""
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            outcomes = list(threads.map(lambda output: self._copy(*output), outputs))
+        self.saver.sync()
+        return outcomes
+
+    def _copy(self, job_name: str, place: OutputPlace) -> _Outcome:
+        output = place.output
+
+        def write(file: BinaryIO) -> None:
+            if (stored := self.files.stat(output.key)) is None:
+                raise _Absent
+            file.writelines(self.files.chunks(output.key, stored.nbytes))
+
+        try:
+            return self.saver.save(f"{job_name}/{place.name}", output.nbytes, output.md5, write)
+        except (Conflict, Damaged) as problem:
+            return problem
+
+    def count(self, name: str, outcome: _Outcome) -> bool:
+        """Whether the file is in the destination."""
+        if isinstance(outcome, Conflict):
+            self.conflicts.append(str(outcome.path))
+        elif isinstance(outcome, Damaged):
+            self.missing.append(name)
+        else:
+            self.copied += outcome
+        return isinstance(outcome, bool)
+
+    def problems(self) -> list[str]:
+        found = []
+        if self.conflicts:
+            found.append(
+                f"other files are in the way of {len(self.conflicts):,} of the outputs, such as"
+                f" {self.conflicts[0]}: move them, fetch to another folder, or give --overwrite"
+            )
+        if self.missing:
+            found.append(
+                f"{len(self.missing):,} of the outputs are missing or damaged in the project's storage,"
+                f" such as {self.missing[0]}"
+            )
+        return found
+
+
+def command(
+    destination: Annotated[Path, Argument(metavar="DEST", help="Gets a folder for each job.")],
+    batch: BatchOption = None,
+    owner: OwnerOption = None,
+    new: Annotated[bool, Option("--new", help="Only what has not been fetched before, to anywhere.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files in DEST that differ.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Copy the outputs of finished jobs to DEST/<job>/<file>. Run it as often as you like."""
+    project = open_project()
+    fetcher = _Fetcher(open_files(project), Saver(destination, overwrite=overwrite))
+
+    async def fetch(connection: Connection) -> None:
+        ids = None if batch is None else await find_batches(connection, batch, owner)
+        batches = await fetch_progress(connection, ids, owner)
+        await refuse_shared_names(connection, {one.batch_id: new * one.fetched for one in batches})
+        make_folder(destination)
+        with progress("Fetching", sum(one.ended - new * one.fetched for one in batches)) as advance:
+            for one in batches:
+                await fetcher.fetch(connection, one, new * one.fetched, advance)
+        for broadcast in await read_broadcasts(connection, ids, owner):
+            outcomes = fetcher.copy([(broadcast.job_name, place) for place in broadcast.places])
+            for place, outcome in zip(broadcast.places, outcomes, strict=True):
+                fetcher.count(f"{broadcast.job_name}/{place.name}", outcome)
+
+    with_connection(project, fetch)
+    if as_json:
+        counts = {"jobs": fetcher.jobs, "copied": fetcher.copied, "missing": len(fetcher.missing)}
+        print_json(counts | {"conflicts": fetcher.conflicts})
+    else:
+        print(f"Finished jobs: {fetcher.jobs:,}. Files copied to {destination}: {fetcher.copied:,}.")
+        for path in fetcher.conflicts[:_LISTED]:
+            print(f"Differs, and was left as it is: {printable(path)}")
+    if problems := fetcher.problems():
+        raise MusterdError("; ".join(problems))

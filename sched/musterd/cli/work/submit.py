@@ -1,0 +1,123 @@
+"""musterd submit"""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from musterd.apps.catalog import find_offer
+from musterd.cli.common import JsonOption, open_project, print_json, progress, with_connection
+from musterd.db.connections import Connection
+from musterd.errors import MusterdError
+from musterd.files.local_inputs import LocalInputs, local_inputs
+from musterd.files.open import open_files
+from musterd.jobs.job_lists import read_field, read_job_list
+from musterd.jobs.submit import Batch, copies, submit
+from musterd.model.jobs import InputFile, NewJob
+from musterd.model.submission import OPTION_NAMES, JobEntry, JobMaker
+
+
+def _shared_entry(flags: dict[str, Any]) -> JobEntry:
+    fields = {name: flags[name] for name in OPTION_NAMES if flags[name] is not None and flags[name] != ()}
+    fields |= {name: read_field(name, value) for name, value in fields.items() if isinstance(value, str)}
+    fields |= {name: tuple(value) or None for name, value in fields.items() if isinstance(value, list)}
+    return JobEntry(args=flags["args"], **fields)
+
+
+def _store_inputs(local: LocalInputs, paths: list[Path]) -> list[InputFile]:
+    inputs = []
+    with progress("Storing inputs", len(paths)) as advance:
+        for path in paths:
+            inputs.append(local.add(str(path)))
+            advance(1)
+    return inputs
+
+
+def _listed_jobs(job_list: Path, maker: JobMaker, local: LocalInputs) -> Iterator[NewJob]:
+    piped = job_list == Path("-")
+    add_input = partial(local.add, folder=job_list.parent)
+    with open(sys.stdin.fileno() if piped else job_list, "rb") as file:
+        for origin, entry in read_job_list(file, "standard input" if piped else str(job_list)):
+            yield maker.job(entry, origin, add_input)
+
+
+def announce(batch: Batch) -> None:
+    print(f"Submitted {batch.jobs:,} job{'s' * (batch.jobs > 1)} as batch {batch.id}, {batch.name}.")
+
+
+def command(
+    context: typer.Context,
+    app: Annotated[str, Argument(metavar="APP")],
+    paths: Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="Inputs of every job.")] = None,
+    count: Annotated[int | None, Option(metavar="N", help="How many jobs. Default: 1.")] = None,
+    job_list: Annotated[
+        Path | None, Option("--from", metavar="JOBS.csv", help="A job a row: CSV or JSON Lines, - for stdin.")
+    ] = None,
+    name: Annotated[str, Option(help="The batch's name; its jobs are NAME_0, NAME_1 and so on.")] = "",
+    args: Annotated[str, Option(metavar="TEXT", help="The program's arguments.")] = "",
+    outputs: Annotated[
+        list[str] | None, Option("--output", metavar="FILE", help="In place of the app's.")
+    ] = None,
+    fpops: Annotated[str | None, Option(metavar="F", help="Estimated operations. Default: 1e12.")] = None,
+    fpops_bound: Annotated[str | None, Option(metavar="F", help="Stop a task after this many.")] = None,
+    memory: Annotated[str | None, Option(metavar="BYTES", help="Default: 250MB.")] = None,
+    disk: Annotated[str | None, Option(metavar="BYTES", help="Default: 500MB, more for big inputs.")] = None,
+    bandwidth: Annotated[str | None, Option(metavar="BYTES", help="The least a host loads a second.")] = None,
+    deadline: Annotated[str | None, Option(metavar="SECONDS", help="From sending. Default: 7d.")] = None,
+    quorum: Annotated[int | None, Option(metavar="Q", help="Results to compare. Default: by trust.")] = None,
+    replicas: Annotated[int | None, Option(metavar="N", help="Tasks at first. Default: the quorum.")] = None,
+    max_errors: Annotated[int | None, Option(metavar="N", help="More fail the job. Default: 3.")] = None,
+    max_tasks: Annotated[int | None, Option(metavar="N", help="Default: replicas + 9.")] = None,
+    max_successes: Annotated[int | None, Option(metavar="N", help="Default: replicas + 5.")] = None,
+    credit: Annotated[str | None, Option(metavar="C", help="Default: by the app's scheme.")] = None,
+    priority: Annotated[int | None, Option(metavar="P", help="Higher goes first. Default: 0.")] = None,
+    queue: Annotated[str | None, Option(metavar="Q", help="Default: default.")] = None,
+    owner: Annotated[str, Option(metavar="O", help="Whose share the jobs use.")] = "operator",
+    ncpus: Annotated[int | None, Option(metavar="N", help="CPUs, in a cluster queue.")] = None,
+    walltime: Annotated[str | None, Option(metavar="SECONDS", help="Stop a task after this long.")] = None,
+    nodes: Annotated[int | None, Option(metavar="1", help="A whole node, in a cluster queue.")] = None,
+    node: Annotated[str | None, Option(metavar="NAME", help="This node of a cluster queue.")] = None,
+    version: Annotated[str | None, Option(metavar="V", help="Run with this app version only.")] = None,
+    size_class: Annotated[int | None, Option(metavar="N", help="0 suits the slowest hosts.")] = None,
+    keywords: Annotated[str | None, Option(metavar="IDS", help="Keyword numbers, such as 1,4.")] = None,
+    sticky: Annotated[list[str] | None, Option(metavar="PATTERN", help="Inputs that hosts keep.")] = None,
+    target: Annotated[str | None, Option(metavar="WHO", help="host:ID, user:ID or team:ID.")] = None,
+    broadcast: Annotated[bool | None, Option("--broadcast", help="Once on every host of the target.")] = None,
+    report_immediately: Annotated[bool | None, Option("--report-immediately", help="As a task ends.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Submit a batch of jobs, all or none."""
+    project = open_project()
+    if job_list and count is not None:
+        raise MusterdError("give --count or --from, not both")
+    total = None if job_list else 1 if count is None else count
+    shared = _shared_entry(context.params)
+    files = open_files(project)
+
+    async def store(connection: Connection) -> Batch:
+        async with local_inputs(connection, files, time.time()) as local:
+            found = await find_offer(connection, app)
+            maker = JobMaker(found, owner, shared, _store_inputs(local, paths or []), name)
+            jobs: Iterable[NewJob] = _listed_jobs(job_list, maker, local) if job_list else copies(total or 0)
+            with progress("Submitting", total) as advance:
+                return await submit(
+                    connection,
+                    maker.spec,
+                    maker.checked(jobs),
+                    now=time.time(),
+                    name=name,
+                    priority=maker.priority,
+                    files=files,
+                    progress=advance,
+                )
+
+    batch = with_connection(project, store)
+    if as_json:
+        print_json({"id": batch.id, "name": batch.name, "jobs": batch.jobs})
+    else:
+        announce(batch)

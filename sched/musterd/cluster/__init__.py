@@ -1,0 +1,1 @@
+"""Places the jobs of cluster queues on nodes."""

@@ -1,0 +1,183 @@
+"""Runs the cycle over the cluster queues, and lets fair-share usage decay."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from musterd.background import Duty, Workplace
+from musterd.clock import DAY, HOUR
+from musterd.cluster import placements
+from musterd.cluster.nodes import EnrolledNode, load_nodes
+from musterd.db.connections import Connection
+from musterd.jobs import fair_share_usage, wait_reasons
+from musterd.jobs.queues import load_queues
+from musterd.project.policy_watch import PolicyWatch
+from musterd.queues.admission import keeps_own_time
+from musterd.queues.cycle import Decisions, Snapshot, run_cycle
+from musterd.queues.model import Job, Queue, Reason, Running
+from musterd.queues.policy import Policy
+from musterd.results.cancel import fail_jobs
+from musterd.scheduler.catalog_cache import CatalogKeeper
+
+REST = 0.5
+REST_PER_BUSY_SECOND = 3.0
+WALLTIME_GRACE = 120.0
+"""For downloads, where the server must time a job because no launcher does."""
+LOG_STARTS, LOG_REASONS = 8, 64
+"""The classes that `log_filter` can drop."""
+_LOGGED_JOBS = 50
+
+log = logging.getLogger(__name__)
+
+
+class ClusterDuty(Duty):
+    def __init__(self, workplace: Workplace) -> None:
+        super().__init__(workplace)
+        self._watch = PolicyWatch(workplace.project)
+        self._timeout = self.settings.queues.node_timeout
+        self._keeper = CatalogKeeper(workplace.project)
+        self._candidates = placements.Candidates(self._keeper)
+        self._comments: dict[int, str] = {}
+        self._count = -1
+        self._stepped_at = self._listening_since = -math.inf
+        self._tidied_at = self._warned_at = -math.inf
+
+    async def step(self) -> float:
+        began, now, policy = time.monotonic(), self.workplace.clock(), self._watch.current()
+        if policy.calendar.is_stale(now) and now - self._warned_at > DAY:
+            self._warned_at = now
+            log.warning("the holidays file is for %s; bring it up to date", policy.calendar.holidays.year)
+        async with self.workplace.connection() as connection:
+            await fair_share_usage.decay_usage(connection, now, policy.half_life)
+            if queues := [queue for queue in (await load_queues(connection)).values() if queue.cluster]:
+                await self._cycle(connection, policy, queues, now)
+        return max(REST, REST_PER_BUSY_SECOND * (time.monotonic() - began))
+
+    async def _cycle(self, connection: Connection, policy: Policy, queues: list[Queue], now: float) -> None:
+        count_before, self._count = self._count, -1
+        async with connection.transaction():
+            if not (turn := await placements.take_turn(connection)):
+                return
+            count, position = turn
+            nodes = await load_nodes(connection)
+            with_beta = any(node.allows_beta for node in nodes)
+            waiting = await self._candidates.load(connection, now, with_beta=with_beta)
+            unsendable = self._unsendable(waiting)
+            if count != count_before + 1:
+                self._comments = await wait_reasons.load_comments(connection, [job.id for job in waiting])
+            snapshot = Snapshot(
+                now=now,
+                queues=queues,
+                waiting=[job for job in waiting if job.id not in unsendable],
+                running=_running(nodes, queues),
+                nodes=[node.for_cycle(now, self._timeout, node.arch(self._keeper.catalog)) for node in nodes],
+                usage=_with_running_time(await fair_share_usage.load_usage(connection), nodes, now),
+                node_position=position,
+            )
+            decisions = run_cycle(policy, snapshot)
+            decisions.waiting |= unsendable
+            started = await self._place(connection, decisions, nodes, now)
+            reasons = {
+                i: reason for i, reason in decisions.waiting.items() if self._comments.get(i) != reason
+            }
+            if started or reasons:
+                await wait_reasons.save_comments(connection, started | reasons, now)
+            await self._take_back(connection, nodes, now)
+        self._count, self._comments = count, decisions.waiting
+        _log(policy, LOG_STARTS, started | decisions.failed, waiting)
+        _log(policy, LOG_REASONS, reasons, waiting)
+        await fail_jobs(connection, decisions.failed | _past_walltime(nodes, now), now)
+        if now - self._tidied_at > HOUR:
+            self._tidied_at = now
+            await wait_reasons.forget_purged_jobs(connection)
+
+    def _unsendable(self, waiting: Sequence[Job]) -> dict[int, str]:
+        """Placed, these would hold a node's CPUs and never reach it."""
+        if self.settings.server.maintenance:
+            return {job.id: Reason.MAINTENANCE for job in waiting}
+        if self.settings.dispatch.dont_send_jobs:
+            return {job.id: Reason.NOT_SENDING for job in waiting}
+        unsendable: dict[int, str] = {}
+        if not self._keeper.catalog.takes_uploads:
+            unsendable = {job.id: Reason.STORAGE for job in waiting if job.has_outputs}
+        return unsendable | {job.id: Reason.NO_VERSION for job in waiting if job.arch is None}
+
+    async def _place(
+        self, connection: Connection, decisions: Decisions, nodes: Sequence[EnrolledNode], now: float
+    ) -> dict[int, str]:
+        """Returns the comments of the jobs that it placed."""
+        if not decisions.starts:
+            return {}
+        hosts = {node.name: node.host_id for node in nodes}
+        names = {start.job.id: start.nodes[0] for start in decisions.starts}
+        placed = await placements.place_jobs(
+            connection, {job_id: hosts[name] for job_id, name in names.items()}
+        )
+        await placements.save_node_position(connection, decisions.node_position)
+        return {
+            job_id: wait_reasons.started_on(name, now) for job_id, name in names.items() if job_id in placed
+        }
+
+    async def _take_back(self, connection: Connection, nodes: Sequence[EnrolledNode], now: float) -> None:
+        """Frees the jobs of nodes that are down, and placements that were never collected."""
+        if self.settings.server.maintenance or now - self._stepped_at > max(self._timeout / 2, 30):
+            self._listening_since = now  # nodes are not to blame for silence while the server was away
+        self._stepped_at = now
+        expired, dead = [], []
+        for node in nodes:
+            state = node.state(now, self._timeout)
+            for each in node.occupants:
+                if not each.sent and (state != "up" or now - each.since > self._timeout):
+                    expired.append(each.job_id)
+            running = any(each.sent and not each.given_up for each in node.occupants)
+            if running and state == "down" and now - self._listening_since > self._timeout:
+                log.warning("node %s is down; its jobs will be placed again", node.name)
+                dead.append(node.host_id)
+        if expired:
+            await placements.unplace_jobs(connection, expired)
+        if dead:
+            await placements.abandon_tasks(connection, dead, now)
+
+
+def _running(nodes: Sequence[EnrolledNode], queues: Sequence[Queue]) -> list[Running]:
+    names = {queue.name for queue in queues}
+    specs = (each.spec for node in nodes for each in node.occupants if not each.given_up)
+    return [
+        Running(spec.queue, spec.owner, 1, spec.memory, spec.ncpus, spec.nodes)
+        for spec in specs
+        if spec.queue in names
+    ]
+
+
+def _with_running_time(used: dict[str, float], nodes: Sequence[EnrolledNode], now: float) -> dict[str, float]:
+    """Clients say what a task used only at its end. Until then it is taken to keep its CPUs busy."""
+    for node in nodes:
+        for each in node.occupants:
+            if not each.given_up:
+                owner = each.spec.owner
+                used[owner] = used.get(owner, 1.0) + max(0, now - each.since) * each.spec.ncpus
+    return used
+
+
+def _past_walltime(nodes: Sequence[EnrolledNode], now: float) -> dict[int, str]:
+    return {
+        each.job_id: f"stopped at its walltime of {each.spec.walltime:g} s"
+        for node in nodes
+        for each in node.occupants
+        if each.sent and not each.given_up and each.spec.walltime and not keeps_own_time(each.spec)
+        if now - each.since > each.spec.walltime + WALLTIME_GRACE
+    }
+
+
+def _log(policy: Policy, kind: int, changed: Mapping[int, str], jobs: Sequence[Job]) -> None:
+    if not changed or policy.log_filter & kind:
+        return
+    if len(changed) <= _LOGGED_JOBS:
+        names = {job.id: job.name for job in jobs if job.id in changed}
+        for job_id, comment in changed.items():
+            log.info("job %s: %s", names[job_id], comment)
+    else:
+        for comment, count in Counter(changed.values()).most_common(_LOGGED_JOBS):
+            log.info("%d jobs: %s", count, comment)

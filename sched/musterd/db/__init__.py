@@ -1,0 +1,1 @@
+"""PostgreSQL: connections, transactions, migrations and the embedded server."""

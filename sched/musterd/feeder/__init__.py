@@ -1,0 +1,1 @@
+"""Keeps the slot array filled with waiting jobs from the database."""

@@ -1,0 +1,40 @@
+"""Tells a feeder which part of the waiting jobs is its own.
+
+A session's lock would not do: a machine that is cut off keeps it until TCP gives up.
+"""
+
+import time
+
+from musterd.clock import DAY
+from musterd.db.connections import Connection
+from musterd.dispatch.partitions import WHOLE, Part
+
+BEAT_SECONDS = 0.5
+ALIVE_SECONDS = 3
+
+_NOW = "extract(epoch FROM now())::float8"
+_BEAT = f"""
+WITH beat AS (
+    INSERT INTO feeder VALUES ($1, {_NOW}) ON CONFLICT (name) DO UPDATE SET seen_at = excluded.seen_at
+), forgotten AS (
+    DELETE FROM feeder WHERE name = ANY (ARRAY(
+        SELECT name FROM feeder WHERE name <> $1 AND seen_at < {_NOW} - {DAY} FOR UPDATE SKIP LOCKED
+    ))
+)
+SELECT count(*) FILTER (WHERE name < $1), count(*) + 1, extract(epoch FROM clock_timestamp())::float8
+FROM feeder WHERE name <> $1 AND seen_at > {_NOW} - {ALIVE_SECONDS}
+"""
+
+
+class Heartbeat:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._seat = WHOLE
+        self._beat_at, self._database_time = float("-inf"), 0.0
+
+    async def part(self, connection: Connection) -> Part:
+        """Between beats it follows the database's clock, so that all feeders change parts together."""
+        if time.monotonic() - self._beat_at >= BEAT_SECONDS:
+            [(number, feeders, self._database_time)] = await connection.fetch(_BEAT, self._name)
+            self._seat, self._beat_at = Part(number, feeders), time.monotonic()
+        return self._seat.at(self._database_time + time.monotonic() - self._beat_at)

@@ -1,0 +1,145 @@
+"""The feeder's reads. Each goes down the index of waiting jobs, so their number does not matter."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import asyncpg
+
+from musterd.boinc.workunits import Job
+from musterd.db.connections import Connection
+from musterd.dispatch.feeder_state import Line, Needs, Position, Shelf, ShelfKey
+from musterd.dispatch.partitions import MULTIPLIER, PRIME, WHOLE, Part
+from musterd.jobs.waiting import COLUMNS, JobReader
+
+_WAITING = "unsent > 0 AND NOT held AND target IS NULL"
+_SHELF = "line_id, stage, hr_class, version_id"
+_ON_SHELF = f"{_WAITING} AND ({_SHELF}) = (s.line, s.shelf_stage, s.class, s.version) {{in_part}}"
+_SHELVES = """
+unnest($1::bigint[], $2::smallint[], $3::integer[], $4::bigint[], $5::integer[], $6::integer[],
+       $7::integer[], $8::bigint[], $9::integer[])
+WITH ORDINALITY s (line, shelf_stage, class, version, first_place, last_place, at_place, at_id, most, n)
+"""
+
+_SURVEY = f"""
+WITH RECURSIVE head AS (
+    (SELECT {_SHELF}, place, id FROM open_job WHERE {_WAITING} ORDER BY {_SHELF}, place, id LIMIT 1)
+    UNION ALL
+    SELECT following.* FROM head h, LATERAL (
+        SELECT {_SHELF}, place, id FROM open_job
+        WHERE {_WAITING} AND ({_SHELF}) > (h.line_id, h.stage, h.hr_class, h.version_id)
+        ORDER BY {_SHELF}, place, id LIMIT 1
+    ) following
+)
+SELECT * FROM head
+"""
+# A band is the places that agree in their four leading bits, so a line has a few hundred at most.
+_SPAN = "((1 << greatest(0, length(ltrim(greatest(place, ~place)::bit(32)::text, '0')) - 4)) - 1)"
+_BAND = f"place & ~{_SPAN} AS first_place, place | {_SPAN} AS last_place"
+_SURVEY_BANDS = f"""
+WITH RECURSIVE head AS (
+    (SELECT {_SHELF}, {_BAND}, place, id FROM open_job WHERE {_WAITING} ORDER BY {_SHELF}, place, id LIMIT 1)
+    UNION ALL
+    SELECT following.* FROM head h, LATERAL (
+        SELECT {_SHELF}, {_BAND}, place, id FROM open_job
+        WHERE {_WAITING} AND ({_SHELF}, place) > (h.line_id, h.stage, h.hr_class, h.version_id, h.last_place)
+        ORDER BY {_SHELF}, place, id LIMIT 1
+    ) following
+)
+SELECT * FROM head
+"""
+_LINES = """
+SELECT id, app_id, queue, owner, version_num, size_class, keywords, memory_class, disk_class,
+       memory, disk, bandwidth, fpops, deadline, outputs
+FROM line WHERE id = ANY ($1::bigint[])
+"""
+_ONWARD = f"""
+SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
+    SELECT * FROM open_job WHERE {_ON_SHELF} AND (place, id) > (at_place, at_id) AND place <= last_place
+    ORDER BY place, id LIMIT most
+) o JOIN job ON job.id = ANY (ARRAY[o.id])
+"""
+_GAPS = f"""
+SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
+    SELECT * FROM open_job
+    WHERE {_ON_SHELF} AND place >= first_place AND (place, id) <= (at_place, at_id)
+      AND id NOT IN (SELECT unnest($10::bigint[]))
+    ORDER BY place, id LIMIT most
+) o JOIN job ON job.id = ANY (ARRAY[o.id])
+"""
+_NAMED = f"""
+SELECT n, {COLUMNS}
+FROM unnest($1::bigint[], $2::smallint[], $3::integer[], $4::bigint[], $5::bigint[], $6::integer[])
+    s (line, shelf_stage, class, version, job_id, n),
+    LATERAL (SELECT * FROM open_job WHERE id = job_id OFFSET 0) o JOIN job ON job.id = ANY (ARRAY[o.id])
+WHERE {_WAITING} AND ({_SHELF}) = (s.line, s.shelf_stage, s.class, s.version)
+"""
+_STILL_WAITING = "SELECT id FROM open_job WHERE id = ANY ($1::bigint[]) AND unsent + 0 > 0"  # by primary key
+
+
+async def read_heads(connection: Connection, *, by_priority: bool) -> dict[ShelfKey, Position]:
+    rows = await connection.fetch(_SURVEY_BANDS if by_priority else _SURVEY)
+    return {ShelfKey(*row[:-2]): (row[-2], row[-1]) for row in rows}
+
+
+async def read_lines(connection: Connection, line_ids: Collection[int]) -> dict[int, Line]:
+    rows = await connection.fetch(_LINES, list(line_ids))
+    return {row[0]: Line(*row[:6], tuple(row[6]), row[7], row[8], Needs(*row[9:14]), row[14]) for row in rows}  # type: ignore[call-arg]
+
+
+async def find_taken(connection: Connection, job_ids: Collection[int]) -> set[int]:
+    return set(job_ids) - {row[0] for row in await connection.fetch(_STILL_WAITING, list(job_ids))}
+
+
+class ShelfReader:
+    """Each read returns the jobs of each shelf in order."""
+
+    def __init__(self, jobs: JobReader) -> None:
+        self._jobs = jobs
+
+    async def onward(
+        self, connection: Connection, counts: Mapping[Shelf, int], part: Part
+    ) -> dict[Shelf, list[Job]]:
+        return await self._read(connection, _within(part, _ONWARD), counts)
+
+    async def gaps(
+        self, connection: Connection, shelves: Sequence[Shelf], most: int, part: Part
+    ) -> dict[Shelf, list[Job]]:
+        """The unstocked jobs behind the cursors."""
+        return await self._read(
+            connection, _within(part, _GAPS), dict.fromkeys(shelves, most), _stocked(shelves)
+        )
+
+    async def named(
+        self, connection: Connection, job_ids: Mapping[Shelf, Sequence[int]]
+    ) -> dict[Shelf, list[Job]]:
+        """Those of these jobs that still wait on their shelves."""
+        asked = [
+            (*shelf.key[:4], job_id, n) for n, shelf in enumerate(job_ids, 1) for job_id in job_ids[shelf]
+        ]
+        rows = await connection.fetch(_NAMED, *zip(*asked, strict=True))
+        return await self._by_shelf(connection, rows, job_ids)
+
+    async def _read(
+        self, connection: Connection, query: str, counts: Mapping[Shelf, int], *arguments: object
+    ) -> dict[Shelf, list[Job]]:
+        columns = zip(*((*shelf.key, *shelf.cursor, most) for shelf, most in counts.items()), strict=True)
+        rows = await connection.fetch(query, *columns, *arguments)
+        return await self._by_shelf(connection, rows, counts)
+
+    async def _by_shelf(
+        self, connection: Connection, rows: Sequence[asyncpg.Record], shelves: Collection[Shelf]
+    ) -> dict[Shelf, list[Job]]:
+        found: list[list[Job]] = [[] for _ in shelves]
+        for n, job in await self._jobs.jobs(connection, rows):
+            found[n - 1].append(job)
+        for jobs in found:
+            jobs.sort(key=lambda job: (-job.priority, job.id))
+        return dict(zip(shelves, found, strict=True))
+
+
+def _within(part: Part, query: str) -> str:
+    condition = f"AND id % {PRIME} * {MULTIPLIER} % {PRIME} % {part.of} = {part.number}"
+    return query.replace("{in_part}", "" if part == WHOLE else condition)
+
+
+def _stocked(shelves: Sequence[Shelf]) -> list[int]:
+    return [job_id for shelf in shelves for job_id in shelf.stocked]

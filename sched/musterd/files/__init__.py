@@ -1,0 +1,1 @@
+"""Stored inputs, programs and outputs, in a folder or a bucket."""

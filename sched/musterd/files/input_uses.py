@@ -1,0 +1,58 @@
+"""Counts the uses of stored inputs, so that each is deleted after its last job and never before."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from musterd.clock import DAY
+from musterd.db.connections import Connection
+from musterd.db.transactions import execute_each
+from musterd.model.jobs import InputFile
+
+UPLOAD_GRACE = DAY
+RETRY_GRACE = 7 * DAY
+
+_HOLD = """
+INSERT INTO input_file AS f
+SELECT name, uses, CASE uses WHEN 0 THEN $3::float8 ELSE 0 END
+FROM unnest($1::text[], $2::bigint[]) AS u (name, uses) ORDER BY name COLLATE "C"
+ON CONFLICT (name) DO UPDATE
+SET uses = f.uses + excluded.uses, keep_until = greatest(f.keep_until, excluded.keep_until),
+    held_at = excluded.held_at
+"""
+_KNOWN = "SELECT name FROM input_file WHERE name = ANY ($1)"
+_KEEP = "UPDATE input_file SET keep_until = greatest(keep_until, $2) WHERE name = ANY ($1)"
+_RELEASE = "UPDATE input_file SET uses = uses - $2, keep_until = greatest(keep_until, $3) WHERE name = $1"
+
+
+async def hold_inputs(connection: Connection, uses: Mapping[str, int], now: float) -> None:
+    """Add uses to files by name; 0 keeps an upload for a day. No earlier promise to keep one is cut short.
+
+    A file may be deleted up to the moment of this call, so look for it in storage afterwards.
+    """
+    await connection.execute(_HOLD, list(uses), list(uses.values()), now + UPLOAD_GRACE)
+
+
+async def keep_for_retry(connection: Connection, files: Iterable[InputFile], now: float) -> None:
+    """For the inputs of failed jobs, once they have been released."""
+    if names := list({file.name for file in files}):
+        await connection.execute(_KEEP, names, now + RETRY_GRACE)
+
+
+async def release_inputs(
+    connection: Connection, groups: Mapping[int, tuple[Sequence[InputFile], int]], ended_at: float
+) -> list[int]:
+    """Takes groups of files, each with the number of jobs that are done with it, and returns those released.
+
+    It leaves out a group rather than wait for a submission, which may hold a file's row for minutes.
+    """
+    names = {key: [file.name for file in files if not file.urls] for key, (files, _) in groups.items()}
+    wanted = list({name for group in names.values() for name in group})
+    busy = {row[0] for row in await connection.fetch(_KNOWN, wanted)}
+    busy -= {row[0] for row in await connection.fetch(f"{_KNOWN} FOR UPDATE SKIP LOCKED", wanted)}
+    released = [key for key in names if busy.isdisjoint(names[key])]
+    uses: Counter[str] = Counter()
+    for key in released:
+        for name in names[key]:
+            uses[name] += groups[key][1]
+    await execute_each(connection, _RELEASE, [(name, count, ended_at) for name, count in uses.items()])
+    return released

@@ -1,0 +1,179 @@
+"""Finds jobs, and describes them and their tasks for people."""
+
+from collections.abc import Iterable, Sequence
+
+import asyncpg
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from musterd.db.connections import Connection
+from musterd.jobs.progress import BUSY_JOBS, LAST_ID
+from musterd.jobs.wait_reasons import explain_jobs
+from musterd.model.jobs import JobSpec, decode_inputs, decode_spec, task_name
+from musterd.model.tasks import Chore, Ending, Outcome, Verdict
+from musterd.model.views import JobDetail, JobSummary, State, TaskDetail
+from musterd.project.folder import Project
+from musterd.queues.admission import job_args
+
+_STDERR_IN_SUMMARY = 2000
+_NEWEST_TASKS = 100  # a broadcast has a task for every host
+
+_BUSY_IN_RANGE = f"SELECT FROM {BUSY_JOBS} busy WHERE job_id = id AND job_id BETWEEN $1 AND $2"
+_IDS_BY_STATE: dict[State | None, str] = {
+    None: "SELECT id FROM job",
+    "waiting": f"SELECT id FROM open_job WHERE NOT EXISTS ({_BUSY_IN_RANGE})",
+    "running": f"SELECT id FROM open_job WHERE EXISTS ({_BUSY_IN_RANGE})",
+    "done": f"SELECT job_id AS id FROM ended_job WHERE ending = {Ending.DONE}",
+    "failed": f"SELECT job_id AS id FROM ended_job WHERE ending > {Ending.CANCELLED}",
+    "cancelled": f"SELECT job_id AS id FROM ended_job WHERE ending = {Ending.CANCELLED}",
+}
+_CHOSEN_BATCHES = """
+SELECT array_agg(b.id), min(first_job), max(last_job) FROM batch b JOIN app ON app.id = app_id
+WHERE ($1::bigint[] IS NULL OR b.id = ANY ($1)) AND ($2::text IS NULL OR app.name = $2)
+  AND ($3::text IS NULL OR owner = $3)
+"""
+_OWNS = """
+SELECT true FROM job JOIN batch ON batch.id = batch_id WHERE job.id = $1 AND ($2::text IS NULL OR owner = $2)
+"""
+_JOBS = f"""
+SELECT j.id, j.name, j.batch_id, app.name AS app, b.owner, s.definition->>'queue' AS queue,
+       e.ending, e.reason, e.canonical, o.sent, c.kind, c.error,
+       j.id IN (SELECT job_id FROM {BUSY_JOBS} busy WHERE job_id = ANY ($1)) AS busy
+FROM job j JOIN batch b ON b.id = j.batch_id JOIN app ON app.id = b.app_id JOIN job_spec s ON s.id = spec_id
+LEFT JOIN open_job o ON o.id = j.id LEFT JOIN ended_job e ON e.job_id = j.id
+LEFT JOIN LATERAL (SELECT kind, error FROM chore WHERE job_id = j.id AND error IS NOT NULL LIMIT 1) c ON true
+WHERE j.id = ANY ($1::bigint[]) ORDER BY j.id
+"""
+# A task may be in several of these tables at once; its latest news counts.
+_TASKS = f"""
+WITH wanted AS (
+    SELECT j.id AS job_id, least(coalesce(sent, ended.tasks, 0) - {_NEWEST_TASKS}, canonical) AS oldest
+    FROM unnest($1::bigint[]) j (id) LEFT JOIN open_job USING (id) LEFT JOIN ended_job ON job_id = j.id,
+    LATERAL (SELECT max(replica) + 1 AS tasks FROM task WHERE job_id = j.id) ended
+)
+SELECT DISTINCT ON (job_id, replica) * FROM (
+    SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, verdict, remark, exit_status,
+           elapsed, cpu_time, credit, right(stderr, $2) AS stderr, name
+    FROM task JOIN wanted USING (job_id) WHERE job_id = ANY ($1) AND replica >= oldest
+    UNION ALL
+    SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, NULL, NULL, exit_status,
+           elapsed, cpu_time, 0, right(stderr, $2), name
+    FROM ended_task JOIN wanted USING (job_id) WHERE replica >= oldest
+    UNION ALL
+    SELECT job_id, replica, host_id, user_id, sent_at, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, '', name
+    FROM running_task JOIN wanted USING (job_id) WHERE job_id = ANY ($1) AND replica >= oldest
+) news ORDER BY job_id, replica, ended_at DESC NULLS LAST
+"""
+_DESCRIPTION = "SELECT args, inputs, definition FROM job JOIN job_spec s ON s.id = spec_id WHERE job.id = $1"
+
+
+class JobFilter(Struct, frozen=True, kw_only=True):
+    state: State | None = None
+    batches: Sequence[int] | None = None
+    app: str | None = None
+    owner: str | None = None
+
+
+async def has_job(connection: Connection, job_id: int, owner: str | None) -> bool:
+    return bool(await connection.fetchval(_OWNS, job_id, owner))
+
+
+async def select_jobs(connection: Connection, chosen: JobFilter, after: int, limit: int) -> list[int]:
+    """The ids of a page of jobs, ascending."""
+    query = f"SELECT id FROM ({_IDS_BY_STATE[chosen.state]}) s"
+    if (chosen.batches, chosen.app, chosen.owner) == (None, None, None):
+        query += " WHERE id BETWEEN $1 AND $2 AND id > $1 ORDER BY id LIMIT $3"
+        rows = await connection.fetch(query, after, LAST_ID, limit)
+    else:
+        batches, first, last = (
+            await connection.fetch(_CHOSEN_BATCHES, chosen.batches, chosen.app, chosen.owner)
+        )[0]
+        query += " JOIN job USING (id) WHERE s.id BETWEEN $1 AND $2 AND job.id BETWEEN $1 AND $2"
+        query += " AND batch_id = ANY ($3::bigint[]) ORDER BY id LIMIT $4"
+        rows = await connection.fetch(query, max(first or 0, after + 1), last, batches, limit)
+    return [row["id"] for row in rows]
+
+
+def outcome_of(job: asyncpg.Record) -> tuple[State, str]:
+    """An ended job's state, and why it failed."""
+    ending = Ending(job["ending"])
+    if ending.state == "failed":
+        return ending.state, job["reason"] or ending.name.lower().replace("_", " ")
+    return ending.state, ""
+
+
+def submitted_args(spec: JobSpec, stored: str) -> str:
+    """Without what a cluster queue has put before them."""
+    return stored.removeprefix(job_args(spec, "")).lstrip()
+
+
+def _has_failed(task: asyncpg.Record) -> bool:
+    return bool(task["outcome"] == Outcome.ERROR or task["verdict"] == Verdict.INVALID)
+
+
+def _summary(job: asyncpg.Record, tasks: Sequence[asyncpg.Record], comment: str) -> JobSummary:
+    if job["canonical"] is not None:
+        shown = next((task for task in tasks if task["replica"] == job["canonical"]), None)
+    else:
+        shown = max(filter(_has_failed, tasks), key=lambda task: task["ended_at"], default=None)
+    state: State = "running" if job["busy"] else "waiting"
+    if job["ending"] is not None:
+        state, reason = outcome_of(job)
+        comment = reason or comment
+    remarks = [comment, shown["remark"] if shown else ""]
+    if job["error"] is not None:
+        remarks.append(f"cannot {Chore(job['kind']).name.lower()}: {job['error']}")
+    return JobSummary(
+        **{field: job[field] for field in ("id", "name", "app", "owner", "queue")},
+        batch=job["batch_id"],
+        state=state,
+        tasks=job["sent"] or (tasks[-1]["replica"] + 1 if tasks else 0),
+        exit_status=shown["exit_status"] if shown else None,
+        stderr=shown["stderr"] if shown else "",
+        comment="; ".join(filter(None, remarks)),
+    )
+
+
+async def summarise_jobs(
+    connection: Connection, project: Project, ids: Sequence[int], now: float
+) -> list[JobSummary]:
+    async with connection.transaction(isolation="repeatable_read", readonly=True):
+        jobs = await connection.fetch(_JOBS, ids)
+        tasks: dict[int, list[asyncpg.Record]] = {job_id: [] for job_id in ids}
+        for task in await connection.fetch(_TASKS, ids, _STDERR_IN_SUMMARY):
+            tasks[task["job_id"]].append(task)
+        comments = await explain_jobs(connection, project, list(ids), now)
+    return [_summary(job, tasks[job["id"]], comments.get(job["id"], "")) for job in jobs]
+
+
+def _history(job_name: str, tasks: Iterable[asyncpg.Record]) -> list[TaskDetail]:
+    copied = ("sent_at", "ended_at", "exit_status", "elapsed", "cpu_time", "credit", "stderr")
+    return [
+        TaskDetail(
+            name=task["name"] or task_name(job_name, task["replica"]),
+            host=task["host_id"],
+            user=task["user_id"],
+            outcome=Outcome(task["outcome"]).name.lower() if task["outcome"] else "running",
+            verdict=Verdict(task["verdict"]).name.lower() if task["verdict"] else "",
+            remark=task["remark"] or "",
+            **{field: task[field] for field in copied},
+        )
+        for task in tasks
+    ]
+
+
+async def describe_job(connection: Connection, project: Project, job_id: int, now: float) -> JobDetail | None:
+    summaries = await summarise_jobs(connection, project, [job_id], now)
+    row = await connection.fetchrow(_DESCRIPTION, job_id)
+    if not summaries or row is None:
+        return None
+    spec = decode_spec(row["definition"])
+    inputs = spec.inputs + decode_inputs(row["inputs"] or "[]")
+    return JobDetail(
+        **asdict(summaries[0]),
+        **{field: getattr(spec, field) for field in ("quorum", "fpops", "memory", "disk", "deadline")},
+        args=submitted_args(spec, spec.args if row["args"] is None else row["args"]),
+        inputs=[file.open_name or file.name for file in inputs],
+        outputs=[output.open_name for output in spec.outputs],
+        history=_history(summaries[0].name, await connection.fetch(_TASKS, [job_id], 2**31 - 1)),
+    )

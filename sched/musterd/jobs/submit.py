@@ -1,0 +1,92 @@
+"""Stores a batch of jobs: streamed in chunks, in one transaction, so all of it or none."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+
+from musterd.db.connections import Connection
+from musterd.errors import MusterdError
+from musterd.files.store import FileStore
+from musterd.jobs.batch_writer import Batch, BatchWriter, refusal
+from musterd.model import limits
+from musterd.model.jobs import JobSpec, NewJob
+
+__all__ = ["Batch", "copies", "submit"]
+
+MAX_JOBS = 10_000_000
+_CHUNK_JOBS = 5000
+_CHUNK_BYTES = 2_000_000
+_BYTES_PER_FILE = 100
+_JOBS_PER_TURN = 50  # of the event loop, which may be serving hosts too
+_ANALYZE_FROM = 10_000
+
+
+def copies(count: int) -> Iterable[NewJob]:
+    """That many jobs, alike but for their names."""
+    limits.check_range("the number of jobs", count, 1, MAX_JOBS)
+    return itertools.repeat(NewJob(), count)
+
+
+async def _read_chunk(jobs: Iterator[NewJob], shared: JobSpec) -> list[NewJob]:
+    chunk, nbytes, checked = [], 0, shared
+    for job in jobs:
+        spec = job.spec or shared
+        try:
+            if spec is not shared and spec is not checked:
+                limits.check_spec(checked := spec)
+                nbytes += len(spec.args) + _BYTES_PER_FILE * (10 + len(spec.outputs))
+            limits.check_job(job, spec)
+        except MusterdError as error:
+            raise refusal(job, error) from None
+        chunk.append(job)
+        nbytes += len(job.args or "") + _BYTES_PER_FILE * (len(spec.inputs) + len(job.inputs))
+        if len(chunk) == _CHUNK_JOBS or nbytes >= _CHUNK_BYTES:
+            break
+        if len(chunk) % _JOBS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    return chunk
+
+
+async def submit(
+    connection: Connection,
+    spec: JobSpec,
+    jobs: Iterable[NewJob],
+    *,
+    now: float,
+    name: str = "",
+    priority: int = 0,
+    files: FileStore | None = None,
+    progress: Callable[[int], object] = lambda count: None,
+) -> Batch:
+    """Jobs without a name become `<name>_0`, `<name>_1` and so on.
+
+    Inputs are looked for in `files`, if given. `progress` is told the size of each chunk that is written.
+    """
+    if name:
+        limits.check_name("name", name)
+    limits.check_range("priority", priority, -limits.MAX_PRIORITY, limits.MAX_PRIORITY)
+    limits.check_spec(spec)
+    unread, count = iter(jobs), 0
+    chunk = await _read_chunk(unread, spec)
+    if not chunk:
+        raise MusterdError("there are no jobs to submit")
+    async with connection.transaction():
+        writer = await BatchWriter.start(connection, spec, name, files, now)
+        while chunk:
+            count += len(chunk)
+            if count > MAX_JOBS:
+                raise MusterdError(f"a batch may have at most {MAX_JOBS:,} jobs; split it")
+            # The next chunk is read while the database works on this one.
+            reading = asyncio.create_task(_read_chunk(unread, spec))
+            try:
+                await writer.write(chunk, priority)
+            except BaseException:
+                reading.cancel()
+                await asyncio.gather(reading, return_exceptions=True)
+                raise
+            progress(len(chunk))
+            chunk = await reading
+        batch = await writer.finish()
+    if count >= _ANALYZE_FROM:
+        await connection.execute("ANALYZE (SKIP_LOCKED) job, open_job")
+    return batch

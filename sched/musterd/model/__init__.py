@@ -1,0 +1,1 @@
+"""What jobs, apps and tasks are, and their limits. No I/O."""

@@ -1,0 +1,77 @@
+"""The bodies and queries of the HTTP API. A field may be added but never renamed."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from musterd.model.submission import JobEntry
+from musterd.model.views import BatchStatus, Counts, EndedJob, JobSummary, State
+
+PREFIX = "/api/v1"
+JSON_LINES = "application/x-ndjson"
+KEY_HEADER = "Idempotency-Key"
+
+Id = Annotated[int, Meta(ge=0, le=2**62)]
+Limit = Annotated[int, Meta(ge=1, le=1000)]
+
+
+class Problem(Struct):
+    error: str
+
+
+class Status(Struct):
+    jobs: Counts
+
+
+class Upload(Struct):
+    id: Annotated[str, Meta(description="Stands for the file in a submission.")]
+    nbytes: int
+
+
+class Submission(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Give `count` or `jobs`. As JSON Lines, this is the first line and each further one is a job."""
+
+    app: str
+    name: str = ""
+    owner: Annotated[str | None, Meta(description="Default: the token's owner, or else operator.")] = None
+    shared: JobEntry | None = None
+    count: int | None = None
+    jobs: list[JobEntry] = []
+
+
+class BatchQuery(Struct, forbid_unknown_fields=True):
+    before: Id = 2**62
+    limit: Limit = 100
+
+
+class BatchPage(Struct):
+    batches: list[BatchStatus]
+    next: Annotated[int | None, Meta(description="The `before` of the next page, if there is one.")]
+
+
+class ResultQuery(Struct, forbid_unknown_fields=True):
+    after: Id = 0
+    limit: Limit = 1000
+
+
+class JobQuery(ResultQuery):
+    state: State | None = None
+
+
+class JobPage(Struct):
+    jobs: list[JobSummary]
+    next: Annotated[int | None, Meta(description="The `after` of the next page, if there is one.")]
+
+
+class ResultPage(Struct):
+    results: list[EndedJob]
+    next: Annotated[int | None, Meta(description="The `after` to ask with next; null once all have ended.")]
+
+
+class Fetched(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    position: Annotated[Id, Meta(description="The caller holds every output of every result up to this one.")]
+    after: Annotated[Id, Meta(description="But none up to this one, which must be fetched already.")] = 0
+
+
+class Cancelled(Struct):
+    cancelled: int

@@ -1,0 +1,259 @@
+"""Jobs as people describe them: on the command line, in job lists and through the API."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import astuple, replace
+
+from musterd.errors import MusterdError
+from musterd.model.apps import App, AppVersion, parse_version, version_text
+from musterd.model.arguments import check_windows_args
+from musterd.model.jobs import InputFile, JobSpec, NewJob, OutputFile, Target
+from musterd.model.launcher import LAUNCHER_NAME, OWN_FILES
+from musterd.model.limits import MAX_AMOUNT, MAX_TASKS
+
+# A job that says nothing of itself fits a small machine, and may run for days.
+DEFAULT_FPOPS = 1e12
+DEFAULT_FPOPS_BOUND = 1e15
+DEFAULT_MEMORY = 250 * 2.0**20
+DEFAULT_DISK = 500 * 2.0**20
+BOUND_PER_ESTIMATE = 100
+
+_TARGET = re.compile(r"(host|user|team):([1-9][0-9]{0,17})")
+
+
+def _about(text: str) -> Meta:
+    return Meta(description=text)
+
+
+class JobOptions(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Each is None unless it is given."""
+
+    priority: Annotated[int | None, _about("Higher goes first.")] = None
+    queue: str | None = None
+    fpops: Annotated[float | None, _about("Estimated floating-point operations.")] = None
+    fpops_bound: Annotated[float | None, _about("A task is stopped after this many.")] = None
+    memory: Annotated[float | None, _about("Bytes.")] = None
+    disk: Annotated[float | None, _about("Bytes.")] = None
+    bandwidth: Annotated[float | None, _about("Least download speed, in bytes a second.")] = None
+    deadline: Annotated[float | None, _about("Seconds from sending to the report.")] = None
+    ncpus: Annotated[int | None, _about("For cluster queues.")] = None
+    walltime: Annotated[float | None, _about("Seconds after which a task is stopped.")] = None
+    nodes: Annotated[int | None, _about("1 asks a cluster queue for a whole node.")] = None
+    node: Annotated[str | None, _about("The only node of a cluster queue that may run it.")] = None
+    quorum: Annotated[int | None, _about("Results to compare. By default 1 if it is trusted.")] = None
+    replicas: Annotated[int | None, _about("Tasks sent at first.")] = None
+    max_errors: int | None = None
+    max_tasks: int | None = None
+    max_successes: int | None = None
+    credit: float | None = None
+    version: Annotated[str | None, _about("Run with this app version only, such as 1.02.")] = None
+    size_class: int | None = None
+    keywords: tuple[int, ...] | None = None
+    target: Annotated[str | None, _about("host:ID, user:ID or team:ID.")] = None
+    broadcast: Annotated[bool | None, _about("Run once on every host, or on each of the target's.")] = None
+    report_immediately: bool | None = None
+    outputs: Annotated[tuple[str, ...] | None, _about("File names, in place of the app's.")] = None
+    sticky: Annotated[tuple[str, ...] | None, _about("Patterns for the inputs that hosts keep.")] = None
+
+
+OPTION_NAMES = JobOptions.__struct_fields__
+_NO_OPTIONS = astuple(JobOptions())
+
+
+class JobEntry(JobOptions, frozen=True, kw_only=True):
+    """One job, or what the jobs of a batch share. A job's arguments and inputs follow the shared ones."""
+
+    name: str = ""
+    args: str = ""
+    inputs: Annotated[dict[str, str], _about("The name that the program opens, and the upload's id.")] = {}
+
+
+class Offer:
+    """An app with its versions: what jobs are submitted to."""
+
+    def __init__(self, app: App, versions: Iterable[AppVersion]) -> None:
+        self.app = app
+        own = [version for version in versions if version.app_id == app.id]
+        self._on_windows = any("windows" in one.platform.lower() and not one.deprecated for one in own)
+        self._numbers = {version.version_num for version in own}
+        latest = {(one.platform, one.plan_class): one for one in sorted(own, key=lambda one: one.version_num)}
+        self._program_files = {file.open_name for version in latest.values() for file in version.files}
+
+    @property
+    def ordinary(self) -> bool:
+        """Whether the launcher runs it."""
+        return LAUNCHER_NAME in self._program_files
+
+    def version_number(self, text: str) -> int:
+        number = parse_version(text)
+        if number not in self._numbers:
+            known = ", ".join(map(version_text, sorted(self._numbers)))
+            raise MusterdError(f"{self.app.name} has no version {version_text(number)}; it has {known}")
+        return number
+
+    def check_args(self, args: str) -> None:
+        """What holds for every app is checked with the rest of a job."""
+        if self._on_windows:
+            check_windows_args(args)
+
+    def check_inputs(self, inputs: Iterable[InputFile]) -> None:
+        for file in inputs:
+            _check_not_the_launchers(file.open_name)
+            if file.open_name in self._program_files:
+                raise MusterdError(
+                    f"{file.open_name} is a file of the app itself; leave it out, or rename it"
+                )
+
+
+def _check_not_the_launchers(open_name: str) -> None:
+    if open_name in OWN_FILES:
+        raise MusterdError(f"the launcher uses the file name {open_name!r} itself; choose another")
+
+
+def given_options(options: JobOptions) -> dict[str, Any]:
+    return {name: value for name in OPTION_NAMES if (value := getattr(options, name)) is not None}
+
+
+def make_spec(offer: Offer, owner: str, options: JobOptions, input_bytes: int = 0) -> JobSpec:
+    """Fills in what was left out to suit what was given. The result has no arguments or inputs yet."""
+    given = given_options(options)
+    quorum = given.get("quorum", 1)
+    replicas = given.get("replicas", quorum)
+    max_tasks = given.get("max_tasks", min(replicas + 9, MAX_TASKS))
+    fields: dict[str, Any] = {
+        "fpops": DEFAULT_FPOPS,
+        "fpops_bound": DEFAULT_FPOPS_BOUND,
+        "memory": DEFAULT_MEMORY,
+        "disk": default_disk(input_bytes),
+        "default_quorum": options.quorum is None,
+        "replicas": replicas,
+        "max_tasks": max_tasks,
+        "max_successes": min(replicas + 5, max_tasks),
+    }
+    if options.fpops is not None:
+        fields["fpops_bound"] = min(options.fpops * BOUND_PER_ESTIMATE, MAX_AMOUNT)
+    fields |= {name: value for name, value in given.items() if name in JobSpec.__struct_fields__}
+    if options.fpops is None:
+        fields["fpops"] = min(DEFAULT_FPOPS, fields["fpops_bound"])
+    elif 0 < fields["fpops_bound"] < options.fpops <= MAX_AMOUNT:
+        raise MusterdError("fpops_bound is below fpops, so every task would be stopped early; raise it")
+    fields["outputs"] = _outputs(offer.app, options.outputs)
+    for output in fields["outputs"]:
+        _check_not_the_launchers(output.open_name)
+    fields["given"] = tuple(given)
+    fields["target"], fields["target_id"] = _target(options)
+    if options.version is not None:
+        fields["version_num"] = offer.version_number(options.version)
+    return JobSpec(app_id=offer.app.id, owner=owner, **fields)
+
+
+def default_disk(input_bytes: int) -> float:
+    """Leaves room for the inputs, their copies and as much output. It takes few values, to keep specs few."""
+    return math.ldexp(DEFAULT_DISK, math.ceil(math.log2(max(1, 3 * input_bytes / DEFAULT_DISK))))
+
+
+def _outputs(app: App, names: Iterable[str] | None) -> tuple[OutputFile, ...]:
+    if names is None:
+        return app.outputs
+    declared = {output.open_name: output for output in app.outputs}
+    return tuple(
+        declared.get(name) or OutputFile(open_name=name, max_nbytes=app.max_output) for name in names
+    )
+
+
+def _target(options: JobOptions) -> tuple[Target | None, int]:
+    if options.target is None:
+        return Target.EVERYONE if options.broadcast else None, 0
+    match = _TARGET.fullmatch(options.target.lower())
+    if not match:
+        raise MusterdError(f"the target {options.target!r} is not host:ID, user:ID or team:ID")
+    return Target[match[1].upper()], int(match[2])
+
+
+def join_args(shared: str, own: str) -> str | None:
+    """None if the job has no arguments of its own."""
+    if not own:
+        return None
+    return f"{shared} {own}" if shared else own
+
+
+def _unmatched(patterns: Iterable[str], inputs: Sequence[InputFile]) -> list[str]:
+    return [one for one in patterns if not any(fnmatchcase(file.open_name, one) for file in inputs)]
+
+
+def _refuse_unmatched(patterns: Sequence[str], whose: str) -> None:
+    if patterns:
+        raise MusterdError(
+            f"sticky {patterns[0][:200]} matches no input {whose}: give a file's name, without its folder"
+        )
+
+
+class JobMaker:
+    """Turns the entries of one batch into jobs."""
+
+    def __init__(
+        self, offer: Offer, owner: str, shared: JobEntry, inputs: Iterable[InputFile], name: str = ""
+    ) -> None:
+        self._offer, self._owner, self._shared = offer, owner, shared
+        self._prefix = f"{name}_" if name else ""
+        self._inputs = self._mark_sticky(inputs, shared.sticky)
+        offer.check_inputs(self._inputs)
+        offer.check_args(shared.args)
+        self._unmatched = _unmatched(shared.sticky or (), self._inputs)
+        self._input_bytes = sum(file.nbytes for file in self._inputs)
+        self._spec_for = lru_cache(maxsize=1000)(self._make_spec)
+        self.priority = shared.priority or 0
+        self.spec = self._spec_for(_NO_OPTIONS, self._input_bytes)
+
+    def job(self, entry: JobEntry, origin: str, find_input: Callable[[str], InputFile]) -> NewJob:
+        try:
+            inputs = self._mark_sticky(
+                [replace(find_input(source), open_name=name) for name, source in entry.inputs.items()],
+                self._shared.sticky if entry.sticky is None else entry.sticky,
+            )
+            self._offer.check_inputs(inputs)
+            self._offer.check_args(entry.args)
+            if entry.sticky is not None:
+                _refuse_unmatched(_unmatched(entry.sticky, inputs), "of this job's own")
+            if self._unmatched:
+                self._unmatched = _unmatched(self._unmatched, inputs)
+            options = (None, *astuple(entry)[1 : len(OPTION_NAMES)])  # the priority is not part of a spec
+            input_bytes = self._input_bytes + sum(file.nbytes for file in inputs)
+            if default_disk(input_bytes) == default_disk(self._input_bytes):
+                input_bytes = self._input_bytes
+            spec = self._spec_for(options, input_bytes)
+        except MusterdError as error:
+            raise MusterdError(f"{origin}: {error}") from None
+        return NewJob(
+            name=entry.name and self._prefix + entry.name,
+            args=join_args(self._shared.args, entry.args),
+            inputs=inputs,
+            priority=entry.priority,
+            spec=None if spec is self.spec else spec,
+            origin=origin,
+        )
+
+    def checked(self, jobs: Iterable[NewJob]) -> Iterator[NewJob]:
+        """Passes on all the batch's jobs, and then checks what no single one shows."""
+        yield from jobs
+        _refuse_unmatched(self._unmatched, "of the batch")
+
+    def _make_spec(self, options: tuple[Any, ...], input_bytes: int) -> JobSpec:
+        own = {name: value for name, value in zip(OPTION_NAMES, options, strict=True) if value is not None}
+        spec = make_spec(self._offer, self._owner, replace(self._shared, **own), input_bytes)
+        return replace(spec, args=self._shared.args, inputs=self._inputs)
+
+    @staticmethod
+    def _mark_sticky(inputs: Iterable[InputFile], patterns: Iterable[str] | None) -> tuple[InputFile, ...]:
+        if not patterns:
+            return tuple(inputs)
+        return tuple(
+            replace(file, sticky=any(fnmatchcase(file.open_name, pattern) for pattern in patterns))
+            for file in inputs
+        )

@@ -1,0 +1,1 @@
+"""Counts of the whole project, and the statistics export."""

@@ -1,0 +1,212 @@
+"""Counts that take whole tables to make. Each is stored, and made again only once it has paid for itself."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from musterd.clock import DAY
+from musterd.db.connections import Connection
+from musterd.jobs.progress import Trouble, count_jobs, list_troubles
+from musterd.model.tasks import Chore, Verdict
+from musterd.model.views import Counts
+
+REST_FACTOR = 60
+"""A survey stands for at least so many times as long as it took."""
+BACKLOG_SECONDS = 300
+MAX_LOADS = 500
+"""Of apps, of queues and of owners: those with the most jobs."""
+
+_LOCKS = int.from_bytes(b"srvy")
+_SAVE = """
+INSERT INTO survey VALUES ($1, $2, $3, $4) ON CONFLICT (topic)
+DO UPDATE SET taken_at = excluded.taken_at, took = excluded.took, findings = excluded.findings
+"""
+_INBOX = "SELECT count(*), coalesce(greatest($1 - min(ended_at), 0), 0) FROM ended_task"
+_LOADS = f"""
+SELECT * FROM (
+    SELECT app.name AS app, queue, owner,
+           coalesce(sum(jobs), 0)::bigint AS jobs, coalesce(sum(held), 0)::bigint AS held,
+           coalesce(sum(unsent), 0)::bigint AS unsent, coalesce(sum(running), 0)::bigint AS running,
+           row_number() OVER (
+               PARTITION BY grouping(app.name, queue, owner) ORDER BY sum(jobs) DESC NULLS LAST
+           ) AS place
+    FROM line JOIN app ON app.id = app_id
+    LEFT JOIN (
+        SELECT line_id, count(*) AS jobs, count(*) FILTER (WHERE held) AS held,
+               sum(unsent) FILTER (WHERE NOT held) AS unsent
+        FROM open_job GROUP BY line_id
+    ) open ON open.line_id = line.id
+    LEFT JOIN (
+        SELECT line_id, count(*) AS running FROM running_task WHERE NOT overdue GROUP BY line_id
+    ) out ON out.line_id = line.id
+    GROUP BY GROUPING SETS (app.name, queue, owner, ())
+) sums WHERE place <= {MAX_LOADS}
+"""
+_CENSUS = f"""
+SELECT count(*), count(*) FILTER (WHERE total_credit > 1), count(*) FILTER (WHERE expavg_credit > 1),
+       count(*) FILTER (WHERE created_at > $1::float8 - {DAY}), coalesce(sum(expavg_credit), 0)
+FROM {{}}
+"""
+_ACTIVE_HOSTS = f"SELECT count(*) FROM host_state WHERE rpc_at > $1::float8 - {DAY}"
+_RUN_TIMES = f"""
+SELECT coalesce(app_id, -version_id / 16), sum(total) / sum(tasks), min(least), max(most),
+       count(DISTINCT user_id)
+FROM (
+    SELECT version_id, user_id, count(*) AS tasks, sum(elapsed::float8) AS total,
+           min(elapsed) AS least, max(elapsed) AS most
+    FROM task WHERE verdict = {Verdict.VALID} AND ended_at > $1::float8 - {DAY} GROUP BY version_id, user_id
+) runs LEFT JOIN app_version ON id = version_id
+GROUP BY 1
+"""
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Topic(Generic[T]):
+    name: str
+    kind: type[T]
+    least_seconds: float
+    count: Callable[[Connection, float, T | None], Awaitable[T]]
+    """Is given the time, and what it found the last time."""
+
+
+@dataclass(frozen=True)
+class Survey(Generic[T]):
+    findings: T
+    taken_at: float
+    took: float
+    due_at: float
+
+    def is_due(self, now: float) -> bool:
+        return not self.taken_at - 60 < now < self.due_at  # the clock may have been set back
+
+
+class Jobs(Struct, frozen=True, kw_only=True):
+    counts: Counts
+    inbox: int
+    """Ended tasks that the backend has yet to deal with."""
+    inbox_seconds: float
+    chores: dict[Chore, int]
+    troubles: list[Trouble]
+    backlog: list[tuple[float, int, int]]
+    """The time, and the waiting and running jobs, of each recent survey."""
+
+
+class Load(Struct, frozen=True):
+    """Jobs that have not ended, and their tasks."""
+
+    jobs: int = 0
+    held: int = 0
+    unsent: int = 0
+    running: int = 0
+
+
+class Loads(Struct, kw_only=True):
+    total: Load = Load()
+    apps: dict[str, Load] = {}
+    queues: dict[str, Load] = {}
+    owners: dict[str, Load] = {}
+
+
+class Census(Struct, frozen=True):
+    total: int
+    with_credit: int
+    with_recent_credit: int
+    new_today: int
+    recent_credit: float
+
+
+class People(Struct, frozen=True):
+    users: Census
+    hosts: Census
+    active_hosts: int
+    """Those that called in the last 24 hours."""
+
+
+class RunTime(Struct, frozen=True):
+    """Of an app's valid tasks of the last 24 hours, in seconds."""
+
+    mean: float
+    least: float
+    most: float
+    users: int
+
+
+async def _count_jobs(connection: Connection, now: float, earlier: Jobs | None) -> Jobs:
+    counts = await count_jobs(connection)
+    inbox, inbox_seconds = (await connection.fetch(_INBOX, now))[0]
+    chores = await connection.fetch("SELECT kind, count(*) FROM chore GROUP BY kind")
+    recent = [point for point in earlier.backlog if 0 < now - point[0] < BACKLOG_SECONDS] if earlier else []
+    return Jobs(
+        counts=counts,
+        inbox=inbox,
+        inbox_seconds=inbox_seconds,
+        chores=dict.fromkeys(Chore, 0) | {Chore(kind): count for kind, count in chores},
+        troubles=await list_troubles(connection),
+        backlog=[*recent, (now, counts.waiting, counts.running)],
+    )
+
+
+async def _count_loads(connection: Connection, now: float, earlier: Loads | None) -> Loads:
+    loads = Loads()
+    for app, queue, owner, *counts, _ in await connection.fetch(_LOADS):
+        if app is not None:
+            loads.apps[app] = Load(*counts)
+        elif queue is not None:
+            loads.queues[queue] = Load(*counts)
+        elif owner is not None:
+            loads.owners[owner] = Load(*counts)
+        else:
+            loads.total = Load(*counts)
+    return loads
+
+
+async def _count_people(connection: Connection, now: float, earlier: People | None) -> People:
+    users = await connection.fetch(_CENSUS.format("account"), now)
+    hosts = await connection.fetch(_CENSUS.format("host WHERE merged_into IS NULL"), now)
+    return People(Census(*users[0]), Census(*hosts[0]), await connection.fetchval(_ACTIVE_HOSTS, now))
+
+
+async def _time_runs(connection: Connection, now: float, earlier: object) -> dict[int, RunTime]:
+    return {app_id: RunTime(*figures) for app_id, *figures in await connection.fetch(_RUN_TIMES, now)}
+
+
+JOBS = Topic("jobs", Jobs, 0.9, _count_jobs)
+LOADS = Topic("loads", Loads, 2.0, _count_loads)
+PEOPLE = Topic("people", People, 5.0, _count_people)
+RUN_TIMES = Topic("run times", dict[int, RunTime], 10.0, _time_runs)
+
+
+async def load_survey(connection: Connection, topic: Topic[T]) -> Survey[T] | None:
+    row = await connection.fetchrow("SELECT * FROM survey WHERE topic = $1", topic.name)
+    if row is None:
+        return None
+    try:
+        findings = msgspec.msgpack.decode(row["findings"], type=topic.kind)
+    except msgspec.ValidationError:  # another release wrote it
+        return None
+    rest = max(topic.least_seconds, REST_FACTOR * row["took"])
+    return Survey(findings, row["taken_at"], row["took"], row["taken_at"] + rest)
+
+
+async def take_survey(connection: Connection, topic: Topic[Any], now: float) -> None:
+    """Does nothing if it is not due, or if another process is at it."""
+    async with connection.transaction():
+        lock = "SELECT pg_try_advisory_xact_lock($1, hashtext($2))"
+        if not await connection.fetchval(lock, _LOCKS, topic.name):
+            return
+        earlier = await load_survey(connection, topic)
+        if earlier and not earlier.is_due(now):
+            return
+        await connection.execute("SET LOCAL max_parallel_workers_per_gather = 0")  # so `took` is its cost
+        started = time.monotonic()
+        findings = await topic.count(connection, now, earlier and earlier.findings)
+        took = time.monotonic() - started
+        if earlier:  # one stall of the database must not freeze the figures
+            took = min(took, 2 * earlier.took + 0.02)
+        await connection.execute(_SAVE, topic.name, now, took, msgspec.msgpack.encode(findings))

@@ -1,0 +1,106 @@
+"""Writes the files that statistics sites download, in the form of BOINC's `db_dump`."""
+
+import gzip
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from io import BufferedIOBase
+from pathlib import Path
+from typing import get_args
+
+import asyncpg
+
+from musterd.accounts.consent import count_restrictions
+from musterd.apps.catalog import load_apps
+from musterd.background import Duty
+from musterd.boinc.xml_text import element
+from musterd.clock import HOUR
+from musterd.file_locks import try_lock
+from musterd.monitoring.statistics_rows import Table, credited, totals
+from musterd.project.folder import Project
+
+FILE_NAMES = ("user.gz", "host.gz", "team.gz", "tables.xml")
+PAGE = 500
+LONGEST_REST = 60.0
+
+_MARK = "restrictions"
+_HEAD = b'<?xml version="1.0" encoding="utf-8"?>\n'
+_NOT_XML = dict.fromkeys((0xFFFE, 0xFFFF))
+
+
+def export_folder(project: Project) -> Path:
+    return project.run_folder / "stats"
+
+
+def _elements(values: Iterable[tuple[str, object]]) -> bytes:
+    return b"".join(
+        element(tag, f"{value:f}" if isinstance(value, float) else str(value).translate(_NOT_XML))
+        for tag, value in values
+        if value is not None
+    )
+
+
+def _write_rows(file: BufferedIOBase, tag: bytes, rows: list[asyncpg.Record]) -> None:
+    file.write(b"".join(b"<%b>\n%b</%b>\n" % (tag, _elements(row.items()), tag) for row in rows))
+
+
+def is_current(folder: Path, restrictions: int) -> bool:
+    """Whether the files were written with consent, and nobody has withdrawn any since."""
+    with suppress(FileNotFoundError):
+        return (folder / _MARK).read_text() == str(restrictions)
+    return False
+
+
+class StatisticsDuty(Duty):
+    async def step(self) -> float:
+        folder, now = export_folder(self.workplace.project), self.workplace.clock()
+        interval = self.settings.monitoring.stats_export_hours * HOUR
+        async with self.workplace.connection() as connection:
+            restrictions = await count_restrictions(connection)
+        if not (interval and is_current(folder, restrictions)):
+            for name in (_MARK, *FILE_NAMES):
+                (folder / name).unlink(missing_ok=True)
+        if not interval:
+            return LONGEST_REST
+        tables = folder / "tables.xml"
+        if tables.exists() and 0 <= (age := now - tables.stat().st_mtime) < interval:
+            return min(interval - age, LONGEST_REST)
+        draft = folder / "draft"
+        draft.mkdir(parents=True, exist_ok=True)
+        if lock := try_lock(draft / "lock"):  # else another machine is at it
+            with lock:
+                await self._export(draft, now)
+                (draft / _MARK).write_text(str(restrictions))
+                for name in (*FILE_NAMES, _MARK):  # sites watch tables.xml, which goes after the lists
+                    os.replace(draft / name, folder / name)
+        return min(interval, LONGEST_REST)
+
+    async def _export(self, draft: Path, now: float) -> None:
+        for table in get_args(Table):
+            await self._export_table(table, draft / f"{table}.gz")
+        await self._export_totals(now, draft / "tables.xml")
+        os.utime(draft / "tables.xml", (int(now), int(now)))
+
+    async def _export_table(self, table: Table, path: Path) -> None:
+        tag, after = table.encode(), 0
+        with gzip.open(path, "wb", compresslevel=6) as file:
+            file.write(_HEAD + b"<%bs>\n" % tag)
+            while True:
+                async with self.workplace.pool.acquire() as connection:
+                    rows = await credited(connection, table, after, PAGE)
+                if not rows:
+                    break
+                _write_rows(file, tag, rows)
+                after = rows[-1]["id"]
+            file.write(b"</%bs>\n" % tag)
+
+    async def _export_totals(self, now: float, path: Path) -> None:
+        async with self.workplace.pool.acquire() as connection:
+            figures = {"update_time": int(now), **await totals(connection)}
+            names = [app.title or app.name for app in await load_apps(connection) if not app.deprecated]
+        apps = b"".join(b"<application>\n%b</application>\n" % _elements([("name", name)]) for name in names)
+        body = b"<tables>\n%b<applications>\n%b</applications>\n</tables>\n" % (
+            _elements(figures.items()),
+            apps,
+        )
+        path.write_bytes(_HEAD + body)

@@ -1,0 +1,1 @@
+"""A project's folder: its settings, keys and queue policy files."""

@@ -1,1 +1,0 @@
-"""The BOINC wire and file formats."""

@@ -1,0 +1,1 @@
+"""What becomes of a job once its tasks are sent: reports, deadlines, retries, credit."""

@@ -1,0 +1,39 @@
+"""Sends the last jobs of a batch to fast, reliable hosts as well."""
+
+from musterd.background import Duty
+from musterd.db.connections import Connection
+from musterd.model.tasks import Stage
+from musterd.results.repository import ledger_transaction, load_handlings
+
+REST = 5.0
+
+_ENDING_BATCHES = """
+SELECT id, first_job, last_job FROM batch JOIN batch_progress ON batch_id = id
+WHERE app_id = ANY ($1) AND done + failed + cancelled BETWEEN jobs * $2::float8 AND jobs - 1
+"""
+_HURRY = f"""
+UPDATE open_job o SET unsent = 1, stage = {Stage.URGENT} WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM open_job o
+    WHERE id BETWEEN $2 AND $3 AND unsent = 0 AND stage <> {Stage.URGENT} AND target IS NULL
+      AND (SELECT true FROM running_task WHERE job_id = o.id AND NOT overdue LIMIT 1)
+      AND sent < (
+          SELECT (SELECT (definition -> 'max_tasks')::integer FROM job_spec WHERE id = spec_id)
+          FROM job WHERE id = o.id AND batch_id = $1
+      )
+    FOR UPDATE SKIP LOCKED
+))
+"""
+
+
+async def accelerate_batches(connection: Connection, ended_fraction: float) -> None:
+    apps = [app_id for app_id, handling in (await load_handlings(connection)).items() if handling.accelerate]
+    for batch in await connection.fetch(_ENDING_BATCHES, apps, ended_fraction) if apps else ():
+        async with ledger_transaction(connection):
+            await connection.execute(_HURRY, *batch)
+
+
+class AccelerationDuty(Duty):
+    async def step(self) -> float:
+        async with self.workplace.connection() as connection:
+            await accelerate_batches(connection, self.settings.lifecycle.batch_accel_fraction)
+        return REST

@@ -1,0 +1,174 @@
+"""Applies ended tasks, and validators' findings, to their jobs: a batch in one transaction."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from random import Random
+
+from musterd.db.connections import Connection
+from musterd.db.transactions import execute_each
+from musterd.files.outputs import decode_outputs
+from musterd.jobs.fair_share_usage import charge
+from musterd.lifecycle.model import Findings, Job, Task
+from musterd.lifecycle.rules import UNREPORTED, Lifecycle
+from musterd.model.tasks import Verdict
+from musterd.results.available_hosts import load_fleets
+from musterd.results.credit import grant_credit, load_records, load_vouched, save_records
+from musterd.results.repository import TASK_COLUMNS, Ledger, ledger_transaction
+from musterd.results.work_items import Case
+from musterd.settings import Settings
+
+_MOST_THREADS = 1024  # bounds the CPU time that a host can charge to a job's owner
+
+_INBOX = f"""
+SELECT id, job_id, line_id, least(coalesce(nullif(cpu_time, 0), elapsed), elapsed * {_MOST_THREADS}),
+    {TASK_COLUMNS}
+FROM ended_task WHERE id > $1 ORDER BY id LIMIT $2
+"""
+# The two sides match one to one. FULL only rules out a nested loop.
+_MOVE = f"""
+WITH moved AS (DELETE FROM ended_task WHERE id = ANY ($1) RETURNING *)
+INSERT INTO task (job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, name, verdict, credit)
+SELECT job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, name, verdict, credit
+FROM moved FULL JOIN unnest($1::bigint[], $2::smallint[], $3::float8[]) AS u (id, verdict, credit) USING (id)
+"""
+_REPORTED = """
+SELECT job_id, (SELECT name FROM job WHERE id = job_id), replica, outputs FROM ended_task
+WHERE id = ANY ($1) AND outputs IS NOT NULL
+"""
+_BUILT_IN_VALIDATORS = frozenset({"bytewise", "numeric", "any"})
+
+QuickCheck = Callable[[list[Case]], Awaitable[Collection[int]]]
+"""Gives the ids of the jobs whose outputs it finds to be as reported. It may leave out any."""
+
+
+def _nothing_to_examine(job: Job) -> bool:
+    return not job.spec.outputs and job.handling.validator in _BUILT_IN_VALIDATORS
+
+
+def _needs_only_its_files(job: Job, task: Task) -> bool:
+    """A lone success has nothing to be compared with."""
+    return (
+        task.verdict == Verdict.PENDING
+        and len(job.tasks) == 1
+        and bool(job.spec.outputs)
+        and not job.spec.broadcast
+        and job.handling.validator in _BUILT_IN_VALIDATORS
+    )
+
+
+async def fold_inbox(
+    connection: Connection,
+    settings: Settings,
+    random: Random,
+    now: float,
+    *,
+    after: int = 0,
+    limit: int,
+    check: QuickCheck | None = None,
+) -> list[int]:
+    """Takes ended tasks from the inbox, and returns their ids there, in order.
+
+    What passes `check` is judged at once, which spares it a validation chore.
+    """
+    async with ledger_transaction(connection):
+        rows = await connection.fetch(_INBOX, after, limit)
+        if not rows:
+            return []
+        arrivals = [(row[0], row[1], Task(*row[4:])) for row in rows]
+        ledger = Ledger(connection)
+        await ledger.load([row[1] for row in rows])
+        # A job that wants nothing and has had one task, which is reported only now, has no history.
+        # But a NO_REPLY that committed late may be read after the report that followed it.
+        silent = {job_id for _, job_id, task in arrivals if task.outcome in UNREPORTED}
+        await ledger.load_tasks(
+            (job for job in ledger.jobs.values() if job.sent != 1 or job.unsent or job.id in silent),
+            [(job_id, task.replica) for _, job_id, task in arrivals],
+        )
+        lifecycle = Lifecycle(settings, random)
+        history = [task for job in ledger.jobs.values() for task in job.tasks.values()]
+        await load_records(connection, lifecycle, history + [task for _, _, task in arrivals])
+
+        credited = await _record(connection, ledger, lifecycle, arrivals, check, now)
+        await ledger.save_jobs(now)
+        await save_records(connection, lifecycle, now)
+        await grant_credit(connection, credited, now)
+        await charge(connection, ((row[2], row[3]) for row in rows if row[-1] not in UNREPORTED))
+    return [row[0] for row in rows]
+
+
+async def _record(
+    connection: Connection,
+    ledger: Ledger,
+    lifecycle: Lifecycle,
+    arrivals: list[tuple[int, int, Task]],
+    check: QuickCheck | None,
+    now: float,
+) -> list[Task]:
+    """Moves the tasks into history, and returns those that earned credit."""
+    jobs, recorded, superseded = ledger.jobs, [], []
+    for inbox_id, job_id, task in arrivals:
+        if job := jobs.get(job_id):
+            late = task.replica in job.tasks
+            if lifecycle.record(job, task):
+                recorded.append((inbox_id, job, task))
+                if late:
+                    superseded.append((job_id, task.replica))
+    lone = [inbox_id for inbox_id, job, task in recorded if _needs_only_its_files(job, task)]
+    sound = await check(await _cases(connection, ledger, lone)) if check and lone else ()
+    findings = {
+        job.id: Findings(dict.fromkeys(job.tasks))
+        for job in jobs.values()
+        if job.id in sound or _nothing_to_examine(job)
+    }
+    credited = await _judge(connection, ledger, lifecycle, findings, now)
+
+    await execute_each(connection, "DELETE FROM task WHERE job_id = $1 AND replica = $2", superseded)
+    kept = [(i, task.verdict, task.credit) for i, job, task in recorded if job.tasks[task.replica] is task]
+    if kept:
+        await connection.execute(_MOVE, *zip(*kept, strict=True))
+    if len(kept) < len(arrivals):
+        await connection.execute("DELETE FROM ended_task WHERE id = ANY ($1)", [i for i, _, _ in arrivals])
+    return credited
+
+
+async def _judge(
+    connection: Connection, ledger: Ledger, lifecycle: Lifecycle, findings: Mapping[int, Findings], now: float
+) -> list[Task]:
+    """Applies the findings, and gives open jobs their next tasks. Returns the tasks that earned credit."""
+    jobs = ledger.jobs.values()
+    by_trust = [job for job in jobs if job.spec.default_quorum and job.id in findings]
+    await load_vouched(connection, lifecycle, (task for job in by_trust for task in job.tasks.values()))
+    await load_fleets(connection, lifecycle, (job for job in by_trust if len(job.tasks) > 1), now)
+    credited = []
+    for job in jobs:
+        if job.id in findings:
+            credited += lifecycle.judge(job, findings[job.id])
+    unsettled = [job for job in jobs if not (job.ending or job.spec.broadcast)]
+    waiting = (job for job in unsettled if len(job.judged(Verdict.PENDING)) < len(job.tasks))
+    await load_fleets(connection, lifecycle, waiting, now)
+    for job in unsettled:
+        job.retry = lifecycle.replenish(job)
+    return credited
+
+
+async def _cases(connection: Connection, ledger: Ledger, inbox_ids: list[int]) -> list[Case]:
+    return [
+        Case(ledger.jobs[job_id], name, "", {replica: decode_outputs(outputs)})
+        for job_id, name, replica, outputs in await connection.fetch(_REPORTED, inbox_ids)
+    ]
+
+
+async def apply_findings(
+    connection: Connection, settings: Settings, random: Random, now: float, findings: Mapping[int, Findings]
+) -> None:
+    """Ends the jobs' validation chores. Findings that are out of date, or come twice, change nothing."""
+    async with ledger_transaction(connection):
+        ledger = Ledger(connection)
+        await ledger.load(list(findings))
+        await ledger.load_tasks(ledger.jobs.values())
+        lifecycle = Lifecycle(settings, random)
+        tasks = (task for job in ledger.jobs.values() for task in job.tasks.values())
+        await load_records(connection, lifecycle, tasks)
+        credited = await _judge(connection, ledger, lifecycle, findings, now)
+        await ledger.save_jobs(now, examined=findings)
+        await save_records(connection, lifecycle, now)
+        await grant_credit(connection, credited, now)

@@ -1,0 +1,74 @@
+"""Finds the hosts that could run an app's jobs, to tell whether a retry has anywhere else to go."""
+
+import time
+from collections.abc import Iterable
+
+import msgspec
+
+from musterd.db.connections import Connection
+from musterd.dispatch.catalog import ANONYMOUS
+from musterd.lifecycle.model import FLEET_SAMPLE, IN_TOUCH_SECONDS, Fleet, Job
+from musterd.lifecycle.rules import FleetKey, Lifecycle, fleet_key
+from musterd.model.jobs import Target
+
+_HOSTS_WORTH_CACHING = 5000
+_REST_FACTOR = 20
+
+_VERSIONS = "app_version WHERE app_id = $1 AND definition -> 'deprecated' IS DISTINCT FROM 'true'"
+_PLATFORMS = f"ARRAY(SELECT platform FROM {_VERSIONS})"
+_COULD_RUN = f"""
+NOT h.banned AND NOT h.node AND h.merged_into IS NULL
+AND ((SELECT rpc_at > $2 FROM host_state WHERE host_id = h.id)
+     OR (SELECT true FROM running_task WHERE host_id = h.id AND NOT overdue LIMIT 1))
+AND (SELECT request ->> 'platform_name' = ANY ({_PLATFORMS} || '{ANONYMOUS}'::text)
+            OR request -> 'alt_platforms' ?| {_PLATFORMS}
+     FROM host_description WHERE host_id = h.id)
+"""
+_TARGETED = "($3::bigint IS NULL OR a.id = $3) AND ($4::bigint IS NULL OR a.team_id = $4)"
+_HOSTS = f"""
+SELECT a.id, hosts FROM account a, LATERAL (
+    SELECT ARRAY(SELECT id FROM host h WHERE user_id = a.id AND {_COULD_RUN} LIMIT {FLEET_SAMPLE}) AS hosts
+    OFFSET 0
+) own
+WHERE {_TARGETED} AND hosts <> '{{}}' LIMIT {FLEET_SAMPLE}
+"""
+_TRUSTED = f"""
+(SELECT id FROM account a
+ WHERE vouched AND {_TARGETED} AND (SELECT true FROM host h WHERE user_id = a.id AND {_COULD_RUN} LIMIT 1)
+ LIMIT {FLEET_SAMPLE})
+UNION
+(SELECT user_id FROM host_version, LATERAL (
+     SELECT user_id FROM host h JOIN account a ON a.id = user_id
+     WHERE h.id = host_id AND {_TARGETED} AND {_COULD_RUN} OFFSET 0
+ ) owner
+ WHERE trusted AND version_id = ANY (ARRAY(SELECT id FROM {_VERSIONS}))
+ LIMIT {FLEET_SAMPLE})
+"""
+_CACHED = f"""
+SELECT findings FROM survey WHERE topic = $1 AND abs($2 - taken_at) < greatest(1, took * {_REST_FACTOR})
+"""
+_CACHE = f"""
+INSERT INTO survey SELECT $1, $2, $3, $4 WHERE (SELECT max(id) FROM host) > {_HOSTS_WORTH_CACHING}
+ON CONFLICT (topic) DO UPDATE SET (taken_at, took, findings) = ($2, $3, $4)
+"""
+
+
+async def load_fleets(connection: Connection, lifecycle: Lifecycle, jobs: Iterable[Job], now: float) -> None:
+    for key in {fleet_key(job) for job in jobs if job.spec.target != Target.HOST} - lifecycle.fleets.keys():
+        lifecycle.fleets[key] = await _read_fleet(connection, key, now)
+
+
+async def _read_fleet(connection: Connection, key: FleetKey, now: float) -> Fleet:
+    """Few hosts among many that have left take long to find, so a large project's answer is kept a while."""
+    app_id, target, target_id = key
+    topic, began = f"fleet {app_id} {target} {target_id}", time.monotonic()
+    if cached := await connection.fetchval(_CACHED, topic, now):
+        return msgspec.msgpack.decode(cached, type=Fleet)
+    user, team = (target_id if target == kind else None for kind in (Target.USER, Target.TEAM))
+    arguments = app_id, now - IN_TOUCH_SECONDS, user, team
+    fleet = Fleet(
+        {row[0]: row[1] for row in await connection.fetch(_HOSTS, *arguments)},
+        [row[0] for row in await connection.fetch(_TRUSTED, *arguments)],
+    )
+    await connection.execute(_CACHE, topic, now, time.monotonic() - began, msgspec.msgpack.encode(fleet))
+    return fleet

@@ -1,0 +1,105 @@
+"""What hosts, users and teams have earned: track records and credit. Earning needs the ledger's lock."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import astuple
+
+from musterd.clock import DAY
+from musterd.db.connections import Connection
+from musterd.lifecycle.credit import HALF_LIFE
+from musterd.lifecycle.model import Task
+from musterd.lifecycle.rules import Lifecycle
+from musterd.model.tasks import TrackRecord, VersionRecord
+
+_FIELDS = ", ".join(TrackRecord.__struct_fields__)
+_LOAD_RECORDS = f"SELECT host_id, version_id, {_FIELDS} FROM host_version WHERE host_id = ANY ($1)"
+_SAVE_RECORDS = f"""
+INSERT INTO host_version (host_id, version_id, {_FIELDS})
+SELECT host_id, version_id, least(quota, {2**31 - 1}), least(streak, {2**30}), least(speed_samples, {2**30}),
+       seconds_per_fpop, least(turnaround_samples, {2**30}), turnaround, least(confirmed, {2**30}), strikes,
+       resume_at, succeeded_at, unclaimed
+FROM unnest(
+    $1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::float8[], $7::bigint[],
+    $8::float8[], $9::bigint[], $10::bigint[], $11::float8[], $12::float8[], $13::float8[]
+) AS u (host_id, version_id, {_FIELDS})
+ON CONFLICT (host_id, version_id) DO UPDATE SET ({_FIELDS}) = (excluded.{_FIELDS.replace(" ", " excluded.")})
+"""
+_VOUCHED = "SELECT id FROM account WHERE id = ANY ($1) AND vouched"
+_CATCH = """
+WITH caught AS (UPDATE host SET caught_at = $2 WHERE id = ANY ($1))
+UPDATE host_version SET confirmed = 0 WHERE host_id = ANY ($1) AND confirmed > 0
+"""
+_LOAD_VERSIONS = "SELECT version_id, samples, peak_ratio FROM version_record WHERE version_id = ANY ($1)"
+_SAVE_VERSIONS = """
+INSERT INTO version_record SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::float8[])
+ON CONFLICT (version_id) DO UPDATE SET samples = excluded.samples, peak_ratio = excluded.peak_ratio
+"""
+# Each grant adds to the average and then decays, so the result does not depend on how grants are batched.
+_DECAYED = f"expavg_credit * 0.5 ^ least(greatest({{now}} - expavg_time, 0) / {HALF_LIFE}, 64)".format
+_GRANT = f"""
+UPDATE {{table}} t SET total_credit = total_credit + credit, expavg_time = greatest(expavg_time, $3),
+    expavg_credit = credit * {math.log(2) * DAY / HALF_LIFE} + {_DECAYED(now="$3")}
+FROM unnest($1::bigint[], $2::float8[]) AS u (id, credit) WHERE t.id = u.id
+"""
+_GRANT_HOSTS = _GRANT.format(table="host")
+_GRANT_USERS = _GRANT.format(table="account") + "RETURNING team_id, credit"
+_GRANT_TEAMS = _GRANT.format(table="team")
+_DECAY = f"""
+UPDATE {{table}} SET expavg_time = $1, expavg_credit = {_DECAYED(now="$1")} WHERE id = ANY (ARRAY(
+    SELECT id FROM {{table}} WHERE expavg_time < $1::float8 - {DAY} AND expavg_credit > 0.001
+    LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED
+))
+"""
+_DECAY_CHUNK = 20_000
+
+
+async def load_records(connection: Connection, lifecycle: Lifecycle, tasks: Iterable[Task]) -> None:
+    keys = {(task.host_id, task.version_id) for task in tasks}
+    for row in await connection.fetch(_LOAD_RECORDS, list({host_id for host_id, _ in keys})):
+        if (key := row[:2]) in keys:
+            lifecycle.records[key] = TrackRecord(*row[2:])
+    for version_id, *fields in await connection.fetch(_LOAD_VERSIONS, list({key[1] for key in keys})):
+        lifecycle.versions[version_id] = VersionRecord(*fields)
+
+
+async def load_vouched(connection: Connection, lifecycle: Lifecycle, tasks: Iterable[Task]) -> None:
+    if users := {task.user_id for task in tasks}:
+        lifecycle.vouched = {row[0] for row in await connection.fetch(_VOUCHED, list(users))}
+
+
+async def save_records(connection: Connection, lifecycle: Lifecycle, now: float) -> None:
+    if records := [key + astuple(record) for key, record in lifecycle.records.items()]:
+        await connection.execute(_SAVE_RECORDS, *zip(*records, strict=True))
+    if versions := [(key, *astuple(record)) for key, record in lifecycle.versions.items()]:
+        await connection.execute(_SAVE_VERSIONS, *zip(*versions, strict=True))
+    if lifecycle.caught:
+        await connection.execute(_CATCH, list(lifecycle.caught), now)
+
+
+async def grant_credit(connection: Connection, tasks: list[Task], now: float) -> None:
+    if not tasks:
+        return
+    hosts: dict[int, float] = defaultdict(float)
+    users: dict[int, float] = defaultdict(float)
+    teams: dict[int, float] = defaultdict(float)
+    for task in tasks:
+        hosts[task.host_id] += task.credit
+        users[task.user_id] += task.credit
+    for team_id, credit in await connection.fetch(_GRANT_USERS, list(users), list(users.values()), now):
+        if team_id is not None:
+            teams[team_id] += credit
+    await connection.execute(_GRANT_HOSTS, list(hosts), list(hosts.values()), now)
+    if teams:
+        await connection.execute(_GRANT_TEAMS, list(teams), list(teams.values()), now)
+
+
+async def decay_idle_credit(connection: Connection, now: float) -> None:
+    """Brings up to date the recent average of whoever has earned nothing for a day."""
+    for table in ("host", "account", "team"):
+        while (
+            await connection.execute(_DECAY.format(table=table), now, _DECAY_CHUNK)
+            == f"UPDATE {_DECAY_CHUNK}"
+        ):
+            pass

@@ -1,0 +1,57 @@
+"""Gives up waiting for tasks that are past their deadline, and for hosts that leave a reserved task."""
+
+from musterd.background import Duty
+from musterd.db.connections import Connection
+from musterd.db.transactions import keyed_transaction
+from musterd.model.tasks import Abort, Outcome
+from musterd.results.reservations import end_reservations
+
+BATCH = 2000
+REST = 0.5
+
+CARRIED = (
+    "job_id, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate, replica, name"
+)
+"""The columns that go from running_task to ended_task."""
+_TIME_OUT = f"""
+WITH late AS (
+    UPDATE running_task SET overdue = true, abort = greatest(abort, {Abort.IF_NOT_STARTED})
+    WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM running_task WHERE deadline < $1 AND NOT overdue
+        ORDER BY deadline LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING {CARRIED}
+), told AS (
+    INSERT INTO ended_task ({CARRIED}, ended_at, outcome)
+    SELECT *, greatest(deadline, sent_at), {Outcome.NO_REPLY} FROM late
+)
+SELECT count(*) FROM late
+"""
+_ABANDON = """
+DELETE FROM running_task WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM running_task r
+    WHERE overdue AND deadline < $1 AND (SELECT true FROM open_job WHERE id = r.job_id) IS NULL
+    FOR UPDATE SKIP LOCKED
+))
+"""
+
+
+async def time_out_tasks(connection: Connection, now: float, limit: int) -> int:
+    """Sends a NO_REPLY to the inbox for each, and returns how many there were."""
+    async with keyed_transaction(connection):
+        count: int = await connection.fetchval(_TIME_OUT, now, limit)
+    return count
+
+
+async def abandon_tasks(connection: Connection, due_before: float) -> None:
+    """Stops waiting for the late reports of jobs that have ended."""
+    await connection.execute(_ABANDON, due_before)
+
+
+class DeadlineDuty(Duty):
+    async def step(self) -> float:
+        place = self.workplace
+        async with place.connection() as connection:
+            late = await time_out_tasks(connection, place.clock(), BATCH)
+            widened = await end_reservations(connection, self.settings, place.random, place.clock(), BATCH)
+        return 0 if BATCH in (late, widened) else REST

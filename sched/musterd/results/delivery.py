@@ -1,0 +1,153 @@
+"""Reads a batch's ended jobs in the order that they ended, with the outputs that are their answers."""
+
+import asyncpg
+from msgspec import Struct
+
+from musterd.db.connections import Connection
+from musterd.db.transactions import keyed_transaction
+from musterd.files.outputs import ValidatedOutput, decode_outputs, validated_outputs
+from musterd.jobs.listing import outcome_of, submitted_args
+from musterd.jobs.specs import load_specs
+from musterd.model.jobs import JobSpec
+from musterd.model.launcher import STATUS_FILE
+from musterd.model.tasks import Chore, Verdict
+from musterd.model.views import EndedJob
+
+_ENDED = """
+SELECT job_id, position, ending, reason, canonical, name, args, spec_id,
+    (SELECT outputs FROM task WHERE task.job_id = ended.job_id AND replica = canonical)
+FROM ({}) ended JOIN job ON job.id = job_id ORDER BY position
+"""
+_PAGE = _ENDED.format(
+    "SELECT * FROM ended_job WHERE batch_id = $1 AND position > $2 ORDER BY position LIMIT $3"
+)
+_ONE = _ENDED.format("SELECT * FROM ended_job WHERE job_id = $1")
+_BROADCASTS = """
+SELECT job.id, job.name, spec_id FROM job JOIN batch ON batch.id = batch_id
+WHERE job.id = ANY (ARRAY(SELECT DISTINCT job_id FROM broadcast_sent))
+  AND EXISTS (SELECT FROM open_job WHERE open_job.id = job.id)
+  AND ($1::bigint[] IS NULL OR batch_id = ANY ($1)) AND ($2::text IS NULL OR batch.owner = $2)
+"""
+_REPLIES = f"""
+SELECT DISTINCT ON (host_id) host_id, replica, outputs FROM task
+WHERE job_id = $1 AND verdict = {Verdict.VALID} ORDER BY host_id, replica DESC
+"""
+_PROGRESS = """
+SELECT b.id, done + failed + cancelled AS ended, fetched
+FROM batch b JOIN batch_progress ON batch_id = b.id
+WHERE ($1::bigint[] IS NULL OR b.id = ANY ($1)) AND ($2::text IS NULL OR owner = $2) ORDER BY b.id
+"""
+# A broadcast's last results may be judged after its end, so it counts as fetched only once they have been.
+_MARK_FETCHED = f"""
+UPDATE batch_progress SET fetched = greatest(fetched, least($2, done + failed + cancelled, (
+    SELECT min(position) - 1 FROM ended_job e
+    WHERE batch_id = $1 AND position > fetched AND position <= $2 AND job_id IN (
+        SELECT job_id FROM ended_task UNION ALL SELECT job_id FROM chore WHERE kind = {Chore.VALIDATE}
+    ) AND EXISTS (SELECT FROM broadcast_sent WHERE job_id = e.job_id)
+)))
+WHERE batch_id = $1 AND fetched < $2 AND fetched >= $3
+"""
+
+
+class OutputPlace(Struct, frozen=True):
+    name: str
+    """As it is delivered. A broadcast's start with `host_<id>/`."""
+    output: ValidatedOutput
+
+
+class Answer(Struct, frozen=True):
+    job: EndedJob
+    """Its outputs are left empty."""
+    places: list[OutputPlace]
+
+
+class BroadcastAnswer(Struct, frozen=True):
+    job_name: str
+    places: list[OutputPlace]
+
+
+class FetchProgress(Struct, frozen=True):
+    batch_id: int
+    ended: int
+    fetched: int
+
+
+def _places(
+    spec: JobSpec, job_id: int, replica: int, outputs: bytes | None, folder: str = ""
+) -> list[OutputPlace]:
+    places = []
+    for output in validated_outputs(
+        job_id, replica, decode_outputs(outputs) if outputs else (), len(spec.outputs)
+    ):
+        file = spec.outputs[output.key.number]
+        if file.open_name != STATUS_FILE:
+            places.append(OutputPlace(folder + file.open_name + ".gz" * file.gzip_when_done, output))
+    return places
+
+
+async def _broadcast_places(connection: Connection, spec: JobSpec, job_id: int) -> list[OutputPlace]:
+    return [
+        place
+        for host_id, replica, outputs in await connection.fetch(_REPLIES, job_id)
+        for place in _places(spec, job_id, replica, outputs, f"host_{host_id}/")
+    ]
+
+
+async def _answer(connection: Connection, row: asyncpg.Record, spec: JobSpec) -> Answer:
+    state, reason = outcome_of(row)
+    args = spec.args if row["args"] is None else row["args"]
+    job = EndedJob(
+        position=row["position"],
+        id=row["job_id"],
+        name=row["name"],
+        args=submitted_args(spec, args),
+        state=state,
+        reason=reason,
+        outputs=[],
+    )
+    if spec.broadcast:
+        return Answer(job, await _broadcast_places(connection, spec, job.id))
+    if row["canonical"] is None:
+        return Answer(job, [])
+    return Answer(job, _places(spec, job.id, row["canonical"], row["outputs"]))
+
+
+async def _read(connection: Connection, query: str, *arguments: int) -> list[Answer]:
+    async with connection.transaction(isolation="repeatable_read"), keyed_transaction(connection):
+        rows = await connection.fetch(query, *arguments)
+        specs = await load_specs(connection, {row["spec_id"] for row in rows})
+        return [await _answer(connection, row, specs[row["spec_id"]]) for row in rows]
+
+
+async def read_answers(connection: Connection, batch_id: int, after: int, limit: int) -> list[Answer]:
+    """A job that ends later gets a later position, so paging by position sees each job once."""
+    return await _read(connection, _PAGE, batch_id, after, limit)
+
+
+async def read_answer(connection: Connection, job_id: int) -> Answer | None:
+    return next(iter(await _read(connection, _ONE, job_id)), None)
+
+
+async def read_broadcasts(
+    connection: Connection, batch_ids: list[int] | None, owner: str | None
+) -> list[BroadcastAnswer]:
+    """What the hosts have answered so far to those that have not ended."""
+    async with connection.transaction(isolation="repeatable_read"):
+        rows = await connection.fetch(_BROADCASTS, batch_ids, owner)
+        specs = await load_specs(connection, {row["spec_id"] for row in rows})
+        return [
+            BroadcastAnswer(name, await _broadcast_places(connection, specs[spec_id], job_id))
+            for job_id, name, spec_id in rows
+        ]
+
+
+async def fetch_progress(
+    connection: Connection, batch_ids: list[int] | None = None, owner: str | None = None
+) -> list[FetchProgress]:
+    """Of the batches in which a job has ended."""
+    return [FetchProgress(*row) for row in await connection.fetch(_PROGRESS, batch_ids, owner)]
+
+
+async def mark_fetched(connection: Connection, batch_id: int, position: int, after: int = 0) -> None:
+    """Lets retention delete the batch's jobs up to `position`, provided those up to `after` are fetched."""
+    await connection.execute(_MARK_FETCHED, batch_id, position, after)

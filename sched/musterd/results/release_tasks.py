@@ -1,0 +1,38 @@
+"""Takes tasks back from hosts before their deadline."""
+
+from musterd.db.connections import Connection
+from musterd.model.tasks import Abort, Outcome
+from musterd.results.deadlines import CARRIED
+
+_RELEASE = f"""
+WITH freed AS (
+    UPDATE running_task
+    SET overdue = true, abort = greatest(abort, {Abort.IF_NOT_STARTED}), deadline = least(deadline, $2)
+    WHERE host_id = ANY ($1) AND NOT overdue RETURNING {CARRIED}
+), told AS (
+    INSERT INTO ended_task ({CARRIED}, ended_at, outcome)
+    SELECT *, greatest(deadline, sent_at), {Outcome.NO_REPLY} FROM freed
+)
+SELECT count(*) FROM freed
+"""
+_WITHDRAW = f"""
+WITH gone AS (
+    DELETE FROM running_task WHERE host_id = ANY ($1) RETURNING *
+), told AS (
+    INSERT INTO ended_task ({CARRIED}, ended_at, outcome)
+    SELECT {CARRIED}, greatest($2, sent_at), {Outcome.PROJECT_ABORT} FROM gone WHERE NOT overdue
+)
+SELECT count(*) FROM gone WHERE NOT overdue
+"""
+
+
+async def release_tasks(connection: Connection, host_ids: list[int], now: float) -> int:
+    """Times the hosts' tasks out now, and returns their number. A late report still counts."""
+    count: int = await connection.fetchval(_RELEASE, host_ids, now)
+    return count
+
+
+async def withdraw_tasks(connection: Connection, host_ids: list[int], now: float) -> int:
+    """Like `release_tasks`, but no upload or report of them is taken any more."""
+    count: int = await connection.fetchval(_WITHDRAW, host_ids, now)
+    return count

@@ -1,0 +1,247 @@
+"""Loads jobs for the rules in `lifecycle` to change, and writes back what they changed.
+
+One transaction at a time does so, on any number of machines. Reports and claims never wait for that lock.
+"""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import asynccontextmanager
+
+import msgspec
+
+from musterd.db.connections import Connection
+from musterd.db.transactions import execute_each, keyed_transaction
+from musterd.files.input_uses import keep_for_retry, release_inputs
+from musterd.jobs.specs import load_specs
+from musterd.lifecycle.model import Job, Retry, Task
+from musterd.model.result_options import Handling
+from musterd.model.tasks import Abort, Chore, Ending, Verdict
+
+TASK_COLUMNS = "replica, host_id, user_id, version_id, sent_at, ended_at, elapsed, peak_flops, outcome"
+"""The first fields of a Task."""
+
+_LOCK = "SELECT pg_advisory_xact_lock('ended_job'::regclass::oid::integer, 0)"
+_JOBS = "SELECT id, batch_id, spec_id, inputs IS NOT NULL FROM job WHERE id = ANY ($1)"
+_OPEN = "SELECT id, unsent, sent, stage FROM open_job WHERE id = ANY ($1)"
+_ENDED = "SELECT job_id, ending, canonical, trusted_host FROM ended_job WHERE job_id = ANY ($1)"
+_TASKS = f"SELECT job_id, {TASK_COLUMNS}, verdict, credit, remark, exit_status FROM task"
+
+_JUDGE_TASK = """
+UPDATE task SET outcome = $3, verdict = $4, credit = $5, remark = $6, exit_status = $7
+WHERE job_id = $1 AND replica = $2
+"""
+_REQUEUE = """
+UPDATE open_job SET unsent = $2, stage = $3, place = greatest(place::bigint - $4, -2e9),
+    barred = CASE WHEN $5 THEN ARRAY(SELECT DISTINCT unnest(barred || $6::bigint[])) ELSE $6 END,
+    hr_class = CASE WHEN $7 THEN 0 ELSE hr_class END, version_id = CASE WHEN $7 THEN 0 ELSE version_id END,
+    reserved_until = $8::float8 + $9::float8
+WHERE id = $1
+"""
+_COUNT_ENDED = """
+INSERT INTO batch_progress AS p (batch_id, done, failed, cancelled)
+SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[])
+ON CONFLICT (batch_id) DO UPDATE
+SET done = p.done + excluded.done, failed = p.failed + excluded.failed,
+    cancelled = p.cancelled + excluded.cancelled
+RETURNING batch_id, done + failed + cancelled
+"""
+_ENDED_COLUMNS = (
+    "job_id",
+    "batch_id",
+    "position",
+    "ended_at",
+    "canonical",
+    "ending",
+    "reason",
+    "kept",
+    "trusted_host",
+)
+# A locked task is being reported.
+_ABORT = """
+UPDATE running_task SET abort = $2 WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM running_task WHERE job_id = ANY ($1) AND abort < $2 FOR NO KEY UPDATE SKIP LOCKED
+))
+"""
+_ADD_CHORES = """
+INSERT INTO chore (job_id, app_id, kind, due_at)
+SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::smallint[], $4::float8[]) ON CONFLICT DO NOTHING
+"""
+_DROP_VALIDATION = f"DELETE FROM chore WHERE job_id = ANY ($1) AND kind = {Chore.VALIDATE}"
+
+_DONE, _PENDING = Ending.DONE, Verdict.PENDING
+
+
+class StoredJob(Job, gc=False):
+    id: int = 0
+    batch_id: int = 0
+    spec_id: int = 0
+    own_inputs: bool = False
+    stored_unsent: int | None = None
+    """None if it had ended before."""
+    retry: Retry | None = None
+    reason: str | None = None
+
+    @property
+    def may_run_again(self) -> bool:
+        """It failed, or its answer may turn out to be a cheat's."""
+        return self.trusted_host is not None or (self.ending is not None and self.ending > Ending.CANCELLED)
+
+
+@asynccontextmanager
+async def ledger_transaction(connection: Connection) -> AsyncIterator[None]:
+    async with keyed_transaction(connection):
+        await connection.execute(_LOCK)
+        yield
+
+
+async def load_handlings(connection: Connection) -> dict[int, Handling]:
+    rows = await connection.fetch("SELECT id, definition -> 'handling' FROM app")
+    return {app_id: msgspec.json.decode(text or "{}", type=Handling) for app_id, text in rows}
+
+
+class Ledger:
+    """Some jobs with their ended tasks. To save them, load them in the same `ledger_transaction`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.jobs: dict[int, StoredJob] = {}
+        """Purged jobs are left out."""
+        self._stored_tasks: list[tuple[int, Task, int]] = []
+
+    async def load(self, ids: list[int], *, lock: bool = True) -> None:
+        rows = await self._connection.fetch(_JOBS, ids)
+        specs = await load_specs(self._connection, (row[2] for row in rows))
+        handlings = await load_handlings(self._connection)
+        states = {row[0]: row for row in await self._connection.fetch(_OPEN, ids)}
+        # Only a job with unsent tasks can be claimed meanwhile.
+        if lock and (claimable := [job_id for job_id, unsent, _, _ in states.values() if unsent]):
+            locked = await self._connection.fetch(f"{_OPEN} ORDER BY id FOR UPDATE", claimable)
+            states |= {row[0]: row for row in locked}
+        for job_id, batch_id, spec_id, own_inputs in rows:
+            spec = specs[spec_id]
+            _, unsent, sent, stage = states.get(job_id) or (job_id, None, 0, 0)
+            self.jobs[job_id] = StoredJob(
+                spec, handlings[spec.app_id], unsent or 0, sent, stage, {}, None, None, None,
+                job_id, batch_id, spec_id, own_inputs, unsent,
+            )  # fmt: skip
+        if len(states) < len(rows):
+            for row in await self._connection.fetch(_ENDED, [*self.jobs.keys() - states]):
+                job = self.jobs[row[0]]
+                job.ending, job.canonical, job.trusted_host = Ending(row[1]), row[2], row[3]
+
+    async def load_tasks(self, jobs: Iterable[StoredJob], reported: Iterable[tuple[int, int]] = ()) -> None:
+        """A broadcast has a task on every host, so it gets only its pending ones and those in `reported`."""
+        ordinary, rows = [], []
+        for job in jobs:
+            if not job.spec.broadcast:
+                ordinary.append(job.id)
+            else:
+                replicas = [replica for job_id, replica in reported if job_id == job.id]
+                some = "replica = ANY ($2)" if replicas else f"verdict = {_PENDING} LIMIT $2"
+                rows += await self._connection.fetch(
+                    f"{_TASKS} WHERE job_id = $1 AND {some}", job.id, replicas or 100
+                )
+        if ordinary:
+            rows += await self._connection.fetch(f"{_TASKS} WHERE job_id = ANY ($1)", ordinary)
+        for row in rows:
+            task = Task(*row[1:])
+            self.jobs[row[0]].tasks[task.replica] = task
+            self._stored_tasks.append((row[0], task, task.verdict))
+
+    async def save_jobs(self, now: float, *, examined: Collection[int] = ()) -> None:
+        """Writes all but new tasks. `examined` are the jobs whose validation chore has been done."""
+        changed = [
+            (job_id, task.replica, task.outcome, task.verdict, task.credit, task.remark, task.exit_status)
+            for job_id, task, verdict in self._stored_tasks
+            if task.verdict != verdict
+        ]
+        await execute_each(self._connection, _JUDGE_TASK, changed)
+        were_open = [job for job in self.jobs.values() if job.stored_unsent is not None]
+        await self._requeue([job for job in were_open if not job.ending], now)
+        ended = [job for job in were_open if job.ending]
+        if ended:
+            await self._end(ended, now)
+            await self._abort_needless(ended)
+        await self._save_chores(ended, examined, now)
+
+    async def _requeue(self, jobs: list[StoredJob], now: float) -> None:
+        retries, others = [], []
+        for job in jobs:
+            if retry := job.retry:
+                changes = (retry.boost, retry.keeps_bars, retry.barred, retry.unpin, now, retry.reserved_for)
+                retries.append((job.id, job.unsent, job.stage, *changes))
+            elif job.unsent != job.stored_unsent:
+                others.append((job.id, job.unsent, job.stage))
+        await execute_each(self._connection, _REQUEUE, retries)
+        await execute_each(
+            self._connection, "UPDATE open_job SET unsent = $2, stage = $3 WHERE id = $1", others
+        )
+
+    async def _end(self, jobs: list[StoredJob], now: float) -> None:
+        batches = defaultdict(list)
+        for job in jobs:
+            batches[job.batch_id].append(job)
+        counts = []
+        for batch_id, members in sorted(batches.items()):
+            endings = [job.ending for job in members]
+            done, cancelled = endings.count(_DONE), endings.count(Ending.CANCELLED)
+            counts.append((batch_id, done, len(members) - done - cancelled, cancelled))
+        records = [
+            (
+                job.id,
+                batch_id,
+                position,
+                now,
+                job.canonical,
+                job.ending,
+                job.reason,
+                job.handling.kept,
+                job.trusted_host,
+            )
+            for batch_id, total in await self._connection.fetch(_COUNT_ENDED, *zip(*counts, strict=True))
+            for position, job in enumerate(batches[batch_id], total - len(batches[batch_id]) + 1)
+        ]
+        await self._connection.copy_records_to_table("ended_job", records=records, columns=_ENDED_COLUMNS)
+        await self._connection.execute("DELETE FROM open_job WHERE id = ANY ($1)", [job.id for job in jobs])
+
+    async def _abort_needless(self, ended: list[StoredJob]) -> None:
+        """A task that has started may finish and earn credit, if there is an answer to check it against."""
+        if done := [job.id for job in ended if job.ending is _DONE and job.sent > len(job.tasks)]:
+            await self._connection.execute(_ABORT, done, Abort.IF_NOT_STARTED)
+        if unanswered := [job.id for job in ended if job.ending is not _DONE and job.sent]:
+            await self._connection.execute(_ABORT, unanswered, Abort.ALWAYS)
+
+    async def _save_chores(self, ended: list[StoredJob], examined: Collection[int], now: float) -> None:
+        given_up = (job.id for job in ended if job.ending is not _DONE and not job.spec.broadcast)
+        if finished := [*examined, *given_up]:
+            await self._connection.execute(_DROP_VALIDATION, finished)
+        chores = []
+        for job in self.jobs.values():
+            # There may be more pending tasks of a broadcast than were loaded.
+            more = job.spec.broadcast and job.tasks and job.id in examined
+            for task in job.tasks.values():
+                if more or task.verdict == _PENDING:
+                    chores.append((job.id, job.spec.app_id, Chore.VALIDATE, now))
+                    break
+        chores += [(job.id, job.spec.app_id, Chore.ASSIMILATE, now) for job in ended if not job.handling.kept]
+        chores += [(job.id, job.spec.app_id, Chore.TIDY, now) for job in await self._untidy(ended, now)]
+        if chores:
+            await self._connection.execute(_ADD_CHORES, *zip(*chores, strict=True))
+
+    async def _untidy(self, ended: list[StoredJob], now: float) -> list[StoredJob]:
+        """The jobs that need a TIDY chore. Most only share their spec's inputs, which it releases at once."""
+        untidy: list[StoredJob] = []
+        sharing: dict[int, list[StoredJob]] = defaultdict(list)
+        for job in ended:
+            if job.own_inputs or (job.sent > 1 and job.spec.outputs and job.ending is _DONE):
+                untidy.append(job)
+            elif job.spec.inputs:
+                at_rest = job.sent == len(job.tasks) and job.handling.kept
+                (sharing[job.spec_id] if at_rest else untidy).append(job)
+        if sharing:
+            groups = {spec_id: (jobs[0].spec.inputs, len(jobs)) for spec_id, jobs in sharing.items()}
+            for spec_id in await release_inputs(self._connection, groups, now):
+                released = sharing.pop(spec_id)
+                if any(job.may_run_again for job in released):
+                    await keep_for_retry(self._connection, released[0].spec.inputs, now)
+        return untidy + [job for jobs in sharing.values() for job in jobs]

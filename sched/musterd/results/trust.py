@@ -1,0 +1,67 @@
+"""The operator's side of trust: vouching for users, and the answers of a host that was caught."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from musterd.db.connections import Connection
+from musterd.files.input_uses import RETRY_GRACE
+from musterd.model.tasks import Chore, Verdict
+from musterd.results.repository import ledger_transaction
+
+MAX_CAUGHT = 100
+
+_JUDGE_AGAIN = f"""
+WITH waiting AS (
+    UPDATE task SET verdict = {Verdict.PENDING} FROM open_job o
+    WHERE o.sent > 0 AND task.job_id = ANY (ARRAY[o.id]) AND user_id = $1 AND verdict = {Verdict.INCONCLUSIVE}
+    RETURNING job_id, line_id
+)
+INSERT INTO chore (job_id, app_id, kind, due_at)
+SELECT job_id, (SELECT app_id FROM line WHERE id = line_id), {Chore.VALIDATE}, $2 FROM waiting
+ON CONFLICT DO NOTHING
+"""
+# Older answers are left out, since their inputs are gone.
+_RECENT = f"e.trusted_host IS NOT NULL AND e.ended_at > $1::float8 - {RETRY_GRACE}"
+_UNCHECKED = f"""
+SELECT job.id, job.name, job.batch_id AS batch, e.ended_at AS ended
+FROM ended_job e JOIN job ON job.id = e.job_id
+WHERE {_RECENT} AND trusted_host = $2 AND job_id > $3 ORDER BY job_id LIMIT $4
+"""
+_CAUGHT = f"""
+SELECT host.id, count(*) FROM host JOIN ended_job e ON trusted_host = host.id AND ended_at <= caught_at
+WHERE caught_at > $1::float8 - {RETRY_GRACE} AND {_RECENT}
+GROUP BY host.id ORDER BY 2 DESC, 1 LIMIT {MAX_CAUGHT}
+"""
+_TAKE_UNCHECKED = f"""
+UPDATE ended_job e SET trusted_host = NULL WHERE {_RECENT} AND trusted_host = $2 RETURNING job_id
+"""
+
+
+class CaughtHost(Struct):
+    host: int
+    unchecked: int
+    """Its recent answers that were taken on trust."""
+
+
+async def set_vouched(connection: Connection, user_id: int, vouched: bool, now: float) -> None:
+    """The user's results that wait for a second opinion are then judged again."""
+    async with ledger_transaction(connection):
+        await connection.execute("UPDATE account SET vouched = $2 WHERE id = $1", user_id, vouched)
+        if vouched:
+            await connection.execute(_JUDGE_AGAIN, user_id, now)
+
+
+async def caught_hosts(connection: Connection, now: float) -> list[CaughtHost]:
+    return [CaughtHost(*row) for row in await connection.fetch(_CAUGHT, now)]
+
+
+async def list_unchecked(
+    connection: Connection, host_id: int, now: float, *, after: int, limit: int
+) -> list[dict[str, Any]]:
+    return [dict(row) for row in await connection.fetch(_UNCHECKED, now, host_id, after, limit)]
+
+
+async def take_unchecked(connection: Connection, host_id: int, now: float) -> list[int]:
+    """Takes them off the list, for the caller to submit again in the same transaction."""
+    return [row[0] for row in await connection.fetch(_TAKE_UNCHECKED, now, host_id)]

@@ -1,0 +1,167 @@
+"""The queue of work on jobs that happens outside a transaction. A chore is leased, so it outlives a crash."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import msgspec
+from msgspec import Struct
+
+from musterd.db.connections import Connection
+from musterd.db.transactions import execute_each, keyed_transaction
+from musterd.files.outputs import OutputRecord, decode_outputs
+from musterd.model.tasks import Chore, Verdict
+from musterd.results.repository import Ledger, StoredJob, ledger_transaction
+
+LEASE_SECONDS = 20.0
+FIRST_PAUSE = 2.0
+LONGEST_PAUSE = 3600.0
+
+_DUE = """
+SELECT kind, id FROM app, unnest($1::smallint[]) AS k (kind),
+LATERAL (SELECT FROM chore WHERE kind = k.kind AND app_id = app.id AND due_at <= $2 ORDER BY due_at LIMIT 1) c
+"""
+_LEASE = """
+UPDATE chore SET due_at = $5 WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM chore WHERE kind = $1 AND app_id = $2 AND due_at <= $3 AND stalled_for = 0
+    ORDER BY due_at LIMIT $4 FOR UPDATE SKIP LOCKED
+) || ARRAY(
+    SELECT ctid FROM chore WHERE kind = $1 AND app_id = $2 AND due_at <= $3 AND stalled_for > 0
+    ORDER BY stalled_for LIMIT $6 FOR UPDATE SKIP LOCKED
+))
+RETURNING job_id, attempts, stalled_for
+"""
+# The lock order of one statement is not the ledger's, so a busy row waits for the next renewal.
+_RENEW = """
+UPDATE chore SET due_at = $3 WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM chore WHERE job_id = ANY ($1) AND kind = $2 FOR UPDATE SKIP LOCKED
+))
+"""
+_FAIL = f"""
+UPDATE chore SET attempts = attempts + 1, error = $3,
+    due_at = $4::float8 + least({FIRST_PAUSE} * 2 ^ least(attempts, 20), {LONGEST_PAUSE})
+WHERE job_id = $1 AND kind = $2
+"""
+_DETAILS = "SELECT id, name, args FROM job WHERE id = ANY ($1)"
+_REPORTED = "SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND outputs IS NOT NULL"
+_PENDING = (
+    f"SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND verdict = {Verdict.PENDING}"
+)
+
+_encode = msgspec.msgpack.encode
+
+
+class Case(Struct):
+    """A job, with all that a validator or an assimilator is told of it."""
+
+    job: StoredJob
+    name: str
+    args: str
+    reported: dict[int, list[OutputRecord]] = {}
+    """By replica: the outputs on record, which until a validation are as its host reported them."""
+    stored: dict[int, list[OutputRecord]] = {}
+    """The same, as a validator found them."""
+    failed_attempts: int = 0
+    stalled_for: float = 0.0
+    """The most seconds that project code has run on it without answering."""
+
+
+async def due_chores(connection: Connection, kinds: Collection[Chore], now: float) -> list[tuple[Chore, int]]:
+    """The kinds and apps that have work to do."""
+    async with keyed_transaction(connection):
+        return [(Chore(kind), app_id) for kind, app_id in await connection.fetch(_DUE, kinds, now)]
+
+
+async def lease_chores(
+    connection: Connection, kind: Chore, app_id: int, now: float, limit: int, stalled_limit: int
+) -> list[Case]:
+    """Chores that have stalled have a limit of their own, so that they never crowd out others."""
+    async with keyed_transaction(connection):
+        leased = await connection.fetch(_LEASE, kind, app_id, now, limit, now + LEASE_SECONDS, stalled_limit)
+        history = {row[0]: row for row in leased}
+        ids = list(history)
+        if not ids:
+            return []
+        ledger = Ledger(connection)
+        await ledger.load(ids, lock=False)
+        await ledger.load_tasks(ledger.jobs.values())
+        cases = {}
+        for job_id, name, args in await connection.fetch(_DETAILS, ids):
+            job, (_, attempts, stalled_for) = ledger.jobs[job_id], history[job_id]
+            cases[job_id] = Case(
+                job,
+                name,
+                job.spec.args if args is None else args,
+                failed_attempts=attempts,
+                stalled_for=stalled_for,
+            )
+        for job_id, replica, outputs in await connection.fetch(_REPORTED, ids):
+            cases[job_id].reported[replica] = decode_outputs(outputs)
+    return list(cases.values())
+
+
+async def correct_outputs(connection: Connection, cases: Iterable[Case]) -> set[int]:
+    """Records which files were validated, so that just those are delivered.
+
+    Returns the jobs for which another backend has got ahead with other files. Their findings must be dropped.
+    """
+    wrong = [
+        (case, replica, stored)
+        for case in cases
+        for replica, stored in case.stored.items()
+        if sorted(stored) != sorted(case.reported.get(replica, ()))
+    ]
+    if not wrong:
+        return set()
+    corrections, overtaken = [], set()
+    async with ledger_transaction(connection):
+        rows = await connection.fetch(_PENDING, [case.job.id for case, _, _ in wrong])
+        # A host may report a size of NaN, which only its encoding equals.
+        now = {(row[0], row[1]): _encode(decode_outputs(row[2]) if row[2] else []) for row in rows}
+        for case, replica, stored in wrong:
+            if now.get((case.job.id, replica)) in (_encode(case.reported.get(replica, [])), _encode(stored)):
+                corrections.append((case.job.id, replica, _encode(stored)))
+            else:
+                overtaken.add(case.job.id)
+        correct = "UPDATE task SET outputs = $3 WHERE job_id = $1 AND replica = $2"
+        await execute_each(connection, correct, corrections)
+    return overtaken
+
+
+async def set_leases(connection: Connection, kind: Chore, job_ids: Collection[int], until: float) -> None:
+    async with keyed_transaction(connection):
+        await connection.execute(_RENEW, list(job_ids), kind, until)
+
+
+async def finish_chores(connection: Connection, kind: Chore, job_ids: Collection[int]) -> None:
+    async with keyed_transaction(connection):
+        await connection.execute(
+            "DELETE FROM chore WHERE job_id = ANY ($1) AND kind = $2", list(job_ids), kind
+        )
+
+
+async def keep_for_fetching(connection: Connection, job_ids: Collection[int]) -> None:
+    """For jobs whose app gave up its assimilator before they were passed to it."""
+    async with keyed_transaction(connection):
+        await connection.execute("UPDATE ended_job SET kept = true WHERE job_id = ANY ($1)", list(job_ids))
+
+
+async def fail_chores(connection: Connection, kind: Chore, errors: Mapping[int, str], now: float) -> None:
+    """Each is tried again later, after twice the pause before."""
+    async with keyed_transaction(connection):
+        await execute_each(
+            connection, _FAIL, [(job_id, kind, errors[job_id], now) for job_id in sorted(errors)]
+        )
+
+
+async def record_stalls(connection: Connection, kind: Chore, seconds: Mapping[int, float]) -> None:
+    async with keyed_transaction(connection):
+        record = "UPDATE chore SET stalled_for = $3 WHERE job_id = $1 AND kind = $2"
+        await execute_each(connection, record, [(i, kind, seconds[i]) for i in sorted(seconds)])
+
+
+async def retry_failed_chores(connection: Connection, app_id: int, now: float) -> None:
+    await connection.execute(
+        "UPDATE chore SET due_at = least(due_at, $2), attempts = 0, stalled_for = 0"
+        " WHERE app_id = $1 AND error IS NOT NULL",
+        app_id,
+        now,
+    )

@@ -1,0 +1,1 @@
+"""Deletes the files and jobs that are no longer needed."""

@@ -1,0 +1,122 @@
+"""Keeps the database at a steady size."""
+
+from msgspec import Struct
+
+from musterd.background import Duty, Workplace
+from musterd.clock import DAY
+from musterd.db.connections import Connection
+from musterd.db.transactions import keyed_transaction
+from musterd.files.deletion_lock import may_delete_files
+from musterd.files.store import FileStore, OutputKey
+from musterd.jobs.specs import load_specs
+from musterd.results.repository import load_handlings
+from musterd.retention.file_deletion import delete_outputs
+
+BATCH = 2000
+REST = 10.0
+
+_BATCHES = """
+SELECT batch_id, last, CASE WHEN $2 THEN last ELSE fetched END
+FROM batch JOIN batch_progress ON batch_id = id,
+LATERAL (SELECT CASE WHEN $2 OR app_id = ANY ($3) THEN done + failed + cancelled ELSE fetched END) AS l (last)
+WHERE created_at <= $1 AND purged < last ORDER BY id
+"""
+_PAGE = """
+SELECT job_id, position, ended_at, kept FROM ended_job
+WHERE batch_id = $1 AND position > $2 AND position <= $3 ORDER BY position LIMIT $4 FOR UPDATE SKIP LOCKED
+"""
+# A task moves on through these atomically, so one snapshot finds it. A job in none is at rest for good.
+_BUSY = """
+SELECT job_id FROM running_task WHERE job_id = ANY ($1)
+UNION ALL SELECT job_id FROM ended_task WHERE job_id = ANY ($1)
+UNION ALL SELECT job_id FROM chore WHERE job_id = ANY ($1)
+"""
+_DELETE_JOBS = """
+WITH ended AS (DELETE FROM ended_job WHERE job_id = ANY ($1)),
+    sent AS (DELETE FROM broadcast_sent WHERE job_id = ANY ($1)),
+    comments AS (DELETE FROM job_comment WHERE job_id = ANY ($1))
+DELETE FROM job WHERE id = ANY ($1) RETURNING id, spec_id
+"""
+_DELETE_TASKS = "DELETE FROM task WHERE job_id = ANY ($1) RETURNING job_id, replica, credit"
+_COUNT_PURGED = """
+UPDATE batch_progress SET purged = purged + $2 WHERE batch_id = $1
+RETURNING purged = (SELECT jobs FROM batch WHERE id = $1)
+"""
+_DELETE_BATCH = """
+WITH specs AS (DELETE FROM job_spec WHERE batch_id = $1),
+    progress AS (DELETE FROM batch_progress WHERE batch_id = $1)
+DELETE FROM batch WHERE id = $1
+"""
+
+
+class Stretch(Struct):
+    """The positions of a batch that remain to be looked at."""
+
+    batch_id: int
+    last: int
+    fetched: int
+    after: int = 0
+
+
+async def stretches_to_purge(connection: Connection, ended_by: float, unfetched: bool) -> list[Stretch]:
+    assimilating = [
+        app_id for app_id, handling in (await load_handlings(connection)).items() if not handling.kept
+    ]
+    return [Stretch(*row) for row in await connection.fetch(_BATCHES, ended_by, unfetched, assimilating)]
+
+
+async def purge_page(
+    connection: Connection, files: FileStore, stretch: Stretch, ended_by: float, limit: int
+) -> bool:
+    """Moves on through the stretch, and returns whether there may be more to purge in it."""
+    async with keyed_transaction(connection):
+        if not await may_delete_files(connection):
+            return False
+        oldest = await connection.fetch(_PAGE, stretch.batch_id, stretch.after, stretch.last, 1)
+        if not oldest or oldest[0]["ended_at"] > ended_by:
+            return False
+        rows = await connection.fetch(_PAGE, stretch.batch_id, stretch.after, stretch.last, limit)
+        ids = {
+            job_id
+            for job_id, position, ended_at, kept in rows
+            if ended_at <= ended_by and (position <= stretch.fetched or not kept)
+        }
+        ids -= {row[0] for row in await connection.fetch(_BUSY, ids)}
+        if ids:
+            await _delete(connection, files, stretch.batch_id, list(ids))
+    stretch.after = rows[-1]["position"]
+    return len(rows) == limit
+
+
+async def _delete(connection: Connection, files: FileStore, batch_id: int, ids: list[int]) -> None:
+    """Files go before the commit, so that a crash leaves none that nothing points to."""
+    spec_ids = {row[0]: row[1] for row in await connection.fetch(_DELETE_JOBS, ids)}
+    specs = await load_specs(connection, spec_ids.values())
+    tasks = await connection.fetch(_DELETE_TASKS, ids)
+    outputs = [
+        OutputKey(job_id, replica, number)
+        for job_id, replica, _ in tasks
+        for number in range(len(specs[spec_ids[job_id]].outputs))
+    ]
+    await delete_outputs(files, outputs)
+    await connection.execute("UPDATE purged_credit SET credit = credit + $1", sum(row[2] for row in tasks))
+    if await connection.fetchval(_COUNT_PURGED, batch_id, len(ids)):
+        await connection.execute(_DELETE_BATCH, batch_id)
+
+
+class PurgeDuty(Duty):
+    def __init__(self, workplace: Workplace) -> None:
+        super().__init__(workplace)
+        self._remaining: list[Stretch] = []
+
+    async def step(self) -> float:
+        settings, files = self.settings.lifecycle, self.workplace.files
+        ended_by = self.workplace.clock() - settings.purge_after_days * DAY
+        async with self.workplace.connection() as connection:
+            if not self._remaining:
+                self._remaining = await stretches_to_purge(connection, ended_by, settings.purge_unfetched)
+            if self._remaining:
+                stretch = self._remaining.pop()  # one that fails waits for the next round
+                if await purge_page(connection, files, stretch, ended_by, BATCH):
+                    self._remaining.append(stretch)
+        return 0 if self._remaining else REST

@@ -1,0 +1,1 @@
+"""Answers hosts' scheduler requests, in batches."""

@@ -1,0 +1,263 @@
+"""What a batch of RPCs writes. The database has the last word on each host's turn and on each claim."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from musterd.accounts.host_registration import describe_host
+from musterd.accounts.trickles import store_trickles
+from musterd.boinc.host_state import availability, fingerprint
+from musterd.db.connections import Connection
+from musterd.dispatch.decide import Decision, bar_of
+from musterd.settings.dispatch import DispatchSettings
+
+MAX_LOG_CHARACTERS = 2**16
+MAX_REPORTED_FILES = 320
+"""Of one task. No job's description has room for so many outputs."""
+
+_TASK_COLUMNS = (
+    "job_id, replica, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate"
+)
+
+# `key = ANY (ARRAY[x])` leaves the planner one plan, whatever the statistics say: an index look-up for each
+# row of the sorted input. So rows are locked in id order. Parts that the final SELECT does not read run after
+# it, which gives the order hosts, jobs, tasks.
+_COMMIT = f"""
+WITH turn AS (
+    UPDATE host_state s
+    SET revision = s.revision + 1, rpc_at = $1, rpc_seqno = least(u.seqno, {2**31 - 2}) + 1,
+        fingerprint = u.fingerprint, sent_today = u.sent_today,
+        -- What a request leaves out stays as it was.
+        disk_free = coalesce(u.disk_free, s.disk_free),
+        availability = coalesce(u.availability, s.availability),
+        disk_used = coalesce(nullif(u.disk_used, 0), s.disk_used),
+        bandwidth = coalesce(nullif(u.bandwidth, 0), s.bandwidth)
+    FROM (
+        SELECT * FROM unnest($2::text::bigint[], $3::text::bigint[], $4::text::integer[], $5::text::bigint[],
+                             $6::text::float8[], $7::text::float8[], $8::text::float8[], $9::text::float8[],
+                             $10::bytea[])
+            u (id, revision, seqno, fingerprint, disk_free, disk_used, bandwidth, availability, sent_today)
+        ORDER BY id OFFSET 0
+    ) u
+    WHERE s.host_id = ANY (ARRAY[u.id]) AND s.revision = u.revision
+    RETURNING s.host_id
+), granted AS (
+    UPDATE open_job o
+    SET unsent = unsent - 1, sent = sent + 1, stage = greatest(stage, 1),
+        barred = CASE c.bar WHEN 0 THEN barred ELSE barred || c.bar END,
+        hr_class = CASE WHEN c.hr_class <> 0 THEN c.hr_class ELSE o.hr_class END,
+        version_id = CASE WHEN c.pins THEN c.version_id ELSE o.version_id END
+    FROM (
+        SELECT * FROM unnest($11::text::bigint[], $12::text::bigint[], $13::text::bigint[],
+                             $14::text::bigint[], $15::text::bigint[], $16::text::bigint[],
+                             $17::text::integer[], $18::text::boolean[], $19::text::float8[],
+                             $20::text::float8[], $21::text::float8[], $22::bytea[])
+            c (job_id, host_id, user_id, team_id, bar, version_id, hr_class, pins, deadline, peak_flops,
+               estimate, name)
+        WHERE (host_id IN (SELECT host_id FROM turn)) IS TRUE ORDER BY job_id OFFSET 0
+    ) c
+    WHERE o.id = ANY (ARRAY[c.job_id]) AND unsent >= 1 AND held IS FALSE AND c.bar <> ALL (barred)
+      AND -c.host_id <> ALL (barred)
+      AND (c.hr_class = 0 OR o.hr_class IN (0, c.hr_class)) AND o.version_id IN (0, c.version_id)
+      AND (target IS NULL OR target_id = (ARRAY[c.host_id, c.user_id, c.team_id])[target]) IS TRUE
+    RETURNING o.id, o.sent - 1 AS replica, c.host_id, c.user_id, o.line_id, c.version_id, $1 AS sent_at,
+        c.deadline, c.peak_flops, c.estimate, encode(c.name, 'escape') || '_' || (o.sent - 1) AS name
+), started AS (
+    INSERT INTO running_task ({_TASK_COLUMNS}, name) SELECT * FROM granted
+), stopped AS (
+    DELETE FROM running_task r
+    USING unnest($23::text::bigint[], $24::text::integer[], $25::text::bigint[], $26::text::smallint[],
+                 $27::text::integer[], $28::text::float8[], $29::text::float8[], $30::text[], $31::bytea[])
+        e (job_id, replica, host_id, outcome, exit_status, elapsed, cpu_time, stderr, outputs)
+    WHERE r.job_id = ANY (ARRAY[e.job_id]) AND r.replica = e.replica
+      AND (e.host_id IN (SELECT host_id FROM turn)) IS TRUE
+    RETURNING r.job_id, r.replica, e.host_id, r.user_id, r.line_id, r.version_id, r.sent_at, r.deadline,
+        r.peak_flops, r.estimate, $1 AS ended_at, e.outcome, e.exit_status, e.elapsed, e.cpu_time, e.stderr,
+        e.outputs, r.name
+), appended AS (
+    INSERT INTO ended_task
+        ({_TASK_COLUMNS}, ended_at, outcome, exit_status, elapsed, cpu_time, stderr, outputs, name)
+    SELECT * FROM stopped
+)
+SELECT ARRAY(SELECT host_id FROM turn), array_agg(id), array_agg(host_id), array_agg(replica) FROM granted
+"""
+_BROADCAST = f"""
+WITH open AS (
+    SELECT id FROM open_job WHERE id = $1 AND NOT held FOR NO KEY UPDATE
+), first_time AS (
+    INSERT INTO broadcast_sent SELECT id, $2 FROM open ON CONFLICT DO NOTHING RETURNING job_id
+), granted AS (
+    UPDATE open_job SET sent = sent + 1 FROM first_time WHERE id = job_id
+    RETURNING id, sent - 1 AS replica, line_id
+)
+INSERT INTO running_task ({_TASK_COLUMNS}, name)
+SELECT id, replica, $2, $3, line_id, $4, $5, $6, $7, $8, $9::text || '_' || replica FROM granted
+RETURNING replica
+"""
+_RESEND = """
+UPDATE running_task SET version_id = $3, sent_at = $4, deadline = $5, peak_flops = $6, estimate = $7,
+    extension = extension + greatest(round($5 - deadline), 0)
+WHERE job_id = $1 AND replica = $2 AND NOT overdue RETURNING true
+"""
+_INHERIT = "UPDATE running_task SET host_id = $3 WHERE job_id = $1 AND replica = $2"
+_FORGET = "DELETE FROM running_task WHERE job_id = $1 AND replica = $2"
+_ACCOUNT = """
+UPDATE account
+SET global_prefs = coalesce($2, global_prefs), cross_project_id = coalesce($3, cross_project_id)
+WHERE id = $1
+"""
+_TRICKLES_SENT = "DELETE FROM trickle_down WHERE id = ANY ($1::bigint[])"
+_LOG = f"""
+INSERT INTO host_log VALUES ($1, $2, $3)
+ON CONFLICT (host_id, kind) DO UPDATE
+SET lines = right(host_log.lines || excluded.lines, {MAX_LOG_CHARACTERS})
+"""
+
+_encode = msgspec.msgpack.Encoder().encode
+_json = msgspec.json.Encoder().encode
+
+
+def _columns(rows: list[tuple[object, ...]], numbers: int, others: int) -> list[object]:
+    """The first columns hold numbers. They go as array literals: asyncpg is slow to encode long lists."""
+    columns = list(zip(*rows, strict=True)) if rows else [()] * (numbers + others)
+    return [f"{{{_json(column)[1:-1].decode()}}}" for column in columns[:numbers]] + [*columns[numbers:]]
+
+
+async def commit_decisions(
+    connection: Connection, decisions: Sequence[Decision], settings: DispatchSettings
+) -> set[int]:
+    """Returns the hosts whose RPC counts; the others were in another one. A granted task gets its replica.
+
+    All the decisions were made at one time, and each host is in one at most.
+    """
+    fingerprints = [fingerprint(decision.request) for decision in decisions]
+    unusual = [
+        (decision, changed)
+        for decision, current in zip(decisions, fingerprints, strict=True)
+        if (changed := current != decision.host.fingerprint) or _has_rare_writes(decision)
+    ]
+    if not unusual:
+        return await _commit(connection, decisions, fingerprints, settings)
+    async with connection.transaction():
+        hosts = await _commit(connection, decisions, fingerprints, settings)
+        for decision, changed in sorted(unusual, key=lambda pair: pair[0].host.account.id):
+            if decision.host.id in hosts:
+                if changed:
+                    await describe_host(
+                        connection, decision.host.id, decision.host.account.id, decision.request
+                    )
+                await _write_tasks(connection, decision, settings.report_grace_period)
+                await _write_messages(connection, decision, settings)
+        return hosts
+
+
+async def _commit(
+    connection: Connection, decisions: Sequence[Decision], fingerprints: list[int], settings: DispatchSettings
+) -> set[int]:
+    hosts: list[tuple[object, ...]] = []
+    claims: list[tuple[object, ...]] = []
+    ends: list[tuple[object, ...]] = []
+    tasks = {}
+    grace = settings.report_grace_period
+    for decision, current in zip(decisions, fingerprints, strict=True):
+        request, host = decision.request, decision.host
+        info, stats = request.host_info, request.time_stats
+        hosts.append(
+            (
+                host.id,
+                host.revision,
+                -1 if decision.reply.assigns_host_id else request.rpc_seqno,  # the client starts over at 0
+                current,
+                # A tiny fraction would underflow a float4.
+                info.d_free // 1 if info.d_total or info.d_free else None,
+                request.disk_usage.d_boinc_used_total // 1,
+                request.net_stats.bwdown // 1,
+                availability(stats) if stats.on_frac or stats.active_frac else None,
+                _encode(decision.sent_today),
+            )
+        )
+        if decision.claims:
+            asker = (host.id, host.account.id, host.account.team_id, bar_of(settings, host))
+            for task in decision.claims:
+                job = task.job
+                if not job.broadcast:
+                    task.replica = -1
+                    tasks[job.id, host.id] = task
+                    terms = (task.version_id, task.hr_class, task.pins_version, task.deadline + grace)
+                    claims.append((job.id, *asker, *terms, task.peak_flops, task.estimate, job.name))
+        for ended in decision.ended:
+            report = ended.report
+            ends.append(
+                (
+                    ended.task.job_id,
+                    ended.task.replica,
+                    host.id,
+                    ended.outcome,
+                    report.exit_status,
+                    round(ended.elapsed, 3),
+                    round(ended.cpu_time, 3),
+                    report.stderr,
+                    _encode([(f.name, f.nbytes, f.md5_cksum[:32]) for f in report.files[:MAX_REPORTED_FILES]])
+                    if report.files
+                    else None,
+                )
+            )
+    columns = (*_columns(hosts, 8, 1), *_columns(claims, 11, 1), *_columns(ends, 7, 2))
+    ((won, job_ids, host_ids, replicas),) = await connection.fetch(_COMMIT, decisions[0].now, *columns)
+    if job_ids:
+        for job_id, host_id, replica in zip(job_ids, host_ids, replicas, strict=True):
+            tasks[job_id, host_id].replica = replica
+    return set(won)
+
+
+def _has_rare_writes(decision: Decision) -> bool:
+    request, host = decision.request, decision.host
+    return bool(
+        decision.resent
+        or decision.forgotten
+        or decision.new_global_prefs
+        or decision.new_cross_project_id
+        or request.trickles
+        or request.time_stats_log
+        or request.job_log
+        or host.trickles
+        or host.inherited
+        or (host.targeted_jobs and any(task.job.broadcast for task in decision.claims))
+    )
+
+
+async def _write_tasks(connection: Connection, decision: Decision, grace: float) -> None:
+    host = decision.host
+    for task in (*decision.claims, *decision.resent):
+        job = task.job
+        terms = (task.version_id, decision.now, task.deadline + grace, task.peak_flops, task.estimate)
+        if decision.resent:
+            if not await connection.fetchval(_RESEND, job.id, task.replica, *terms):
+                task.replica = -1
+        elif job.broadcast:
+            replica = await connection.fetchval(
+                _BROADCAST, job.id, host.id, host.account.id, *terms, job.name.decode()
+            )
+            task.replica = -1 if replica is None else replica
+    # Not before it uses its new id: a request that was overtaken gets a reply that nobody reads.
+    if host.inherited and not decision.reply.assigns_host_id:
+        await connection.executemany(_INHERIT, [(t.job_id, t.replica, host.id) for t in host.inherited])
+    if decision.forgotten:
+        await connection.executemany(_FORGET, [(task.job_id, task.replica) for task in decision.forgotten])
+
+
+async def _write_messages(connection: Connection, decision: Decision, settings: DispatchSettings) -> None:
+    request, host = decision.request, decision.host
+    if decision.new_global_prefs or decision.new_cross_project_id:
+        await connection.execute(
+            _ACCOUNT, host.account.id, decision.new_global_prefs, decision.new_cross_project_id
+        )
+    if request.trickles:
+        of_its_tasks = (trickle for trickle in request.trickles if trickle.result_name in host.running)
+        await store_trickles(connection, host.id, of_its_tasks, decision.now)
+    if host.trickles:
+        await connection.execute(_TRICKLES_SENT, [message[0] for message in host.trickles])
+    if request.time_stats_log and settings.request_time_stats_log:
+        await connection.execute(_LOG, host.id, "time_stats", request.time_stats_log[-MAX_LOG_CHARACTERS:])
+    if request.job_log and settings.request_job_log:
+        await connection.execute(_LOG, host.id, "job", request.job_log[-MAX_LOG_CHARACTERS:])

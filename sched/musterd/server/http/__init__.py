@@ -1,0 +1,1 @@
+"""Accepts connections, and serves the most frequent requests without aiohttp."""

@@ -1,1 +1,0 @@
-"""What the server counts and logs about its work, and how that is read."""

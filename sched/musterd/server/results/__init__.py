@@ -1,1 +1,0 @@
-"""Looks at results: the checks of outputs, validators and assimilators."""

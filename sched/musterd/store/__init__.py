@@ -1,1 +1,0 @@
-"""All SQL, embedded PostgreSQL and file storage."""

@@ -1,0 +1,1 @@
+"""Hosts' uploads and downloads."""

@@ -1,0 +1,108 @@
+"""The process in which project code runs: one call a line on stdin, one answer a line on stdout."""
+
+import asyncio
+import inspect
+import os
+import pkgutil
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from musterd.model.task_result import TaskResult
+from musterd.validation.comparisons import same_outputs
+
+_KEPT_OUTPUT = 400
+
+
+class CallFunction(Struct, tag=True):
+    function: str
+    arguments: tuple[TaskResult | None, ...]
+
+
+class FindFunction(Struct, tag=True):
+    function: str
+
+
+class RunScript(Struct, tag=True):
+    command: list[str]
+
+
+class CompareOutputs(Struct, tag=True):
+    results: tuple[TaskResult, TaskResult]
+    packed: list[str]
+    tolerances: tuple[float, float] | None
+
+
+Call = CallFunction | FindFunction | RunScript | CompareOutputs
+
+
+class Answer(Struct):
+    truth: bool | None = None
+    """What a function returned, unless that was None."""
+    exit_status: int = 0
+    output: str = ""
+    """The end of what a script printed."""
+    error: str | None = None
+
+
+def _run_script(command: list[str]) -> Answer:
+    with tempfile.TemporaryFile() as output:
+        status = subprocess.call(command, stdout=output, stderr=output)
+        output.seek(max(0, output.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
+        return Answer(exit_status=status, output=output.read().decode(errors="replace").strip())
+
+
+def _answer(call: Call) -> Answer:
+    try:
+        if isinstance(call, RunScript):
+            return _run_script(call.command)
+        if isinstance(call, CompareOutputs):
+            return Answer(same_outputs(*call.results, call.packed, call.tolerances))
+        function = pkgutil.resolve_name(call.function)
+        if isinstance(call, FindFunction):
+            return Answer(callable(function))
+        value = function(*call.arguments)
+        if inspect.iscoroutine(value):
+            value = asyncio.run(value)
+        return Answer(None if value is None else bool(value))
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = (
+            f" ({Path(frame.filename).name}, line {frame.lineno})" if isinstance(call, CallFunction) else ""
+        )
+        return Answer(error=f"{type(error).__name__}: {error}{place}".encode(errors="replace").decode())
+
+
+def _read_calls(descriptor: int, calls: "queue.SimpleQueue[bytes]") -> None:
+    """When the backend dies, so does everything that this process has started."""
+    with open(descriptor, "rb") as lines:
+        for line in lines:
+            calls.put(line)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def main() -> None:
+    calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_read_calls, args=(os.dup(0), calls), daemon=True).start()
+    with open(os.dup(1), "wb") as answers:
+        # Project code may read and print as it likes.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        sys.path[:0] = [os.getcwd(), os.path.abspath("bin")]
+        while True:
+            answer = _answer(msgspec.json.decode(calls.get(), type=Call))
+            sys.stdout.flush()
+            answers.write(msgspec.json.encode(answer) + b"\n")
+            answers.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+"""Validates and assimilates one job, as its app's `Handling` says."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import ExitStack, asynccontextmanager
+from itertools import combinations
+
+from musterd.exit_status import how_it_ended
+from musterd.files.store import FileStore, OutputKey
+from musterd.lifecycle.model import Findings
+from musterd.model.task_result import TaskResult
+from musterd.model.tasks import Verdict
+from musterd.printable import printable
+from musterd.results.work_items import Case
+from musterd.validation import scripts
+from musterd.validation.code_process import Answer, Call, CallFunction, CompareOutputs, RunScript
+from musterd.validation.comparisons import same_outputs
+from musterd.validation.outputs import Inspection, answer_paths, inspect_job
+from musterd.validation.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
+
+
+def _result(case: Case, state: str, replica: int | None, paths: dict[str, str]) -> TaskResult:
+    job = case.job
+    return TaskResult(
+        job_id=job.id,
+        job_name=case.name,
+        batch_id=job.batch_id,
+        args=case.args,
+        state=state,
+        replica=replica,
+        elapsed=0.0 if replica is None else job.tasks[replica].elapsed,
+        files=paths,
+    )
+
+
+def _script_failure(answer: Answer) -> str:
+    how = how_it_ended(answer.exit_status)
+    return f"{how}: {answer.output}" if answer.output else how
+
+
+@asynccontextmanager
+async def _on_disk(files: FileStore, case: Case, replicas: Iterable[int]) -> AsyncIterator[FileStore]:
+    if files.is_local:
+        yield files
+        return
+    numbers = range(len(case.job.spec.outputs))
+    keys = [OutputKey(case.job.id, replica, number) for replica in replicas for number in numbers]
+    with ExitStack() as stack:
+        yield await asyncio.to_thread(stack.enter_context, files.on_disk(keys))
+
+
+class Validation:
+    def __init__(self, case: Case, files: FileStore, runner: CodeRunner) -> None:
+        self._case, self._files, self._runner = case, files, runner
+        self._handling = case.job.handling
+
+    async def findings(self, inspections: dict[int, Inspection] | None) -> Findings:
+        case = self._case
+        if inspections is not None:
+            return await self._examine(inspections)
+        async with _on_disk(self._files, case, (task.replica for task in case.job.to_examine())) as files:
+            return await self._examine(await asyncio.to_thread(inspect_job, files, case))
+
+    async def _examine(self, inspections: dict[int, Inspection]) -> Findings:
+        case = self._case
+        faults = {replica: inspection.fault for replica, inspection in inspections.items()}
+        ignored = {output.open_name for output in case.job.spec.outputs if output.no_validate}
+        sound = {}
+        for replica, inspection in inspections.items():
+            paths = {name: path for name, path in inspection.paths.items() if name not in ignored}
+            result = _result(case, "running", replica, paths)
+            if not faults[replica] and case.job.tasks[replica].verdict == Verdict.PENDING:
+                faults[replica] = await self._fault(result)
+            if not faults[replica]:
+                sound[replica] = result
+        pairs = [] if case.job.spec.broadcast else combinations(sorted(sound), 2)
+        return Findings(
+            faults,
+            {
+                (a, b)
+                for a, b in pairs
+                if case.job.canonical in (None, a, b) and not await self._agree(sound[a], sound[b])
+            },
+            {replica: i.exit_status for replica, i in inspections.items() if i.exit_status is not None},
+        )
+
+    async def _fault(self, result: TaskResult) -> str | None:
+        handling = self._handling
+        if ":" in handling.validator:
+            return None if await self._ask_function(result, None) else "the validator rejected it"
+        if handling.validator == "script" and handling.init_script:
+            answer = await self._ask_script(
+                scripts.init_command(self._runner.folder, handling.init_script, result)
+            )
+            if answer.exit_status:
+                return f"the validator {_script_failure(answer)}".replace("\0", "")
+        return None
+
+    async def _agree(self, one: TaskResult, other: TaskResult) -> bool:
+        handling = self._handling
+        packed = [output.open_name for output in self._case.job.spec.outputs if output.gzip_when_done]
+        if handling.validator == "bytewise" and not packed:  # a small packed file may take long to unpack
+            return await asyncio.to_thread(same_outputs, one, other, packed)
+        if handling.validator in ("bytewise", "numeric"):
+            tolerances = handling.tolerance, handling.absolute_tolerance
+            call = CompareOutputs(
+                (one, other), packed, tolerances if handling.validator == "numeric" else None
+            )
+            return bool((await self._call(call)).truth)
+        if ":" in handling.validator:
+            return await self._ask_function(one, other)
+        if handling.validator == "script" and handling.compare_script:
+            command = scripts.compare_command(self._runner.folder, handling.compare_script, one, other)
+            return (await self._ask_script(command)).exit_status == 0
+        return True
+
+    async def _call(self, call: Call) -> Answer:
+        return await self._runner.call(call, self._handling.time_limit, self._case, stoppable=True)
+
+    async def _ask_function(self, one: TaskResult, other: TaskResult | None) -> bool:
+        call = CallFunction(self._handling.validator, (one, other))
+        truth = (await self._call(call)).truth
+        if truth is None:
+            raise CodeFailed("returned None; it must return True or False")
+        return truth
+
+    async def _ask_script(self, command: list[str]) -> Answer:
+        answer = await self._call(RunScript(command))
+        if answer.exit_status < 0 or answer.exit_status == scripts.TRY_LATER:
+            raise CodeFailed(_script_failure(answer))
+        return answer
+
+
+class LastValidation(Validation):
+    """What the validator still cannot judge is not accepted, so that no result holds up its job for ever."""
+
+    async def _fault(self, result: TaskResult) -> str | None:
+        try:
+            return await super()._fault(result)
+        except CodeFailed as failure:
+            return printable(f"on its last attempt the validator {failure}"[:LONGEST_ERROR])
+
+    async def _agree(self, one: TaskResult, other: TaskResult) -> bool:
+        try:
+            return await super()._agree(one, other)
+        except CodeFailed:
+            return False
+
+
+async def assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:
+    if case.job.handling.kept:  # the app has given up its assimilator
+        return
+    async with _on_disk(files, case, [] if case.job.canonical is None else [case.job.canonical]) as local:
+        await _assimilate(case, local, runner)
+
+
+async def _assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:
+    job, handling = case.job, case.job.handling
+    assert job.ending
+    paths = {} if job.canonical is None else await asyncio.to_thread(answer_paths, files, case, job.canonical)
+    result = _result(case, job.ending.state, job.canonical, paths)
+    if ":" in handling.assimilator:
+        await runner.call(CallFunction(handling.assimilator, (result,)), handling.time_limit, case)
+    elif handling.assimilator == "script":
+        command = scripts.assimilate_command(runner.folder, handling.assimilate_script, result, job.ending)
+        answer = await runner.call(RunScript(command), handling.time_limit, case)
+        if answer.exit_status:
+            raise CodeFailed(_script_failure(answer))

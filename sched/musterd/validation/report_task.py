@@ -1,0 +1,55 @@
+"""Folds reported, lost and overdue tasks into their jobs."""
+
+import asyncio
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from musterd.background import Duty
+from musterd.results.apply_reports import fold_inbox
+from musterd.results.work_items import Case
+from musterd.validation.outputs import sound_jobs
+
+BATCH = 2000
+IDLE_REST = 0.1
+BUSY_REST = 0.2  # lets a batch form, since small ones cost more for each task
+REWIND_SECONDS = 1.0
+CHECK_SECONDS = 0.5
+"""For reading a batch's small outputs. The validation chores get the rest."""
+
+
+class InboxDuty(Duty):
+    """Reads on from the last id, past the index's dead entries, and rewinds for rows that committed late."""
+
+    _after = 0
+    _rewind_at = 0.0
+    _checking: asyncio.Future[set[int]] | None = None
+
+    async def step(self) -> float:
+        if time.monotonic() >= self._rewind_at:
+            self._after, self._rewind_at = 0, time.monotonic() + REWIND_SECONDS
+        place = self.workplace
+        async with place.connection() as connection:
+            ids = await fold_inbox(
+                connection,
+                self.settings,
+                place.random,
+                place.clock(),
+                after=self._after,
+                limit=BATCH,
+                check=self._check,
+            )
+        if not ids:
+            return IDLE_REST
+        self._after = ids[-1]
+        return 0 if len(ids) == BATCH else BUSY_REST
+
+    async def _check(self, cases: list[Case]) -> Collection[int]:
+        """Storage that hangs holds up one batch briefly, and takes one thread."""
+        files = self.workplace.files
+        if files.is_local and (self._checking is None or self._checking.done()):
+            until = time.monotonic() + CHECK_SECONDS
+            self._checking = asyncio.get_running_loop().run_in_executor(None, sound_jobs, files, cases, until)
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(asyncio.shield(self._checking), 2 * CHECK_SECONDS)
+        return ()

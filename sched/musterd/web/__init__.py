@@ -1,0 +1,1 @@
+"""The HTTP routes: for clients, the API, the console and monitoring."""

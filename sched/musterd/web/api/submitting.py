@@ -1,0 +1,154 @@
+"""Takes inputs and batches."""
+
+import asyncio
+import hmac
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from http import HTTPStatus
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from musterd.accounts.api_tokens import lock_key, record_key
+from musterd.apps.catalog import find_offer
+from musterd.db.connections import Connection
+from musterd.errors import MusterdError
+from musterd.files.input_uses import hold_inputs
+from musterd.files.store import input_name
+from musterd.jobs.batch_writer import refusal
+from musterd.jobs.owners import load_limits
+from musterd.jobs.progress import list_batches
+from musterd.jobs.submit import copies, submit
+from musterd.model.api import JSON_LINES, KEY_HEADER, Submission, Upload
+from musterd.model.jobs import InputFile, JobSpec, NewJob
+from musterd.model.limits import check_name
+from musterd.model.owner_limits import OwnerLimits
+from musterd.model.submission import JobEntry, JobMaker
+from musterd.model.views import BatchStatus
+from musterd.web.api.calls import MAX_JSON_BYTES, Call, Refusal, decode
+
+MAX_INPUT_BYTES = 8 * 2**30
+MAX_SUBMISSION_BYTES = 4 * 2**30
+
+_KEY = re.compile(r"[ -~]{1,200}")
+_UPLOAD_ID = re.compile(r"((\w+)-([0-9a-f]{32})-([0-9]{1,18}))-([0-9a-f]{32})", re.ASCII)
+
+
+def _seal(secret: bytes, facts: str) -> str:
+    return hmac.new(secret, f"input {facts}".encode(), "sha256").hexdigest()[:32]
+
+
+def _uploaded_file(secret: bytes, upload_id: str) -> InputFile:
+    match = _UPLOAD_ID.fullmatch(upload_id)
+    if not match or not hmac.compare_digest(match[5], _seal(secret, match[1])):
+        raise MusterdError(f"{upload_id[:150]!r} is not the id of an upload; post the file to inputs first")
+    return InputFile(name=match[2], md5=match[3], nbytes=int(match[4]))
+
+
+async def upload_input(call: Call) -> Upload:
+    """Store an input file."""
+    services = call.services
+
+    async def hold(name: str) -> None:
+        async with services.briefly_connected() as connection:
+            await hold_inputs(connection, {name: 0}, services.clock())
+
+    async with call.spooled_body(MAX_INPUT_BYTES) as (body, digest):
+        await hold(input_name(digest))  # so that retention knows of it, whatever becomes of this call
+        file = await asyncio.to_thread(services.files.add_input, body)
+    await hold(file.name)  # its day starts now
+    # The id vouches for the size and MD5: hosts would keep false ones, and fail other owners' jobs too.
+    facts = f"{file.name}-{file.md5}-{file.nbytes}"
+    return Upload(f"{facts}-{_seal(services.keys.upload_secret, facts)}", file.nbytes)
+
+
+def _lines(body: BinaryIO) -> Iterator[tuple[str, bytes]]:
+    for number, line in enumerate(iter(partial(body.readline, MAX_JSON_BYTES + 1), b""), 1):
+        if len(line) > MAX_JSON_BYTES:
+            raise MusterdError(f"line {number} is longer than {MAX_JSON_BYTES} bytes")
+        if not line.strip():
+            raise MusterdError(f"line {number} is empty")
+        yield f"line {number}", line
+
+
+def _read_submission(body: BinaryIO, streamed: bool) -> tuple[Submission, Iterator[tuple[str, JobEntry]]]:
+    lines = _lines(body) if streamed else iter([("the body", body.read())])
+    origin, first = next(lines, ("the body", b""))
+    submission = decode(first, Submission, origin)
+    return submission, itertools.chain(
+        ((f"jobs[{index}]", entry) for index, entry in enumerate(submission.jobs)),
+        ((origin, decode(line, JobEntry, origin)) for origin, line in lines),
+    )
+
+
+def _owner(call: Call, submission: Submission) -> str:
+    if call.token.owner is not None and submission.owner not in (None, call.token.owner):
+        raise Refusal(HTTPStatus.FORBIDDEN, f"this token submits only as {call.token.owner}")
+    owner = submission.owner or call.token.owner or "operator"
+    check_name("owner", owner)
+    return owner
+
+
+def _permitted(jobs: Iterable[NewJob], maker: JobMaker, limits: OwnerLimits) -> Iterator[NewJob]:
+    checked: tuple[JobSpec, int] | None = None
+    for job in jobs:
+        spec, priority = job.spec or maker.spec, maker.priority if job.priority is None else job.priority
+        if checked != (spec, priority):
+            if excess := limits.excess(spec, priority):
+                raise Refusal(HTTPStatus.FORBIDDEN, str(refusal(job, excess)))
+            checked = spec, priority
+        yield job
+
+
+async def _store(
+    call: Call,
+    connection: Connection,
+    owner: str,
+    submission: Submission,
+    entries: Iterator[tuple[str, JobEntry]],
+) -> int:
+    find_input = partial(_uploaded_file, call.services.keys.upload_secret)
+    shared = submission.shared or JobEntry()
+    if shared.name:
+        raise MusterdError("jobs cannot share a name; name the batch instead")
+    if submission.count is not None and next(entries, None):
+        raise MusterdError("give count or jobs, not both")
+    inputs = [replace(find_input(upload_id), open_name=name) for name, upload_id in shared.inputs.items()]
+    maker = JobMaker(await find_offer(connection, submission.app), owner, shared, inputs, submission.name)
+    listed = (maker.job(entry, origin, find_input) for origin, entry in entries)
+    jobs = listed if submission.count is None else copies(submission.count)
+    if call.token.owner is not None:
+        jobs = _permitted(jobs, maker, await load_limits(connection, owner))
+    batch = await submit(
+        connection,
+        maker.spec,
+        maker.checked(jobs),
+        now=call.services.clock(),
+        name=submission.name,
+        priority=maker.priority,
+        files=call.services.files,
+    )
+    return batch.id
+
+
+async def submit_batch(call: Call) -> BatchStatus:
+    """Submit a batch, all or none. Repeated under one Idempotency-Key, it gives the same batch."""
+    key = call.request.headers.get(KEY_HEADER)
+    if key is not None and not _KEY.fullmatch(key):
+        raise MusterdError(f"an {KEY_HEADER} has 1 to 200 printable ASCII characters")
+    streamed = call.request.content_type == JSON_LINES
+    async with call.spooled_body(MAX_SUBMISSION_BYTES if streamed else MAX_JSON_BYTES) as (body, digest):
+        submission, entries = _read_submission(body, streamed)
+        owner = _owner(call, submission)
+        async with call.services.connected_for_long() as connection, connection.transaction():
+            earlier = await lock_key(connection, owner, key) if key else None
+            if earlier and earlier.digest != digest:
+                raise Refusal(HTTPStatus.CONFLICT, f"batch {earlier.batch_id} has this key and other jobs")
+            batch_id = (
+                earlier.batch_id if earlier else await _store(call, connection, owner, submission, entries)
+            )
+            if key and not earlier:
+                await record_key(connection, owner, key, digest, batch_id)
+            return (await list_batches(connection, [batch_id]))[0]

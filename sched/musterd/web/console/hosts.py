@@ -1,0 +1,56 @@
+"""The pages of hosts."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+from aiohttp import web
+
+from musterd.accounts.admin import list_hosts
+from musterd.db.connections import connect
+from musterd.db.sessions import DATABASE_ERRORS
+from musterd.dispatch.explanation import Explanation
+from musterd.errors import MusterdError
+from musterd.project.folder import Project
+from musterd.scheduler.explain import USUAL_SECONDS, explain_host
+from musterd.web.console.middleware import Missing, Visit
+from musterd.web.console.queries import describe_host
+from musterd.web.console.work import PAGE_ROWS
+from musterd.web.services import DATABASE_SECONDS, DatabaseAway
+
+# An explanation fills a slot array of its own, which would hold up the worker's requests.
+_EXPLAINER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="explain")
+
+
+async def hosts(visit: Visit) -> web.Response:
+    user = visit.number("user", 0)
+    async with visit.connected() as connection:
+        found = await list_hosts(
+            connection, user_id=user or None, after=visit.number("after", 0), limit=PAGE_ROWS + 1
+        )
+    return await visit.page("hosts", hosts=found[:PAGE_ROWS], has_more=len(found) > PAGE_ROWS, user=user)
+
+
+async def host(visit: Visit) -> web.Response:
+    async with visit.connected() as connection:
+        found = await describe_host(connection, visit.id)
+    if found is None:
+        raise Missing(f"there is no host {visit.id}")
+    explanation, obstacle = None, ""
+    if "explain" in visit.request.query:
+        try:
+            explanation = await asyncio.get_running_loop().run_in_executor(
+                _EXPLAINER, lambda: asyncio.run(_explain(visit.project, visit.id, visit.now))
+            )
+        except MusterdError as error:
+            obstacle = str(error)
+    return await visit.page(
+        "host", host=found, explanation=explanation, obstacle=obstacle, asked_seconds=USUAL_SECONDS
+    )
+
+
+async def _explain(project: Project, host_id: int, now: float) -> Explanation:
+    try:
+        async with asyncio.timeout(DATABASE_SECONDS), connect(project) as connection:
+            return await explain_host(project, connection, host_id, now)
+    except DATABASE_ERRORS as error:
+        raise DatabaseAway(type(error).__name__) from error

@@ -1,0 +1,106 @@
+"""The first page, and the figures that its plots ask for each second."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import msgspec
+from aiohttp import web
+
+from musterd.apps.catalog import load_apps
+from musterd.files.faults import list_faults
+from musterd.jobs.progress import LAST_ID
+from musterd.model.messages import Cause
+from musterd.monitoring.snapshots import JOBS, PEOPLE
+from musterd.scheduler import meter
+from musterd.web.console.middleware import HEADERS, Visit
+from musterd.web.console.queries import batch_progress
+from musterd_ext.counters import HISTORY_SECONDS, Counters
+from musterd_ext.lanes import view_lanes
+
+LANES_SHOWN = 8
+BATCHES_SHOWN = 6
+CAUSES_SHOWN = 6
+
+
+async def overview(visit: Visit) -> web.Response:
+    live = visit.live
+    jobs, people = await asyncio.gather(live.surveyor.read(JOBS), live.surveyor.read(PEOPLE))
+    async with visit.connected() as connection:
+        apps = {app.id: app.name for app in await load_apps(connection)}
+        batches = await batch_progress(connection, visit.now, before=LAST_ID, limit=BATCHES_SHOWN)
+        storage_faults = await list_faults(connection)
+    lanes = sorted(view_lanes(live.slots), key=lambda lane: -lane.ready)
+    return await visit.page(
+        "overview",
+        jobs=jobs,
+        people=people,
+        storage_faults=storage_faults,
+        batches=batches,
+        apps=apps,
+        lanes=lanes[:LANES_SHOWN],
+        lane_count=len(lanes),
+        filled=sum(lane.ready + lane.claimed for lane in lanes),
+        capacity=live.slots.capacity,
+        causes=_commonest_causes(live.counters),
+    )
+
+
+def _recent_samples(counters: Counters, since: int = 0) -> list[tuple[int, list[int]]]:
+    return counters.samples(max(since, int((time.time() - HISTORY_SECONDS) * 1000)))
+
+
+def _commonest_causes(counters: Counters) -> list[tuple[int, int, Cause]]:
+    """Each with its count in the time that the plots show, and since the start."""
+    samples = _recent_samples(counters)
+    totals = meter.causes(counters.totals())
+    earlier = meter.causes(samples[0][1]) if samples else totals
+    found = [(total - earlier[cause], total, cause) for cause, total in totals.items() if total]
+    return sorted(found, reverse=True)[:CAUSES_SHOWN]
+
+
+async def figures(visit: Visit) -> web.Response:
+    """`since` is the time of the last point that the page has. Times are in milliseconds."""
+    samples = _recent_samples(visit.live.counters, visit.number("since", 0))
+    jobs = await visit.live.surveyor.read(JOBS)
+    found = {
+        "now": int(time.time() * 1000),
+        "traffic": list(_traffic(samples)),
+        "backlog": [
+            {"at": int(at * 1000), "waiting": waiting, "running": running}
+            for at, waiting, running in (jobs.findings.backlog if jobs else ())
+        ],
+    }
+    return web.Response(body=msgspec.json.encode(found), content_type="application/json", headers=HEADERS)
+
+
+def _traffic(samples: list[tuple[int, list[int]]]) -> Iterator[dict[str, float | None]]:
+    for (start, before), (end, after) in pairwise(samples):
+        gain = [later - earlier for earlier, later in zip(before, after, strict=True)]
+        requests = sum(gain[: len(meter.Answer)])
+        counts = {
+            "requests": requests,
+            "refused": requests - gain[meter.Answer.SERVED],
+            "sent": gain[meter.TASKS],
+            "reported": gain[meter.ACKS],
+        }
+        buckets = meter.latency_buckets(gain)
+        yield {
+            "at": end,
+            **{name: round(1000 * count / (end - start), 1) for name, count in counts.items()},
+            "p50": percentile_ms(buckets, 0.5),
+            "p99": percentile_ms(buckets, 0.99),
+        }
+
+
+def percentile_ms(buckets: Sequence[int], fraction: float) -> float | None:
+    """As Prometheus estimates it: evenly within a bucket, and no higher than the last bound."""
+    rank, lower = fraction * sum(buckets), 0.0
+    if not rank:
+        return None
+    for upper, count in zip(meter.LATENCY_BOUNDS, buckets, strict=False):
+        if rank <= count:
+            return round(1000 * (lower + (upper - lower) * rank / count), 2)
+        rank, lower = rank - count, upper
+    return 1000 * lower

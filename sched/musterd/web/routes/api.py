@@ -1,0 +1,42 @@
+"""The routes of the HTTP JSON API. Each needs a token; their description does not."""
+
+from functools import cache
+from typing import Any
+
+from aiohttp import web
+
+from musterd.model import api, views
+from musterd.web.api import following, submitting
+from musterd.web.api.calls import Endpoint, json_response
+from musterd.web.api.openapi import describe
+
+ENDPOINTS = (
+    Endpoint("GET", "/status", following.get_status, api.Status),
+    Endpoint("POST", "/inputs", submitting.upload_input, api.Upload, body=bytes),
+    Endpoint("POST", "/batches", submitting.submit_batch, views.BatchStatus, body=api.Submission),
+    Endpoint("GET", "/batches", following.list_batches, api.BatchPage, query=api.BatchQuery),
+    Endpoint("GET", "/batches/{batch}", following.get_batch, views.BatchStatus),
+    Endpoint("GET", "/batches/{batch}/jobs", following.list_jobs, api.JobPage, query=api.JobQuery),
+    Endpoint(
+        "GET", "/batches/{batch}/results", following.list_results, api.ResultPage, query=api.ResultQuery
+    ),
+    Endpoint("POST", "/batches/{batch}/fetched", following.mark_fetched, api.Fetched, body=api.Fetched),
+    Endpoint("POST", "/batches/{batch}/cancel", following.cancel_batch, api.Cancelled),
+    Endpoint("GET", "/jobs/{job}", following.get_job, views.JobDetail),
+    Endpoint("POST", "/jobs/{job}/cancel", following.cancel_job, api.Cancelled),
+    Endpoint("GET", "/jobs/{job}/outputs/{name:.+}", following.get_output, bytes),
+)
+
+routes = web.RouteTableDef()
+for _endpoint in ENDPOINTS:
+    routes.route(_endpoint.method, api.PREFIX + _endpoint.path)(_endpoint.serve)
+
+
+@cache
+def _description() -> dict[str, Any]:
+    return describe(ENDPOINTS)
+
+
+@routes.get(f"{api.PREFIX}/openapi.json")
+async def get_description(request: web.Request) -> web.Response:
+    return json_response(_description())

@@ -1,0 +1,73 @@
+"""Hands out the stored surveys, and renews those that are due. With no reader, nothing is counted."""
+
+import asyncio
+import logging
+import time
+from typing import Any, TypeVar
+
+from musterd.db.sessions import DATABASE_ERRORS
+from musterd.monitoring.snapshots import Survey, Topic, load_survey, take_survey
+from musterd.web.services import Services
+
+BRIEF_SECONDS = 0.1
+"""A survey that is done within this time is waited for."""
+PATIENT_SECONDS = 8.0
+OLDEST_SECONDS = 600.0
+LONGEST_SECONDS = 300.0
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+class Surveyor:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._under_way: dict[str, asyncio.Task[None]] = {}
+        self._turn = asyncio.Lock()  # so that surveys hold one of the pool's connections at most
+
+    async def read(self, topic: Topic[T]) -> Survey[T] | None:
+        """Quickly. None if the first survey is still being taken."""
+        survey = await self._load(topic)
+        if survey is None or survey.is_due(self._services.clock()):
+            renewal = self._renewal(topic)
+            if survey is None or survey.took < BRIEF_SECONDS:
+                await asyncio.wait([renewal], timeout=BRIEF_SECONDS)
+            if renewal.done():
+                survey = await self._load(topic)
+        return survey
+
+    async def read_recent(self, topic: Topic[T]) -> Survey[T] | None:
+        """For programs, which will not look again soon: waits for a survey that replaces a very old one."""
+        until = time.monotonic() + PATIENT_SECONDS
+        while True:
+            survey, now = await self.read(topic), self._services.clock()
+            is_recent = survey and not (survey.is_due(now) and now - survey.taken_at > OLDEST_SECONDS)
+            if is_recent or time.monotonic() > until:
+                return survey
+            await asyncio.sleep(BRIEF_SECONDS)
+
+    async def close(self) -> None:
+        for task in self._under_way.values():
+            task.cancel()
+        await asyncio.gather(*self._under_way.values(), return_exceptions=True)
+
+    async def _load(self, topic: Topic[T]) -> Survey[T] | None:
+        async with self._services.briefly_connected() as connection:
+            return await load_survey(connection, topic)
+
+    def _renewal(self, topic: Topic[Any]) -> asyncio.Task[None]:
+        if topic.name not in self._under_way or self._under_way[topic.name].done():
+            self._under_way[topic.name] = asyncio.create_task(self._renew(topic))
+        return self._under_way[topic.name]
+
+    async def _renew(self, topic: Topic[Any]) -> None:
+        try:
+            async with (
+                self._turn,
+                asyncio.timeout(LONGEST_SECONDS),
+                self._services.pool.acquire() as connection,
+            ):
+                await take_survey(connection, topic, self._services.clock())
+        except DATABASE_ERRORS as error:
+            log.warning("cannot count the %s: %r", topic.name, error)
