@@ -12,7 +12,7 @@ import time
 
 from musterd.clock import DAY
 from musterd.queues.cycle import Snapshot, run_cycle
-from musterd.queues.model import Job, Limits, Node, Queue
+from musterd.queues.model import Limits, Node, Queue, QueuedJob
 from musterd.queues.policy import make_policy
 from musterd.settings.loader import load_settings
 
@@ -38,7 +38,7 @@ def make_snapshot(jobs: int, nodes: int) -> Snapshot:
     for number in range(jobs):
         ncpus, walltime = rng.choice([1, 1, 1, 2, 4, 8, 16]), rng.randint(60, 86_400)
         waiting.append(
-            Job(
+            QueuedJob(
                 id=number,
                 queue=rng.choice(queues).name,
                 owner=f"owner{rng.randrange(1000)}",

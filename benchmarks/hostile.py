@@ -21,7 +21,7 @@ from musterd.db.connections import Connection
 from musterd.jobs.progress import count_jobs
 from musterd.synthetic.fleet import Fleet, load_fleet, sound_hosts
 from musterd.synthetic.load.plan import Pace, Phase, Plan, Workload
-from musterd.synthetic.load.shard_pool import Crew
+from musterd.synthetic.load.shard_pool import ShardPool
 from musterd.synthetic.offers import Output
 from musterd.synthetic.sim.simulation import Scenario, simulate
 from musterd.synthetic.sim.work import REFERENCE_FLOPS, one_batch
@@ -84,9 +84,9 @@ def platforms(fleet: Fleet, hosts: int) -> list[str]:
 def play(rig: Rig, plan: Plan, most_seconds: float) -> float:
     """Lets the hosts call until every job has ended. Returns how long that took."""
     start = time.monotonic()
-    with Crew(plan) as crew:
+    with ShardPool(plan) as shard_pool:
         while time.monotonic() - start < most_seconds:
-            crew.run(Phase(pace=Pace.CLOSED, seconds=1, concurrency=32))
+            shard_pool.run(Phase(pace=Pace.CLOSED, seconds=1, concurrency=32))
             counts = rig.run(count_jobs)
             if not counts.waiting + counts.running:
                 break

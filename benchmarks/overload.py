@@ -21,7 +21,7 @@ from rig import Rig, options, scratch_rig, spread
 from musterd.server.resources import allow_many_connections
 from musterd.synthetic.fleet import load_fleet
 from musterd.synthetic.load.plan import Pace, Phase, Plan, Workload
-from musterd.synthetic.load.shard_pool import Crew, Stretch
+from musterd.synthetic.load.shard_pool import ShardPool, Stretch
 from musterd.synthetic.load.tally import repeated_names, total
 
 CALM_SHARE = 0.3
@@ -80,17 +80,19 @@ def seconds_until_normal(before: Stretch, after: Stretch) -> float:
     return max(bad, default=0) * after.phase.tick
 
 
-def run(crew: Crew, pace: Pace, seconds: float, concurrency: int, rate: float = 0) -> Stretch:
-    return crew.run(Phase(pace=pace, seconds=seconds, concurrency=concurrency, rate=rate), lambda _: None)
+def run(shard_pool: ShardPool, pace: Pace, seconds: float, concurrency: int, rate: float = 0) -> Stretch:
+    return shard_pool.run(
+        Phase(pace=pace, seconds=seconds, concurrency=concurrency, rate=rate), lambda _: None
+    )
 
 
 def measure(
-    rig: Rig, crowd: Crew, latecomers: Crew, url: str, arguments: argparse.Namespace
+    rig: Rig, crowd: ShardPool, latecomers: ShardPool, url: str, arguments: argparse.Namespace
 ) -> dict[str, float]:
     """The latecomers begin at the instant that the overload ends, while its last calls are still waiting."""
     calm = max(3, arguments.seconds / 12)
-    for crew in (crowd, latecomers):
-        run(crew, Pace.WARM_UP, 120, 128)
+    for shard_pool in (crowd, latecomers):
+        run(shard_pool, Pace.WARM_UP, 120, 128)
     run(crowd, Pace.CLOSED, calm, 256)
     peak = max(per_second(run(crowd, Pace.CLOSED, calm, concurrency))[0] for concurrency in (128, 512))
     before = run(latecomers, Pace.OPEN, calm, LATECOMERS, CALM_SHARE * peak)
@@ -140,7 +142,7 @@ def one_run(arguments: argparse.Namespace, cores: list[int]) -> dict[str, float]
                 workload=Workload(arguments.workload),
                 processes=len(theirs),
             )
-            with Crew(plan) as crowd, Crew(replace(plan, hosts=LATECOMERS)) as latecomers:
+            with ShardPool(plan) as crowd, ShardPool(replace(plan, hosts=LATECOMERS)) as latecomers:
                 return measure(rig, crowd, latecomers, url, arguments)
 
 

@@ -11,11 +11,11 @@ from rig import options, spread
 from musterd.boinc.workunits import JobTemplate, encode_job
 from musterd.dispatch.feeder_state import Needs
 from musterd.model.jobs import JobSpec
-from musterd_ext.checks import Asker, Bid
+from musterd_ext.checks import Candidate, Requester
 from musterd_ext.scan import Scan
 from musterd_ext.score import Weights
+from musterd_ext.slot_writer import SlotWriter
 from musterd_ext.slots import SlotArray
-from musterd_ext.stock import Stockist
 
 parser = options(__doc__, seconds=0.5)
 parser.add_argument("--slots", type=int, default=100_000)
@@ -29,16 +29,19 @@ def nanoseconds_per_slot(misfits: list[dict[str, float]]) -> list[float]:
     templates = [JobTemplate(JobSpec(app_id=1, **misfit), "app", 1) for misfit in misfits]
     rng, slots = random.Random(0), SlotArray.private(arguments.slots)
     jobs = [rng.choice(templates).job(n, f"job_{n}") for n in range(arguments.slots)]
-    stockist = Stockist(slots)
-    lane = stockist.open_lane(jobs[0], Needs(0, 0, 0, 0, 1e9))
-    stockist.stock(lane, [(job, job.id, 0, encode_job(job)) for job in jobs])
-    scan, bid = Scan(slots, Asker(1, 1, 0.0, LIMIT, 0.0), Weights(priority=1)), Bid(1, 1, 100, 0, LIMIT, 1e-9)
-    bid.delay = 100.0
+    slot_writer = SlotWriter(slots)
+    lane = slot_writer.open_lane(jobs[0], Needs(0, 0, 0, 0, 1e9))
+    slot_writer.load(lane, [(job, job.id, 0, encode_job(job)) for job in jobs])
+    scan, candidate = (
+        Scan(slots, Requester(1, 1, 0.0, LIMIT, 0.0), Weights(priority=1)),
+        Candidate(1, 1, 100, 0, LIMIT, 1e-9),
+    )
+    candidate.delay = 100.0
     figures = []
     for _ in range(arguments.runs):
         began, examined = time.process_time(), 0
         while (took := time.process_time() - began) < arguments.seconds:
-            assert scan.take([bid]) is None and scan.examined == arguments.slots
+            assert scan.take([candidate]) is None and scan.examined == arguments.slots
             examined += scan.examined
         figures.append(1e9 * took / examined)
     return figures

@@ -30,7 +30,7 @@ cdef enum:
     LAST_RESORT = 5
 
 
-cdef class Bid:
+cdef class Candidate:
     cdef readonly int64_t app_id, version_id
     cdef readonly int32_t version_num, hr_class, size_class
     cdef readonly bint pinned_only, reliable
@@ -41,7 +41,7 @@ cdef class Bid:
     cdef public Workload workload
 
 
-cdef class Asker:
+cdef class Requester:
     cdef readonly int64_t host_id, bar, reliable_priority
     cdef readonly double now, bandwidth
     cdef public double disk
@@ -50,9 +50,10 @@ cdef class Asker:
     cdef readonly set passed_over
 
 
-cdef void measure_room(Asker asker, Bid bid, Room *room) noexcept
-cdef Refusal check_traits(Asker asker, Bid bid, const Traits *traits) noexcept
-cdef Refusal check_detail(Asker asker, Bid bid, const Detail *detail, double fpops, double deadline) noexcept
+cdef void measure_room(Requester requester, Candidate candidate, Room *room) noexcept
+cdef Refusal check_traits(Requester requester, Candidate candidate, const Traits *traits) noexcept
+cdef Refusal check_detail(Requester requester, Candidate candidate, const Detail *detail,
+                          double fpops, double deadline) noexcept
 cdef Refusal check_needs(const Room *room, const Needs *needs) noexcept
 
 

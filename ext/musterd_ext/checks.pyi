@@ -18,7 +18,7 @@ class Refusal(IntEnum):
     THROTTLED = 12
     STORAGE = 13
 
-class Bid:
+class Candidate:
     app_id: int
     version_id: int
     version_num: int
@@ -49,7 +49,7 @@ class Bid:
         job_range: tuple[int, int, int, int] | None = None,
     ) -> None: ...
 
-class Asker:
+class Requester:
     host_id: int
     bar: int
     reliable_priority: int

@@ -6,7 +6,7 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t
 from musterd_ext.layout cimport Detail, Needs, Room, Traits
 
 
-cdef class Bid:
+cdef class Candidate:
     """A host's offer to run one app's jobs with one version.
 
     `delay` is the time until the version's resource is free; at 0 the deadline is not checked.
@@ -27,7 +27,7 @@ cdef class Bid:
         self.max_batch = self.max_batch or INT64_MAX
 
 
-cdef class Asker:
+cdef class Requester:
     """The host that asks. Not for it are jobs that list `bar` or minus its id, and those in `passed_over`."""
 
     def __init__(self, int64_t host_id, int64_t bar, double now, double disk, double bandwidth,
@@ -40,37 +40,37 @@ cdef class Asker:
         self.may_upload, self.passed_over = may_upload, set()
 
 
-cdef void measure_room(Asker asker, Bid bid, Room *room) noexcept:
-    room.memory, room.disk, room.bandwidth = bid.memory, asker.disk, asker.bandwidth
-    room.seconds_per_fpop = bid.seconds_per_fpop
-    room.priority_limit = INT64_MAX if bid.reserved_too else asker.reliable_priority
-    if bid.delay <= 0:
+cdef void measure_room(Requester requester, Candidate candidate, Room *room) noexcept:
+    room.memory, room.disk, room.bandwidth = candidate.memory, requester.disk, requester.bandwidth
+    room.seconds_per_fpop = candidate.seconds_per_fpop
+    room.priority_limit = INT64_MAX if candidate.reserved_too else requester.reliable_priority
+    if candidate.delay <= 0:
         room.delay = -INFINITY
     else:
-        room.delay = bid.delay if bid.workload is None else 0
+        room.delay = candidate.delay if candidate.workload is None else 0
 
 
-cdef Refusal check_traits(Asker asker, Bid bid, const Traits *traits) noexcept:
+cdef Refusal check_traits(Requester requester, Candidate candidate, const Traits *traits) noexcept:
     cdef int32_t n
-    if traits.version_id and traits.version_id != bid.version_id:
+    if traits.version_id and traits.version_id != candidate.version_id:
         return PINNED_VERSION
-    if traits.version_num and traits.version_num != bid.version_num:
+    if traits.version_num and traits.version_num != candidate.version_num:
         return PINNED_VERSION
-    if bid.pinned_only and not (traits.version_id or traits.version_num):
+    if candidate.pinned_only and not (traits.version_id or traits.version_num):
         return PINNED_VERSION
-    if traits.hr_class and bid.hr_class and traits.hr_class != bid.hr_class:
+    if traits.hr_class and candidate.hr_class and traits.hr_class != candidate.hr_class:
         return HR_CLASS
-    if traits.stage == URGENT and not (bid.reliable and bid.fast):
+    if traits.stage == URGENT and not (candidate.reliable and candidate.fast):
         return NOT_RELIABLE
-    if traits.stage == SECOND_OPINION and not bid.trusted:
+    if traits.stage == SECOND_OPINION and not candidate.trusted:
         return NOT_RELIABLE
-    if bid.throttled and traits.stage != LAST_RESORT:
+    if candidate.throttled and traits.stage != LAST_RESORT:
         return THROTTLED
-    if asker.keywords_no:
+    if requester.keywords_no:
         for n in range(traits.keyword_count):
-            if traits.keywords[n] in asker.keywords_no:
+            if traits.keywords[n] in requester.keywords_no:
                 return KEYWORD
-    if traits.outputs and not asker.may_upload:
+    if traits.outputs and not requester.may_upload:
         return STORAGE
     return NONE
 
@@ -87,19 +87,20 @@ cdef Refusal check_needs(const Room *room, const Needs *needs) noexcept:
     return NONE
 
 
-cdef Refusal check_detail(Asker asker, Bid bid, const Detail *detail, double fpops, double deadline) noexcept:
+cdef Refusal check_detail(Requester requester, Candidate candidate, const Detail *detail,
+                          double fpops, double deadline) noexcept:
     cdef int32_t n
     for n in range(detail.bar_count):
-        if detail.barred[n] == asker.bar:
+        if detail.barred[n] == requester.bar:
             return HAS_REPLICA
-        if detail.barred[n] == -asker.host_id:
+        if detail.barred[n] == -requester.host_id:
             return FAILED_HERE
-    if asker.passed_over and detail.job_id in asker.passed_over:
+    if requester.passed_over and detail.job_id in requester.passed_over:
         return HAS_REPLICA
-    if not (bid.min_job <= detail.job_id <= bid.max_job
-            and bid.min_batch <= detail.batch_id <= bid.max_batch):
+    if not (candidate.min_job <= detail.job_id <= candidate.max_job
+            and candidate.min_batch <= detail.batch_id <= candidate.max_batch):
         return JOB_RANGE
-    if bid.workload is not None and bid.delay > 0:
-        if not bid.workload.admits(fpops * bid.seconds_per_fpop, deadline):
+    if candidate.workload is not None and candidate.delay > 0:
+        if not candidate.workload.admits(fpops * candidate.seconds_per_fpop, deadline):
             return DEADLINE
     return NONE

@@ -22,7 +22,7 @@ cdef enum:
     LANES = 4096
     LANE_KEYWORDS = 32
     SLOT_BARS = 12
-    WANTS = 256
+    REFILLS = 256
     CHUNK_BYTES = 256
     PAYLOAD_BYTES = 1048576
     END = -1
@@ -97,7 +97,7 @@ ctypedef struct Room:
     int64_t priority_limit
 
 # A host found nothing in a lane that it accepts, and asks the feeder to look deeper.
-ctypedef struct Want:
+ctypedef struct RefillRequest:
     int32_t lane
     int32_t generation
     int64_t bar
@@ -117,10 +117,10 @@ ctypedef struct Header:
     int32_t lane_changes
     int32_t pages_touched
     int32_t hungry
-    int32_t want_count
+    int32_t refill_count
     uint32_t passes
-    double surveyed_at
-    Want wants[WANTS]
+    double queues_scanned_at
+    RefillRequest refills[REFILLS]
     Lane lanes[LANES]
 
 

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t
 
-from musterd_ext.checks cimport STARTED, Asker, Bid
+from musterd_ext.checks cimport STARTED, Requester, Candidate
 from musterd_ext.layout cimport Traits
 
 
@@ -19,18 +19,19 @@ cdef class Weights:
         self.min_slots, self.max_slots = min_slots, max_slots
 
 
-cdef double score_lane(Weights weights, Asker asker, Bid bid, const Traits *traits) noexcept:
-    cdef double score = bid.score
+cdef double score_lane(Weights weights, Requester requester, Candidate candidate,
+                       const Traits *traits) noexcept:
+    cdef double score = candidate.score
     cdef int32_t n
     if traits.stage >= STARTED:
         score += weights.started
-    if traits.size_class >= 0 and bid.size_class >= 0:
-        if traits.size_class == bid.size_class:
+    if traits.size_class >= 0 and candidate.size_class >= 0:
+        if traits.size_class == candidate.size_class:
             score += weights.size_equal
         else:
-            score += weights.size_larger if traits.size_class > bid.size_class else weights.size_smaller
-    if asker.keywords_yes:
+            score += weights.size_larger if traits.size_class > candidate.size_class else weights.size_smaller
+    if requester.keywords_yes:
         for n in range(traits.keyword_count):
-            if traits.keywords[n] in asker.keywords_yes:
+            if traits.keywords[n] in requester.keywords_yes:
                 score += weights.keyword
     return score

@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from musterd_ext.layout cimport Header, Page, Want
+from musterd_ext.layout cimport Header, Page, RefillRequest
 from musterd_ext.lock cimport Lock
 
 
@@ -28,7 +28,7 @@ cdef class SlotArray:
 
     cdef object copy_out(self, const Place *place, bint claim)
     cdef int settle(self, object handles, int32_t state) except -1
-    cdef int post(self, const Want *want) except -1
+    cdef int post(self, const RefillRequest *refill) except -1
 
 
 cdef inline int64_t handle_of(const Place *place) noexcept:

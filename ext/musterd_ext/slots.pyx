@@ -9,8 +9,8 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from musterd_ext.layout cimport (
-    CHUNK_BYTES, DROPPED, LANES, PAGE_SLOTS, PAYLOAD_BYTES, READY, SENT, WANTS,
-    Header, Page, Want, load_acquire, store_release, swap_if,
+    CHUNK_BYTES, DROPPED, LANES, PAGE_SLOTS, PAYLOAD_BYTES, READY, SENT, REFILLS,
+    Header, Page, RefillRequest, load_acquire, store_release, swap_if,
 )
 from musterd_ext.lock cimport Lock
 
@@ -77,8 +77,8 @@ cdef class SlotArray:
         return self.header.passes
 
     @property
-    def surveyed_at(self):
-        return self.header.surveyed_at
+    def queues_scanned_at(self):
+        return self.header.queues_scanned_at
 
     def waiting_apps(self):
         """The ids of the apps that have an open lane."""
@@ -156,10 +156,10 @@ cdef class SlotArray:
         """A host got nothing: the feeder should look at the database soon."""
         store_release(&self.header.hungry, True)
 
-    cdef int post(self, const Want *want) except -1:
+    cdef int post(self, const RefillRequest *refill) except -1:
         self.lock.acquire()
-        if self.header.want_count < WANTS:
-            self.header.wants[self.header.want_count] = want[0]
-            store_release(&self.header.want_count, self.header.want_count + 1)
+        if self.header.refill_count < REFILLS:
+            self.header.refills[self.header.refill_count] = refill[0]
+            store_release(&self.header.refill_count, self.header.refill_count + 1)
         self.lock.release()
         return 0

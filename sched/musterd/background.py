@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Workplace:
+class BackendContext:
     project: Project
     pool: Pool
     files: FileStore
@@ -32,10 +32,10 @@ class Workplace:
         return leased(self.pool, DATABASE_SECONDS)
 
 
-class Duty(ABC):
-    def __init__(self, workplace: Workplace) -> None:
-        self.workplace = workplace
-        self.settings = workplace.project.settings
+class BackgroundTask(ABC):
+    def __init__(self, backend: BackendContext) -> None:
+        self.backend = backend
+        self.settings = backend.project.settings
 
     @abstractmethod
     async def step(self) -> float:
@@ -45,13 +45,13 @@ class Duty(ABC):
         """Ends whatever it has started."""
 
 
-async def keep_doing(duty: Duty) -> None:
+async def run_forever(background_task: BackgroundTask) -> None:
     """Steps until cancelled. A failure, such as a database outage, is logged once however long it lasts."""
-    name, failure = type(duty).__name__, None
+    name, failure = type(background_task).__name__, None
     try:
         while True:
             try:
-                rest = await duty.step()
+                rest = await background_task.step()
             except Exception as error:
                 raise_if_cancelled()
                 if repr(error) != failure:
@@ -65,4 +65,4 @@ async def keep_doing(duty: Duty) -> None:
                 failure = None
             await asyncio.sleep(rest)
     finally:
-        await duty.close()
+        await background_task.close()

@@ -67,7 +67,7 @@ def _chunks(file: BinaryIO) -> Iterator[bytes]:
         yield from iter(partial(file.read, _CHUNK_BYTES), b"")
 
 
-class _Line:
+class _Connection:
     """A connection to the server. Every call is safe to repeat, so a failed one is tried again."""
 
     def __init__(self, url: str, token: str, patience: float) -> None:
@@ -151,7 +151,7 @@ class _Line:
 class Result:
     """A job that has ended. Only one that is "done", or a broadcast, has outputs."""
 
-    def __init__(self, line: _Line, job: EndedJob) -> None:
+    def __init__(self, line: _Connection, job: EndedJob) -> None:
         self._line = line
         self._outputs = {output.name: output for output in job.outputs}
         self._unread = set(self._outputs)
@@ -206,7 +206,7 @@ class _Streak:
 
 
 class Batch:
-    def __init__(self, line: _Line, status: BatchStatus) -> None:
+    def __init__(self, line: _Connection, status: BatchStatus) -> None:
         self._line, self._path = line, f"/batches/{status.id}"
         self.id: int = status.id
         self.name: str = status.name
@@ -282,7 +282,7 @@ class Client:
     """
 
     def __init__(self, url: str, token: str, *, patience: float = 300) -> None:
-        self._line = _Line(url, token, patience)
+        self._line = _Connection(url, token, patience)
 
     def __enter__(self) -> Self:
         return self

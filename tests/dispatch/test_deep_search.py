@@ -10,7 +10,7 @@ from musterd.boinc.request import NetStats, QueuedTask
 from musterd.clock import HOUR
 from musterd.feeder import refill_requests
 from musterd.jobs import queues, submit
-from musterd.jobs.job_classes import LineBook
+from musterd.jobs.job_classes import JobClassFinder
 from musterd.model.jobs import JobSpec, NewJob, Target
 from musterd.model.tasks import Stage
 from musterd.queues.model import Limits, Queue, Resources
@@ -145,7 +145,7 @@ async def block(obstacle, count, site, db, app, host):
 @pytest.fixture
 def one_line(monkeypatch):
     """As for jobs that came in many submissions, or before an upgrade."""
-    monkeypatch.setattr(LineBook, "expect", lambda self, specs: None)
+    monkeypatch.setattr(JobClassFinder, "expect", lambda self, specs: None)
 
 
 @pytest.mark.parametrize("obstacle", [*NEEDS, *BARS, *OTHERS])
@@ -231,7 +231,7 @@ async def test_a_long_search_goes_on_in_later_passes(start, db, one_line, monkey
 
     async def is_stocked():
         await site.feed()
-        return site.feeder._want_server.recently_stocked
+        return site.feeder._refill_server.recently_cached
 
     monkeypatch.setattr(refill_requests, "PASS_SECONDS", 1.0)
     await eventually(is_stocked)

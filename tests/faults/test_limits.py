@@ -115,9 +115,7 @@ async def test_long_texts_are_cut(host, module_project):
     preferences = f"<global_preferences>{' ' * parser.MAX_PREFERENCES_BYTES}x</global_preferences>"
     log = f"<job_log>{'l' * parser.MAX_LOG_BYTES}\n</job_log>"
     assert (await call_with(host, trickle + preferences + log)).message_ack
-    assert (await host.call(0, [report(task, stderr="e" * (parser.MAX_STDERR_BYTES + 1))])).acked == [
-        task
-    ]
+    assert (await host.call(0, [report(task, stderr="e" * (parser.MAX_STDERR_BYTES + 1))])).acked == [task]
     async with connect(module_project) as connection:
         kept = await connection.fetchrow(
             """SELECT length(info ->> 'domain_name'), length(info ->> 'p_model'),

@@ -17,8 +17,8 @@ from musterd.model.apps import Handling
 from musterd.model.jobs import OutputFile
 from musterd.model.tasks import Ending
 from musterd.project.keys import Keys
-from musterd.results.repository import Ledger
-from musterd.results.work_items import Case, correct_outputs
+from musterd.results.repository import JobRepository
+from musterd.results.work_items import WorkItem, correct_outputs
 from musterd.web.routes import api
 from musterd.web.services import SERVICES, Services
 from tests.support.backend import Backend
@@ -159,8 +159,10 @@ async def test_an_answer_stored_by_the_first_release_is_served(backend, connecti
 async def test_a_slow_backend_cannot_change_which_upload_is_the_answer(backend, connection):
     await backend.report(await one_task(backend, connection), b"honest")
     await backend.settle()
-    before, ledger = await backend.tasks(1), Ledger(connection)
-    await ledger.load([1], lock=False)
-    late = Case(ledger.jobs[1], "j_0", "", stored={0: [OutputRecord("j_0_0_1_0", 6, "0" * 32, "other")]})
+    before, repository = await backend.tasks(1), JobRepository(connection)
+    await repository.load([1], lock=False)
+    late = WorkItem(
+        repository.jobs[1], "j_0", "", stored={0: [OutputRecord("j_0_0_1_0", 6, "0" * 32, "other")]}
+    )
     assert await correct_outputs(connection, [late]) == {1}
     assert await backend.tasks(1) == before

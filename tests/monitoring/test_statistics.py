@@ -10,8 +10,8 @@ from musterd.accounts.consent import record_consent
 from musterd.accounts.users import erase_account
 from musterd.clock import HOUR
 from musterd.jobs.progress import LAST_ID
-from musterd.monitoring.snapshots import REST_FACTOR, Topic, load_survey, take_survey
-from musterd.monitoring.statistics_export import FILE_NAMES, PAGE, StatisticsDuty, export_folder
+from musterd.monitoring.snapshots import REST_FACTOR, Topic, load_snapshot, take_snapshot
+from musterd.monitoring.statistics_export import FILE_NAMES, PAGE, StatisticsTask, export_folder
 from musterd.web.console.queries import batch_progress
 from tests.support.backend import Backend
 from tests.support.catalog import add_app, add_jobs
@@ -100,12 +100,12 @@ async def test_the_export_is_whole_and_written_once_an_hour(project, pool):
 
     async with Backend(project, pool) as backend:
         await pool.execute(add, 1, 2 * PAGE + 1)
-        await backend.step(StatisticsDuty)
+        await backend.step(StatisticsTask)
         assert exported(project, "team").xpath("team/id/text()") == [str(n + 1) for n in range(2 * PAGE + 1)]
         await pool.execute(add, 0, 0)
         for seconds, count in (HOUR - 1, 2 * PAGE + 1), (1, 2 * PAGE + 2):
             backend.now += seconds
-            await backend.step(StatisticsDuty)
+            await backend.step(StatisticsTask)
             assert len(exported(project, "team")) == count
 
 
@@ -115,15 +115,15 @@ async def test_a_deleted_user_leaves_the_export(project, pool, connection):
         await pool.execute("UPDATE account SET total_credit = 5; UPDATE host SET total_credit = 5")
         for user_id in 1, 2:
             await agree(connection, user_id)
-        await backend.step(StatisticsDuty)
+        await backend.step(StatisticsTask)
         await erase_account(connection, 1, backend.now)
-        await backend.step(StatisticsDuty)
+        await backend.step(StatisticsTask)
     assert [exported(project, table).xpath("*/id/text()") for table in ("user", "host")] == [["2"], ["2"]]
 
 
 async def test_users_and_hosts_are_exported_only_with_consent(project, pool, cli):
     async def published():
-        await backend.step(StatisticsDuty)
+        await backend.step(StatisticsTask)
         return [exported(project, table).xpath("*/id/text()") for table in ("user", "host")]
 
     async with Backend(project, pool) as backend:
@@ -165,7 +165,7 @@ async def test_files_from_before_consent_or_a_withdrawal_are_not_served(project,
     await connection.execute("UPDATE account SET total_credit = 5")
     async with Backend(project, pool) as backend:
         backend.now = time.time()
-        await backend.step(StatisticsDuty)
+        await backend.step(StatisticsTask)
     assert await statuses() == {200} and len(exported(project, "user")) == 0
     await record_consent(connection, 1, given=False, hosts=False, source="a test", now=0)
     assert await statuses() == {503}
@@ -190,8 +190,8 @@ async def test_a_survey_is_taken_by_one_process_and_stands_for_many_times_its_co
 
     async def take(now):
         async with pool.acquire() as connection:
-            await take_survey(connection, topic, now)
-            return await load_survey(connection, topic)
+            await take_snapshot(connection, topic, now)
+            return await load_snapshot(connection, topic)
 
     await asyncio.gather(take(1000), take(1000), take(1000))
     survey = await take(1000 + 0.04 * REST_FACTOR)

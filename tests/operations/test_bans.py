@@ -6,8 +6,8 @@ import pytest
 
 from musterd.accounts import admin
 from musterd.accounts.revoke_credit import revoke_host_credit, revoke_user_credit
-from musterd.retention.abandoned import SweepDuty
-from musterd.validation.report_task import InboxDuty
+from musterd.retention.abandoned import CleanUpTask
+from musterd.validation.report_task import ReportTask
 from tests.support.backend import Backend
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import jobs, said
@@ -30,7 +30,7 @@ async def site(project, connection, backend):
 
 
 async def assert_on_offer(site, backend):
-    await backend.step(InboxDuty)
+    await backend.step(ReportTask)
     assert sorted(jobs(await (await site.host()).call(2))) == ["job_0", "job_1"]
     assert await backend.violations() == []
 
@@ -50,7 +50,7 @@ async def test_tasks_that_a_host_had_when_it_was_banned_are_freed_by_the_backend
     host = await site.host()
     await host.call(2)
     await admin.set_banned(connection, host.id, True)
-    await backend.step(SweepDuty)
+    await backend.step(CleanUpTask)
     await assert_on_offer(site, backend)
 
 

@@ -10,7 +10,7 @@ from musterd.jobs.submit import submit
 from musterd.model.jobs import JobSpec, NewJob
 from musterd.queues.model import Queue
 from musterd.results.cancel import cancel_jobs, fail_jobs
-from musterd.retention.file_deletion import delete_unused_inputs, tidy_jobs
+from musterd.retention.file_deletion import delete_job_files, delete_unused_inputs
 from tests.support.catalog import add_app, add_jobs
 from tests.support.scheduler import open_site, report
 
@@ -22,7 +22,7 @@ async def test_failed_jobs_are_retried_once_with_their_inputs(cli, project, conn
     batch = await submit(connection, JobSpec(app_id=app.id, inputs=(shared,)), jobs, now=now, name="b")
     await fail_jobs(connection, {batch.first_job: "no", batch.first_job + 1: "no"}, now)
     await cancel_jobs(connection, [batch.last_job], now)
-    await tidy_jobs(connection, files, app.id, now, 10)
+    await delete_job_files(connection, files, app.id, now, 10)
     assert await delete_unused_inputs(connection, files, now + 6 * DAY, 10) == 0
 
     assert cli.json("retry", "b_1", "b_2") == {"retried": 1}

@@ -10,7 +10,7 @@ from musterd.accounts.users import erase_account
 from musterd.boinc.request import HostInfo, SchedulerRequest
 from musterd.clock import DAY
 from musterd.cluster import nodes
-from musterd.cluster.cycle_task import WALLTIME_GRACE, ClusterDuty
+from musterd.cluster.cycle_task import WALLTIME_GRACE, ClusterTask
 from musterd.errors import MusterdError
 from musterd.files.faults import clear_fault, record_fault
 from musterd.jobs import fair_share_usage, queues
@@ -254,8 +254,8 @@ async def test_holding_and_draining_take_placements_back(cluster):
 async def test_two_backends_take_turns_and_place_each_job_once(cluster):
     ids = await cluster.submit(6)
     await cluster.connection.execute("UPDATE host_state SET rpc_at = $1", cluster.backend.now)
-    workplace = cluster.backend.duties[ClusterDuty].workplace
-    await asyncio.gather(*(ClusterDuty(workplace).step() for _ in range(3)))
+    backend = cluster.backend.background_tasks[ClusterTask].backend
+    await asyncio.gather(*(ClusterTask(backend).step() for _ in range(3)))
     assert await cluster.places(ids) == [0, 0, 1, 1, None, None]
 
 

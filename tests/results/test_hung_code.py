@@ -4,7 +4,7 @@ import pytest
 
 from musterd.model.jobs import OutputFile
 from musterd.model.result_options import Handling
-from musterd.model.tasks import Chore
+from musterd.model.tasks import WorkKind
 from musterd.validation import call_queue, work_item_task
 from tests.results.test_project_code import script, step_until
 from tests.support.catalog import add_app, add_jobs
@@ -80,7 +80,7 @@ async def test_good_results_pass_hung_ones_and_slow_ones_still_finish(results, k
     await results.report("good", 4)
     await results.until_logged("answers", "good", 4)
     (results.folder / "mended").touch()
-    await results.until(f"SELECT count(*) = 0 FROM chore WHERE kind < {Chore.TIDY}")
+    await results.until(f"SELECT count(*) = 0 FROM chore WHERE kind < {WorkKind.DELETE_FILES}")
     assert len(set(results.logged("answers", "hang"))) == hung
     if "assimilator" in kind:  # it may have effects, so it is never cut short
         assert len(results.logged("calls", "hang")) == hung

@@ -9,9 +9,9 @@ from musterd.model.jobs import OutputFile, Target
 from musterd.model.launcher import STATUS_FILE
 from musterd.model.result_options import Handling
 from musterd.model.tasks import Abort, Ending, Outcome, Stage, Verdict
-from musterd.results.apply_reports import fold_inbox
+from musterd.results.apply_reports import apply_reports
 from musterd.results.cancel import cancel_batch, cancel_jobs, fail_jobs
-from musterd.results.deadlines import DeadlineDuty
+from musterd.results.deadlines import DeadlineTask
 from musterd.validation import report_task
 from tests.support.catalog import add_app, add_jobs
 
@@ -158,7 +158,7 @@ async def test_a_lone_small_output_needs_no_chore(backend, connection, monkeypat
     monkeypatch.setattr(report_task, "CHECK_SECONDS", seconds)
     job = await one_job(connection, outputs=(OutputFile(open_name="out"),))
     await backend.report(await backend.send(job, *await backend.add_hosts(1)), bytes(nbytes))
-    await backend.step(report_task.InboxDuty)
+    await backend.step(report_task.ReportTask)
     assert await backend.ending(job) is ending
     await backend.settle()
     assert await backend.verdicts(job) == [VALID]
@@ -241,10 +241,10 @@ async def test_a_time_out_that_is_read_after_the_late_report_changes_nothing(bac
     job = await one_job(connection, outputs=OUT)
     task = await backend.send(job, *await backend.add_hosts(1))
     backend.now += 2000
-    await backend.step(DeadlineDuty)
+    await backend.step(DeadlineTask)
     await backend.report(task, b"42")
     time_out = await connection.fetchval("SELECT min(id) FROM ended_task")
-    await fold_inbox(connection, backend.project.settings, Random(0), backend.now, after=time_out, limit=9)
+    await apply_reports(connection, backend.project.settings, Random(0), backend.now, after=time_out, limit=9)
     await backend.settle()
     assert await backend.verdicts(job) == [VALID]
     assert await backend.violations() == []

@@ -6,7 +6,7 @@ import pytest
 
 from musterd.clock import DAY
 from musterd.lifecycle.credit import CREDIT_PER_FPOP
-from musterd.lifecycle.model import Findings, Job, Task
+from musterd.lifecycle.model import JobState, Task, ValidationResult
 from musterd.lifecycle.rules import Lifecycle
 from musterd.model.jobs import JobSpec
 from musterd.model.result_options import Handling
@@ -27,10 +27,10 @@ def lifecycle():
 def run(lifecycle, *elapsed, outcome=Outcome.SUCCESS, fault=None, peak=1e9, **handling):
     """One job, with a task on hosts 0, 1 and so on for each run time."""
     spec = JobSpec(app_id=1, fpops=FPOPS, quorum=len(elapsed), replicas=len(elapsed))
-    job = Job(spec, Handling(**handling), unsent=0, sent=len(elapsed))
+    job = JobState(spec, Handling(**handling), unsent=0, sent=len(elapsed))
     for host, seconds in enumerate(elapsed):
         lifecycle.record(job, Task(host, host, host, 1, 0.0, seconds + 100, seconds, peak, outcome))
-    lifecycle.judge(job, Findings(dict.fromkeys(job.tasks, fault)))
+    lifecycle.judge(job, ValidationResult(dict.fromkeys(job.tasks, fault)))
     return job
 
 

@@ -12,7 +12,7 @@ from musterd.model.result_options import Handling
 from musterd.model.tasks import Ending, Stage, Verdict
 from musterd.results.cancel import cancel_jobs
 from musterd.results.delivery import mark_fetched
-from musterd.retention.purge import PurgeDuty
+from musterd.retention.purge import PurgeTask
 from tests.support.catalog import add_app, add_jobs
 
 OUT = (OutputFile(open_name="out"),)
@@ -116,7 +116,7 @@ async def test_purge_waits_for_a_late_host_but_not_for_ever(backend, connection)
     for job in (returning, vanishing):
         await backend.run(job, fast, b"42")
     await backend.report(late[0], b"42")
-    await backend.step(PurgeDuty)
+    await backend.step(PurgeTask)
     await backend.settle(DAY)
     assert await connection.fetchval("SELECT total_credit FROM host WHERE id = $1", slow) > 0
     assert await backend.verdicts(vanishing) == [Verdict.NONE, Verdict.VALID]

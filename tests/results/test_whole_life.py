@@ -15,7 +15,7 @@ from musterd.model.result_options import Handling
 from musterd.model.tasks import Ending, Outcome, Verdict
 from musterd.results.cancel import cancel_jobs
 from musterd.results.delivery import mark_fetched, read_answers
-from musterd.server.backend import DUTIES
+from musterd.server.backend import BACKGROUND_TASKS
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import untagged
 from tests.support.scheduler import open_site, report
@@ -114,7 +114,7 @@ async def test_unreliable_hosts_get_every_job_ended_rightly_and_credited_once(ba
                 break
             backend.now += random.uniform(0, HOUR)
             await random.choice(volunteers).act()
-            await backend.step(*random.sample(DUTIES, 2))
+            await backend.step(*random.sample(BACKGROUND_TASKS, 2))
             if turn % 40 == 20:
                 await cancel_jobs(connection, [random.choice(jobs)], backend.now)
                 assert await backend.violations() == []

@@ -44,26 +44,29 @@ def easiest(jobs):
     return Job(0, deadline=max(job.deadline for job in jobs), **least)
 
 
-def refusal(host, bid, job):
-    """`host` and `bid` are the arguments of Asker and Bid, with the bid's other attributes."""
+def refusal(host, candidate, job):
+    """`host` and `candidate` are the arguments of Asker and Bid, with the bid's other attributes."""
     pinned = job.version_id or job.version_num
     reserved = host.reliable_priority and job.priority >= host.reliable_priority
-    first_job, last_job, first_batch, last_batch = bid.job_range or (0, 2**62, 0, 2**62)
+    first_job, last_job, first_batch, last_batch = candidate.job_range or (0, 2**62, 0, 2**62)
     rules = [
-        (job.version_id not in (0, bid.version_id), Refusal.PINNED_VERSION),
-        (job.version_num not in (0, bid.version_num), Refusal.PINNED_VERSION),
-        (bid.pinned_only and not pinned, Refusal.PINNED_VERSION),
-        (bid.hr_class and job.hr_class not in (0, bid.hr_class), Refusal.HR_CLASS),
-        (job.stage == 3 and not (bid.reliable and bid.fast), Refusal.NOT_RELIABLE),
-        (job.stage == 4 and not bid.trusted, Refusal.NOT_RELIABLE),
-        (job.stage != 5 and bid.throttled, Refusal.THROTTLED),
+        (job.version_id not in (0, candidate.version_id), Refusal.PINNED_VERSION),
+        (job.version_num not in (0, candidate.version_num), Refusal.PINNED_VERSION),
+        (candidate.pinned_only and not pinned, Refusal.PINNED_VERSION),
+        (candidate.hr_class and job.hr_class not in (0, candidate.hr_class), Refusal.HR_CLASS),
+        (job.stage == 3 and not (candidate.reliable and candidate.fast), Refusal.NOT_RELIABLE),
+        (job.stage == 4 and not candidate.trusted, Refusal.NOT_RELIABLE),
+        (job.stage != 5 and candidate.throttled, Refusal.THROTTLED),
         (host.keywords_no & set(job.keywords), Refusal.KEYWORD),
         (job.outputs and not host.may_upload, Refusal.STORAGE),
-        (reserved and not bid.reliable, Refusal.NOT_RELIABLE),
-        (job.memory > bid.memory, Refusal.MEMORY),
+        (reserved and not candidate.reliable, Refusal.NOT_RELIABLE),
+        (job.memory > candidate.memory, Refusal.MEMORY),
         (job.disk > host.disk, Refusal.DISK),
         (host.bandwidth and job.bandwidth > host.bandwidth, Refusal.BANDWIDTH),
-        (bid.delay and bid.delay + job.fpops * bid.seconds_per_fpop > job.deadline, Refusal.DEADLINE),
+        (
+            candidate.delay and candidate.delay + job.fpops * candidate.seconds_per_fpop > job.deadline,
+            Refusal.DEADLINE,
+        ),
         (host.bar in job.barred, Refusal.HAS_REPLICA),
         (-host.host_id in job.barred, Refusal.FAILED_HERE),
         (
@@ -74,27 +77,27 @@ def refusal(host, bid, job):
     return next((reason for broken, reason in rules if broken), Refusal.NONE)
 
 
-def score(weights, host, bid, job):
-    total = bid.score + weights["priority"] * job.priority
+def score(weights, host, candidate, job):
+    total = candidate.score + weights["priority"] * job.priority
     total += weights["keyword"] * len(host.keywords_yes & set(job.keywords))
     if job.stage:
         total += weights["started"]
-    if bid.reliable and (
+    if candidate.reliable and (
         job.stage >= 2 or (host.reliable_priority and job.priority >= host.reliable_priority)
     ):
         total += weights["reliable"]
-    if job.size_class >= 0 and bid.size_class >= 0:
-        order = (job.size_class > bid.size_class) - (job.size_class < bid.size_class)
+    if job.size_class >= 0 and candidate.size_class >= 0:
+        order = (job.size_class > candidate.size_class) - (job.size_class < candidate.size_class)
         total += weights[["size_equal", "size_larger", "size_smaller"][order]]
     return total
 
 
-def in_order(weights, host, bids, ranks):
+def in_order(weights, host, candidates, ranks):
     """(bid's index, job) for each job that the host can run, best first. `ranks` maps jobs to their ranks."""
     pairs = [
-        ((score(weights, host, bid, job), job.priority, -rank, -index), index, job)
-        for index, bid in enumerate(bids)
+        ((score(weights, host, candidate, job), job.priority, -rank, -index), index, job)
+        for index, candidate in enumerate(candidates)
         for job, rank in ranks.items()
-        if job.app_id == bid.app_id and not refusal(host, bid, job)
+        if job.app_id == candidate.app_id and not refusal(host, candidate, job)
     ]
     return [pair[1:] for pair in sorted(pairs, key=lambda pair: pair[0], reverse=True)]

@@ -7,11 +7,11 @@ import signal
 
 import pytest
 
-from musterd_ext.checks import Asker, Bid
+from musterd_ext.checks import Candidate, Requester
 from musterd_ext.scan import Scan
 from musterd_ext.score import Weights
+from musterd_ext.slot_writer import SlotWriter
 from musterd_ext.slots import SlotArray
-from musterd_ext.stock import Stockist
 from tests.slots.reference import Job, Traits
 
 FORK = multiprocessing.get_context("fork")
@@ -19,9 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
 def taker(array):
-    scan = Scan(array, Asker(1, 1, 0.0, 1e9, 0.0), Weights())
-    bids = [Bid(1, 1, 100, 0, 1e9, 1.0)]
-    return lambda: scan.take(bids)
+    scan = Scan(array, Requester(1, 1, 0.0, 1e9, 0.0), Weights())
+    candidates = [Candidate(1, 1, 100, 0, 1e9, 1.0)]
+    return lambda: scan.take(candidates)
 
 
 def race(path, log_path, stop):
@@ -43,11 +43,11 @@ class Race:
     def __init__(self, folder):
         self.path, self.log = folder / "slots", folder / "log"
         self.array = SlotArray.create(self.path, 8)
-        self.stockist = Stockist(self.array)
-        self.lanes = [self.stockist.open_lane(Traits(stage=stage), Job(0)) for stage in (0, 1)]
+        self.slot_writer = SlotWriter(self.array)
+        self.lanes = [self.slot_writer.open_lane(Traits(stage=stage), Job(0)) for stage in (0, 1)]
         self.stop = FORK.RawValue("b", 0)
         self.racers = [self.start() for _ in range(4)]
-        self.stocked, self.gone = 0, []
+        self.cached, self.gone = 0, []
 
     def start(self):
         process = FORK.Process(target=race, args=(self.path, self.log, self.stop))
@@ -56,12 +56,12 @@ class Race:
 
     def feed(self, until):
         while len(self.gone) < until:
-            if self.stocked < until:
-                entry = Job(self.stocked).entry(padding=self.stocked % 600)
-                self.stocked += self.stockist.stock(self.lanes[self.stocked % 2], [entry])
-            if self.stocked == until or self.stockist.occupied == 8:
+            if self.cached < until:
+                entry = Job(self.cached).entry(padding=self.cached % 600)
+                self.cached += self.slot_writer.load(self.lanes[self.cached % 2], [entry])
+            if self.cached == until or self.slot_writer.occupied == 8:
                 os.sched_yield()
-            self.gone += self.stockist.sweep()
+            self.gone += self.slot_writer.sweep()
 
     def logged(self):
         return sorted(map(int, self.log.read_text().split()))
@@ -84,8 +84,8 @@ def test_racing_processes_take_every_job_exactly_once(racing):
 def test_racers_that_are_killed_at_random_strand_nothing_and_double_nothing(racing):
     for round_number in range(1, 31):
         racing.feed(50 * round_number)
-        racing.stocked += racing.stockist.stock(
-            racing.lanes[0], [Job(racing.stocked + n).entry() for n in range(8)]
+        racing.cached += racing.slot_writer.load(
+            racing.lanes[0], [Job(racing.cached + n).entry() for n in range(8)]
         )
         victim = racing.racers.pop(0)
         victim.kill()
@@ -108,8 +108,8 @@ def die_holding_a_slot_and_the_lock(path):
 
 def test_a_process_killed_with_the_lock_and_a_slot_blocks_no_one(tmp_path):
     array = SlotArray.create(tmp_path / "slots", 8)
-    stockist = Stockist(array)
-    stockist.stock(stockist.open_lane(Traits(), Job(0)), [Job(0).entry(), Job(1).entry()])
+    slot_writer = SlotWriter(array)
+    slot_writer.load(slot_writer.open_lane(Traits(), Job(0)), [Job(0).entry(), Job(1).entry()])
     victim = FORK.Process(target=die_holding_a_slot_and_the_lock, args=(tmp_path / "slots",))
     victim.start()
     victim.join()
@@ -121,18 +121,18 @@ def test_a_process_killed_with_the_lock_and_a_slot_blocks_no_one(tmp_path):
     array.lock.acquire()  # the supervisor must not wait for a holder that has been stopped
     assert array.release_owner(victim.pid) == 1
     array.lock.release()
-    assert stockist.sweep() == [(0, 0, False)]
+    assert slot_writer.sweep() == [(0, 0, False)]
 
 
 def test_a_claim_from_before_the_feeders_restart_cannot_touch_the_new_stock(tmp_path):
     array = SlotArray.create(tmp_path / "slots", 8)
-    old = Stockist(array)
-    old.stock(old.open_lane(Traits(), Job(0)), [Job(0).entry()])
+    old = SlotWriter(array)
+    old.load(old.open_lane(Traits(), Job(0)), [Job(0).entry()])
     take = taker(array)
     stale = take()[1]
 
-    new = Stockist(SlotArray.open(tmp_path / "slots"))
-    new.stock(new.open_lane(Traits(), Job(0)), [Job(1).entry()])
+    new = SlotWriter(SlotArray.open(tmp_path / "slots"))
+    new.load(new.open_lane(Traits(), Job(0)), [Job(1).entry()])
     assert take()[2] == b"1"
     array.release([stale])
     assert take() is None

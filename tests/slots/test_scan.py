@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from musterd_ext.checks import Asker, Bid, Refusal
+from musterd_ext.checks import Candidate, Refusal, Requester
 from musterd_ext.scan import Scan
 from musterd_ext.score import Weights
+from musterd_ext.slot_writer import SlotWriter
 from musterd_ext.slots import SlotArray
-from musterd_ext.stock import Stockist
 from tests.slots import reference
 from tests.slots.reference import Job, Traits, easiest
 
@@ -52,10 +52,10 @@ def random_host(rng):
         keywords_no=frozenset(rng.sample(range(5), rarely(rng, 1, 2))),
         may_upload=rng.random() < 0.9,
     )
-    return host, Asker(**vars(host))
+    return host, Requester(**vars(host))
 
 
-def random_bid(rng):
+def random_candidate(rng):
     arguments = {
         "app_id": rng.choice((1, 2)),
         "version_id": rng.choice((1, 2)),
@@ -70,10 +70,10 @@ def random_bid(rng):
     }
     attributes = {"score": rng.randrange(3), "delay": rng.choice((0, 4, 12)), "fast": rng.random() < 0.5}
     attributes |= {"trusted": rng.random() < 0.5, "throttled": rng.random() < 0.1}
-    bid = Bid(**arguments)
+    candidate = Candidate(**arguments)
     for name, value in attributes.items():
-        setattr(bid, name, value)
-    return SimpleNamespace(**arguments, **attributes), bid
+        setattr(candidate, name, value)
+    return SimpleNamespace(**arguments, **attributes), candidate
 
 
 def random_weights(rng):
@@ -83,10 +83,14 @@ def random_weights(rng):
 def test_checks_and_scores_agree_with_the_reference():
     rng, seen, array = random.Random(1), Counter(), SlotArray.private(1)
     for _ in range(5000):
-        (host, asker), (plain, bid), weights = random_host(rng), random_bid(rng), random_weights(rng)
+        (host, requester), (plain, candidate), weights = (
+            random_host(rng),
+            random_candidate(rng),
+            random_weights(rng),
+        )
         job = random_job(rng, rng.randrange(300), random_traits(rng))
         expected = reference.refusal(host, plain, job), reference.score(weights, host, plain, job)
-        assert Scan(array, asker, Weights(**weights)).judge(bid, job) == expected
+        assert Scan(array, requester, Weights(**weights)).judge(candidate, job) == expected
         seen[expected[0]] += 1
     assert set(seen) == set(Refusal)
 
@@ -94,27 +98,32 @@ def test_checks_and_scores_agree_with_the_reference():
 @pytest.mark.parametrize("seed", range(12))
 def test_the_scan_takes_what_the_reference_takes_while_slots_come_and_go(seed):
     rng, array = random.Random(seed), SlotArray.private(300)
-    stockist, weights = Stockist(array), random_weights(rng)
-    lanes = {traits: stockist.open_lane(traits, Job(0)) for traits in {random_traits(rng) for _ in range(8)}}
-    lanes[Traits()] = stockist.open_lane(Traits(), Job(0))
+    slot_writer, weights = SlotWriter(array), random_weights(rng)
+    lanes = {
+        traits: slot_writer.open_lane(traits, Job(0)) for traits in {random_traits(rng) for _ in range(8)}
+    }
+    lanes[Traits()] = slot_writer.open_lane(Traits(), Job(0))
     ranks, next_id, taken = {}, 0, 0
     for _ in range(25):
         traits = rng.choice(list(lanes))
         jobs = [random_job(rng, next_id := next_id + 1, traits) for _ in range(rng.randrange(1, 70))]
         entries = [job.entry(rng.random(), rng.randrange(700)) for job in jobs]
         entries.sort(key=lambda entry: (-entry[0].priority, entry[1]))
-        added = stockist.stock(lanes[traits], entries)
+        added = slot_writer.load(lanes[traits], entries)
         ranks |= {job: rank for job, rank, _, _ in entries[:added]}
         if in_lane := [job for job in ranks if job.traits == traits]:
-            stockist.set_easiest(lanes[traits], easiest(in_lane))
+            slot_writer.set_easiest(lanes[traits], easiest(in_lane))
 
-        (host, asker), sent = random_host(rng), set()
-        plain_bids, bids = zip(*(random_bid(rng) for _ in range(3)), strict=True)
-        scan = Scan(array, asker, Weights(**weights), start=rng.randrange(100))
+        (host, requester), sent = random_host(rng), set()
+        plain_bids, candidates = zip(*(random_candidate(rng) for _ in range(3)), strict=True)
+        scan = Scan(array, requester, Weights(**weights), start=rng.randrange(100))
         order = reference.in_order(weights, host, plain_bids, ranks)
         for _ in range(30):
-            found, expected = scan.take(list(bids)), next((o for o in order if o[1].id not in sent), None)
-            assert (found and (bids.index(found[0]), int(found[2]))) == (
+            found, expected = (
+                scan.take(list(candidates)),
+                next((o for o in order if o[1].id not in sent), None),
+            )
+            assert (found and (candidates.index(found[0]), int(found[2]))) == (
                 expected and (expected[0], expected[1].id)
             )
             if found and rng.random() < 0.1:
@@ -123,46 +132,48 @@ def test_the_scan_takes_what_the_reference_takes_while_slots_come_and_go(seed):
                 array.confirm([found[1]])
                 del ranks[expected[1]]
                 sent.add(expected[1].id)
-        assert {job_id for _, job_id, was_sent in stockist.sweep() if was_sent} == sent
-        assert stockist.occupied == len(ranks)
+        assert {job_id for _, job_id, was_sent in slot_writer.sweep() if was_sent} == sent
+        assert slot_writer.occupied == len(ranks)
         taken += len(sent)
     assert taken > 100
 
 
-def stocked(jobs, capacity=5000):
+def cached(jobs, capacity=5000):
     array = SlotArray.private(capacity)
-    stockist = Stockist(array)
-    stockist.stock(stockist.open_lane(Traits(), easiest(jobs)), [job.entry() for job in jobs])
+    slot_writer = SlotWriter(array)
+    slot_writer.load(slot_writer.open_lane(Traits(), easiest(jobs)), [job.entry() for job in jobs])
     return array
 
 
 def scan_of(array, **weights):
-    return Scan(array, Asker(1, 1, 0.0, 1e9, 0.0), Weights(**weights)), [Bid(1, 1, 100, 0, 5.0, 1.0)]
+    return Scan(array, Requester(1, 1, 0.0, 1e9, 0.0), Weights(**weights)), [
+        Candidate(1, 1, 100, 0, 5.0, 1.0)
+    ]
 
 
 def test_a_lane_that_the_host_rejects_is_not_entered_and_one_that_fits_is_left_at_once():
-    scan, bids = scan_of(stocked([Job(n, memory=6) for n in range(4000)]))
-    assert (scan.take(bids), scan.examined) == (None, 0)
-    scan, bids = scan_of(stocked([Job(n, memory=5) for n in range(4000)]))
-    assert (scan.take(bids)[2], scan.examined) == (b"0", 32)
+    scan, candidates = scan_of(cached([Job(n, memory=6) for n in range(4000)]))
+    assert (scan.take(candidates), scan.examined) == (None, 0)
+    scan, candidates = scan_of(cached([Job(n, memory=5) for n in range(4000)]))
+    assert (scan.take(candidates)[2], scan.examined) == (b"0", 32)
 
 
 def test_max_slots_ends_a_scan():
     jobs = [Job(n, memory=6 if n < 1000 else 1) for n in range(1001)]
-    scan, bids = scan_of(stocked(jobs), max_slots=500)
-    assert scan.take(bids) is None
-    scan, bids = scan_of(stocked(jobs), max_slots=1001)
-    assert scan.take(bids)[2] == b"1000"
+    scan, candidates = scan_of(cached(jobs), max_slots=500)
+    assert scan.take(candidates) is None
+    scan, candidates = scan_of(cached(jobs), max_slots=1001)
+    assert scan.take(candidates)[2] == b"1000"
 
 
 def test_a_large_payload_comes_out_whole_and_its_room_is_used_again():
     array, payload = SlotArray.private(4), random.Random(0).randbytes(900_001)
-    stockist = Stockist(array)
-    lane = stockist.open_lane(Traits(), Job(0))
-    scan, bids = scan_of(array)
+    slot_writer = SlotWriter(array)
+    lane = slot_writer.open_lane(Traits(), Job(0))
+    scan, candidates = scan_of(array)
     for n in range(30):
-        assert stockist.stock(lane, [(Job(n), n, 0, payload)]) == 1
-        _, handle, copied = scan.take(bids)
+        assert slot_writer.load(lane, [(Job(n), n, 0, payload)]) == 1
+        _, handle, copied = scan.take(candidates)
         assert copied == payload
         array.confirm([handle])
-        stockist.sweep()
+        slot_writer.sweep()

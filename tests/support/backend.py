@@ -9,14 +9,14 @@ import msgspec
 from musterd.accounts.host_registration import describe_host
 from musterd.accounts.users import create_account
 from musterd.admin.check import find_violations
-from musterd.background import Workplace
+from musterd.background import BackendContext
 from musterd.files.open import open_files
 from musterd.files.store import OutputKey
 from musterd.model.jobs import upload_name
-from musterd.model.tasks import Chore, Ending, Outcome, Verdict
+from musterd.model.tasks import Ending, Outcome, Verdict, WorkKind
 from musterd.project.folder import Project
-from musterd.server.backend import DUTIES
-from musterd.validation.work_item_task import ChoreDuty
+from musterd.server.backend import BACKGROUND_TASKS
+from musterd.validation.work_item_task import WorkItemTask
 from tests.support.scheduler import first_request
 
 START = 1_800_000_000.0
@@ -56,15 +56,17 @@ class Backend:
         self._start()
 
     def _start(self):
-        workplace = Workplace(self.project, self.pool, self.files, lambda: self.now, self._random)
-        self.duties = {duty: duty(workplace) for duty in DUTIES}
+        backend = BackendContext(self.project, self.pool, self.files, lambda: self.now, self._random)
+        self.background_tasks = {
+            background_task: background_task(backend) for background_task in BACKGROUND_TASKS
+        }
 
     async def __aenter__(self):
         return self
 
     async def __aexit__(self, *exception):
-        for duty in self.duties.values():
-            await duty.close()
+        for background_task in self.background_tasks.values():
+            await background_task.close()
 
     async def restart(self, **settings):
         await self.__aexit__()
@@ -73,9 +75,9 @@ class Backend:
         )
         self._start()
 
-    async def step(self, *duties):
-        for duty in duties or DUTIES:
-            await self.duties[duty].step()
+    async def step(self, *background_tasks):
+        for background_task in background_tasks or BACKGROUND_TASKS:
+            await self.background_tasks[background_task].step()
 
     async def settle(self, seconds=0.0):
         """Moves the clock on, then works until nothing is due."""
@@ -89,7 +91,9 @@ class Backend:
         due = (
             "SELECT EXISTS (SELECT FROM ended_task UNION SELECT FROM chore WHERE due_at <= $1 AND kind < $2)"
         )
-        return self.duties[ChoreDuty].busy or await self.pool.fetchval(due, self.now, Chore.TIDY)
+        return self.background_tasks[WorkItemTask].busy or await self.pool.fetchval(
+            due, self.now, WorkKind.DELETE_FILES
+        )
 
     async def add_hosts(self, count, team=""):
         """Each of another user."""

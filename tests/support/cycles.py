@@ -5,7 +5,7 @@ import itertools
 from musterd.queues.calendar import Calendar
 from musterd.queues.cycle import Snapshot, run_cycle
 from musterd.queues.files import parse_resource_group, parse_sched_config
-from musterd.queues.model import Job, Queue
+from musterd.queues.model import Queue, QueuedJob
 from musterd.queues.policy import make_policy
 from musterd.settings.loader import load_settings
 
@@ -14,7 +14,7 @@ _ids = itertools.count(1)
 
 
 def job(name, queue="A", **fields):
-    return Job(id=next(_ids), name=name, queue=queue, **{"submitted_at": NOW} | fields)
+    return QueuedJob(id=next(_ids), name=name, queue=queue, **{"submitted_at": NOW} | fields)
 
 
 def policy(config="", *overrides, groups="", windows=()):

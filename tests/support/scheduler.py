@@ -144,7 +144,7 @@ async def open_site(project, *overrides, seed=0):
         site = Site(project, pool, feeder_pool, seed)
         try:
             # However fast the test runs, a request that finds nothing has the feeder look again.
-            with patch.object(batch, "_FRESH_SURVEY", 0.0):
+            with patch.object(batch, "_FRESH_QUEUE_SCAN", 0.0):
                 yield site
         finally:
             await site.scheduler.close()

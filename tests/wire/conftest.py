@@ -8,8 +8,8 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from musterd.files.store import FileStore
 from musterd.project.keys import Keys
-from musterd.server.http.acceptor import Front
-from musterd.server.http.limits import Doorman
+from musterd.server.http.acceptor import Acceptor
+from musterd.server.http.limits import ConnectionLimiter
 from musterd.server.http.transfers import Transfers
 from musterd.web.routes import accounts, downloads, master, uploads
 from musterd.web.services import SERVICES, Services
@@ -40,13 +40,15 @@ async def http(services):
 @pytest.fixture
 async def front(services, http):
     """The front of a worker in this process, with the routes of `http` behind it and no scheduler."""
-    doorman, handed_over = Doorman(), []
-    fallback = doorman.transfers(http.server.runner.server)
-    transfers = Transfers(services, doorman, ["", "/project"])
+    limiter, handed_over = ConnectionLimiter(), []
+    fallback = limiter.transfers(http.server.runner.server)
+    transfers = Transfers(services, limiter, ["", "/project"])
     listener = socket.create_server(("127.0.0.1", 0))
     listener.setblocking(False)
     port, idle = listener.getsockname()[1], SimpleNamespace(lacks_room=lambda data: False)
-    front = Front(listener, idle, transfers, lambda: handed_over.append(1) or fallback(), services.master_url)
+    front = Acceptor(
+        listener, idle, transfers, lambda: handed_over.append(1) or fallback(), services.master_url
+    )
     serving = asyncio.create_task(front.serve())
     async with ClientSession(f"http://127.0.0.1:{port}") as client:
         yield SimpleNamespace(client=client, port=port, handed_over=handed_over)

@@ -227,7 +227,7 @@ async def test_each_file_of_a_group_has_its_own_fate(services, pool, running, mo
     blocked.mkdir(parents=True)  # no file can take this name, nor be a version of it
     blocked.with_name(f"{blocked.name}-versions").symlink_to(os.devnull)
     names = [name("my_job_1", 0), name("ended_1", 1), name("my_job_1", 2), name("my_job_1", 3)]
-    storing = (services.publisher.store(name, b"%d" % name.number) for name in names)
+    storing = (services.upload_committer.store(name, b"%d" % name.number) for name in names)
     first, ended, blocked, last = await asyncio.gather(*storing, return_exceptions=True)
     assert (first, ended, type(blocked), last) == (True, False, NotADirectoryError, True)
     assert [keys for keys in synced if keys] == [[KEY, KEY._replace(number=3)]]

@@ -171,7 +171,7 @@ async def _is_copy(
     return request.hostid == host_id and bool(request.rpc_seqno < host["rpc_seqno"])
 
 
-async def register_newcomers(
+async def register_new_hosts(
     connection: Connection, requests: Sequence[SchedulerRequest], now: float
 ) -> dict[int, int]:
     """Host ids by place in `requests`, for those that are plainly new. The rest need `identify`."""

@@ -3,7 +3,7 @@
 from musterd.accounts.admin import require_host
 from musterd.db.connections import Connection
 from musterd.lifecycle.credit import HALF_LIFE
-from musterd.results.repository import ledger_transaction
+from musterd.results.repository import results_transaction
 
 _AVERAGE = f"expavg_credit * 0.5 ^ least(greatest($2::float8 - expavg_time, 0) / {HALF_LIFE}, 64)"
 # A task that is judged after a merge credits the old host.
@@ -25,7 +25,7 @@ WHERE id = $1
 
 async def revoke_host_credit(connection: Connection, host_id: int, now: float) -> float:
     """Returns what its user lost."""
-    async with ledger_transaction(connection):
+    async with results_transaction(connection):
         await require_host(connection, host_id)
         ((user_id, total, average),) = await connection.fetch(_OF_HOST, host_id, now)
         await connection.execute(f"{_CLEAR_HOSTS} {_WITH_MERGED}", host_id)
@@ -34,7 +34,7 @@ async def revoke_host_credit(connection: Connection, host_id: int, now: float) -
 
 async def revoke_user_credit(connection: Connection, user_id: int, now: float) -> float:
     """Returns what the user lost."""
-    async with ledger_transaction(connection):
+    async with results_transaction(connection):
         await connection.execute(f"{_CLEAR_HOSTS} user_id = $1", user_id)
         return await _take_from_user(connection, user_id, float("inf"), float("inf"), now)
 

@@ -13,7 +13,7 @@ from musterd.accounts.consent import forget_consent
 from musterd.boinc.accounts import login_hash, public_name, weak_authenticator
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
-from musterd.results.repository import ledger_transaction
+from musterd.results.repository import results_transaction
 
 # OWASP's minimum for Argon2id: some tens of milliseconds of one core.
 _HASHER = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
@@ -131,7 +131,7 @@ async def set_password(connection: Connection, user_id: int, password: str) -> N
 
 async def erase_account(connection: Connection, user_id: int, now: float) -> None:
     """Rows with ids and credit stay, since tasks refer to them. Its running tasks go to other hosts."""
-    async with ledger_transaction(connection):
+    async with results_transaction(connection):
         if node := await connection.fetchval(_A_NODE_OF, user_id):
             raise MusterdError(f"user {user_id} owns the node {node}; run `musterd node remove {node}` first")
         await forget_consent(connection, user_id, now)

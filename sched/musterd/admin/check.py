@@ -12,7 +12,7 @@ from musterd.files.deletion_lock import deletions_paused
 from musterd.files.outputs import decode_outputs, validated_outputs
 from musterd.files.store import FileStore
 from musterd.files.stray_files import find_strays
-from musterd.model.tasks import Chore, Ending, Outcome, Verdict
+from musterd.model.tasks import Ending, Outcome, Verdict, WorkKind
 from musterd.settings import Settings
 
 EXAMPLES = 5
@@ -50,7 +50,7 @@ _RULES = {
         EXCEPT SELECT job_id FROM task WHERE verdict = {Verdict.PENDING}""",
     "the job has a result that nothing will validate": f"""
         SELECT job_id FROM task WHERE verdict = {Verdict.PENDING}
-        EXCEPT SELECT job_id FROM chore WHERE kind = {Chore.VALIDATE}""",
+        EXCEPT SELECT job_id FROM chore WHERE kind = {WorkKind.VALIDATE}""",
     _ONE_PER_USER: f"""
         SELECT job_id FROM task JOIN job ON job.id = job_id {_SPEC}
         WHERE verdict = {Verdict.VALID} AND definition -> 'target' = 'null'
@@ -96,7 +96,8 @@ _RULES = {
     "the input's uses are miscounted": f"""
         WITH users AS (
             SELECT spec_id, inputs FROM job
-            WHERE id IN (SELECT id FROM open_job UNION ALL SELECT job_id FROM chore WHERE kind = {Chore.TIDY})
+            WHERE id IN (SELECT id FROM open_job
+                         UNION ALL SELECT job_id FROM chore WHERE kind = {WorkKind.DELETE_FILES})
         ), lists AS (
             SELECT inputs, 1 AS jobs FROM users WHERE inputs IS NOT NULL UNION ALL
             SELECT definition -> 'inputs', count(*) FROM users JOIN job_spec ON id = spec_id GROUP BY id
@@ -114,7 +115,7 @@ LEFT JOIN ended_job e ON e.job_id = job.id LEFT JOIN batch_progress p ON p.batch
 WHERE outputs IS NOT NULL
   AND (replica = canonical OR verdict = {Verdict.VALID} AND (definition -> 'broadcast')::boolean)
   AND (e.job_id IS NULL OR kept AND position > fetched AND NOT $1
-       OR job.id IN (SELECT job_id FROM chore WHERE kind = {Chore.ASSIMILATE}))
+       OR job.id IN (SELECT job_id FROM chore WHERE kind = {WorkKind.ASSIMILATE}))
 """
 
 

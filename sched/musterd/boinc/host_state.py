@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from musterd.boinc.request import SchedulerRequest, TimeStats
-from musterd.boinc.workunits import Job
+from musterd.boinc.workunits import DispatchJob
 from musterd.model.tasks import TrackRecord
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -75,9 +75,9 @@ class HostState(Struct, gc=False):
     """Tasks that it reports, but that went to another host of its user."""
     inherited: tuple[RunningTask, ...] = ()
     """Tasks that it got under an earlier id. They are in `running` too."""
-    lost_jobs: tuple[Job, ...] = ()
-    targeted_jobs: tuple[Job, ...] = ()
-    local_jobs: tuple[Job, ...] = ()
+    lost_jobs: tuple[DispatchJob, ...] = ()
+    targeted_jobs: tuple[DispatchJob, ...] = ()
+    local_jobs: tuple[DispatchJob, ...] = ()
     """Waiting jobs that need a sticky file which it has."""
 
 

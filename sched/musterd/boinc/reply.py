@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from musterd.boinc.host_state import HostState, md5_hex
 from musterd.boinc.signing import upload_certificate
-from musterd.boinc.workunits import MASTER_URL, Job, file_infos, file_refs, flag
+from musterd.boinc.workunits import MASTER_URL, DispatchJob, file_infos, file_refs, flag
 from musterd.boinc.xml_text import MESSAGE_LIMIT, NAME_LIMIT, element, escape
 from musterd.clock import DAY
 from musterd.model.apps import App, AppVersion
@@ -85,7 +85,7 @@ class Program(Struct, eq=False, gc=False):
 
 
 class Task(Struct, gc=False):
-    job: Job
+    job: DispatchJob
     program: Program
     version_id: int
     hr_class: int

@@ -15,7 +15,7 @@ MASTER_URL = b"\x00"
 _WORKUNIT = b"<workunit>\n<name>%b</name>\n"
 
 
-class Job(Struct, array_like=True, gc=False):
+class DispatchJob(Struct, array_like=True, gc=False):
     id: int
     name: bytes
     """As hosts know it: with its tag."""
@@ -49,13 +49,13 @@ class Job(Struct, array_like=True, gc=False):
     submitted_at: float = 0.0
 
 
-def renamed(job: Job, name: bytes) -> Job:
+def renamed(job: DispatchJob, name: bytes) -> DispatchJob:
     description = job.description.replace(_WORKUNIT % job.name, _WORKUNIT % name)
     return msgspec.structs.replace(job, name=name, description=description)
 
 
 encode_job = msgspec.msgpack.Encoder().encode
-decode_job = msgspec.msgpack.Decoder(Job).decode
+decode_job = msgspec.msgpack.Decoder(DispatchJob).decode
 
 
 def flag(tag: bytes, is_set: bool) -> bytes:
@@ -159,7 +159,7 @@ class JobTemplate:
         barred: tuple[int, ...] = (),
         args: str | None = None,
         inputs: tuple[InputFile, ...] = (),
-    ) -> Job:
+    ) -> DispatchJob:
         wire_name = name.encode()  # submission admits only names that need no escaping
         description = b"%b%b%b%b" % (
             self._infos + file_infos(inputs) if inputs else self._infos,
@@ -167,7 +167,7 @@ class JobTemplate:
             self._fixed + file_refs(inputs) if inputs else self._fixed,
             self._command_line if args is None else _command_line(args),
         )
-        return Job(
+        return DispatchJob(
             job_id,
             wire_name,
             priority,

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from musterd.background import Duty, Workplace
+from musterd.background import BackendContext, BackgroundTask
 from musterd.clock import DAY, HOUR
 from musterd.cluster import placements
 from musterd.cluster.nodes import EnrolledNode, load_nodes
@@ -16,10 +16,10 @@ from musterd.jobs.queues import load_queues
 from musterd.project.policy_watch import PolicyWatch
 from musterd.queues.admission import keeps_own_time
 from musterd.queues.cycle import Decisions, Snapshot, run_cycle
-from musterd.queues.model import Job, Queue, Reason, Running
+from musterd.queues.model import Queue, QueuedJob, Reason, Running
 from musterd.queues.policy import Policy
 from musterd.results.cancel import fail_jobs
-from musterd.scheduler.catalog_cache import CatalogKeeper
+from musterd.scheduler.catalog_cache import CatalogCache
 
 REST = 0.5
 REST_PER_BUSY_SECOND = 3.0
@@ -32,24 +32,24 @@ _LOGGED_JOBS = 50
 log = logging.getLogger(__name__)
 
 
-class ClusterDuty(Duty):
-    def __init__(self, workplace: Workplace) -> None:
-        super().__init__(workplace)
-        self._watch = PolicyWatch(workplace.project)
+class ClusterTask(BackgroundTask):
+    def __init__(self, backend: BackendContext) -> None:
+        super().__init__(backend)
+        self._watch = PolicyWatch(backend.project)
         self._timeout = self.settings.queues.node_timeout
-        self._keeper = CatalogKeeper(workplace.project)
+        self._keeper = CatalogCache(backend.project)
         self._candidates = placements.Candidates(self._keeper)
         self._comments: dict[int, str] = {}
         self._count = -1
         self._stepped_at = self._listening_since = -math.inf
-        self._tidied_at = self._warned_at = -math.inf
+        self._cleaned_at = self._warned_at = -math.inf
 
     async def step(self) -> float:
-        began, now, policy = time.monotonic(), self.workplace.clock(), self._watch.current()
+        began, now, policy = time.monotonic(), self.backend.clock(), self._watch.current()
         if policy.calendar.is_stale(now) and now - self._warned_at > DAY:
             self._warned_at = now
             log.warning("the holidays file is for %s; bring it up to date", policy.calendar.holidays.year)
-        async with self.workplace.connection() as connection:
+        async with self.backend.connection() as connection:
             await fair_share_usage.decay_usage(connection, now, policy.half_life)
             if queues := [queue for queue in (await load_queues(connection)).values() if queue.cluster]:
                 await self._cycle(connection, policy, queues, now)
@@ -89,11 +89,11 @@ class ClusterDuty(Duty):
         _log(policy, LOG_STARTS, started | decisions.failed, waiting)
         _log(policy, LOG_REASONS, reasons, waiting)
         await fail_jobs(connection, decisions.failed | _past_walltime(nodes, now), now)
-        if now - self._tidied_at > HOUR:
-            self._tidied_at = now
+        if now - self._cleaned_at > HOUR:
+            self._cleaned_at = now
             await wait_reasons.forget_purged_jobs(connection)
 
-    def _unsendable(self, waiting: Sequence[Job]) -> dict[int, str]:
+    def _unsendable(self, waiting: Sequence[QueuedJob]) -> dict[int, str]:
         """Placed, these would hold a node's CPUs and never reach it."""
         if self.settings.server.maintenance:
             return {job.id: Reason.MAINTENANCE for job in waiting}
@@ -171,7 +171,7 @@ def _past_walltime(nodes: Sequence[EnrolledNode], now: float) -> dict[int, str]:
     }
 
 
-def _log(policy: Policy, kind: int, changed: Mapping[int, str], jobs: Sequence[Job]) -> None:
+def _log(policy: Policy, kind: int, changed: Mapping[int, str], jobs: Sequence[QueuedJob]) -> None:
     if not changed or policy.log_filter & kind:
         return
     if len(changed) <= _LOGGED_JOBS:

@@ -10,8 +10,8 @@ from musterd.jobs.specs import load_specs
 from musterd.model.jobs import Target
 from musterd.model.tasks import Abort
 from musterd.queues.admission import UNPLACED, job_of
-from musterd.queues.model import Job
-from musterd.scheduler.catalog_cache import CatalogKeeper
+from musterd.queues.model import QueuedJob
+from musterd.scheduler.catalog_cache import CatalogCache
 
 MAX_CANDIDATES = 1_000_000
 
@@ -59,11 +59,11 @@ async def save_node_position(connection: Connection, position: int) -> None:
 class Candidates:
     """The cluster jobs that wait for a node. What cannot change about them is read once."""
 
-    def __init__(self, keeper: CatalogKeeper) -> None:
+    def __init__(self, keeper: CatalogCache) -> None:
         self._keeper = keeper
-        self._known: dict[int, tuple[Job, tuple[int, int]]] = {}
+        self._known: dict[int, tuple[QueuedJob, tuple[int, int]]] = {}
 
-    async def load(self, connection: Connection, now: float, *, with_beta: bool) -> list[Job]:
+    async def load(self, connection: Connection, now: float, *, with_beta: bool) -> list[QueuedJob]:
         """In the order of submission. The keeper's catalog is then no older than they are.
 
         A job that no version could run has no `arch`.

@@ -31,7 +31,7 @@ from musterd.dispatch.versions import VersionChooser
 from musterd.model.messages import Cause, Message
 from musterd.model.tasks import Outcome
 from musterd.settings.dispatch import DispatchSettings, JobLimit
-from musterd_ext.checks import Asker
+from musterd_ext.checks import Requester
 from musterd_ext.slots import SlotArray
 
 NODE_POLL_SECONDS = 10.0
@@ -259,7 +259,7 @@ class Dispatcher:
         yes, no = request.keywords_yes, request.keywords_no
         if not (yes or no):
             yes, no = choices.keywords_yes, choices.keywords_no
-        asker = Asker(
+        requester = Requester(
             host.id,
             bar_of(settings, host),
             decision.now,
@@ -270,13 +270,13 @@ class Dispatcher:
             frozenset(no) if no and settings.keyword_sched else None,
             catalog.takes_uploads,
         )
-        asker.passed_over.update(taken)
+        requester.passed_over.update(taken)
         limits = [*self._limits, JobLimit(jobs=choices.max_jobs)] if choices.max_jobs else self._limits
         return Selection(
             VersionChooser(request, host, capacity, choices, catalog, settings, self._rng, decision.now),
             self._policy,
             self._slots,
-            asker,
+            requester,
             claim,
             InProgress(limits, running.values(), capacity, catalog) if limits else None,
             decision.sent_today,

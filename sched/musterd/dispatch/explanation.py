@@ -69,7 +69,7 @@ def explain_decision(decision: Decision, before: Selection, waiting: Mapping[int
 
 
 def _is_of(task: Task, choice: Choice) -> bool:
-    return task.version_id == choice.bid.version_id and task.program.text == choice.program.text
+    return task.version_id == choice.candidate.version_id and task.program.text == choice.program.text
 
 
 def _reason(decision: Decision, before: Selection, choice: Choice, waiting: int) -> str:
@@ -87,16 +87,16 @@ def _reason(decision: Decision, before: Selection, choice: Choice, waiting: int)
         return "could run a waiting job, but other versions or apps come first"
     if rejection := rejection_of(before, choice):
         return rejection.reason
-    if choice.bid.pinned_only:
+    if choice.candidate.pinned_only:
         return "is outdated, and no waiting job asks for it"
     return f"has {waiting} jobs waiting, all targeted elsewhere or held by their queue; see `musterd jobs`"
 
 
 def can_run_a_job(selection: Selection, choice: Choice) -> bool:
     """For a selection that claims nothing."""
-    scan, bid = selection.scan, choice.bid
+    scan, candidate = selection.scan, choice.candidate
     targeted = (job for job in selection.chooser.host.targeted_jobs if job.app_id == choice.app.id)
-    return scan.take([bid]) is not None or any(not scan.judge(bid, job)[0] for job in targeted)
+    return scan.take([candidate]) is not None or any(not scan.judge(candidate, job)[0] for job in targeted)
 
 
 def _unconsidered(

@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from musterd.boinc.workunits import Job, encode_job
+from musterd.boinc.workunits import DispatchJob, encode_job
 from musterd.dispatch.partitions import WHOLE, Part
-from musterd.queues.offers import Conditions, RankingStockist
+from musterd.queues.offers import Conditions, RankingSlotWriter
 from musterd_ext.slots import BYTES_PER_SLOT, MAX_LANES, SlotArray
 
 Position = tuple[int, int]
@@ -23,10 +23,10 @@ T = TypeVar("T")
 
 MOST_PER_READ = 2000
 _FILL = 0.9  # the rest is kept for jobs that hosts ask for
-_MANY_SHELVES = 32
-_SECONDS_STOCKED = 2.0
-_LEAST_STOCK = 500
-_LEAST_ON_SHELF = 8
+_MANY_SUBQUEUES = 32
+_SECONDS_CACHED = 2.0
+_LEAST_CACHED = 500
+_LEAST_PER_SUBQUEUE = 8
 
 
 class Needs(NamedTuple):
@@ -51,7 +51,7 @@ class Line(Struct, frozen=True, gc=False):
     outputs: bool = False
 
 
-class ShelfKey(NamedTuple):
+class SubqueueKey(NamedTuple):
     line_id: int
     stage: int
     hr_class: int
@@ -77,16 +77,16 @@ class LaneKey(NamedTuple):
 class Lane(Struct, eq=False):
     key: LaneKey
     index: int
-    shelves: "list[Shelf]" = []
+    subqueues: "list[Subqueue]" = []
 
 
-class Shelf(Struct, eq=False):
-    key: ShelfKey
+class Subqueue(Struct, eq=False):
+    key: SubqueueKey
     line: Line
     lane: Lane
     tag: int
     cursor: Position
-    stocked: dict[int, int] = {}
+    cached: dict[int, int] = {}
     """Job id -> minus its priority."""
     exhausted: bool = False
     """The last read found no more. The next survey clears this."""
@@ -99,7 +99,7 @@ class Shelf(Struct, eq=False):
     """How many slots' worth of payload its jobs take each."""
 
 
-def _lane_key(key: ShelfKey, line: Line) -> LaneKey:
+def _lane_key(key: SubqueueKey, line: Line) -> LaneKey:
     return LaneKey(
         line.app_id,
         key.version_id,
@@ -114,15 +114,17 @@ def _lane_key(key: ShelfKey, line: Line) -> LaneKey:
     )
 
 
-def _easiest(shelves: Iterable[Shelf]) -> Needs:
-    memory, disk, bandwidth, fpops, deadline = zip(*(shelf.line.easiest for shelf in shelves), strict=True)
+def _easiest(subqueues: Iterable[Subqueue]) -> Needs:
+    memory, disk, bandwidth, fpops, deadline = zip(
+        *(subqueue.line.easiest for subqueue in subqueues), strict=True
+    )
     return Needs(min(memory), min(disk), min(bandwidth), min(fpops), max(deadline))
 
 
-class Shelves:
+class Subqueues:
     def __init__(self, slots: SlotArray) -> None:
-        self.stockist = RankingStockist(slots)
-        self.by_key: dict[ShelfKey, Shelf] = {}
+        self.slot_writer = RankingSlotWriter(slots)
+        self.by_key: dict[SubqueueKey, Subqueue] = {}
         self.lanes: dict[int, Lane] = {}
         self.turn = 0
         """Raise it now and then: shelves take turns when they outnumber the slots or the lanes."""
@@ -130,29 +132,29 @@ class Shelves:
         """The jobs that are read from the cursors. Others are stocked only when a host wants them."""
         self._capacity = slots.capacity
         self._lanes_by_key: dict[LaneKey, Lane] = {}
-        self._by_tag: dict[int, Shelf] = {}
+        self._by_tag: dict[int, Subqueue] = {}
         self._tags = count()
         self._halved_in = 0
-        self._changed: set[Shelf] = set()
+        self._changed: set[Subqueue] = set()
         self._allotment: tuple[float, float] | None = None
 
     def sweep(self) -> int:
         """Takes sent and dropped jobs off the books, and returns how many."""
-        gone = self.stockist.sweep()
+        gone = self.slot_writer.sweep()
         for tag, job_id, was_sent in gone:
-            shelf = self._by_tag[tag]
-            place = shelf.stocked.pop(job_id)
+            subqueue = self._by_tag[tag]
+            place = subqueue.cached.pop(job_id)
             if was_sent:
-                shelf.demand += 1
-            elif (place, job_id) <= shelf.cursor:
-                shelf.has_gaps = True
+                subqueue.demand += 1
+            elif (place, job_id) <= subqueue.cursor:
+                subqueue.has_gaps = True
         if self._allotment:
             self._changed.update(self._by_tag[tag] for tag, _, _ in gone)
         return len(gone)
 
     def survey(
         self,
-        heads: Mapping[ShelfKey, Position],
+        heads: Mapping[SubqueueKey, Position],
         lines: Mapping[int, Line],
         conditions: Conditions | None = None,
     ) -> None:
@@ -166,28 +168,30 @@ class Shelves:
         if len(heads) > MAX_LANES:
             heads = self._taking_turns(heads, lines)
         fading, self._halved_in = 1.0 if self._halved_in == self.turn else 0.5, self.turn
-        for shelf in self.by_key.values():
-            shelf.waiting, shelf.exhausted = shelf.key in heads, False
-            shelf.demand *= fading
-            if not shelf.waiting and shelf.stocked:
-                self.evict(shelf, shelf.stocked)
-            elif shelf.waiting:
-                self._check_head(shelf, heads[shelf.key])
+        for subqueue in self.by_key.values():
+            subqueue.waiting, subqueue.exhausted = subqueue.key in heads, False
+            subqueue.demand *= fading
+            if not subqueue.waiting and subqueue.cached:
+                self.evict(subqueue, subqueue.cached)
+            elif subqueue.waiting:
+                self._check_head(subqueue, heads[subqueue.key])
         if conditions:
             self._follow(conditions, owners)
         self.sweep()
-        finished = [shelf for shelf in self.by_key.values() if not (shelf.waiting or shelf.stocked)]
-        for shelf in finished:
-            self._remove(shelf)
+        finished = [
+            subqueue for subqueue in self.by_key.values() if not (subqueue.waiting or subqueue.cached)
+        ]
+        for subqueue in finished:
+            self._remove(subqueue)
         added = [self._add(key, lines[key.line_id]) for key in heads if key not in self.by_key]
-        for lane in {*added, *(shelf.lane for shelf in finished)}:
-            if lane and lane.shelves:
-                self.stockist.set_easiest(lane.index, _easiest(lane.shelves))
+        for lane in {*added, *(subqueue.lane for subqueue in finished)}:
+            if lane and lane.subqueues:
+                self.slot_writer.set_easiest(lane.index, _easiest(lane.subqueues))
 
     def _follow(self, conditions: Conditions, owners: set[str]) -> None:
-        was_plain = self.stockist.plain
-        self.stockist.update(conditions, owners)
-        if self.stockist.plain != was_plain:
+        was_plain = self.slot_writer.plain
+        self.slot_writer.update(conditions, owners)
+        if self.slot_writer.plain != was_plain:
             self._start_over()
 
     def take_part(self, part: Part) -> None:
@@ -195,15 +199,15 @@ class Shelves:
         self._start_over()
 
     def _start_over(self) -> None:
-        for shelf in self.by_key.values():
-            self.rewind(shelf, (shelf.key.first_place, 0))
+        for subqueue in self.by_key.values():
+            self.rewind(subqueue, (subqueue.key.first_place, 0))
 
-    def evict(self, shelf: Shelf, job_ids: Collection[int]) -> None:
-        self.stockist.withdraw(shelf.lane.index, shelf.tag, job_ids)
+    def evict(self, subqueue: Subqueue, job_ids: Collection[int]) -> None:
+        self.slot_writer.withdraw(subqueue.lane.index, subqueue.tag, job_ids)
 
     def _taking_turns(
-        self, heads: Mapping[ShelfKey, Position], lines: Mapping[int, Line]
-    ) -> dict[ShelfKey, Position]:
+        self, heads: Mapping[SubqueueKey, Position], lines: Mapping[int, Line]
+    ) -> dict[SubqueueKey, Position]:
         lanes = {key: _lane_key(key, lines[key.line_id]) for key in heads}
         chosen = set(self._window(sorted(set(lanes.values())), MAX_LANES))
         return {key: head for key, head in heads.items() if lanes[key] in chosen}
@@ -212,34 +216,34 @@ class Shelves:
         start = self.turn * size % len(items) if len(items) > size else 0
         return (items[start:] + items[:start])[:size]
 
-    def _check_head(self, shelf: Shelf, head: Position) -> None:
-        stale = takewhile(lambda job_id: (shelf.stocked[job_id], job_id) < head, shelf.stocked)
+    def _check_head(self, subqueue: Subqueue, head: Position) -> None:
+        stale = takewhile(lambda job_id: (subqueue.cached[job_id], job_id) < head, subqueue.cached)
         if job_ids := set(stale):  # cancelled, or sent from another machine
-            self.evict(shelf, job_ids)
-        if head <= shelf.cursor and head[1] not in shelf.stocked and self.part.holds(head[1]):
-            shelf.has_gaps = True
+            self.evict(subqueue, job_ids)
+        if head <= subqueue.cursor and head[1] not in subqueue.cached and self.part.holds(head[1]):
+            subqueue.has_gaps = True
 
-    def _add(self, key: ShelfKey, line: Line) -> Lane | None:
+    def _add(self, key: SubqueueKey, line: Line) -> Lane | None:
         lane_key = _lane_key(key, line)
         if (lane := self._lanes_by_key.get(lane_key)) is None:
-            if (index := self.stockist.open_lane(lane_key, line.easiest)) is None:
+            if (index := self.slot_writer.open_lane(lane_key, line.easiest)) is None:
                 return None
             lane = self._lanes_by_key[lane_key] = self.lanes[index] = Lane(lane_key, index)
-        shelf = Shelf(key, line, lane, next(self._tags), cursor=(key.first_place, 0))
-        self.stockist.lines[shelf.tag] = line.owner, line.easiest.fpops
-        self.by_key[key] = self._by_tag[shelf.tag] = shelf
-        lane.shelves.append(shelf)
+        subqueue = Subqueue(key, line, lane, next(self._tags), cursor=(key.first_place, 0))
+        self.slot_writer.lines[subqueue.tag] = line.owner, line.easiest.fpops
+        self.by_key[key] = self._by_tag[subqueue.tag] = subqueue
+        lane.subqueues.append(subqueue)
         return lane
 
-    def _remove(self, shelf: Shelf) -> None:
-        lane = shelf.lane
-        del self.by_key[shelf.key], self._by_tag[shelf.tag], self.stockist.lines[shelf.tag]
-        lane.shelves.remove(shelf)
-        if not lane.shelves:
-            self.stockist.close_lane(lane.index)
+    def _remove(self, subqueue: Subqueue) -> None:
+        lane = subqueue.lane
+        del self.by_key[subqueue.key], self._by_tag[subqueue.tag], self.slot_writer.lines[subqueue.tag]
+        lane.subqueues.remove(subqueue)
+        if not lane.subqueues:
+            self.slot_writer.close_lane(lane.index)
             del self._lanes_by_key[lane.key], self.lanes[lane.index]
 
-    def shortfalls(self) -> dict[Shelf, int]:
+    def shortfalls(self) -> dict[Subqueue, int]:
         """How many jobs to read for each shelf that is running low.
 
         Deep shelves share the slots equally. If they are many, up to half the slots go where the demand is,
@@ -248,77 +252,85 @@ class Shelves:
         changed, self._changed = self._changed, set()
         if self._allotment:
             return self._short([s for s in changed if s.waiting and not s.exhausted], *self._allotment)
-        deep = [shelf for shelf in self.by_key.values() if shelf.waiting and not shelf.exhausted]
+        deep = [subqueue for subqueue in self.by_key.values() if subqueue.waiting and not subqueue.exhausted]
         if not deep:
             return {}
-        budget, demand = max(1, int(self._capacity * _FILL)), sum(shelf.demand for shelf in deep)
-        shallow = sorted(len(s.stocked) for s in self.by_key.values() if s.waiting and s.exhausted)
+        budget, demand = max(1, int(self._capacity * _FILL)), sum(subqueue.demand for subqueue in deep)
+        shallow = sorted(len(s.cached) for s in self.by_key.values() if s.waiting and s.exhausted)
         sharers = len(deep) + len(shallow)
         for size in shallow:
             if size * sharers <= budget:
                 budget, sharers = budget - size, sharers - 1
         if budget < sharers:
-            return {shelf: 1 for shelf in self._window(deep, max(1, budget)) if not shelf.stocked}
-        if self.stockist.is_dynamic:  # stock only seconds of demand, since it is gone through again and again
-            budget = min(budget, max(_LEAST_STOCK, _LEAST_ON_SHELF * sharers, int(_SECONDS_STOCKED * demand)))
-        if len(deep) <= _MANY_SHELVES:
+            return {subqueue: 1 for subqueue in self._window(deep, max(1, budget)) if not subqueue.cached}
+        if (
+            self.slot_writer.is_dynamic
+        ):  # stock only seconds of demand, since it is gone through again and again
+            budget = min(
+                budget, max(_LEAST_CACHED, _LEAST_PER_SUBQUEUE * sharers, int(_SECONDS_CACHED * demand))
+            )
+        if len(deep) <= _MANY_SUBQUEUES:
             return self._short(deep, budget / sharers, 0.0)
-        self._allotment = budget / sharers / 2, min(_SECONDS_STOCKED, budget / 2 / max(demand, 1))
+        self._allotment = budget / sharers / 2, min(_SECONDS_CACHED, budget / 2 / max(demand, 1))
         return self._short(deep, *self._allotment)
 
-    def _short(self, shelves: list[Shelf], equal: float, per_demand: float) -> dict[Shelf, int]:
+    def _short(self, subqueues: list[Subqueue], equal: float, per_demand: float) -> dict[Subqueue, int]:
         wanted = {}
-        for shelf in shelves:
-            share = int(equal + per_demand * shelf.demand) // shelf.bulk or 1
-            missing = share - len(shelf.stocked)
+        for subqueue in subqueues:
+            share = int(equal + per_demand * subqueue.demand) // subqueue.bulk or 1
+            missing = share - len(subqueue.cached)
             if missing >= (share / 2 if per_demand else min(share, MOST_PER_READ) / 4):
-                wanted[shelf] = min(missing, MOST_PER_READ)
+                wanted[subqueue] = min(missing, MOST_PER_READ)
         return wanted
 
-    def advance(self, shelf: Shelf, jobs: list[Job], asked: int) -> None:
+    def advance(self, subqueue: Subqueue, jobs: list[DispatchJob], asked: int) -> None:
         """Notes the result of a read from the cursor."""
-        shelf.exhausted = len(jobs) < asked
+        subqueue.exhausted = len(jobs) < asked
         if jobs:
-            shelf.cursor = (-jobs[-1].priority, jobs[-1].id)
+            subqueue.cursor = (-jobs[-1].priority, jobs[-1].id)
 
-    def rewind(self, shelf: Shelf, position: Position) -> None:
+    def rewind(self, subqueue: Subqueue, position: Position) -> None:
         """Gives up what is stocked past `position`, to go on reading from there."""
-        later = {job_id for job_id, place in shelf.stocked.items() if (place, job_id) > position}
-        self.evict(shelf, later)
-        shelf.cursor, shelf.exhausted = position, False
+        later = {job_id for job_id, place in subqueue.cached.items() if (place, job_id) > position}
+        self.evict(subqueue, later)
+        subqueue.cursor, subqueue.exhausted = position, False
 
-    def stock(self, found: Mapping[Shelf, list[Job]], keep: Collection[int] = ()) -> None:
+    def load(self, found: Mapping[Subqueue, list[DispatchJob]], keep: Collection[int] = ()) -> None:
         """Makes room if need be, at the cost of the fullest shelves but not of the jobs in `keep`."""
-        by_lane: dict[Lane, list[tuple[Job, int, int, bytes]]] = {}
-        for shelf, jobs in found.items():
-            stocked, tag = shelf.stocked, shelf.tag
-            entries = [(job, job.id, tag, encode_job(job)) for job in jobs if job.id not in stocked]
+        by_lane: dict[Lane, list[tuple[DispatchJob, int, int, bytes]]] = {}
+        for subqueue, jobs in found.items():
+            cached, tag = subqueue.cached, subqueue.tag
+            entries = [(job, job.id, tag, encode_job(job)) for job in jobs if job.id not in cached]
             if entries:
-                shelf.bulk = 1 + len(entries[0][3]) // BYTES_PER_SLOT
-                by_lane.setdefault(shelf.lane, []).extend(entries)
-        excess = self.stockist.occupied + sum(map(len, by_lane.values())) - self._capacity
+                subqueue.bulk = 1 + len(entries[0][3]) // BYTES_PER_SLOT
+                by_lane.setdefault(subqueue.lane, []).extend(entries)
+        excess = self.slot_writer.occupied + sum(map(len, by_lane.values())) - self._capacity
         if excess > 0:
             self._make_room(excess, keep)
         for lane, entries in by_lane.items():
             entries.sort(key=lambda entry: (-entry[0].priority, entry[1]))
-            added = self.stockist.stock(lane.index, entries)
+            added = self.slot_writer.load(lane.index, entries)
             for job, _, tag, _ in entries[:added]:
-                self._by_tag[tag].stocked[job.id] = -job.priority
+                self._by_tag[tag].cached[job.id] = -job.priority
             for job, _, tag, _ in entries[added:]:
                 self._unread(self._by_tag[tag], (-job.priority, job.id))
-            if added < len(entries) and self.stockist.occupied < self._capacity:  # out of room for payloads
-                bulkiest = max(self.by_key.values(), key=lambda shelf: shelf.bulk * len(shelf.stocked))
-                self._trim(bulkiest, len(bulkiest.stocked) // 2, keep)
+            if (
+                added < len(entries) and self.slot_writer.occupied < self._capacity
+            ):  # out of room for payloads
+                bulkiest = max(
+                    self.by_key.values(), key=lambda subqueue: subqueue.bulk * len(subqueue.cached)
+                )
+                self._trim(bulkiest, len(bulkiest.cached) // 2, keep)
 
     def _make_room(self, slots: int, keep: Collection[int]) -> None:
         # Among equals, shelves take turns to give way.
         sizes = [
-            (-len(s.stocked), (s.tag + self.turn) % len(self.by_key), s.tag) for s in self.by_key.values()
+            (-len(s.cached), (s.tag + self.turn) % len(self.by_key), s.tag) for s in self.by_key.values()
         ]
         heapq.heapify(sizes)
         cuts: dict[int, int] = {}
         kept = (
-            {s.tag: sum(job_id in s.stocked for job_id in keep) for s in self.by_key.values()} if keep else {}
+            {s.tag: sum(job_id in s.cached for job_id in keep) for s in self.by_key.values()} if keep else {}
         )
         while slots and sizes:
             size, age, tag = heapq.heappop(sizes)
@@ -329,11 +341,13 @@ class Shelves:
             self._trim(self._by_tag[tag], cut, keep)
         self.sweep()
 
-    def _trim(self, shelf: Shelf, jobs: int, keep: Collection[int]) -> None:
-        last = heapq.nlargest(jobs, ((place, job) for job, place in shelf.stocked.items() if job not in keep))
+    def _trim(self, subqueue: Subqueue, jobs: int, keep: Collection[int]) -> None:
+        last = heapq.nlargest(
+            jobs, ((place, job) for job, place in subqueue.cached.items() if job not in keep)
+        )
         if last:
-            self.evict(shelf, {job_id for _, job_id in last})
-            self._unread(shelf, last[-1])
+            self.evict(subqueue, {job_id for _, job_id in last})
+            self._unread(subqueue, last[-1])
 
-    def _unread(self, shelf: Shelf, position: Position) -> None:
-        shelf.cursor, shelf.exhausted = min(shelf.cursor, (position[0], position[1] - 1)), False
+    def _unread(self, subqueue: Subqueue, position: Position) -> None:
+        subqueue.cursor, subqueue.exhausted = min(subqueue.cursor, (position[0], position[1] - 1)), False

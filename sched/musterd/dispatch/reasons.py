@@ -48,23 +48,25 @@ def _hours(seconds: float) -> str:
 
 
 def _reason(selection: Selection, choice: Choice, refusal: Refusal, needs: dict[str, float]) -> str:
-    asker, bid = selection.asker, choice.bid
+    requester, candidate = selection.requester, choice.candidate
     if refusal == Refusal.MEMORY:
-        return f"needs {needs['memory'] / _MB:.0f} MB of memory, and may use {bid.memory / _MB:.0f} MB here"
+        needed, free = needs["memory"] / _MB, candidate.memory / _MB
+        return f"needs {needed:.0f} MB of memory, and may use {free:.0f} MB here"
     if refusal == Refusal.DISK:
-        return f"needs {needs['disk'] / _MB:.0f} MB of disk space, and may use {asker.disk / _MB:.0f} MB here"
+        needed, free = needs["disk"] / _MB, requester.disk / _MB
+        return f"needs {needed:.0f} MB of disk space, and may use {free:.0f} MB here"
     if refusal == Refusal.BANDWIDTH:
-        needed, measured = needs["bandwidth"] / 1024, asker.bandwidth / 1024
+        needed, measured = needs["bandwidth"] / 1024, requester.bandwidth / 1024
         return f"needs a download bandwidth of {needed:.1f} KB/s, and this computer has {measured:.1f} KB/s"
     if refusal == Refusal.DEADLINE:
         return (
-            f"would miss a deadline: a task takes {_hours(needs['fpops'] * bid.seconds_per_fpop)} here, "
-            f"behind {_hours(bid.delay)} of other work, and is due in {_hours(needs['deadline'])}"
+            f"would miss a deadline: a task takes {_hours(needs['fpops'] * candidate.seconds_per_fpop)} "
+            f"here, behind {_hours(candidate.delay)} of other work, and is due in {_hours(needs['deadline'])}"
         )
     if refusal == Refusal.THROTTLED and choice.record.strikes < STRIKES_TO_THROTTLE:
         return "has no more tasks for this computer until it reports some of those that it holds"
     if refusal == Refusal.THROTTLED:
-        pause = choice.record.resume_at - asker.now
+        pause = choice.record.resume_at - requester.now
         return (
             "runs one task at a time here until one is found valid, since this computer's last tasks failed "
             "or wait for another volunteer's result"
@@ -77,25 +79,25 @@ def _limit_reason(selection: Selection, choice: Choice, obstacle: Cause) -> str:
     if obstacle == Cause.QUOTA:
         return f"has used up this computer's daily quota of {choice.daily_limit} tasks"
     if obstacle == Cause.IN_PROGRESS_LIMIT and (counts := selection.in_progress):
-        limit = counts.reached(choice.bid.version_id) or 0
+        limit = counts.reached(choice.candidate.version_id) or 0
         return f"is at a limit on tasks in progress: {counts.describe(limit)}"
     return f"runs on {choice.usage.coproc or 'CPU':.40}, for which no work was requested"
 
 
 def refusals_of(selection: Selection, choice: Choice) -> list[tuple[Refusal, dict[str, float]]]:
     """One for each kind of job in the slots, and for each job that is targeted at the host."""
-    refusals = selection.scan.refusals(choice.bid)
+    refusals = selection.scan.refusals(choice.candidate)
     for job in selection.chooser.host.targeted_jobs:
         if job.app_id == choice.app.id:
             needs = {name: getattr(job, name) for name in _NEEDS}
-            refusals.append((selection.scan.judge(choice.bid, job)[0], needs))
+            refusals.append((selection.scan.judge(choice.candidate, job)[0], needs))
     return refusals
 
 
 def rejection_of(selection: Selection, choice: Choice) -> Rejection | None:
     """The binding reason: that of the waiting job that came closest. None if no job waits for the version."""
     refusals = refusals_of(selection, choice)
-    if choice.bid.pinned_only:
+    if choice.candidate.pinned_only:
         refusals = [found for found in refusals if found[0] != Refusal.PINNED_VERSION]
     if not refusals:
         return None
@@ -120,7 +122,7 @@ def messages_for(selection: Selection) -> list[Message]:
     found = [rejection for choice in choices if (rejection := rejection_of(selection, choice))]
     messages = [_message(rejection, rejection.notice) for rejection in found]
     # That a CPU-only host lacks a GPU is not worth a notice while it can run another version.
-    current = {choice.app.id for choice in choices if not choice.bid.pinned_only}
+    current = {choice.app.id for choice in choices if not choice.candidate.pinned_only}
     messages += [_message(r, r.notice and r.app.id not in current) for r in selection.chooser.rejections]
     catalog = selection.chooser.catalog
     may_be_held = catalog.closed_queues or catalog.queues_in_turn

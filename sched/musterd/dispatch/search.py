@@ -47,7 +47,7 @@ Start = tuple[Any, ...]
 
 
 class Criteria(Struct, frozen=True, kw_only=True):
-    """What a host can take with one app version. See `Room` and `Want` in musterd_ext."""
+    """What a host can take with one app version. See `Room` and `RefillRequest` in musterd_ext."""
 
     memory: float
     disk: float
@@ -63,9 +63,9 @@ class Criteria(Struct, frozen=True, kw_only=True):
     max_batch: int = LAST_ID
 
     @classmethod
-    def of(cls, want: Mapping[str, Any]) -> "Criteria":
-        ranges = {name: want[name] for name in ("min_job", "max_job", "min_batch", "max_batch")}
-        return cls(**want["room"], **ranges, bars=(want["bar"], -want["host_id"]))
+    def of(cls, refill: Mapping[str, Any]) -> "Criteria":
+        ranges = {name: refill[name] for name in ("min_job", "max_job", "min_batch", "max_batch")}
+        return cls(**refill["room"], **ranges, bars=(refill["bar"], -refill["host_id"]))
 
     @property
     def limits_jobs(self) -> bool:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from musterd.boinc.host_state import RunningTask
 from musterd.boinc.reply import Task
-from musterd.boinc.workunits import Job, decode_job, renamed
+from musterd.boinc.workunits import DispatchJob, decode_job, renamed
 from musterd.clock import DAY
 from musterd.dispatch.capacity import CPU
 from musterd.dispatch.limits import InProgress
@@ -18,7 +18,7 @@ from musterd.model.apps import App
 from musterd.model.launcher import MIN_CLIENT_LIMIT
 from musterd.model.messages import Cause
 from musterd.model.tasks import Stage
-from musterd_ext.checks import Asker, Bid, Refusal
+from musterd_ext.checks import Candidate, Refusal, Requester
 from musterd_ext.edf import Workload
 from musterd_ext.scan import Scan
 from musterd_ext.slots import SlotArray
@@ -35,7 +35,7 @@ class Selection:
         chooser: VersionChooser,
         policy: Policy,
         slots: SlotArray,
-        asker: Asker,
+        requester: Requester,
         claim: bool,
         in_progress: InProgress | None,
         sent_today: dict[int, int],
@@ -43,8 +43,8 @@ class Selection:
         work_buffer_days: float,
     ) -> None:
         self.chooser = chooser
-        self.asker = asker
-        self.scan = Scan(slots, asker, policy.weights, claim, chooser.rng.getrandbits(16))
+        self.requester = requester
+        self.scan = Scan(slots, requester, policy.weights, claim, chooser.rng.getrandbits(16))
         self.tasks: list[Task] = []
         self.handles: dict[int, int] = {}
         """By job id, for the tasks that came from slots."""
@@ -56,12 +56,12 @@ class Selection:
         self._room = room
         self._bytes = 0
         self._by_app: dict[int, list[Choice]] = {}
-        self._by_bid: dict[Bid, Choice] = {}
+        self._by_candidate: dict[Candidate, Choice] = {}
         self._workload: Workload | None = None
         request, settings = chooser.request, chooser.settings
         if settings.workload_sim and request.workload is not None:
             queued = [
-                (task.report_deadline - asker.now, task.time_remaining)
+                (task.report_deadline - requester.now, task.time_remaining)
                 for task in request.workload
                 if not (task.ncudas or task.natis or task.nintel_gpus)
             ]
@@ -76,7 +76,7 @@ class Selection:
         return choices
 
     def all_choices(self) -> list[Choice]:
-        return list(self._by_bid.values())
+        return list(self._by_candidate.values())
 
     def _is_selected(self, app: App) -> bool:
         selected = self.chooser.preferences.app_ids
@@ -98,22 +98,22 @@ class Selection:
         return False
 
     def _prepare(self, choice: Choice) -> None:
-        bid, policy = choice.bid, self._policy
-        self._by_bid[bid] = choice
-        bid.score = policy.per_gflops * choice.flops / 1e9 + (policy.beta if choice.app.beta else 0.0)
+        candidate, policy = choice.candidate, self._policy
+        self._by_candidate[candidate] = choice
+        candidate.score = policy.per_gflops * choice.flops / 1e9 + (policy.beta if choice.app.beta else 0.0)
         if policy.unselected and not self._is_selected(choice.app):
-            bid.score += policy.unselected
+            candidate.score += policy.unselected
         if not choice.usage.coproc:
-            bid.workload = self._workload
+            candidate.workload = self._workload
         self._update_delay(choice)
 
     def _update_delay(self, choice: Choice) -> None:
         if not (self.chooser.settings.ignore_delay_bound or choice.app.non_cpu_intensive):
-            choice.bid.delay = choice.demand.delay
+            choice.candidate.delay = choice.demand.delay
 
     def obstacle(self, choice: Choice) -> Cause:
         """What keeps a version that the host can run from getting another task."""
-        demand, version_id = choice.demand, choice.bid.version_id
+        demand, version_id = choice.demand, choice.candidate.version_id
         if demand.seconds <= 0 and demand.idle <= 0 and not choice.app.non_cpu_intensive:
             return Cause.NOT_REQUESTED
         if 0 < choice.daily_limit <= self._sent_today.get(version_id, 0):
@@ -122,56 +122,56 @@ class Selection:
             return Cause.IN_PROGRESS_LIMIT
         return Cause.NONE
 
-    def open_bids(self, choices: Iterable[Choice]) -> list[Bid]:
+    def open_candidates(self, choices: Iterable[Choice]) -> list[Candidate]:
         if len(self.tasks) >= self._room or self._bytes > MAX_REPLY_BYTES:
             return []
-        return [choice.bid for choice in choices if not self.obstacle(choice)]
+        return [choice.candidate for choice in choices if not self.obstacle(choice)]
 
-    def resend(self, lost: RunningTask, job: Job) -> bool:
+    def resend(self, lost: RunningTask, job: DispatchJob) -> bool:
         """Sends a task again, with the version that it had if that still fits. It counts against no limit."""
         workunit, _, replica = lost.name.rpartition("_")
         if replica != str(lost.replica):  # an imported name, which its outputs' names could not follow
             return False
-        left = lost.deadline - self.chooser.settings.report_grace_period - self.asker.now
+        left = lost.deadline - self.chooser.settings.report_grace_period - self.requester.now
         job = replace(renamed(job, workunit.encode()), barred=(), stage=Stage.LAST_RESORT, priority=0)
         # All extensions together are at most the job's deadline, or a host could hold the job for ever.
         fresh = (job.deadline,) if lost.extension <= left else ()
         choices = sorted(
-            self.choices(job.app_id), key=lambda choice: choice.bid.version_id != lost.version_id
+            self.choices(job.app_id), key=lambda choice: choice.candidate.version_id != lost.version_id
         )
         for choice in choices:
-            can_keep_deadline = job.fpops * choice.bid.seconds_per_fpop < left
+            can_keep_deadline = job.fpops * choice.candidate.seconds_per_fpop < left
             for bound in (left, *fresh) if can_keep_deadline else fresh:
                 if self._may_resend(choice, lost, replace(job, deadline=bound, outputs=())):
                     self._add(choice, job, bound).replica = lost.replica
                     return True
         return False
 
-    def _may_resend(self, choice: Choice, lost: RunningTask, job: Job) -> bool:
+    def _may_resend(self, choice: Choice, lost: RunningTask, job: DispatchJob) -> bool:
         catalog = self.chooser.catalog
-        same_resource = catalog.kind_of(choice.bid.version_id) == catalog.kind_of(lost.version_id)
-        return (same_resource or not self.in_progress) and not self.scan.judge(choice.bid, job)[0]
+        same_resource = catalog.kind_of(choice.candidate.version_id) == catalog.kind_of(lost.version_id)
+        return (same_resource or not self.in_progress) and not self.scan.judge(choice.candidate, job)[0]
 
-    def add_placements(self, jobs: Sequence[Job]) -> None:
+    def add_placements(self, jobs: Sequence[DispatchJob]) -> None:
         """A cluster node gets what was placed on it, whatever it asked for."""
         for job in jobs:
-            if job.outputs and not self.asker.may_upload:
+            if job.outputs and not self.requester.may_upload:
                 continue
             for choice in self.choices(job.app_id):
-                if self.scan.judge(choice.bid, job)[0] != Refusal.PINNED_VERSION:
+                if self.scan.judge(choice.candidate, job)[0] != Refusal.PINNED_VERSION:
                     self._add(choice, job, job.deadline).report_immediately = True
                     break
 
-    def add_targeted(self, jobs: Sequence[Job]) -> None:
+    def add_targeted(self, jobs: Sequence[DispatchJob]) -> None:
         for job in jobs:
-            if bid := self.bid_for_targeted(job):
-                self._add_new(self._by_bid[bid], job)
+            if candidate := self.candidate_for_targeted(job):
+                self._add_new(self._by_candidate[candidate], job)
 
-    def bid_for_targeted(self, job: Job) -> Bid | None:
+    def candidate_for_targeted(self, job: DispatchJob) -> Candidate | None:
         if job.queue in self.chooser.catalog.closed_queues:
             return None
-        bids = self.open_bids(self.choices(job.app_id))
-        return next((bid for bid in bids if not self.scan.judge(bid, job)[0]), None)
+        candidates = self.open_candidates(self.choices(job.app_id))
+        return next((candidate for candidate in candidates if not self.scan.judge(candidate, job)[0]), None)
 
     def fill(self, running: Iterable[RunningTask]) -> None:
         ordinary: list[Choice] = []
@@ -195,7 +195,7 @@ class Selection:
         if last_resort and not self.tasks:
             self._fill_from(last_resort)
         if self._policy.second_look and not self.tasks:
-            self.scan = Scan(self._slots, self.asker, self._policy.second_look, self._claim)
+            self.scan = Scan(self._slots, self.requester, self._policy.second_look, self._claim)
             self._fill_from(ordinary)
 
     def has_unselected_tasks(self) -> bool:
@@ -207,78 +207,82 @@ class Selection:
         if any(catalog.kind_of(task.version_id)[0] == app.id for task in running):
             reason = "runs one task at a time, and has one here"
             self.chooser.rejections.append(Rejection(app, None, reason, Cause.IN_PROGRESS_LIMIT))
-            self._by_bid = {bid: choice for bid, choice in self._by_bid.items() if choice.app is not app}
-        elif bids := self.open_bids(choices):
-            self._add_best(bids)
+            self._by_candidate = {
+                candidate: choice for candidate, choice in self._by_candidate.items() if choice.app is not app
+            }
+        elif candidates := self.open_candidates(choices):
+            self._add_best(candidates)
 
     def _fill_from(self, choices: list[Choice]) -> None:
-        while (bids := self.open_bids(choices)) and self._add_best(bids):
+        while (candidates := self.open_candidates(choices)) and self._add_best(candidates):
             pass
 
-    def _add_best(self, bids: list[Bid]) -> bool:
-        local = self._best_local(bids) if self.chooser.host.local_jobs else None
-        while found := self.scan.take(bids, local[0] if local else _NO_FLOOR):
-            bid, handle, payload = found
+    def _add_best(self, candidates: list[Candidate]) -> bool:
+        local = self._best_local(candidates) if self.chooser.host.local_jobs else None
+        while found := self.scan.take(candidates, local[0] if local else _NO_FLOOR):
+            candidate, handle, payload = found
             job = decode_job(payload)
             if not (job.barred and self._is_barred(job)):
                 self.handles[job.id] = handle
-                self._add_new(self._by_bid[bid], job)
+                self._add_new(self._by_candidate[candidate], job)
                 return True
             self._slots.release((handle,))
-            self.asker.passed_over.add(job.id)
+            self.requester.passed_over.add(job.id)
         if local:
-            self._add_new(self._by_bid[local[1]], local[2])
+            self._add_new(self._by_candidate[local[1]], local[2])
         return local is not None
 
-    def _is_barred(self, job: Job) -> bool:
+    def _is_barred(self, job: DispatchJob) -> bool:
         """A slot holds only the first few of a job's bars."""
-        return self.asker.bar in job.barred or -self.asker.host_id in job.barred
+        return self.requester.bar in job.barred or -self.requester.host_id in job.barred
 
-    def _best_local(self, bids: list[Bid]) -> tuple[float, Bid, Job] | None:
+    def _best_local(self, candidates: list[Candidate]) -> tuple[float, Candidate, DispatchJob] | None:
         best = None
         for job in self.chooser.host.local_jobs:
-            for bid in bids:
-                if bid.app_id == job.app_id and job.queue not in self.chooser.catalog.queues_in_turn:
-                    refusal, score = self.scan.judge(bid, job)
+            for candidate in candidates:
+                if candidate.app_id == job.app_id and job.queue not in self.chooser.catalog.queues_in_turn:
+                    refusal, score = self.scan.judge(candidate, job)
                     score += self._policy.locality
                     if not refusal and (best is None or score > best[0]):
-                        best = score, bid, job
+                        best = score, candidate, job
         return best
 
-    def _add_new(self, choice: Choice, job: Job) -> None:
-        bound, version_id = job.deadline, choice.bid.version_id
-        if job.priority >= self.asker.reliable_priority and choice.bid.reliable:
+    def _add_new(self, choice: Choice, job: DispatchJob) -> None:
+        bound, version_id = job.deadline, choice.candidate.version_id
+        if job.priority >= self.requester.reliable_priority and choice.candidate.reliable:
             bound = self._reduced_bound(choice, job)
         self._add(choice, job, bound)
         self._sent_today[version_id] = self._sent_today.get(version_id, 0) + 1
         if self.in_progress:
             self.in_progress.add(version_id)
         if choice.record.strikes >= STRIKES_TO_THROTTLE:
-            choice.bid.throttled = True
+            choice.candidate.throttled = True
 
-    def _reduced_bound(self, choice: Choice, job: Job) -> float:
+    def _reduced_bound(self, choice: Choice, job: DispatchJob) -> float:
         """Hurries a job that needs a reliable host, if this host can still make it."""
         fraction = self.chooser.settings.reliable_reduced_delay_bound
         if fraction <= 0.01:
             return job.deadline
-        bound, comfortable = job.deadline * fraction, 2 * job.fpops * choice.bid.seconds_per_fpop
+        bound, comfortable = job.deadline * fraction, 2 * job.fpops * choice.candidate.seconds_per_fpop
         if bound < comfortable < min(job.deadline, 2 * bound):
             bound = comfortable
-        too_tight = comfortable / 2 > bound or self.scan.judge(choice.bid, replace(job, deadline=bound))[0]
+        too_tight = (
+            comfortable / 2 > bound or self.scan.judge(choice.candidate, replace(job, deadline=bound))[0]
+        )
         return job.deadline if too_tight else bound
 
-    def _add(self, choice: Choice, job: Job, bound: float) -> Task:
-        bid, usage, demand, asker = choice.bid, choice.usage, choice.demand, self.asker
+    def _add(self, choice: Choice, job: DispatchJob, bound: float) -> Task:
+        candidate, usage, demand, requester = choice.candidate, choice.usage, choice.demand, self.requester
         is_plain = choice.flops == usage.flops and not usage.memory and not job.walltime
         if not is_plain or job.fpops_bound < MIN_CLIENT_LIMIT * usage.flops:
             job = with_time_limits(choice, job)
         task = Task(
             job,
             choice.program,
-            bid.version_id,
-            0 if job.broadcast else bid.hr_class,
+            candidate.version_id,
+            0 if job.broadcast else candidate.hr_class,
             choice.app.homogeneous_app_version and not job.broadcast,
-            asker.now + bound,
+            requester.now + bound,
             job.fpops / choice.flops,
             usage.peak_flops,
             job.bounds,
@@ -286,15 +290,15 @@ class Selection:
         )
         self.tasks.append(task)
         self._bytes += len(job.description)
-        asker.passed_over.add(job.id)
-        asker.disk -= job.disk
+        requester.passed_over.add(job.id)
+        requester.disk -= job.disk
         if not choice.app.non_cpu_intensive:
-            duration, instances = job.fpops * bid.seconds_per_fpop, usage.ngpus or usage.ncpus
+            duration, instances = job.fpops * candidate.seconds_per_fpop, usage.ngpus or usage.ncpus
             demand.seconds -= duration * instances
             demand.idle -= instances
             demand.delay += duration * instances / demand.processors
-            if bid.workload is not None:
-                bid.workload.add(duration, bound)
-            for other in self._by_bid.values():
+            if candidate.workload is not None:
+                candidate.workload.add(duration, bound)
+            for other in self._by_candidate.values():
                 self._update_delay(other)
         return task

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from musterd.boinc.workunits import Job, render_bounds
+from musterd.boinc.workunits import DispatchJob, render_bounds
 from musterd.dispatch.catalog import Version
 from musterd.dispatch.versions import Choice
 from musterd.model.launcher import CLUSTER_FLAG, MIN_CLIENT_LIMIT, walltime_args
@@ -11,7 +11,7 @@ _COMMAND_LINE = b"<command_line>\n"
 _OF_A_CLUSTER_JOB = _COMMAND_LINE + CLUSTER_FLAG.encode()
 
 
-def with_time_limits(choice: Choice, job: Job) -> Job:
+def with_time_limits(choice: Choice, job: DispatchJob) -> DispatchJob:
     """The job as this host gets it with this version.
 
     The client kills a task after its bound over its FLOPS. Reports may lengthen that, never shorten it.

@@ -25,7 +25,7 @@ from musterd.model.messages import Cause
 from musterd.model.tasks import Resource, TrackRecord
 from musterd.model.version_numbers import dotted
 from musterd.settings.dispatch import DispatchSettings
-from musterd_ext.checks import Bid
+from musterd_ext.checks import Candidate
 
 RELIABLE_STREAK = 10
 MAX_SPEED_UP = 250
@@ -45,7 +45,7 @@ class Choice(Struct, gc=False):
     source: Version | HostVersion
     usage: Usage
     demand: Demand
-    bid: Bid
+    candidate: Candidate
     program: Program
     record: TrackRecord
     flops: float
@@ -104,7 +104,7 @@ class VersionChooser(Struct, gc=False):
                     version = replace(version, outdated=True)
                 if choice := self._try_version(app, version):
                     choices.append(choice)
-            if self.settings.prefer_primary_platform and any(not c.bid.pinned_only for c in choices):
+            if self.settings.prefer_primary_platform and any(not c.candidate.pinned_only for c in choices):
                 break
         if not found:
             reason = "is retired" if app.deprecated else f"has no version for {request.platform_name:.80}"
@@ -207,7 +207,7 @@ class VersionChooser(Struct, gc=False):
         if hr_type and hr_type not in self.hr_classes:
             self.hr_classes[hr_type] = hr_class(hr_type, self.request.host_info)
         memory = _INFINITY if 0 < usage.memory <= capacity.memory else capacity.memory
-        bid = Bid(
+        candidate = Candidate(
             app.id,
             version_id,
             number,
@@ -219,21 +219,21 @@ class VersionChooser(Struct, gc=False):
             self._size_class(demand) if settings.size_classes else -1,
             source.job_range if isinstance(source, Version) else None,
         )
-        bid.reserved_too = bid.reliable or app.beta
-        bid.fast = bid.reliable and capacity.speed >= self.catalog.census.median_speed
-        bid.trusted = self.host.account.vouched or record.confirmed >= CONFIRMED_FOR_TRUST
+        candidate.reserved_too = candidate.reliable or app.beta
+        candidate.fast = candidate.reliable and capacity.speed >= self.catalog.census.median_speed
+        candidate.trusted = self.host.account.vouched or record.confirmed >= CONFIRMED_FOR_TRUST
         if record.strikes >= STRIKES_TO_THROTTLE:
-            bid.throttled = self.now < record.resume_at or any(
+            candidate.throttled = self.now < record.resume_at or any(
                 task.version_id == version_id and not task.overdue for task in self.host.running.values()
             )
         elif not record.streak and record.confirmed <= 0 and len(self.host.running) >= UNPROVEN_TASKS:
-            bid.throttled = self._holds_enough(version_id, demand)
+            candidate.throttled = self._holds_enough(version_id, demand)
         program = Program(text, usage.ncpus, flops, usage.coproc, usage.ngpus, usage.gpu_ram, usage.cmdline)
         limit = 0
         if settings.daily_result_quota:
             processors = demand.processors * (settings.gpu_multiplier or 1) if usage.coproc else capacity.cpus
             limit = daily_limit(record.quota or settings.daily_result_quota, processors)
-        return Choice(app, source, usage, demand, bid, program, record, flops, limit)
+        return Choice(app, source, usage, demand, candidate, program, record, flops, limit)
 
     def _holds_enough(self, version_id: int, demand: Demand) -> bool:
         """For a host that has shown nothing yet: a few such could otherwise take a whole batch and vanish."""

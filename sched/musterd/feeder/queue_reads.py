@@ -4,29 +4,29 @@ from collections.abc import Collection, Mapping, Sequence
 
 import asyncpg
 
-from musterd.boinc.workunits import Job
+from musterd.boinc.workunits import DispatchJob
 from musterd.db.connections import Connection
-from musterd.dispatch.feeder_state import Line, Needs, Position, Shelf, ShelfKey
+from musterd.dispatch.feeder_state import Line, Needs, Position, Subqueue, SubqueueKey
 from musterd.dispatch.partitions import MULTIPLIER, PRIME, WHOLE, Part
 from musterd.jobs.waiting import COLUMNS, JobReader
 
 _WAITING = "unsent > 0 AND NOT held AND target IS NULL"
-_SHELF = "line_id, stage, hr_class, version_id"
-_ON_SHELF = f"{_WAITING} AND ({_SHELF}) = (s.line, s.shelf_stage, s.class, s.version) {{in_part}}"
-_SHELVES = """
+_SUBQUEUE = "line_id, stage, hr_class, version_id"
+_IN_SUBQUEUE = f"{_WAITING} AND ({_SUBQUEUE}) = (s.line, s.shelf_stage, s.class, s.version) {{in_part}}"
+_SUBQUEUES = """
 unnest($1::bigint[], $2::smallint[], $3::integer[], $4::bigint[], $5::integer[], $6::integer[],
        $7::integer[], $8::bigint[], $9::integer[])
 WITH ORDINALITY s (line, shelf_stage, class, version, first_place, last_place, at_place, at_id, most, n)
 """
 
-_SURVEY = f"""
+_FIRST_JOBS = f"""
 WITH RECURSIVE head AS (
-    (SELECT {_SHELF}, place, id FROM open_job WHERE {_WAITING} ORDER BY {_SHELF}, place, id LIMIT 1)
+    (SELECT {_SUBQUEUE}, place, id FROM open_job WHERE {_WAITING} ORDER BY {_SUBQUEUE}, place, id LIMIT 1)
     UNION ALL
     SELECT following.* FROM head h, LATERAL (
-        SELECT {_SHELF}, place, id FROM open_job
-        WHERE {_WAITING} AND ({_SHELF}) > (h.line_id, h.stage, h.hr_class, h.version_id)
-        ORDER BY {_SHELF}, place, id LIMIT 1
+        SELECT {_SUBQUEUE}, place, id FROM open_job
+        WHERE {_WAITING} AND ({_SUBQUEUE}) > (h.line_id, h.stage, h.hr_class, h.version_id)
+        ORDER BY {_SUBQUEUE}, place, id LIMIT 1
     ) following
 )
 SELECT * FROM head
@@ -34,14 +34,16 @@ SELECT * FROM head
 # A band is the places that agree in their four leading bits, so a line has a few hundred at most.
 _SPAN = "((1 << greatest(0, length(ltrim(greatest(place, ~place)::bit(32)::text, '0')) - 4)) - 1)"
 _BAND = f"place & ~{_SPAN} AS first_place, place | {_SPAN} AS last_place"
-_SURVEY_BANDS = f"""
+_FIRST_JOBS_BY_PRIORITY = f"""
 WITH RECURSIVE head AS (
-    (SELECT {_SHELF}, {_BAND}, place, id FROM open_job WHERE {_WAITING} ORDER BY {_SHELF}, place, id LIMIT 1)
+    (SELECT {_SUBQUEUE}, {_BAND}, place, id FROM open_job
+     WHERE {_WAITING} ORDER BY {_SUBQUEUE}, place, id LIMIT 1)
     UNION ALL
     SELECT following.* FROM head h, LATERAL (
-        SELECT {_SHELF}, {_BAND}, place, id FROM open_job
-        WHERE {_WAITING} AND ({_SHELF}, place) > (h.line_id, h.stage, h.hr_class, h.version_id, h.last_place)
-        ORDER BY {_SHELF}, place, id LIMIT 1
+        SELECT {_SUBQUEUE}, {_BAND}, place, id FROM open_job
+        WHERE {_WAITING}
+          AND ({_SUBQUEUE}, place) > (h.line_id, h.stage, h.hr_class, h.version_id, h.last_place)
+        ORDER BY {_SUBQUEUE}, place, id LIMIT 1
     ) following
 )
 SELECT * FROM head
@@ -52,15 +54,15 @@ SELECT id, app_id, queue, owner, version_num, size_class, keywords, memory_class
 FROM line WHERE id = ANY ($1::bigint[])
 """
 _ONWARD = f"""
-SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
-    SELECT * FROM open_job WHERE {_ON_SHELF} AND (place, id) > (at_place, at_id) AND place <= last_place
+SELECT n, {COLUMNS} FROM {_SUBQUEUES}, LATERAL (
+    SELECT * FROM open_job WHERE {_IN_SUBQUEUE} AND (place, id) > (at_place, at_id) AND place <= last_place
     ORDER BY place, id LIMIT most
 ) o JOIN job ON job.id = ANY (ARRAY[o.id])
 """
 _GAPS = f"""
-SELECT n, {COLUMNS} FROM {_SHELVES}, LATERAL (
+SELECT n, {COLUMNS} FROM {_SUBQUEUES}, LATERAL (
     SELECT * FROM open_job
-    WHERE {_ON_SHELF} AND place >= first_place AND (place, id) <= (at_place, at_id)
+    WHERE {_IN_SUBQUEUE} AND place >= first_place AND (place, id) <= (at_place, at_id)
       AND id NOT IN (SELECT unnest($10::bigint[]))
     ORDER BY place, id LIMIT most
 ) o JOIN job ON job.id = ANY (ARRAY[o.id])
@@ -70,14 +72,14 @@ SELECT n, {COLUMNS}
 FROM unnest($1::bigint[], $2::smallint[], $3::integer[], $4::bigint[], $5::bigint[], $6::integer[])
     s (line, shelf_stage, class, version, job_id, n),
     LATERAL (SELECT * FROM open_job WHERE id = job_id OFFSET 0) o JOIN job ON job.id = ANY (ARRAY[o.id])
-WHERE {_WAITING} AND ({_SHELF}) = (s.line, s.shelf_stage, s.class, s.version)
+WHERE {_WAITING} AND ({_SUBQUEUE}) = (s.line, s.shelf_stage, s.class, s.version)
 """
 _STILL_WAITING = "SELECT id FROM open_job WHERE id = ANY ($1::bigint[]) AND unsent + 0 > 0"  # by primary key
 
 
-async def read_heads(connection: Connection, *, by_priority: bool) -> dict[ShelfKey, Position]:
-    rows = await connection.fetch(_SURVEY_BANDS if by_priority else _SURVEY)
-    return {ShelfKey(*row[:-2]): (row[-2], row[-1]) for row in rows}
+async def read_first_jobs(connection: Connection, *, by_priority: bool) -> dict[SubqueueKey, Position]:
+    rows = await connection.fetch(_FIRST_JOBS_BY_PRIORITY if by_priority else _FIRST_JOBS)
+    return {SubqueueKey(*row[:-2]): (row[-2], row[-1]) for row in rows}
 
 
 async def read_lines(connection: Connection, line_ids: Collection[int]) -> dict[int, Line]:
@@ -89,51 +91,55 @@ async def find_taken(connection: Connection, job_ids: Collection[int]) -> set[in
     return set(job_ids) - {row[0] for row in await connection.fetch(_STILL_WAITING, list(job_ids))}
 
 
-class ShelfReader:
+class SubqueueReader:
     """Each read returns the jobs of each shelf in order."""
 
     def __init__(self, jobs: JobReader) -> None:
         self._jobs = jobs
 
     async def onward(
-        self, connection: Connection, counts: Mapping[Shelf, int], part: Part
-    ) -> dict[Shelf, list[Job]]:
+        self, connection: Connection, counts: Mapping[Subqueue, int], part: Part
+    ) -> dict[Subqueue, list[DispatchJob]]:
         return await self._read(connection, _within(part, _ONWARD), counts)
 
     async def gaps(
-        self, connection: Connection, shelves: Sequence[Shelf], most: int, part: Part
-    ) -> dict[Shelf, list[Job]]:
+        self, connection: Connection, subqueues: Sequence[Subqueue], most: int, part: Part
+    ) -> dict[Subqueue, list[DispatchJob]]:
         """The unstocked jobs behind the cursors."""
         return await self._read(
-            connection, _within(part, _GAPS), dict.fromkeys(shelves, most), _stocked(shelves)
+            connection, _within(part, _GAPS), dict.fromkeys(subqueues, most), _cached(subqueues)
         )
 
     async def named(
-        self, connection: Connection, job_ids: Mapping[Shelf, Sequence[int]]
-    ) -> dict[Shelf, list[Job]]:
+        self, connection: Connection, job_ids: Mapping[Subqueue, Sequence[int]]
+    ) -> dict[Subqueue, list[DispatchJob]]:
         """Those of these jobs that still wait on their shelves."""
         asked = [
-            (*shelf.key[:4], job_id, n) for n, shelf in enumerate(job_ids, 1) for job_id in job_ids[shelf]
+            (*subqueue.key[:4], job_id, n)
+            for n, subqueue in enumerate(job_ids, 1)
+            for job_id in job_ids[subqueue]
         ]
         rows = await connection.fetch(_NAMED, *zip(*asked, strict=True))
-        return await self._by_shelf(connection, rows, job_ids)
+        return await self._by_subqueue(connection, rows, job_ids)
 
     async def _read(
-        self, connection: Connection, query: str, counts: Mapping[Shelf, int], *arguments: object
-    ) -> dict[Shelf, list[Job]]:
-        columns = zip(*((*shelf.key, *shelf.cursor, most) for shelf, most in counts.items()), strict=True)
+        self, connection: Connection, query: str, counts: Mapping[Subqueue, int], *arguments: object
+    ) -> dict[Subqueue, list[DispatchJob]]:
+        columns = zip(
+            *((*subqueue.key, *subqueue.cursor, most) for subqueue, most in counts.items()), strict=True
+        )
         rows = await connection.fetch(query, *columns, *arguments)
-        return await self._by_shelf(connection, rows, counts)
+        return await self._by_subqueue(connection, rows, counts)
 
-    async def _by_shelf(
-        self, connection: Connection, rows: Sequence[asyncpg.Record], shelves: Collection[Shelf]
-    ) -> dict[Shelf, list[Job]]:
-        found: list[list[Job]] = [[] for _ in shelves]
+    async def _by_subqueue(
+        self, connection: Connection, rows: Sequence[asyncpg.Record], subqueues: Collection[Subqueue]
+    ) -> dict[Subqueue, list[DispatchJob]]:
+        found: list[list[DispatchJob]] = [[] for _ in subqueues]
         for n, job in await self._jobs.jobs(connection, rows):
             found[n - 1].append(job)
         for jobs in found:
             jobs.sort(key=lambda job: (-job.priority, job.id))
-        return dict(zip(shelves, found, strict=True))
+        return dict(zip(subqueues, found, strict=True))
 
 
 def _within(part: Part, query: str) -> str:
@@ -141,5 +147,5 @@ def _within(part: Part, query: str) -> str:
     return query.replace("{in_part}", "" if part == WHOLE else condition)
 
 
-def _stocked(shelves: Sequence[Shelf]) -> list[int]:
-    return [job_id for shelf in shelves for job_id in shelf.stocked]
+def _cached(subqueues: Sequence[Subqueue]) -> list[int]:
+    return [job_id for subqueue in subqueues for job_id in subqueue.cached]

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from musterd.db.connections import Connection
 from musterd.dispatch.search import INDEXED_BARS, LAST_ID, Criteria, Entry, Order, Search, Start
 
-_SHELF = ("line_id", "stage", "hr_class", "version_id")
-_TARGETED_SHELF = ("target", "target_id", *_SHELF)
+_SUBQUEUE = ("line_id", "stage", "hr_class", "version_id")
+_TARGETED_SUBQUEUE = ("target", "target_id", *_SUBQUEUE)
 _TYPES = {"needs": "bytea", "barred": "text", "place": "integer", "stage": "smallint", "hr_class": "integer"}
 
 # Each matches the predicate of one index alone, since statistics cannot be trusted to choose.
@@ -24,9 +24,9 @@ _TARGETED = (
 
 _JOBS_OF_BATCHES = "SELECT min(first_job), max(last_job) FROM batch WHERE id BETWEEN $1 AND $2 AND jobs > 0"
 _FIRST_TARGETED = f"""
-SELECT {", ".join(_TARGETED_SHELF)}, id FROM open_job
-WHERE {_TARGETED} AND target = $1 AND target_id = $2 AND ({", ".join(_SHELF)}) > ($3, $4, $5, $6)
-ORDER BY {", ".join(_SHELF)} LIMIT 1
+SELECT {", ".join(_TARGETED_SUBQUEUE)}, id FROM open_job
+WHERE {_TARGETED} AND target = $1 AND target_id = $2 AND ({", ".join(_SUBQUEUE)}) > ($3, $4, $5, $6)
+ORDER BY {", ".join(_SUBQUEUE)} LIMIT 1
 """
 
 
@@ -36,7 +36,7 @@ def _statement(order: Order, scope: tuple[str, ...]) -> str:
     arrays = ", ".join(f"${n}::{_TYPES.get(name, 'bigint')}[]" for n, name in enumerate(given, 1))
     key = ", ".join(order.value).replace("barred", f"barred[:{INDEXED_BARS}]")
     start = _given(order.value).replace("barred", "barred::bigint[]")
-    waiting = _TARGETED if scope == _TARGETED_SHELF else _WAITING.get(order, _WAITING[Order.IN_TURN])
+    waiting = _TARGETED if scope == _TARGETED_SUBQUEUE else _WAITING.get(order, _WAITING[Order.IN_TURN])
     in_scope = f"({', '.join(scope)}) = ({_given(scope)}) AND {waiting}"
     return f"""
     SELECT n, id, place, needs, barred, {in_scope} AND NOT broadcast AND (
@@ -79,7 +79,7 @@ async def take_step(connection: Connection, searches: Sequence[Search]) -> None:
     """Reads on, with one statement for each order. All or none of `searches` are of targeted jobs."""
     for order in Order:
         if going := [search for search in searches if order in search.starts]:
-            scope = _SHELF if len(going[0].scope) == len(_SHELF) else _TARGETED_SHELF
+            scope = _SUBQUEUE if len(going[0].scope) == len(_SUBQUEUE) else _TARGETED_SUBQUEUE
             arguments = [
                 (
                     *s.scope,

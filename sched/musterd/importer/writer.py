@@ -12,10 +12,10 @@ from musterd.db.connections import Connection
 from musterd.dispatch.needs import needs_key
 from musterd.errors import MusterdError
 from musterd.files.input_uses import hold_inputs
-from musterd.jobs.job_classes import LineBook
+from musterd.jobs.job_classes import JobClassFinder
 from musterd.model.apps import App, AppVersion
 from musterd.model.jobs import InputFile, JobSpec
-from musterd.model.tasks import Chore, Ending, Stage
+from musterd.model.tasks import Ending, Stage, WorkKind
 
 Record = dict[str, object]
 """A row, by column."""
@@ -90,7 +90,7 @@ def _json(value: object) -> str:
 class ImportWriter:
     def __init__(self, connection: Connection, now: float, earlier_apps: Mapping[str, str]) -> None:
         self._connection, self._now, self._earlier_apps = connection, now, earlier_apps
-        self._lines = LineBook(connection)
+        self._lines = JobClassFinder(connection)
         self._apps: dict[int, App] = {}
         self._batches: dict[str, _Batch] = {}
         self._specs: dict[tuple[int, JobSpec], tuple[int, int]] = {}
@@ -198,8 +198,13 @@ class ImportWriter:
             }
         )
         if not (is_fetched or job.delivered):
-            chore = {"job_id": job.id, "app_id": batch.app_id, "due_at": self._now, "kind": Chore.ASSIMILATE}
-            tables["chore"].append(dict(chore))
+            work_item = {
+                "job_id": job.id,
+                "app_id": batch.app_id,
+                "due_at": self._now,
+                "kind": WorkKind.ASSIMILATE,
+            }
+            tables["chore"].append(dict(work_item))
 
     async def _store_spec(self, batch_id: int, spec: JobSpec) -> tuple[int, int]:
         """Its id and its line's."""
@@ -211,7 +216,7 @@ class ImportWriter:
                 batch_id,
                 _json(spec),
             )
-            self._specs[batch_id, spec] = spec_id, await self._lines.line_for(spec)
+            self._specs[batch_id, spec] = spec_id, await self._lines.class_for(spec)
         return self._specs[batch_id, spec]
 
 

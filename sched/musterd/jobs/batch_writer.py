@@ -14,7 +14,7 @@ from musterd.dispatch.needs import needs_key
 from musterd.errors import MusterdError
 from musterd.files.input_uses import hold_inputs
 from musterd.files.store import FileStore
-from musterd.jobs.job_classes import LineBook
+from musterd.jobs.job_classes import JobClassFinder
 from musterd.jobs.queues import Admission
 from musterd.jobs.targets import check_target
 from musterd.model.jobs import InputFile, JobSpec, NewJob
@@ -108,7 +108,7 @@ class BatchWriter:
     ) -> None:
         self._connection, self._spec, self._batch = connection, spec, batch
         self._first_number, self._uses = first_number, uses
-        self._lines = LineBook(connection)
+        self._lines = JobClassFinder(connection)
         self._admission = Admission(connection)
         self._specs: dict[JobSpec, _StoredSpec] = {}
 
@@ -178,7 +178,7 @@ class BatchWriter:
             await check_target(self._connection, spec)
         except MusterdError as error:
             raise refusal(job, error) from None
-        return _StoredSpec(admitted, await self._lines.line_for(admitted), needs_key(admitted))
+        return _StoredSpec(admitted, await self._lines.class_for(admitted), needs_key(admitted))
 
     async def _write_specs(self, new: list[_StoredSpec]) -> None:
         for stored, spec_id in zip(

@@ -38,7 +38,7 @@ def _size_class(amount: float) -> int:
     return math.frexp(amount)[1]
 
 
-class LineBook:
+class JobClassFinder:
     """Lives for one transaction. A committed line never changes, so submitters never wait for each other."""
 
     def __init__(self, connection: Connection) -> None:
@@ -64,7 +64,7 @@ class LineBook:
             self._kinds.add(kind)
         return kind if kind in self._kinds else (None,) * len(needs)
 
-    async def line_for(self, spec: JobSpec) -> int:
+    async def class_for(self, spec: JobSpec) -> int:
         key = (
             spec.app_id,
             spec.queue,

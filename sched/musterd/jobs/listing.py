@@ -10,7 +10,7 @@ from musterd.db.connections import Connection
 from musterd.jobs.progress import BUSY_JOBS, LAST_ID
 from musterd.jobs.wait_reasons import explain_jobs
 from musterd.model.jobs import JobSpec, decode_inputs, decode_spec, task_name
-from musterd.model.tasks import Chore, Ending, Outcome, Verdict
+from musterd.model.tasks import Ending, Outcome, Verdict, WorkKind
 from musterd.model.views import JobDetail, JobSummary, State, TaskDetail
 from musterd.project.folder import Project
 from musterd.queues.admission import job_args
@@ -122,7 +122,7 @@ def _summary(job: asyncpg.Record, tasks: Sequence[asyncpg.Record], comment: str)
         comment = reason or comment
     remarks = [comment, shown["remark"] if shown else ""]
     if job["error"] is not None:
-        remarks.append(f"cannot {Chore(job['kind']).name.lower()}: {job['error']}")
+        remarks.append(f"cannot {WorkKind(job['kind']).name.lower()}: {job['error']}")
     return JobSummary(
         **{field: job[field] for field in ("id", "name", "app", "owner", "queue")},
         batch=job["batch_id"],

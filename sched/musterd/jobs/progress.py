@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from musterd.db.connections import Connection
-from musterd.model.tasks import Chore
+from musterd.model.tasks import WorkKind
 from musterd.model.views import BatchStatus, Counts
 
 # An open job is running while a host has a task of it, or the backend has yet to deal with one.
 BUSY_JOBS = f"""(
     SELECT job_id FROM running_task WHERE NOT overdue
     UNION ALL SELECT job_id FROM ended_task
-    UNION ALL SELECT job_id FROM chore WHERE kind = {Chore.VALIDATE}
+    UNION ALL SELECT job_id FROM chore WHERE kind = {WorkKind.VALIDATE}
 )"""
 
 _CHOSEN = """
@@ -108,4 +108,4 @@ async def list_batches(
 
 async def list_troubles(connection: Connection) -> list[Trouble]:
     rows = await connection.fetch(_TROUBLES)
-    return [Trouble(app, Chore(kind).name.lower(), jobs, error) for app, kind, jobs, error in rows]
+    return [Trouble(app, WorkKind(kind).name.lower(), jobs, error) for app, kind, jobs, error in rows]

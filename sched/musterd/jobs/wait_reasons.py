@@ -14,7 +14,7 @@ from musterd.project.folder import Project
 from musterd.project.queue_policy import load_policy
 from musterd.queues.admission import job_of
 from musterd.queues.limits import Tally
-from musterd.queues.model import Job, Queue, Reason
+from musterd.queues.model import Queue, QueuedJob, Reason
 from musterd.queues.policy import Policy
 
 _SAVE = """
@@ -94,7 +94,9 @@ def _opinion_wanted(row: asyncpg.Record, spec: JobSpec) -> str:
     )
 
 
-def _comment(row: asyncpg.Record, job: Job, queue: Queue, policy: Policy, tally: Tally, now: float) -> str:
+def _comment(
+    row: asyncpg.Record, job: QueuedJob, queue: Queue, policy: Policy, tally: Tally, now: float
+) -> str:
     stored: str = row["comment"] or ""
     if row["held"] and row["unsent"]:
         return "held by the operator"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import asyncpg
 
-from musterd.boinc.workunits import Job, JobTemplate
+from musterd.boinc.workunits import DispatchJob, JobTemplate
 from musterd.db.connections import Connection
 from musterd.model.jobs import decode_inputs, decode_spec
 from musterd.model.task_names import new_tags
@@ -27,7 +27,9 @@ class JobReader:
     def __init__(self) -> None:
         self._templates: dict[int, JobTemplate] = {}
 
-    async def jobs(self, connection: Connection, rows: Sequence[asyncpg.Record]) -> list[tuple[int, Job]]:
+    async def jobs(
+        self, connection: Connection, rows: Sequence[asyncpg.Record]
+    ) -> list[tuple[int, DispatchJob]]:
         """Each row's first column, and its job."""
         templates = await self._load(connection, {row[7] for row in rows})
         found, tags = [], new_tags()

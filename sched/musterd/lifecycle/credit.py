@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from musterd.clock import DAY
-from musterd.lifecycle.model import Job, Task
+from musterd.lifecycle.model import JobState, Task
 from musterd.lifecycle.reputation import OUTLIER_FACTOR
 from musterd.model.tasks import TrackRecord
 
@@ -21,7 +21,7 @@ def _claim(task: Task, record: TrackRecord, estimate: float) -> float:
     )
 
 
-def job_credit(job: Job, valid: Sequence[Task], records: Mapping[tuple[int, int], TrackRecord]) -> float:
+def job_credit(job: JobState, valid: Sequence[Task], records: Mapping[tuple[int, int], TrackRecord]) -> float:
     spec = job.spec
     if spec.credit:
         return spec.credit

@@ -42,7 +42,7 @@ class Task(Struct, gc=False):
         return self.outcome == Outcome.ERROR or self.verdict == Verdict.INVALID
 
 
-class Job(Struct, gc=False):
+class JobState(Struct, gc=False):
     """Whoever sends a task lowers `unsent` and raises `sent`. `Lifecycle` changes the rest."""
 
     spec: JobSpec
@@ -95,8 +95,8 @@ class Job(Struct, gc=False):
         return self.judged(Verdict.INCONCLUSIVE, Verdict.PENDING)
 
 
-class Findings(Struct, gc=False):
-    """What a validator saw in `Job.to_examine()`."""
+class ValidationResult(Struct, gc=False):
+    """What a validator saw in `JobState.to_examine()`."""
 
     faults: dict[int, str | None]
     """For each replica that it saw, what is wrong with it, or None."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from musterd.lifecycle.model import Findings, Job, Task
+from musterd.lifecycle.model import JobState, Task, ValidationResult
 from musterd.model.limits import MAX_TASKS
 from musterd.model.tasks import Ending, Verdict
 
@@ -12,7 +12,7 @@ _EXCUSED_FACTOR = 5  # times max_tasks, so that a job ends even if no task count
 
 
 def consensus(
-    candidates: Sequence[Task], quorum: int, findings: Findings, voter: Callable[[Task], int]
+    candidates: Sequence[Task], quorum: int, findings: ValidationResult, voter: Callable[[Task], int]
 ) -> Task | None:
     """Once there is a quorum of sound results: the first that more than half of a quorum agree with."""
     if len(set(map(voter, candidates))) >= quorum:
@@ -22,7 +22,7 @@ def consensus(
     return None
 
 
-def tasks_to_send(job: Job, excused: Collection[Task] = ()) -> int | Ending:
+def tasks_to_send(job: JobState, excused: Collection[Task] = ()) -> int | Ending:
     """How many unsent tasks a job without an answer should have, or why it can get no answer.
 
     A limit only stops new tasks: the job lives while those already out could still settle it.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
-from musterd.lifecycle.model import Fleet, Job, Task
+from musterd.lifecycle.model import Fleet, JobState, Task
 from musterd.lifecycle.replication import tasks_to_send
 from musterd.lifecycle.reputation import is_in_doubt
 from musterd.model.tasks import Ending, Stage, TrackRecord, Verdict
@@ -18,7 +18,7 @@ class Plan(Struct, gc=False):
     barred: list[int]
 
 
-def plan_tasks(job: Job, fleet: Fleet, records: Records, bar: Callable[[Task], int]) -> Plan:
+def plan_tasks(job: JobState, fleet: Fleet, records: Records, bar: Callable[[Task], int]) -> Plan:
     """A failed job goes to another user, else to another host, and only as a last resort back."""
 
     def in_doubt(task: Task) -> bool:

@@ -6,7 +6,7 @@ from random import Random
 
 from musterd.lifecycle import reputation
 from musterd.lifecycle.credit import job_credit
-from musterd.lifecycle.model import Findings, Fleet, Job, Retry, Task
+from musterd.lifecycle.model import Fleet, JobState, Retry, Task, ValidationResult
 from musterd.lifecycle.replication import consensus
 from musterd.lifecycle.retries import plan_tasks
 from musterd.lifecycle.trust import confirmed_answer
@@ -21,7 +21,7 @@ _SUCCESS, _PENDING, _VALID, _DONE = Outcome.SUCCESS, Verdict.PENDING, Verdict.VA
 _RETRIES = (Stage.RETRY, Stage.LAST_RESORT)
 
 
-def fleet_key(job: Job) -> FleetKey:
+def fleet_key(job: JobState) -> FleetKey:
     return job.spec.app_id, job.spec.target, job.spec.target_id
 
 
@@ -47,7 +47,7 @@ class Lifecycle:
         self.caught: set[int] = set()
         """The hosts whose result has differed from a job's answer."""
 
-    def record(self, job: Job, task: Task) -> bool:
+    def record(self, job: JobState, task: Task) -> bool:
         """Add an ended task to its job. False if that is old news."""
         earlier = job.tasks.get(task.replica)
         if earlier and (earlier.outcome not in UNREPORTED or task.outcome in UNREPORTED):
@@ -66,7 +66,7 @@ class Lifecycle:
                 reputation.note_turnaround(record, task.ended_at - task.sent_at)
         return True
 
-    def judge(self, job: Job, findings: Findings) -> list[Task]:
+    def judge(self, job: JobState, findings: ValidationResult) -> list[Task]:
         """Give verdicts, and end the job if it has its answer. Returns the tasks that just earned credit."""
         faults = findings.faults
         sound = []
@@ -97,7 +97,7 @@ class Lifecycle:
             self._accept(job, task, answer.credit, compared=task.user_id != answer.user_id)
         return valid
 
-    def _seek_answer(self, job: Job, sound: list[Task], findings: Findings) -> list[Task]:
+    def _seek_answer(self, job: JobState, sound: list[Task], findings: ValidationResult) -> list[Task]:
         earlier = job.judged(Verdict.INCONCLUSIVE) if len(job.tasks) > 1 else []
         if earlier and any(task.replica not in findings.faults for task in earlier):
             return []  # they were not compared with every candidate
@@ -122,7 +122,7 @@ class Lifecycle:
             self._accept(job, task, credit, compared=compared)
         return valid
 
-    def _note_disputes(self, new: list[Task], candidates: list[Task], findings: Findings) -> None:
+    def _note_disputes(self, new: list[Task], candidates: list[Task], findings: ValidationResult) -> None:
         """A host starts to earn trust afresh when one that has proved as much contradicts it.
 
         A lie takes longer to settle than the truth. If only verdicts counted, a host that lies at times
@@ -138,7 +138,9 @@ class Lifecycle:
         for record in doubted:
             record.confirmed = min(record.confirmed, 0)
 
-    def _choose_answer(self, job: Job, candidates: list[Task], findings: Findings) -> Task | None:
+    def _choose_answer(
+        self, job: JobState, candidates: list[Task], findings: ValidationResult
+    ) -> Task | None:
         quorum, first, is_alone = job.spec.quorum, candidates[0], len(candidates) == 1
         if job.needs_trust:
             for task in candidates:
@@ -155,13 +157,15 @@ class Lifecycle:
             quorum = job.handling.adaptive_quorum
         return first if is_alone and quorum == 1 else consensus(candidates, quorum, findings, self._voter)
 
-    def _on_trust(self, job: Job, task: Task, confirmed: int) -> Task | None:
+    def _on_trust(self, job: JobState, task: Task, confirmed: int) -> Task | None:
         if self._random.random() >= reputation.chance_unchecked(confirmed):
             return None
         job.trusted_host = task.host_id
         return task
 
-    def _matching(self, job: Job, answer: Task, tasks: list[Task], findings: Findings) -> list[Task]:
+    def _matching(
+        self, job: JobState, answer: Task, tasks: list[Task], findings: ValidationResult
+    ) -> list[Task]:
         """The tasks that agree with the answer. The others are rejected, and their hosts lose all trust."""
         for task in tasks:
             if not findings.agree(answer, task):
@@ -176,7 +180,7 @@ class Lifecycle:
                     self._record_of(task).confirmed = reputation.CONFIRMED_AFTER_MISMATCH
         return [task for task in tasks if task.verdict != Verdict.INVALID]
 
-    def _accept(self, job: Job, task: Task, credit: float, *, compared: bool) -> None:
+    def _accept(self, job: JobState, task: Task, credit: float, *, compared: bool) -> None:
         task.verdict, task.credit = _VALID, credit
         record = self.records[task.host_id, task.version_id]
         reputation.note_valid(record, self._full_quota, task.ended_at, compared=compared)
@@ -189,7 +193,7 @@ class Lifecycle:
         task.verdict, task.remark = Verdict.INVALID, fault
         reputation.note_invalid(self._record_of(task), self._full_quota)
 
-    def _suspect(self, job: Job, task: Task) -> None:
+    def _suspect(self, job: JobState, task: Task) -> None:
         """A host that has succeeded before is not blamed until another shows that the job can be done.
 
         Otherwise a run of bad jobs would throttle every host.
@@ -199,7 +203,7 @@ class Lifecycle:
         if not any(t.host_id == task.host_id and t.failed and t is not task for t in job.tasks.values()):
             self._strike(task, reputation.STRIKES_PER_FAILURE, task.ended_at)
 
-    def _blame_failures(self, job: Job, now: float) -> None:
+    def _blame_failures(self, job: JobState, now: float) -> None:
         for task in job.tasks.values():
             was_asked_to = task.outcome == Outcome.PROJECT_ABORT
             if task.failed and not was_asked_to and 0 < self._record_of(task).succeeded_at < task.ended_at:
@@ -224,7 +228,7 @@ class Lifecycle:
         """A late result and its own retry may come from one user, and are then one opinion."""
         return self._bar(task) or -task.replica
 
-    def replenish(self, job: Job, *, expired: bool = False) -> Retry | None:
+    def replenish(self, job: JobState, *, expired: bool = False) -> Retry | None:
         """Set `unsent` and `stage`, or fail the job. Returns what else changes if it needs another task.
 
         `expired`: the hosts for which its task was reserved have not come for it.
@@ -269,7 +273,7 @@ class Lifecycle:
             unpin=from_scratch and not self._settings.hr_class_static,
         )
 
-    def _boost(self, job: Job) -> int:
+    def _boost(self, job: JobState) -> int:
         if self._settings.reliable_priority_on_over or any(task.is_error for task in job.tasks.values()):
             return self._settings.reliable_priority_on_over
         return self._settings.reliable_priority_on_over_except_error

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from musterd.lifecycle.model import Findings, Fleet, Task
+from musterd.lifecycle.model import Fleet, Task, ValidationResult
 from musterd.lifecycle.replication import STRANGERS_TO_AGREE
 
 MANY_USERS = 10
@@ -11,7 +11,7 @@ MANY_USERS = 10
 
 def confirmed_answer(
     candidates: Sequence[Task],
-    findings: Findings,
+    findings: ValidationResult,
     fleet: Fleet,
     voter: Callable[[Task], int],
     is_trusted: Callable[[Task], bool],

@@ -62,10 +62,10 @@ class Ending(IntEnum):
         return "done" if self is Ending.DONE else "cancelled" if self is Ending.CANCELLED else "failed"
 
 
-class Chore(IntEnum):
+class WorkKind(IntEnum):
     VALIDATE = 1
     ASSIMILATE = 2
-    TIDY = 3  # release its inputs, and delete the outputs that are not the answer
+    DELETE_FILES = 3  # release its inputs, and delete the outputs that are not the answer
 
 
 class Abort(IntEnum):

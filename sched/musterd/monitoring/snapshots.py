@@ -11,7 +11,7 @@ from msgspec import Struct
 from musterd.clock import DAY
 from musterd.db.connections import Connection
 from musterd.jobs.progress import Trouble, count_jobs, list_troubles
-from musterd.model.tasks import Chore, Verdict
+from musterd.model.tasks import Verdict, WorkKind
 from musterd.model.views import Counts
 
 REST_FACTOR = 60
@@ -76,7 +76,7 @@ class Topic(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Survey(Generic[T]):
+class Snapshot(Generic[T]):
     findings: T
     taken_at: float
     took: float
@@ -91,7 +91,7 @@ class Jobs(Struct, frozen=True, kw_only=True):
     inbox: int
     """Ended tasks that the backend has yet to deal with."""
     inbox_seconds: float
-    chores: dict[Chore, int]
+    work_items: dict[WorkKind, int]
     troubles: list[Trouble]
     backlog: list[tuple[float, int, int]]
     """The time, and the waiting and running jobs, of each recent survey."""
@@ -140,13 +140,13 @@ class RunTime(Struct, frozen=True):
 async def _count_jobs(connection: Connection, now: float, earlier: Jobs | None) -> Jobs:
     counts = await count_jobs(connection)
     inbox, inbox_seconds = (await connection.fetch(_INBOX, now))[0]
-    chores = await connection.fetch("SELECT kind, count(*) FROM chore GROUP BY kind")
+    work_items = await connection.fetch("SELECT kind, count(*) FROM chore GROUP BY kind")
     recent = [point for point in earlier.backlog if 0 < now - point[0] < BACKLOG_SECONDS] if earlier else []
     return Jobs(
         counts=counts,
         inbox=inbox,
         inbox_seconds=inbox_seconds,
-        chores=dict.fromkeys(Chore, 0) | {Chore(kind): count for kind, count in chores},
+        work_items=dict.fromkeys(WorkKind, 0) | {WorkKind(kind): count for kind, count in work_items},
         troubles=await list_troubles(connection),
         backlog=[*recent, (now, counts.waiting, counts.running)],
     )
@@ -182,7 +182,7 @@ PEOPLE = Topic("people", People, 5.0, _count_people)
 RUN_TIMES = Topic("run times", dict[int, RunTime], 10.0, _time_runs)
 
 
-async def load_survey(connection: Connection, topic: Topic[T]) -> Survey[T] | None:
+async def load_snapshot(connection: Connection, topic: Topic[T]) -> Snapshot[T] | None:
     row = await connection.fetchrow("SELECT * FROM survey WHERE topic = $1", topic.name)
     if row is None:
         return None
@@ -191,16 +191,16 @@ async def load_survey(connection: Connection, topic: Topic[T]) -> Survey[T] | No
     except msgspec.ValidationError:  # another release wrote it
         return None
     rest = max(topic.least_seconds, REST_FACTOR * row["took"])
-    return Survey(findings, row["taken_at"], row["took"], row["taken_at"] + rest)
+    return Snapshot(findings, row["taken_at"], row["took"], row["taken_at"] + rest)
 
 
-async def take_survey(connection: Connection, topic: Topic[Any], now: float) -> None:
+async def take_snapshot(connection: Connection, topic: Topic[Any], now: float) -> None:
     """Does nothing if it is not due, or if another process is at it."""
     async with connection.transaction():
         lock = "SELECT pg_try_advisory_xact_lock($1, hashtext($2))"
         if not await connection.fetchval(lock, _LOCKS, topic.name):
             return
-        earlier = await load_survey(connection, topic)
+        earlier = await load_snapshot(connection, topic)
         if earlier and not earlier.is_due(now):
             return
         await connection.execute("SET LOCAL max_parallel_workers_per_gather = 0")  # so `took` is its cost

@@ -12,7 +12,7 @@ import asyncpg
 
 from musterd.accounts.consent import count_restrictions
 from musterd.apps.catalog import load_apps
-from musterd.background import Duty
+from musterd.background import BackgroundTask
 from musterd.boinc.xml_text import element
 from musterd.clock import HOUR
 from musterd.file_locks import try_lock
@@ -51,11 +51,11 @@ def is_current(folder: Path, restrictions: int) -> bool:
     return False
 
 
-class StatisticsDuty(Duty):
+class StatisticsTask(BackgroundTask):
     async def step(self) -> float:
-        folder, now = export_folder(self.workplace.project), self.workplace.clock()
+        folder, now = export_folder(self.backend.project), self.backend.clock()
         interval = self.settings.monitoring.stats_export_hours * HOUR
-        async with self.workplace.connection() as connection:
+        async with self.backend.connection() as connection:
             restrictions = await count_restrictions(connection)
         if not (interval and is_current(folder, restrictions)):
             for name in (_MARK, *FILE_NAMES):
@@ -86,7 +86,7 @@ class StatisticsDuty(Duty):
         with gzip.open(path, "wb", compresslevel=6) as file:
             file.write(_HEAD + b"<%bs>\n" % tag)
             while True:
-                async with self.workplace.pool.acquire() as connection:
+                async with self.backend.pool.acquire() as connection:
                     rows = await credited(connection, table, after, PAGE)
                 if not rows:
                     break
@@ -95,7 +95,7 @@ class StatisticsDuty(Duty):
             file.write(b"</%bs>\n" % tag)
 
     async def _export_totals(self, now: float, path: Path) -> None:
-        async with self.workplace.pool.acquire() as connection:
+        async with self.backend.pool.acquire() as connection:
             figures = {"update_time": int(now), **await totals(connection)}
             names = [app.title or app.name for app in await load_apps(connection) if not app.deprecated]
         apps = b"".join(b"<application>\n%b</application>\n" % _elements([("name", name)]) for name in names)

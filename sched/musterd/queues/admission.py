@@ -8,7 +8,7 @@ from musterd.errors import MusterdError
 from musterd.model.apps import AppVersion
 from musterd.model.jobs import JobSpec, OutputFile, Target
 from musterd.model.launcher import MIN_CLIENT_LIMIT, STATUS_FILE, cluster_args, is_launched
-from musterd.queues.model import Job, Queue
+from musterd.queues.model import Queue, QueuedJob
 
 REFERENCE_FLOPS = 1e9
 UNPLACED = 0
@@ -121,8 +121,8 @@ def requested_cput(spec: JobSpec) -> float:
     return spec.walltime * spec.ncpus or spec.fpops / REFERENCE_FLOPS
 
 
-def job_of(spec: JobSpec, job_id: int = 0, submitted_at: float = 0.0, priority: int = 0) -> Job:
-    return Job(
+def job_of(spec: JobSpec, job_id: int = 0, submitted_at: float = 0.0, priority: int = 0) -> QueuedJob:
+    return QueuedJob(
         id=job_id,
         queue=spec.queue,
         owner=spec.owner,

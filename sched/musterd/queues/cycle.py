@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from musterd.queues import order
 from musterd.queues.limits import Tally
-from musterd.queues.model import Job, Node, Queue, Reason, Running, held_back_for
+from musterd.queues.model import Node, Queue, QueuedJob, Reason, Running, held_back_for
 from musterd.queues.nodes import NodePool
 from musterd.queues.policy import Policy
 
@@ -17,7 +17,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     now: float
     queues: Sequence[Queue]
     """In the server's order."""
-    waiting: Sequence[Job]
+    waiting: Sequence[QueuedJob]
     """In the order of submission."""
     running: Iterable[Running] = ()
     nodes: Sequence[Node] | None = None
@@ -28,7 +28,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
 
 class Start(Struct, gc=False):
-    job: Job
+    job: QueuedJob
     nodes: tuple[str, ...]
 
 
@@ -57,7 +57,7 @@ class _Cycle:
         self._tally = Tally(policy, snapshot.queues, self._running)
         self._booked: Tally | None = None
         """The same, as if the starving jobs for which the cluster drains were running too."""
-        self._draining_for: dict[str, Job] = {}
+        self._draining_for: dict[str, QueuedJob] = {}
         """The first of those jobs in each queue."""
         nodes = snapshot.nodes
         self._pool = None if nodes is None else NodePool(nodes, options, snapshot.node_position)
@@ -80,10 +80,10 @@ class _Cycle:
         self._decisions.node_position = self._pool.position if self._pool else 0
         return self._decisions
 
-    def _candidates(self) -> dict[str, list[Job]]:
+    def _candidates(self) -> dict[str, list[QueuedJob]]:
         """The jobs of each queue that may run now."""
         snapshot = self._snapshot
-        queued: dict[str, list[Job]] = {queue.name: [] for queue in snapshot.queues}
+        queued: dict[str, list[QueuedJob]] = {queue.name: [] for queue in snapshot.queues}
         for job in snapshot.waiting:
             queued[job.queue].append(job)
         for queue in snapshot.queues:
@@ -91,9 +91,9 @@ class _Cycle:
                 self._decisions.waiting.update((job.id, reason) for job in queued.pop(queue.name))
         return queued
 
-    def _serve_starving(self, queued: dict[str, list[Job]]) -> set[int]:
+    def _serve_starving(self, queued: dict[str, list[QueuedJob]]) -> set[int]:
         """Starts starving jobs, longest wait first, or drains for them. Returns those that it considered."""
-        starving: list[Job] = []
+        starving: list[QueuedJob] = []
         for queue, jobs in queued.items():
             before = self._policy.starving_before(queue, self._snapshot.now)
             starving += [job for job in jobs if job.submitted_at < before]
@@ -116,7 +116,7 @@ class _Cycle:
                     break
         return considered
 
-    def _drain_for(self, job: Job) -> None:
+    def _drain_for(self, job: QueuedJob) -> None:
         """Keeps from later jobs what this one needs: its room under the limits, and then its nodes."""
         if (self._booked or self._tally).refusal(job):
             if job.queue in self._draining_for or not self._tally.resource_refusal(job):
@@ -131,7 +131,7 @@ class _Cycle:
                     self._booked.start(start.job)
             self._booked.start(job)
 
-    def _sorted(self, queued: dict[str, list[Job]], served: set[int]) -> list[list[Job]]:
+    def _sorted(self, queued: dict[str, list[QueuedJob]], served: set[int]) -> list[list[QueuedJob]]:
         """A list for each queue, or a single one."""
         options, now = self._options, self._snapshot.now
         lists = [
@@ -149,18 +149,18 @@ class _Cycle:
             order.sort_jobs(jobs, keys)
         return lists
 
-    def _draining_helps(self, job: Job, idle: Tally) -> bool:
+    def _draining_helps(self, job: QueuedJob, idle: Tally) -> bool:
         if (idle.limited and idle.refusal(job)) or self._overlaps_boundary(job):
             return False
         return self._pool is None or self._pool.fits_when_idle(job, only_in_service=True)
 
-    def _in_order(self, lists: list[list[Job]]) -> Iterable[Job]:
-        queues: Sequence[Iterable[Job]] = lists
+    def _in_order(self, lists: list[list[QueuedJob]]) -> Iterable[QueuedJob]:
+        queues: Sequence[Iterable[QueuedJob]] = lists
         if self._options.fair_share:
             queues = [order.by_fair_share(jobs, self._shares, self._usage) for jobs in lists]
         return order.in_turns(queues) if self._options.round_robin else chain(*queues)
 
-    def _consider(self, job: Job) -> bool:
+    def _consider(self, job: QueuedJob) -> bool:
         reason = Reason.BEHIND if job.queue in self._blocked else self._start(job)
         if reason is None:
             return True
@@ -170,7 +170,7 @@ class _Cycle:
             self._blocked.add(job.queue)
         return False
 
-    def _start(self, job: Job) -> str | None:
+    def _start(self, job: QueuedJob) -> str | None:
         """Starts the job, or gives the first check that it fails."""
         tally, pool = self._tally, self._pool
         if tally.limited and (reason := tally.count_refusal(job)):
@@ -194,10 +194,10 @@ class _Cycle:
         self._decisions.starts.append(Start(job, pool.assign(job, chosen) if pool else ()))
         return None
 
-    def _overlaps_boundary(self, job: Job) -> bool:
+    def _overlaps_boundary(self, job: QueuedJob) -> bool:
         return self._policy.calendar.would_overlap(self._snapshot.now, job.walltime)
 
-    def _no_node(self, job: Job, pool: NodePool) -> str:
+    def _no_node(self, job: QueuedJob, pool: NodePool) -> str:
         if not self._snapshot.nodes:  # none has been enrolled yet, so nothing is known of their size
             return Reason.FEW_NODES
         if not pool.fits_when_idle(job):
@@ -207,13 +207,13 @@ class _Cycle:
         return Reason.FEW_NODES if job.nodes else Reason.NODES_BUSY
 
 
-def _never_runnable(job: Job) -> str:
-    wants = [f"{job.ncpus} CPU{'s' if job.ncpus != 1 else ''}"]
+def _never_runnable(job: QueuedJob) -> str:
+    refills = [f"{job.ncpus} CPU{'s' if job.ncpus != 1 else ''}"]
     if job.mem:
-        wants.append(f"{job.mem / 2**20:,.0f} MB of memory")
+        refills.append(f"{job.mem / 2**20:,.0f} MB of memory")
     if job.arch is not None:
-        wants.append(f"one of the platforms {', '.join(sorted(job.arch))}")
+        refills.append(f"one of the platforms {', '.join(sorted(job.arch))}")
     if job.host:
-        wants.append(f"the name {job.host}")
+        refills.append(f"the name {job.host}")
     subject = f"fewer than {job.nodes} nodes have" if job.nodes > 1 else "no node has"
-    return f"can never run: {subject} {' and '.join(wants)}"
+    return f"can never run: {subject} {' and '.join(refills)}"

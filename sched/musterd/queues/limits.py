@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from itertools import chain
 
-from musterd.queues.model import NO_LIMITS, Job, Limits, Queue, Reason, Running
+from musterd.queues.model import NO_LIMITS, Limits, Queue, QueuedJob, Reason, Running
 from musterd.queues.policy import Policy
 
 _SERVER_REASONS = (Reason.SERVER_JOBS, Reason.SERVER_USER, Reason.SERVER_GROUP)
@@ -43,7 +43,7 @@ class _Scope:
             return self._reasons[2]
         return None
 
-    def resource_refusal(self, job: Job) -> Reason | None:
+    def resource_refusal(self, job: QueuedJob) -> Reason | None:
         total, each = self._limits.resources_available, self._limits.resources_max
         if job.mem and _exceeds(job.mem, self._mem, total.mem, each.mem):
             return Reason.MEMORY
@@ -88,22 +88,22 @@ class Tally:
         for scope in self._scopes.get(running.queue, self._server):
             scope.add(running, self._group_of(running.owner))
 
-    def start(self, job: Job) -> None:
+    def start(self, job: QueuedJob) -> None:
         self.add(Running(job.queue, job.owner, 1, job.mem, job.ncpus, job.nodes))
 
-    def count_refusal(self, job: Job) -> Reason | None:
+    def count_refusal(self, job: QueuedJob) -> Reason | None:
         """The job limits: the server's, then the queue's."""
         for scope in self._scopes.get(job.queue, self._server):
             if reason := scope.count_refusal(job.owner, self._group_of(job.owner)):
                 return reason
         return None
 
-    def resource_refusal(self, job: Job) -> Reason | None:
+    def resource_refusal(self, job: QueuedJob) -> Reason | None:
         """Resources: the queue's, then the server's."""
         for scope in reversed(self._scopes.get(job.queue, self._server)):
             if reason := scope.resource_refusal(job):
                 return reason
         return None
 
-    def refusal(self, job: Job) -> Reason | None:
+    def refusal(self, job: QueuedJob) -> Reason | None:
         return self.count_refusal(job) or self.resource_refusal(job)

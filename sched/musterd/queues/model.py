@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 
-class Job(Struct, kw_only=True, gc=False):
+class QueuedJob(Struct, kw_only=True, gc=False):
     id: int
     name: str = ""
     queue: str = "default"
@@ -112,7 +112,7 @@ class Reason(StrEnum):
     NODES = "not enough nodes"
 
 
-def held_back_for(starving: Job, waiting: Job) -> str:
+def held_back_for(starving: QueuedJob, waiting: QueuedJob) -> str:
     if starving.owner != waiting.owner:  # the waiting job's owner reads this
         return "held back for another owner's starving job"
     return f"held back for starving job {starving.name or starving.id}"

@@ -8,7 +8,7 @@ import bisect
 import math
 from collections.abc import Iterator, Sequence
 
-from musterd.queues.model import Job, Node
+from musterd.queues.model import Node, QueuedJob
 from musterd.queues.policy import Options
 
 _Request = tuple[int, int, frozenset[str] | None, str]
@@ -44,7 +44,7 @@ class NodePool:
             1 << index for index, node in enumerate(nodes) if node.in_service and not node.exclusive
         )
         self._in_service = sum(1 << index for index, node in enumerate(nodes) if node.in_service)
-        self._reserved: list[tuple[int, Job]] = []
+        self._reserved: list[tuple[int, QueuedJob]] = []
         self._unreserved = self._in_service
         self._large_enough: dict[tuple[_Request, int], int] = {}
         self._memory_sizes = sorted({node.mem for node in nodes})
@@ -60,7 +60,7 @@ class NodePool:
         self._most_memory_now: dict[_Request, float] = {}
         self._most_memory_idle: dict[tuple[_Request, bool], float] = {}
 
-    def choose(self, job: Job) -> tuple[int, ...]:
+    def choose(self, job: QueuedJob) -> tuple[int, ...]:
         """The nodes on which the job could start now, if any."""
         request = (job.ncpus, job.nodes, job.arch, job.host)
         if job.mem > self._most_memory_now.get(request, math.inf):
@@ -81,7 +81,7 @@ class NodePool:
             self._most_memory_now[request] = _enough_for(job, free)
         return chosen
 
-    def assign(self, job: Job, chosen: tuple[int, ...]) -> tuple[str, ...]:
+    def assign(self, job: QueuedJob, chosen: tuple[int, ...]) -> tuple[str, ...]:
         """Books what `choose` returned, and gives the nodes' names."""
         if job.nodes:
             self._free &= ~sum(1 << index for index in chosen)
@@ -102,7 +102,7 @@ class NodePool:
             bisect.insort(self._loads, after)
         return (self._nodes[index].name,)
 
-    def fits_when_idle(self, job: Job, *, only_in_service: bool = False) -> bool:
+    def fits_when_idle(self, job: QueuedJob, *, only_in_service: bool = False) -> bool:
         key = ((job.ncpus, job.nodes, job.arch, job.host), only_in_service)
         if key not in self._most_memory_idle:
             nodes = [self._nodes[index] for index in _members(self._matching(job))]
@@ -114,7 +114,7 @@ class NodePool:
             self._most_memory_idle[key] = _enough_for(job, sizes)
         return job.mem <= self._most_memory_idle[key]
 
-    def reserve(self, job: Job) -> bool:
+    def reserve(self, job: QueuedJob) -> bool:
         """Keeps later jobs off the nodes that could hold this one. False if others have reserved too many."""
         nodes = self._could_hold(job) & self._unreserved
         if nodes.bit_count() < (job.nodes or 1):
@@ -128,13 +128,13 @@ class NodePool:
     def all_reserved(self) -> bool:
         return bool(self._reserved) and not self._unreserved
 
-    def reserved_for(self, job: Job) -> Job | None:
+    def reserved_for(self, job: QueuedJob) -> QueuedJob | None:
         """The first job to have reserved a node that this one might use."""
         if self.all_reserved and len(self._reserved) == 1:
             return self._reserved[0][1]
         return next((first for nodes, first in self._reserved if nodes & self._could_hold(job)), None)
 
-    def _could_hold(self, job: Job) -> int:
+    def _could_hold(self, job: QueuedJob) -> int:
         key = ((job.ncpus, job.nodes, job.arch, job.host), bisect.bisect_left(self._memory_sizes, job.mem))
         if key not in self._large_enough:
             self._large_enough[key] = sum(
@@ -144,7 +144,7 @@ class NodePool:
             )
         return self._large_enough[key]
 
-    def _matching(self, job: Job) -> int:
+    def _matching(self, job: QueuedJob) -> int:
         if job.arch is not None and job.arch not in self._by_arch:
             self._by_arch[job.arch] = sum(
                 1 << index for index, node in enumerate(self._nodes) if node.arch & job.arch
@@ -152,7 +152,7 @@ class NodePool:
         matching = self._by_arch[job.arch]
         return matching & self._by_name.get(job.host, 0) if job.host else matching
 
-    def _whole_nodes(self, job: Job, idle: int) -> tuple[int, ...]:
+    def _whole_nodes(self, job: QueuedJob, idle: int) -> tuple[int, ...]:
         chosen = []
         for index in _members(idle):
             if job.ncpus <= self._max_load[index] and job.mem <= self._mem_free[index]:
@@ -161,7 +161,7 @@ class NodePool:
                     return tuple(chosen)
         return ()
 
-    def _shared_node(self, job: Job, matching: int) -> tuple[int, ...]:
+    def _shared_node(self, job: QueuedJob, matching: int) -> tuple[int, ...]:
         step = _round_down(job.mem)
         matching &= self._with_memory.setdefault(step, -1)
         if self._least_loaded and (roomy := matching & self._under_ideal.setdefault(job.ncpus, -1)):
@@ -175,7 +175,7 @@ class NodePool:
         return self._first(job, step, roomy, self._max_load, self._under_max)
 
     def _first(
-        self, job: Job, step: float, nodes: int, ceiling: list[float], under: dict[int, int]
+        self, job: QueuedJob, step: float, nodes: int, ceiling: list[float], under: dict[int, int]
     ) -> tuple[int, ...]:
         """The first of `nodes` with room, striking those without from the sets that wrongly held them."""
         after = self.position + 1 if self._rotate else 0
@@ -193,7 +193,7 @@ class NodePool:
         return ()
 
 
-def _enough_for(job: Job, sizes: list[float]) -> float:
+def _enough_for(job: QueuedJob, sizes: list[float]) -> float:
     """The most memory that as many nodes as the job needs can each give. Negative if they are too few."""
     needed = job.nodes or 1
     return sorted(sizes)[-needed] if len(sizes) >= needed else -1.0

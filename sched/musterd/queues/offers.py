@@ -15,14 +15,14 @@ from msgspec.structs import replace
 from musterd.boinc import workunits
 from musterd.queues.admission import REFERENCE_FLOPS
 from musterd.queues.limits import Tally
-from musterd.queues.model import Job, Queue, Running
+from musterd.queues.model import Queue, QueuedJob, Running
 from musterd.queues.policy import Policy
 from musterd.queues.ranking import Candidate, Ranking, is_plain
 from musterd.queues.turns import Record
+from musterd_ext.slot_writer import SlotWriter
 from musterd_ext.slots import SlotArray
-from musterd_ext.stock import Stockist
 
-Want = Mapping[str, Any]
+RefillRequest = Mapping[str, Any]
 """A host's request for a deeper look in one lane."""
 
 PASS_OVER_SECONDS = 2.0
@@ -43,14 +43,14 @@ class Conditions(Struct, frozen=True, kw_only=True):
 class Offer(Candidate, kw_only=True, gc=False, eq=False):
     lane: int
     tag: int
-    slot: workunits.Job
+    slot: workunits.DispatchJob
     payload: bytes
     offered: bool = False
     leaving: bool = False
     """The books have evicted it."""
 
 
-class RankingStockist(Stockist):
+class RankingSlotWriter(SlotWriter):
     def __init__(self, array: SlotArray) -> None:
         self.ranking = Ranking()
         self.plain = True
@@ -114,10 +114,10 @@ class RankingStockist(Stockist):
         """Whether what is on offer depends on what is sent."""
         return not self.plain and (self.ranking.takes_turns or self._tally.limited)
 
-    def held_back_tags(self, want: Want) -> set[int]:
+    def held_back_tags(self, refill: RefillRequest) -> set[int]:
         """Of the shelves that need no deeper look for this host, since they hold back a job for it."""
-        lane = want["lane"]
-        return {each.tag for each in self._held_back if each.lane == lane and self._would_serve(each, want)}
+        lane = refill["lane"]
+        return {each.tag for each in self._held_back if each.lane == lane and self._would_serve(each, refill)}
 
     def most_memory(self, queue: str) -> float:
         return self._tally.most_memory(queue)
@@ -127,9 +127,9 @@ class RankingStockist(Stockist):
         boundary = self._policy.calendar.boundary(self._now)
         return math.inf if boundary is None else boundary - self._now
 
-    def stock(self, index: int, entries: Sequence[tuple[Any, float, int, bytes]]) -> int:
+    def load(self, index: int, entries: Sequence[tuple[Any, float, int, bytes]]) -> int:
         if self.plain:
-            return super().stock(index, entries)
+            return super().load(index, entries)
         offers = [self._make_offer(index, job, tag, payload) for job, _, tag, payload in entries]
         self._held_back.update(offers)
         self.ranking.rank(offers)
@@ -140,10 +140,10 @@ class RankingStockist(Stockist):
             self._offer(offers)
         return len(entries)
 
-    def end_pass(self, surveyed_at: float) -> None:
+    def end_pass(self, queues_scanned_at: float) -> None:
         if self._has_news:
             self._fill_room()
-        super().end_pass(surveyed_at)
+        super().end_pass(queues_scanned_at)
 
     def _fill_room(self) -> None:
         """Gives the room under the limits to the best jobs, taking it from any that new ones outrank."""
@@ -157,10 +157,10 @@ class RankingStockist(Stockist):
         elif any(not self._tally.refusal(each.job) for each in self._held_back):
             self.rank_afresh()
 
-    def _make_offer(self, lane: int, job: workunits.Job, tag: int, payload: bytes) -> Offer:
+    def _make_offer(self, lane: int, job: workunits.DispatchJob, tag: int, payload: bytes) -> Offer:
         owner, fpops = self.lines[tag]
         offer = self._offers[tag, job.id] = Offer(
-            job=Job(
+            job=QueuedJob(
                 id=job.id,
                 queue=job.queue,
                 owner=owner,
@@ -199,7 +199,7 @@ class RankingStockist(Stockist):
             by_lane.setdefault(offer.lane, []).append(offer)
         for lane, admitted in by_lane.items():
             admitted.sort(key=lambda offer: (-offer.slot.priority, offer.rank))
-            added = super().stock(lane, [(each.slot, each.rank, each.tag, each.payload) for each in admitted])
+            added = super().load(lane, [(each.slot, each.rank, each.tag, each.payload) for each in admitted])
             for offer in admitted[:added]:
                 offer.offered = True
                 self._held_back.remove(offer)
@@ -255,32 +255,32 @@ class RankingStockist(Stockist):
         self._count()
         self._offer(offers)
 
-    def make_way(self, wants: Sequence[Want]) -> None:
+    def make_way(self, refills: Sequence[RefillRequest]) -> None:
         """These hosts found nothing. Untaken offers give their room to held-back jobs that they can run."""
         if not (self._tally.limited and 0 < len(self._held_back) < len(self._offers)):
             return
-        by_lane: dict[int, list[Want]] = {}
-        for want in wants:
-            by_lane.setdefault(want["lane"], []).append(want)
+        by_lane: dict[int, list[RefillRequest]] = {}
+        for refill in refills:
+            by_lane.setdefault(refill["lane"], []).append(refill)
         wanted = {
             offer
             for offer in self._offers.values()
-            if any(self._would_serve(offer, want) for want in by_lane.get(offer.lane, ()))
+            if any(self._would_serve(offer, refill) for refill in by_lane.get(offer.lane, ()))
         }
         if wanted & self._held_back and any(e.offered and e not in wanted for e in self._offers.values()):
             self._preferred, self._preferred_until = wanted, self._now + PASS_OVER_SECONDS
             self.rank_afresh()
 
-    def _would_serve(self, offer: Offer, want: Want) -> bool:
-        job, room = offer.slot, want["room"]
+    def _would_serve(self, offer: Offer, refill: RefillRequest) -> bool:
+        job, room = offer.slot, refill["room"]
         return bool(
-            want["bar"] not in job.barred
-            and -want["host_id"] not in job.barred
+            refill["bar"] not in job.barred
+            and -refill["host_id"] not in job.barred
             and job.priority < room["priority_limit"]
             and job.memory <= min(room["memory"], self.most_memory(job.queue))
             and not self._overlaps(offer)
-            and want["min_job"] <= job.id <= want["max_job"]
-            and want["min_batch"] <= job.batch_id <= want["max_batch"]
+            and refill["min_job"] <= job.id <= refill["max_job"]
+            and refill["min_batch"] <= job.batch_id <= refill["max_batch"]
             and job.disk <= room["disk"]
             and job.bandwidth <= room["bandwidth"]
             and room["delay"] + job.fpops * room["seconds_per_fpop"] <= job.deadline

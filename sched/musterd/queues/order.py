@@ -5,11 +5,11 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from musterd.queues.model import Job, Queue
+from musterd.queues.model import Queue, QueuedJob
 from musterd.queues.policy import Options
 from musterd.settings.queues import SortKey
 
-JobKey = Callable[[Job], float]
+JobKey = Callable[[QueuedJob], float]
 
 # Lower comes first, and a job that did not request the resource comes last.
 _KEYS: dict[SortKey, JobKey] = {
@@ -25,7 +25,7 @@ _KEYS: dict[SortKey, JobKey] = {
 
 
 def job_keys(options: Options, shares: Mapping[str, float]) -> list[JobKey]:
-    def larger_share(job: Job) -> float:
+    def larger_share(job: QueuedJob) -> float:
         return -shares[job.owner]
 
     return [larger_share if name == "fair_share" else _KEYS[name] for name in options.sort_keys]
@@ -37,16 +37,16 @@ def queue_order(queues: Iterable[Queue], options: Options) -> list[Queue]:
     return list(queues)
 
 
-def sort_jobs(jobs: list[Job], keys: Sequence[JobKey]) -> None:
+def sort_jobs(jobs: list[QueuedJob], keys: Sequence[JobKey]) -> None:
     for key in reversed(keys):
         jobs.sort(key=key)
 
 
 def by_fair_share(
-    jobs: Iterable[Job], shares: Mapping[str, float], usage: Mapping[str, float]
-) -> Iterator[Job]:
+    jobs: Iterable[QueuedJob], shares: Mapping[str, float], usage: Mapping[str, float]
+) -> Iterator[QueuedJob]:
     """Yields the first job of the owner with the largest share over usage. Usage may grow meanwhile."""
-    owned: dict[str, deque[tuple[int, Job]]] = {}
+    owned: dict[str, deque[tuple[int, QueuedJob]]] = {}
     for position, job in enumerate(jobs):
         if job.owner not in owned:
             owned[job.owner] = deque()
@@ -64,7 +64,7 @@ def by_fair_share(
             heapq.heappop(heap)
 
 
-def in_turns(queues: Iterable[Iterable[Job]]) -> Iterator[Job]:
+def in_turns(queues: Iterable[Iterable[QueuedJob]]) -> Iterator[QueuedJob]:
     """One job from each queue that still has any, round and round."""
     turns = deque(map(iter, queues))
     while turns:

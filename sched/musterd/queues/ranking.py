@@ -12,7 +12,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from musterd.queues import order
-from musterd.queues.model import NO_LIMITS, Job, Queue
+from musterd.queues.model import NO_LIMITS, Queue, QueuedJob
 from musterd.queues.policy import Options, Policy
 from musterd.queues.turns import Record, Standings
 
@@ -20,7 +20,7 @@ _Class = tuple[float, ...]
 
 
 class Candidate(Struct, gc=False, eq=False):
-    job: Job
+    job: QueuedJob
     declared: float
     """What a task of it is charged, in seconds."""
     fresh: bool = True
@@ -129,7 +129,7 @@ class Ranking:
         if self._starving_before and any(not each.starving and self._starves(each.job) for each in ranked):
             self.stale = True
 
-    def _starves(self, job: Job) -> bool:
+    def _starves(self, job: QueuedJob) -> bool:
         return job.queue in self._starving_before and job.submitted_at < self._starving_before[job.queue]
 
     def sent(self, candidate: Candidate) -> None:

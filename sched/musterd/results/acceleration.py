@@ -1,9 +1,9 @@
 """Sends the last jobs of a batch to fast, reliable hosts as well."""
 
-from musterd.background import Duty
+from musterd.background import BackgroundTask
 from musterd.db.connections import Connection
 from musterd.model.tasks import Stage
-from musterd.results.repository import ledger_transaction, load_handlings
+from musterd.results.repository import load_handlings, results_transaction
 
 REST = 5.0
 
@@ -28,12 +28,12 @@ UPDATE open_job o SET unsent = 1, stage = {Stage.URGENT} WHERE ctid = ANY (ARRAY
 async def accelerate_batches(connection: Connection, ended_fraction: float) -> None:
     apps = [app_id for app_id, handling in (await load_handlings(connection)).items() if handling.accelerate]
     for batch in await connection.fetch(_ENDING_BATCHES, apps, ended_fraction) if apps else ():
-        async with ledger_transaction(connection):
+        async with results_transaction(connection):
             await connection.execute(_HURRY, *batch)
 
 
-class AccelerationDuty(Duty):
+class AccelerationTask(BackgroundTask):
     async def step(self) -> float:
-        async with self.workplace.connection() as connection:
+        async with self.backend.connection() as connection:
             await accelerate_batches(connection, self.settings.lifecycle.batch_accel_fraction)
         return REST

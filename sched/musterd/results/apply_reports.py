@@ -7,13 +7,13 @@ from musterd.db.connections import Connection
 from musterd.db.transactions import execute_each
 from musterd.files.outputs import decode_outputs
 from musterd.jobs.fair_share_usage import charge
-from musterd.lifecycle.model import Findings, Job, Task
+from musterd.lifecycle.model import JobState, Task, ValidationResult
 from musterd.lifecycle.rules import UNREPORTED, Lifecycle
 from musterd.model.tasks import Verdict
 from musterd.results.available_hosts import load_fleets
 from musterd.results.credit import grant_credit, load_records, load_vouched, save_records
-from musterd.results.repository import TASK_COLUMNS, Ledger, ledger_transaction
-from musterd.results.work_items import Case
+from musterd.results.repository import TASK_COLUMNS, JobRepository, results_transaction
+from musterd.results.work_items import WorkItem
 from musterd.settings import Settings
 
 _MOST_THREADS = 1024  # bounds the CPU time that a host can charge to a job's owner
@@ -36,15 +36,15 @@ WHERE id = ANY ($1) AND outputs IS NOT NULL
 """
 _BUILT_IN_VALIDATORS = frozenset({"bytewise", "numeric", "any"})
 
-QuickCheck = Callable[[list[Case]], Awaitable[Collection[int]]]
+QuickCheck = Callable[[list[WorkItem]], Awaitable[Collection[int]]]
 """Gives the ids of the jobs whose outputs it finds to be as reported. It may leave out any."""
 
 
-def _nothing_to_examine(job: Job) -> bool:
+def _nothing_to_examine(job: JobState) -> bool:
     return not job.spec.outputs and job.handling.validator in _BUILT_IN_VALIDATORS
 
 
-def _needs_only_its_files(job: Job, task: Task) -> bool:
+def _needs_only_its_files(job: JobState, task: Task) -> bool:
     """A lone success has nothing to be compared with."""
     return (
         task.verdict == Verdict.PENDING
@@ -55,7 +55,7 @@ def _needs_only_its_files(job: Job, task: Task) -> bool:
     )
 
 
-async def fold_inbox(
+async def apply_reports(
     connection: Connection,
     settings: Settings,
     random: Random,
@@ -69,26 +69,26 @@ async def fold_inbox(
 
     What passes `check` is judged at once, which spares it a validation chore.
     """
-    async with ledger_transaction(connection):
+    async with results_transaction(connection):
         rows = await connection.fetch(_INBOX, after, limit)
         if not rows:
             return []
         arrivals = [(row[0], row[1], Task(*row[4:])) for row in rows]
-        ledger = Ledger(connection)
-        await ledger.load([row[1] for row in rows])
+        repository = JobRepository(connection)
+        await repository.load([row[1] for row in rows])
         # A job that wants nothing and has had one task, which is reported only now, has no history.
         # But a NO_REPLY that committed late may be read after the report that followed it.
         silent = {job_id for _, job_id, task in arrivals if task.outcome in UNREPORTED}
-        await ledger.load_tasks(
-            (job for job in ledger.jobs.values() if job.sent != 1 or job.unsent or job.id in silent),
+        await repository.load_tasks(
+            (job for job in repository.jobs.values() if job.sent != 1 or job.unsent or job.id in silent),
             [(job_id, task.replica) for _, job_id, task in arrivals],
         )
         lifecycle = Lifecycle(settings, random)
-        history = [task for job in ledger.jobs.values() for task in job.tasks.values()]
+        history = [task for job in repository.jobs.values() for task in job.tasks.values()]
         await load_records(connection, lifecycle, history + [task for _, _, task in arrivals])
 
-        credited = await _record(connection, ledger, lifecycle, arrivals, check, now)
-        await ledger.save_jobs(now)
+        credited = await _record(connection, repository, lifecycle, arrivals, check, now)
+        await repository.save_jobs(now)
         await save_records(connection, lifecycle, now)
         await grant_credit(connection, credited, now)
         await charge(connection, ((row[2], row[3]) for row in rows if row[-1] not in UNREPORTED))
@@ -97,14 +97,14 @@ async def fold_inbox(
 
 async def _record(
     connection: Connection,
-    ledger: Ledger,
+    repository: JobRepository,
     lifecycle: Lifecycle,
     arrivals: list[tuple[int, int, Task]],
     check: QuickCheck | None,
     now: float,
 ) -> list[Task]:
     """Moves the tasks into history, and returns those that earned credit."""
-    jobs, recorded, superseded = ledger.jobs, [], []
+    jobs, recorded, superseded = repository.jobs, [], []
     for inbox_id, job_id, task in arrivals:
         if job := jobs.get(job_id):
             late = task.replica in job.tasks
@@ -113,13 +113,13 @@ async def _record(
                 if late:
                     superseded.append((job_id, task.replica))
     lone = [inbox_id for inbox_id, job, task in recorded if _needs_only_its_files(job, task)]
-    sound = await check(await _cases(connection, ledger, lone)) if check and lone else ()
+    sound = await check(await _work_items(connection, repository, lone)) if check and lone else ()
     findings = {
-        job.id: Findings(dict.fromkeys(job.tasks))
+        job.id: ValidationResult(dict.fromkeys(job.tasks))
         for job in jobs.values()
         if job.id in sound or _nothing_to_examine(job)
     }
-    credited = await _judge(connection, ledger, lifecycle, findings, now)
+    credited = await _judge(connection, repository, lifecycle, findings, now)
 
     await execute_each(connection, "DELETE FROM task WHERE job_id = $1 AND replica = $2", superseded)
     kept = [(i, task.verdict, task.credit) for i, job, task in recorded if job.tasks[task.replica] is task]
@@ -131,10 +131,14 @@ async def _record(
 
 
 async def _judge(
-    connection: Connection, ledger: Ledger, lifecycle: Lifecycle, findings: Mapping[int, Findings], now: float
+    connection: Connection,
+    repository: JobRepository,
+    lifecycle: Lifecycle,
+    findings: Mapping[int, ValidationResult],
+    now: float,
 ) -> list[Task]:
     """Applies the findings, and gives open jobs their next tasks. Returns the tasks that earned credit."""
-    jobs = ledger.jobs.values()
+    jobs = repository.jobs.values()
     by_trust = [job for job in jobs if job.spec.default_quorum and job.id in findings]
     await load_vouched(connection, lifecycle, (task for job in by_trust for task in job.tasks.values()))
     await load_fleets(connection, lifecycle, (job for job in by_trust if len(job.tasks) > 1), now)
@@ -150,25 +154,31 @@ async def _judge(
     return credited
 
 
-async def _cases(connection: Connection, ledger: Ledger, inbox_ids: list[int]) -> list[Case]:
+async def _work_items(
+    connection: Connection, repository: JobRepository, inbox_ids: list[int]
+) -> list[WorkItem]:
     return [
-        Case(ledger.jobs[job_id], name, "", {replica: decode_outputs(outputs)})
+        WorkItem(repository.jobs[job_id], name, "", {replica: decode_outputs(outputs)})
         for job_id, name, replica, outputs in await connection.fetch(_REPORTED, inbox_ids)
     ]
 
 
-async def apply_findings(
-    connection: Connection, settings: Settings, random: Random, now: float, findings: Mapping[int, Findings]
+async def apply_validations(
+    connection: Connection,
+    settings: Settings,
+    random: Random,
+    now: float,
+    findings: Mapping[int, ValidationResult],
 ) -> None:
     """Ends the jobs' validation chores. Findings that are out of date, or come twice, change nothing."""
-    async with ledger_transaction(connection):
-        ledger = Ledger(connection)
-        await ledger.load(list(findings))
-        await ledger.load_tasks(ledger.jobs.values())
+    async with results_transaction(connection):
+        repository = JobRepository(connection)
+        await repository.load(list(findings))
+        await repository.load_tasks(repository.jobs.values())
         lifecycle = Lifecycle(settings, random)
-        tasks = (task for job in ledger.jobs.values() for task in job.tasks.values())
+        tasks = (task for job in repository.jobs.values() for task in job.tasks.values())
         await load_records(connection, lifecycle, tasks)
-        credited = await _judge(connection, ledger, lifecycle, findings, now)
-        await ledger.save_jobs(now, examined=findings)
+        credited = await _judge(connection, repository, lifecycle, findings, now)
+        await repository.save_jobs(now, examined=findings)
         await save_records(connection, lifecycle, now)
         await grant_credit(connection, credited, now)

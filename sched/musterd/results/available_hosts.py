@@ -7,7 +7,7 @@ import msgspec
 
 from musterd.db.connections import Connection
 from musterd.dispatch.catalog import ANONYMOUS
-from musterd.lifecycle.model import FLEET_SAMPLE, IN_TOUCH_SECONDS, Fleet, Job
+from musterd.lifecycle.model import FLEET_SAMPLE, IN_TOUCH_SECONDS, Fleet, JobState
 from musterd.lifecycle.rules import FleetKey, Lifecycle, fleet_key
 from musterd.model.jobs import Target
 
@@ -53,7 +53,9 @@ ON CONFLICT (topic) DO UPDATE SET (taken_at, took, findings) = ($2, $3, $4)
 """
 
 
-async def load_fleets(connection: Connection, lifecycle: Lifecycle, jobs: Iterable[Job], now: float) -> None:
+async def load_fleets(
+    connection: Connection, lifecycle: Lifecycle, jobs: Iterable[JobState], now: float
+) -> None:
     for key in {fleet_key(job) for job in jobs if job.spec.target != Target.HOST} - lifecycle.fleets.keys():
         lifecycle.fleets[key] = await _read_fleet(connection, key, now)
 

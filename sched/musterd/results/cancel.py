@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.model.tasks import Ending
-from musterd.results.repository import Ledger, ledger_transaction
+from musterd.results.repository import JobRepository, results_transaction
 
 _CHUNK = 5000  # jobs in one transaction, during which the backend waits
 
@@ -20,15 +20,15 @@ async def _give_up(
 ) -> int:
     ids, count = sorted(reasons), 0
     for start in range(0, len(ids), _CHUNK):
-        async with ledger_transaction(connection):
-            ledger = Ledger(connection)
-            await ledger.load(ids[start : start + _CHUNK])
-            jobs = [job for job in ledger.jobs.values() if job.stored_unsent is not None]
-            await ledger.load_tasks(job for job in jobs if job.sent and not job.spec.broadcast)
+        async with results_transaction(connection):
+            repository = JobRepository(connection)
+            await repository.load(ids[start : start + _CHUNK])
+            jobs = [job for job in repository.jobs.values() if job.stored_unsent is not None]
+            await repository.load_tasks(job for job in jobs if job.sent and not job.spec.broadcast)
             for job in jobs:
                 job.give_up(ending)
                 job.reason = reasons[job.id]
-            await ledger.save_jobs(now)
+            await repository.save_jobs(now)
         count += len(jobs)
     return count
 

@@ -1,6 +1,6 @@
 """Gives up waiting for tasks that are past their deadline, and for hosts that leave a reserved task."""
 
-from musterd.background import Duty
+from musterd.background import BackgroundTask
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.model.tasks import Abort, Outcome
@@ -48,9 +48,9 @@ async def abandon_tasks(connection: Connection, due_before: float) -> None:
     await connection.execute(_ABANDON, due_before)
 
 
-class DeadlineDuty(Duty):
+class DeadlineTask(BackgroundTask):
     async def step(self) -> float:
-        place = self.workplace
+        place = self.backend
         async with place.connection() as connection:
             late = await time_out_tasks(connection, place.clock(), BATCH)
             widened = await end_reservations(connection, self.settings, place.random, place.clock(), BATCH)

@@ -10,7 +10,7 @@ from musterd.jobs.listing import outcome_of, submitted_args
 from musterd.jobs.specs import load_specs
 from musterd.model.jobs import JobSpec
 from musterd.model.launcher import STATUS_FILE
-from musterd.model.tasks import Chore, Verdict
+from musterd.model.tasks import Verdict, WorkKind
 from musterd.model.views import EndedJob
 
 _ENDED = """
@@ -42,7 +42,7 @@ _MARK_FETCHED = f"""
 UPDATE batch_progress SET fetched = greatest(fetched, least($2, done + failed + cancelled, (
     SELECT min(position) - 1 FROM ended_job e
     WHERE batch_id = $1 AND position > fetched AND position <= $2 AND job_id IN (
-        SELECT job_id FROM ended_task UNION ALL SELECT job_id FROM chore WHERE kind = {Chore.VALIDATE}
+        SELECT job_id FROM ended_task UNION ALL SELECT job_id FROM chore WHERE kind = {WorkKind.VALIDATE}
     ) AND EXISTS (SELECT FROM broadcast_sent WHERE job_id = e.job_id)
 )))
 WHERE batch_id = $1 AND fetched < $2 AND fetched >= $3

@@ -13,9 +13,9 @@ from musterd.db.connections import Connection
 from musterd.db.transactions import execute_each, keyed_transaction
 from musterd.files.input_uses import keep_for_retry, release_inputs
 from musterd.jobs.specs import load_specs
-from musterd.lifecycle.model import Job, Retry, Task
+from musterd.lifecycle.model import JobState, Retry, Task
 from musterd.model.result_options import Handling
-from musterd.model.tasks import Abort, Chore, Ending, Verdict
+from musterd.model.tasks import Abort, Ending, Verdict, WorkKind
 
 TASK_COLUMNS = "replica, host_id, user_id, version_id, sent_at, ended_at, elapsed, peak_flops, outcome"
 """The first fields of a Task."""
@@ -62,16 +62,16 @@ UPDATE running_task SET abort = $2 WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM running_task WHERE job_id = ANY ($1) AND abort < $2 FOR NO KEY UPDATE SKIP LOCKED
 ))
 """
-_ADD_CHORES = """
+_ADD_WORK_ITEMS = """
 INSERT INTO chore (job_id, app_id, kind, due_at)
 SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::smallint[], $4::float8[]) ON CONFLICT DO NOTHING
 """
-_DROP_VALIDATION = f"DELETE FROM chore WHERE job_id = ANY ($1) AND kind = {Chore.VALIDATE}"
+_DROP_VALIDATION = f"DELETE FROM chore WHERE job_id = ANY ($1) AND kind = {WorkKind.VALIDATE}"
 
 _DONE, _PENDING = Ending.DONE, Verdict.PENDING
 
 
-class StoredJob(Job, gc=False):
+class StoredJob(JobState, gc=False):
     id: int = 0
     batch_id: int = 0
     spec_id: int = 0
@@ -88,7 +88,7 @@ class StoredJob(Job, gc=False):
 
 
 @asynccontextmanager
-async def ledger_transaction(connection: Connection) -> AsyncIterator[None]:
+async def results_transaction(connection: Connection) -> AsyncIterator[None]:
     async with keyed_transaction(connection):
         await connection.execute(_LOCK)
         yield
@@ -99,8 +99,8 @@ async def load_handlings(connection: Connection) -> dict[int, Handling]:
     return {app_id: msgspec.json.decode(text or "{}", type=Handling) for app_id, text in rows}
 
 
-class Ledger:
-    """Some jobs with their ended tasks. To save them, load them in the same `ledger_transaction`."""
+class JobRepository:
+    """Some jobs with their ended tasks. To save them, load them in the same `results_transaction`."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -162,7 +162,7 @@ class Ledger:
         if ended:
             await self._end(ended, now)
             await self._abort_needless(ended)
-        await self._save_chores(ended, examined, now)
+        await self._save_work_items(ended, examined, now)
 
     async def _requeue(self, jobs: list[StoredJob], now: float) -> None:
         retries, others = [], []
@@ -211,37 +211,42 @@ class Ledger:
         if unanswered := [job.id for job in ended if job.ending is not _DONE and job.sent]:
             await self._connection.execute(_ABORT, unanswered, Abort.ALWAYS)
 
-    async def _save_chores(self, ended: list[StoredJob], examined: Collection[int], now: float) -> None:
+    async def _save_work_items(self, ended: list[StoredJob], examined: Collection[int], now: float) -> None:
         given_up = (job.id for job in ended if job.ending is not _DONE and not job.spec.broadcast)
         if finished := [*examined, *given_up]:
             await self._connection.execute(_DROP_VALIDATION, finished)
-        chores = []
+        work_items = []
         for job in self.jobs.values():
             # There may be more pending tasks of a broadcast than were loaded.
             more = job.spec.broadcast and job.tasks and job.id in examined
             for task in job.tasks.values():
                 if more or task.verdict == _PENDING:
-                    chores.append((job.id, job.spec.app_id, Chore.VALIDATE, now))
+                    work_items.append((job.id, job.spec.app_id, WorkKind.VALIDATE, now))
                     break
-        chores += [(job.id, job.spec.app_id, Chore.ASSIMILATE, now) for job in ended if not job.handling.kept]
-        chores += [(job.id, job.spec.app_id, Chore.TIDY, now) for job in await self._untidy(ended, now)]
-        if chores:
-            await self._connection.execute(_ADD_CHORES, *zip(*chores, strict=True))
+        work_items += [
+            (job.id, job.spec.app_id, WorkKind.ASSIMILATE, now) for job in ended if not job.handling.kept
+        ]
+        work_items += [
+            (job.id, job.spec.app_id, WorkKind.DELETE_FILES, now)
+            for job in await self._with_files_to_delete(ended, now)
+        ]
+        if work_items:
+            await self._connection.execute(_ADD_WORK_ITEMS, *zip(*work_items, strict=True))
 
-    async def _untidy(self, ended: list[StoredJob], now: float) -> list[StoredJob]:
+    async def _with_files_to_delete(self, ended: list[StoredJob], now: float) -> list[StoredJob]:
         """The jobs that need a TIDY chore. Most only share their spec's inputs, which it releases at once."""
-        untidy: list[StoredJob] = []
+        with_files: list[StoredJob] = []
         sharing: dict[int, list[StoredJob]] = defaultdict(list)
         for job in ended:
             if job.own_inputs or (job.sent > 1 and job.spec.outputs and job.ending is _DONE):
-                untidy.append(job)
+                with_files.append(job)
             elif job.spec.inputs:
                 at_rest = job.sent == len(job.tasks) and job.handling.kept
-                (sharing[job.spec_id] if at_rest else untidy).append(job)
+                (sharing[job.spec_id] if at_rest else with_files).append(job)
         if sharing:
             groups = {spec_id: (jobs[0].spec.inputs, len(jobs)) for spec_id, jobs in sharing.items()}
             for spec_id in await release_inputs(self._connection, groups, now):
                 released = sharing.pop(spec_id)
                 if any(job.may_run_again for job in released):
                     await keep_for_retry(self._connection, released[0].spec.inputs, now)
-        return untidy + [job for jobs in sharing.values() for job in jobs]
+        return with_files + [job for jobs in sharing.values() for job in jobs]

@@ -7,7 +7,7 @@ from musterd.lifecycle.rules import Lifecycle
 from musterd.model.tasks import Stage
 from musterd.results.available_hosts import load_fleets
 from musterd.results.credit import load_records
-from musterd.results.repository import Ledger, ledger_transaction
+from musterd.results.repository import JobRepository, results_transaction
 from musterd.settings import Settings
 
 _EXPIRED = (
@@ -36,16 +36,16 @@ async def end_reservations(
     """Returns how many had run out."""
     if not await connection.fetch(_EXPIRED, now, 1):
         return 0
-    async with ledger_transaction(connection):
+    async with results_transaction(connection):
         ids = [row[0] for row in await connection.fetch(_EXPIRED, now, limit)]
         extended = await connection.fetch(_EXTEND, ids, now, settings.lifecycle.retry_elsewhere_seconds)
-        ledger, lifecycle = Ledger(connection), Lifecycle(settings, random)
-        await ledger.load(list(set(ids) - {row[0] for row in extended}))
-        jobs = [job for job in ledger.jobs.values() if job.unsent]
-        await ledger.load_tasks(jobs)
+        repository, lifecycle = JobRepository(connection), Lifecycle(settings, random)
+        await repository.load(list(set(ids) - {row[0] for row in extended}))
+        jobs = [job for job in repository.jobs.values() if job.unsent]
+        await repository.load_tasks(jobs)
         await load_records(connection, lifecycle, (task for job in jobs for task in job.tasks.values()))
         await load_fleets(connection, lifecycle, jobs, now)
         for job in jobs:
             job.retry = lifecycle.replenish(job, expired=True)
-        await ledger.save_jobs(now)
+        await repository.save_jobs(now)
     return len(ids)

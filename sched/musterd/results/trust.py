@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from musterd.db.connections import Connection
 from musterd.files.input_uses import RETRY_GRACE
-from musterd.model.tasks import Chore, Verdict
-from musterd.results.repository import ledger_transaction
+from musterd.model.tasks import Verdict, WorkKind
+from musterd.results.repository import results_transaction
 
 MAX_CAUGHT = 100
 
@@ -18,7 +18,7 @@ WITH waiting AS (
     RETURNING job_id, line_id
 )
 INSERT INTO chore (job_id, app_id, kind, due_at)
-SELECT job_id, (SELECT app_id FROM line WHERE id = line_id), {Chore.VALIDATE}, $2 FROM waiting
+SELECT job_id, (SELECT app_id FROM line WHERE id = line_id), {WorkKind.VALIDATE}, $2 FROM waiting
 ON CONFLICT DO NOTHING
 """
 # Older answers are left out, since their inputs are gone.
@@ -46,7 +46,7 @@ class CaughtHost(Struct):
 
 async def set_vouched(connection: Connection, user_id: int, vouched: bool, now: float) -> None:
     """The user's results that wait for a second opinion are then judged again."""
-    async with ledger_transaction(connection):
+    async with results_transaction(connection):
         await connection.execute("UPDATE account SET vouched = $2 WHERE id = $1", user_id, vouched)
         if vouched:
             await connection.execute(_JUDGE_AGAIN, user_id, now)

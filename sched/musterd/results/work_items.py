@@ -8,8 +8,8 @@ from msgspec import Struct
 from musterd.db.connections import Connection
 from musterd.db.transactions import execute_each, keyed_transaction
 from musterd.files.outputs import OutputRecord, decode_outputs
-from musterd.model.tasks import Chore, Verdict
-from musterd.results.repository import Ledger, StoredJob, ledger_transaction
+from musterd.model.tasks import Verdict, WorkKind
+from musterd.results.repository import JobRepository, StoredJob, results_transaction
 
 LEASE_SECONDS = 20.0
 FIRST_PAUSE = 2.0
@@ -49,7 +49,7 @@ _PENDING = (
 _encode = msgspec.msgpack.encode
 
 
-class Case(Struct):
+class WorkItem(Struct):
     """A job, with all that a validator or an assimilator is told of it."""
 
     job: StoredJob
@@ -64,15 +64,17 @@ class Case(Struct):
     """The most seconds that project code has run on it without answering."""
 
 
-async def due_chores(connection: Connection, kinds: Collection[Chore], now: float) -> list[tuple[Chore, int]]:
+async def due_work_items(
+    connection: Connection, kinds: Collection[WorkKind], now: float
+) -> list[tuple[WorkKind, int]]:
     """The kinds and apps that have work to do."""
     async with keyed_transaction(connection):
-        return [(Chore(kind), app_id) for kind, app_id in await connection.fetch(_DUE, kinds, now)]
+        return [(WorkKind(kind), app_id) for kind, app_id in await connection.fetch(_DUE, kinds, now)]
 
 
-async def lease_chores(
-    connection: Connection, kind: Chore, app_id: int, now: float, limit: int, stalled_limit: int
-) -> list[Case]:
+async def lease_work_items(
+    connection: Connection, kind: WorkKind, app_id: int, now: float, limit: int, stalled_limit: int
+) -> list[WorkItem]:
     """Chores that have stalled have a limit of their own, so that they never crowd out others."""
     async with keyed_transaction(connection):
         leased = await connection.fetch(_LEASE, kind, app_id, now, limit, now + LEASE_SECONDS, stalled_limit)
@@ -80,13 +82,13 @@ async def lease_chores(
         ids = list(history)
         if not ids:
             return []
-        ledger = Ledger(connection)
-        await ledger.load(ids, lock=False)
-        await ledger.load_tasks(ledger.jobs.values())
+        repository = JobRepository(connection)
+        await repository.load(ids, lock=False)
+        await repository.load_tasks(repository.jobs.values())
         cases = {}
         for job_id, name, args in await connection.fetch(_DETAILS, ids):
-            job, (_, attempts, stalled_for) = ledger.jobs[job_id], history[job_id]
-            cases[job_id] = Case(
+            job, (_, attempts, stalled_for) = repository.jobs[job_id], history[job_id]
+            cases[job_id] = WorkItem(
                 job,
                 name,
                 job.spec.args if args is None else args,
@@ -98,7 +100,7 @@ async def lease_chores(
     return list(cases.values())
 
 
-async def correct_outputs(connection: Connection, cases: Iterable[Case]) -> set[int]:
+async def correct_outputs(connection: Connection, cases: Iterable[WorkItem]) -> set[int]:
     """Records which files were validated, so that just those are delivered.
 
     Returns the jobs for which another backend has got ahead with other files. Their findings must be dropped.
@@ -112,7 +114,7 @@ async def correct_outputs(connection: Connection, cases: Iterable[Case]) -> set[
     if not wrong:
         return set()
     corrections, overtaken = [], set()
-    async with ledger_transaction(connection):
+    async with results_transaction(connection):
         rows = await connection.fetch(_PENDING, [case.job.id for case, _, _ in wrong])
         # A host may report a size of NaN, which only its encoding equals.
         now = {(row[0], row[1]): _encode(decode_outputs(row[2]) if row[2] else []) for row in rows}
@@ -126,12 +128,12 @@ async def correct_outputs(connection: Connection, cases: Iterable[Case]) -> set[
     return overtaken
 
 
-async def set_leases(connection: Connection, kind: Chore, job_ids: Collection[int], until: float) -> None:
+async def set_leases(connection: Connection, kind: WorkKind, job_ids: Collection[int], until: float) -> None:
     async with keyed_transaction(connection):
         await connection.execute(_RENEW, list(job_ids), kind, until)
 
 
-async def finish_chores(connection: Connection, kind: Chore, job_ids: Collection[int]) -> None:
+async def finish_work_items(connection: Connection, kind: WorkKind, job_ids: Collection[int]) -> None:
     async with keyed_transaction(connection):
         await connection.execute(
             "DELETE FROM chore WHERE job_id = ANY ($1) AND kind = $2", list(job_ids), kind
@@ -144,7 +146,9 @@ async def keep_for_fetching(connection: Connection, job_ids: Collection[int]) ->
         await connection.execute("UPDATE ended_job SET kept = true WHERE job_id = ANY ($1)", list(job_ids))
 
 
-async def fail_chores(connection: Connection, kind: Chore, errors: Mapping[int, str], now: float) -> None:
+async def fail_work_items(
+    connection: Connection, kind: WorkKind, errors: Mapping[int, str], now: float
+) -> None:
     """Each is tried again later, after twice the pause before."""
     async with keyed_transaction(connection):
         await execute_each(
@@ -152,13 +156,13 @@ async def fail_chores(connection: Connection, kind: Chore, errors: Mapping[int, 
         )
 
 
-async def record_stalls(connection: Connection, kind: Chore, seconds: Mapping[int, float]) -> None:
+async def record_stalls(connection: Connection, kind: WorkKind, seconds: Mapping[int, float]) -> None:
     async with keyed_transaction(connection):
         record = "UPDATE chore SET stalled_for = $3 WHERE job_id = $1 AND kind = $2"
         await execute_each(connection, record, [(i, kind, seconds[i]) for i in sorted(seconds)])
 
 
-async def retry_failed_chores(connection: Connection, app_id: int, now: float) -> None:
+async def retry_failed_work_items(connection: Connection, app_id: int, now: float) -> None:
     await connection.execute(
         "UPDATE chore SET due_at = least(due_at, $2), attempts = 0, stalled_for = 0"
         " WHERE app_id = $1 AND error IS NOT NULL",

@@ -4,7 +4,7 @@ import asyncio
 
 from musterd.accounts.bans import free_tasks_of_banned_hosts
 from musterd.accounts.host_clones import abandoned_copies
-from musterd.background import Duty
+from musterd.background import BackgroundTask
 from musterd.clock import DAY, HOUR
 from musterd.files.stray_files import adopt_strays
 from musterd.results.credit import decay_idle_credit
@@ -14,15 +14,15 @@ from musterd.results.release_tasks import release_tasks
 PARTIAL_UPLOAD_SECONDS = 7 * DAY  # a host that returns later starts the file again
 
 
-class SweepDuty(Duty):
+class CleanUpTask(BackgroundTask):
     async def step(self) -> float:
-        now = self.workplace.clock()
-        async with self.workplace.connection() as connection:
+        now = self.backend.clock()
+        async with self.backend.connection() as connection:
             await abandon_tasks(connection, now - self.settings.lifecycle.overdue_grace_days * DAY)
             await free_tasks_of_banned_hosts(connection, now)
             await release_tasks(connection, await abandoned_copies(connection, now), now)
             await decay_idle_credit(connection, now)
-        await asyncio.to_thread(self.workplace.files.sweep, now - PARTIAL_UPLOAD_SECONDS)
-        async with self.workplace.connection() as connection:
-            await adopt_strays(connection, self.workplace.files, now)
+        await asyncio.to_thread(self.backend.files.sweep, now - PARTIAL_UPLOAD_SECONDS)
+        async with self.backend.connection() as connection:
+            await adopt_strays(connection, self.backend.files, now)
         return HOUR

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from musterd.background import Duty
+from musterd.background import BackgroundTask
 from musterd.clock import HOUR
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
@@ -11,26 +11,26 @@ from musterd.files.deletion_lock import may_delete_files
 from musterd.files.input_uses import UPLOAD_GRACE, keep_for_retry, release_inputs
 from musterd.files.store import FileStore, OutputKey
 from musterd.model.jobs import decode_inputs
-from musterd.model.tasks import Chore, Outcome, Verdict
-from musterd.results.repository import Ledger, StoredJob
-from musterd.results.work_items import due_chores
+from musterd.model.tasks import Outcome, Verdict, WorkKind
+from musterd.results.repository import JobRepository, StoredJob
+from musterd.results.work_items import due_work_items
 
 BATCH = 2000
 REST = 1.0
 
 _TAKE = f"""
 SELECT job_id,
-    (SELECT true FROM chore other WHERE other.job_id = c.job_id AND kind <> {Chore.TIDY}
+    (SELECT true FROM chore other WHERE other.job_id = c.job_id AND kind <> {WorkKind.DELETE_FILES}
      UNION ALL SELECT true FROM running_task r WHERE r.job_id = c.job_id AND NOT overdue LIMIT 1),
     (SELECT inputs FROM job WHERE id = job_id)
-FROM chore c WHERE app_id = $1 AND kind = {Chore.TIDY} AND due_at <= $2
+FROM chore c WHERE app_id = $1 AND kind = {WorkKind.DELETE_FILES} AND due_at <= $2
 ORDER BY due_at LIMIT $3 FOR UPDATE SKIP LOCKED
 """
 _POSTPONE = f"""
 UPDATE chore SET attempts = attempts + 1, due_at = $2::float8 + 2 ^ least(attempts, 12)
-WHERE job_id = ANY ($1) AND kind = {Chore.TIDY}
+WHERE job_id = ANY ($1) AND kind = {WorkKind.DELETE_FILES}
 """
-_FINISH = f"DELETE FROM chore WHERE job_id = ANY ($1) AND kind = {Chore.TIDY}"
+_FINISH = f"DELETE FROM chore WHERE job_id = ANY ($1) AND kind = {WorkKind.DELETE_FILES}"
 _UNUSED = """
 SELECT name, held_at FROM input_file WHERE uses = 0 AND keep_until <= $1
 ORDER BY keep_until LIMIT $2 FOR UPDATE SKIP LOCKED
@@ -56,7 +56,7 @@ def _surplus_outputs(job: StoredJob) -> list[OutputKey]:
     ]
 
 
-async def tidy_jobs(
+async def delete_job_files(
     connection: Connection, files: FileStore, app_id: int, ended_by: float, limit: int
 ) -> int:
     """Does the app's TIDY chores, but for jobs still being run or handled. Returns how many it looked at."""
@@ -65,14 +65,14 @@ async def tidy_jobs(
             return 0
         rows = await connection.fetch(_TAKE, app_id, ended_by, limit)
         own_inputs = {job_id: decode_inputs(inputs or "[]") for job_id, busy, inputs in rows if not busy}
-        ledger = Ledger(connection)
-        await ledger.load(list(own_inputs), lock=False)
-        inputs = {job.id: (job.spec.inputs + own_inputs[job.id], 1) for job in ledger.jobs.values()}
+        repository = JobRepository(connection)
+        await repository.load(list(own_inputs), lock=False)
+        inputs = {job.id: (job.spec.inputs + own_inputs[job.id], 1) for job in repository.jobs.values()}
         released = await release_inputs(connection, inputs, ended_by)
-        jobs = [ledger.jobs[job_id] for job_id in released]
+        jobs = [repository.jobs[job_id] for job_id in released]
         failed = (file for job in jobs if job.may_run_again for file in inputs[job.id][0])
         await keep_for_retry(connection, failed, ended_by)
-        await ledger.load_tasks(job for job in jobs if job.spec.outputs)
+        await repository.load_tasks(job for job in jobs if job.spec.outputs)
         await delete_outputs(files, [key for job in jobs for key in _surplus_outputs(job)])
         await connection.execute(_FINISH, released)
         await connection.execute(_POSTPONE, [row[0] for row in rows], ended_by)
@@ -93,14 +93,14 @@ async def delete_unused_inputs(connection: Connection, files: FileStore, ended_b
     return len(rows)
 
 
-class TidyDuty(Duty):
+class FileDeletionTask(BackgroundTask):
     async def step(self) -> float:
-        files = self.workplace.files
-        ended_by = self.workplace.clock() - self.settings.lifecycle.delete_delay_hours * HOUR
-        async with self.workplace.connection() as connection:
+        files = self.backend.files
+        ended_by = self.backend.clock() - self.settings.lifecycle.delete_delay_hours * HOUR
+        async with self.backend.connection() as connection:
             counts = [
-                await tidy_jobs(connection, files, app_id, ended_by, BATCH)
-                for _, app_id in await due_chores(connection, [Chore.TIDY], ended_by)
+                await delete_job_files(connection, files, app_id, ended_by, BATCH)
+                for _, app_id in await due_work_items(connection, [WorkKind.DELETE_FILES], ended_by)
             ]
             counts.append(await delete_unused_inputs(connection, files, ended_by, BATCH))
         return 0 if BATCH in counts else REST

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from musterd.background import Duty, Workplace
+from musterd.background import BackendContext, BackgroundTask
 from musterd.clock import DAY
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
@@ -104,15 +104,15 @@ async def _delete(connection: Connection, files: FileStore, batch_id: int, ids: 
         await connection.execute(_DELETE_BATCH, batch_id)
 
 
-class PurgeDuty(Duty):
-    def __init__(self, workplace: Workplace) -> None:
-        super().__init__(workplace)
+class PurgeTask(BackgroundTask):
+    def __init__(self, backend: BackendContext) -> None:
+        super().__init__(backend)
         self._remaining: list[Stretch] = []
 
     async def step(self) -> float:
-        settings, files = self.settings.lifecycle, self.workplace.files
-        ended_by = self.workplace.clock() - settings.purge_after_days * DAY
-        async with self.workplace.connection() as connection:
+        settings, files = self.settings.lifecycle, self.backend.files
+        ended_by = self.backend.clock() - settings.purge_after_days * DAY
+        async with self.backend.connection() as connection:
             if not self._remaining:
                 self._remaining = await stretches_to_purge(connection, ended_by, settings.purge_unfetched)
             if self._remaining:

@@ -18,7 +18,7 @@ from musterd.db.sessions import DATABASE_ERRORS, KeyedSessions
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
 from musterd.scheduler.batch import BatchRunner, Outcomes
-from musterd.scheduler.host_lookup import Reception
+from musterd.scheduler.host_lookup import HostLookup
 from musterd.scheduler.meter import Meter
 from musterd.scheduler.rpc import Rpc
 from musterd_ext.counters import Counters
@@ -93,7 +93,7 @@ class Scheduler:
         self._feeder_pass = feeder_pass or self._next_feeder_pass
         self._queue: deque[Rpc] = deque()
         self._blocked: deque[Rpc] = deque()
-        self._reception = Reception(self._sessions, self._runner, clock)
+        self._host_lookup = HostLookup(self._sessions, self._runner, clock)
         self._tasks: set[asyncio.Task[None]] = set()
         self._admitted = self._batches = self._lookups = 0
         self._is_away = self._is_retrying = False
@@ -273,17 +273,17 @@ class Scheduler:
         if rpc.identified:  # its account or host changed just now
             self._answer(rpc, refusal("This computer's record has just changed.", self._maintenance_delay))
             return
-        self._reception.waiting.append(rpc)
+        self._host_lookup.waiting.append(rpc)
         if self._lookups < LOOKUPS_AT_ONCE:
             self._lookups += 1
             self._spawn(self._run_lookups())
 
     async def _run_lookups(self) -> None:
         try:
-            while self._reception.waiting:
-                rpcs = self._reception.take_next()
+            while self._host_lookup.waiting:
+                rpcs = self._host_lookup.take_next()
                 try:
-                    if short := await self._reception.receive(rpcs):
+                    if short := await self._host_lookup.receive(rpcs):
                         self._answer(rpcs[0], short)
                 except Locked:
                     self._block(rpcs[0])
@@ -294,6 +294,6 @@ class Scheduler:
                 for rpc in rpcs:
                     if rpc.identified:
                         self._enqueue(rpc)
-                self._shed_the_stale(self._reception.waiting)
+                self._shed_the_stale(self._host_lookup.waiting)
         finally:
             self._lookups -= 1

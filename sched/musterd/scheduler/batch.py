@@ -19,7 +19,7 @@ from musterd.dispatch.decide import Decision, Dispatcher
 from musterd.model.messages import Message
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
-from musterd.scheduler.catalog_cache import CatalogKeeper
+from musterd.scheduler.catalog_cache import CatalogCache
 from musterd.scheduler.reads import ExtraReader, read_hosts
 from musterd.scheduler.rpc import Rpc
 from musterd.scheduler.targeted_jobs import find_more_targeted
@@ -29,7 +29,7 @@ from musterd_ext.slots import SlotArray
 MAX_WAITS = 3
 BUSY_HOST_SECONDS = 60.0
 FAULT_SECONDS = 600.0
-_FRESH_SURVEY = 0.03  # seconds within which no newer look at the queue is worth waiting for
+_FRESH_QUEUE_SCAN = 0.03  # seconds within which no newer look at the queue is worth waiting for
 _ALL_TAKEN = Message("The tasks that were chosen for this computer have just gone to others.")
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class BatchRunner:
         self._settings = project.settings.dispatch
         self._slots = slots
         self._clock = clock
-        self._catalog = CatalogKeeper(project)
+        self._catalog = CatalogCache(project)
         self._extras = ExtraReader(self._settings)
         self._locked_jobs: set[int] = set()
         """Passed over until they are free, or each would block every host that is offered it."""
@@ -147,9 +147,9 @@ class BatchRunner:
         selection = decision.selection
         if rpc.waits >= MAX_WAITS or selection is None:
             return False
-        bids = selection.open_bids(selection.all_choices())
-        is_stale = not rpc.waits and time.monotonic() - self._slots.surveyed_at > _FRESH_SURVEY
-        if selection.scan.ask_feeder(bids) or is_stale:
+        candidates = selection.open_candidates(selection.all_choices())
+        is_stale = not rpc.waits and time.monotonic() - self._slots.queues_scanned_at > _FRESH_QUEUE_SCAN
+        if selection.scan.ask_feeder(candidates) or is_stale:
             self._slots.call_feeder()
             return True
         return False

@@ -53,7 +53,7 @@ def read_plan_classes(project: Project) -> PlanClasses:
     return _parse(_read(path), path)
 
 
-class CatalogKeeper:
+class CatalogCache:
     """A broken plan-class file is logged once, and the last good one stays in force."""
 
     def __init__(self, project: Project) -> None:

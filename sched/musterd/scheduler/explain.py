@@ -15,7 +15,7 @@ from musterd.feeder.refill import Feeder
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
 from musterd.project.policy_watch import PolicyWatch
-from musterd.scheduler.catalog_cache import CatalogKeeper, read_plan_classes
+from musterd.scheduler.catalog_cache import CatalogCache, read_plan_classes
 from musterd.scheduler.reads import ExtraReader, Snapshot, read_hosts
 from musterd.scheduler.targeted_jobs import find_more_targeted
 from musterd_ext.slots import SlotArray
@@ -64,7 +64,7 @@ async def _explain(
     read_plan_classes(project)  # a server would go on with an earlier file, which we cannot know
     # The interval would hide every lasting reason from whoever asks just after the host did.
     settings = replace(project.settings.dispatch, min_sendwork_interval=0.0)
-    catalog = await CatalogKeeper(project).refresh(connection, now)
+    catalog = await CatalogCache(project).refresh(connection, now)
     keys, rng = Keys.load(project.keys_folder), random.Random(_SEED)
     slots = SlotArray.private(project.settings.server.shmem_work_items)
     feeder = Feeder(slots, project.settings, lambda: now, PolicyWatch(project).current)
@@ -77,7 +77,7 @@ async def _explain(
     before = dispatcher.preview(dispatcher.decide(request, host, now, claim=False))
     for app_id in slots.waiting_apps():
         for choice in before.choices(app_id):
-            if not can_run_a_job(before, choice) and before.scan.ask_feeder([choice.bid]):
+            if not can_run_a_job(before, choice) and before.scan.ask_feeder([choice.candidate]):
                 await feeder.run_pass(connection)
     decision = dispatcher.decide(request, host, now, claim=False)
     return explain_decision(decision, before, await admin.count_waiting(connection))

@@ -3,7 +3,7 @@
 from collections import deque
 from itertools import islice, takewhile
 
-from musterd.accounts.host_registration import Refusal, identify, register_newcomers
+from musterd.accounts.host_registration import Refusal, identify, register_new_hosts
 from musterd.boinc.reply import Reply, refusal
 from musterd.clock import DAY, HOUR, Clock
 from musterd.db.sessions import KeyedSessions, was_rolled_back
@@ -11,7 +11,7 @@ from musterd.model.messages import Cause
 from musterd.scheduler.batch import BatchRunner
 from musterd.scheduler.rpc import Rpc
 
-MAX_NEWCOMERS = 32
+MAX_NEW_HOSTS = 32
 """Registered together. Each takes a place in PostgreSQL's table of locks."""
 
 _BAD_KEY = "The account key is not valid for this project. Remove the project and add it again."
@@ -26,15 +26,15 @@ _REFUSALS = {
 }
 
 
-class Reception:
+class HostLookup:
     def __init__(self, sessions: KeyedSessions, runner: BatchRunner, clock: Clock) -> None:
         self.waiting: deque[Rpc] = deque()
         self._sessions, self._runner, self._clock = sessions, runner, clock
 
     def take_next(self) -> list[Rpc]:
         """Several that may be new, or else one."""
-        newcomers = list(takewhile(self._may_be_new, islice(self.waiting, MAX_NEWCOMERS)))
-        return [self.waiting.popleft() for _ in range(len(newcomers) or 1)]
+        new_hosts = list(takewhile(self._may_be_new, islice(self.waiting, MAX_NEW_HOSTS)))
+        return [self.waiting.popleft() for _ in range(len(new_hosts) or 1)]
 
     async def receive(self, rpcs: list[Rpc]) -> Reply | None:
         """Each is then identified, or waiting again. Only a single request can get a refusal."""
@@ -42,7 +42,7 @@ class Reception:
             return await self._look_up(rpcs[0])
         try:
             async with self._sessions.connection() as connection:
-                made = await register_newcomers(connection, [rpc.request for rpc in rpcs], self._clock())
+                made = await register_new_hosts(connection, [rpc.request for rpc in rpcs], self._clock())
         except Exception as error:
             if not was_rolled_back(error):
                 raise

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from musterd.boinc.host_state import Account, HostState, RunningTask
 from musterd.boinc.request import SchedulerRequest
-from musterd.boinc.workunits import Job
+from musterd.boinc.workunits import DispatchJob
 from musterd.db.connections import Connection
 from musterd.dispatch import reports
 from musterd.dispatch.capacity import asks_for_work
@@ -183,18 +183,18 @@ class ExtraReader:
             for n, jobs in (await self._read_jobs(connection, _LOCAL, collectors, files)).items():
                 asking[n][1].local_jobs = jobs
 
-    async def jobs(self, connection: Connection, job_ids: Sequence[int]) -> tuple[Job, ...]:
+    async def jobs(self, connection: Connection, job_ids: Sequence[int]) -> tuple[DispatchJob, ...]:
         """Those that have not ended."""
         asked: list[tuple[object, ...]] = [(0, job_id) for job_id in job_ids]
         return (await self._read_jobs(connection, _LOST, asked)).get(0, ()) if asked else ()
 
     async def _read_jobs(
         self, connection: Connection, query: str, *tables: list[tuple[object, ...]]
-    ) -> dict[int, tuple[Job, ...]]:
+    ) -> dict[int, tuple[DispatchJob, ...]]:
         rows = await connection.fetch(
             query, *(column for rows in tables for column in zip(*rows, strict=True))
         )
-        found: dict[int, list[Job]] = {}
+        found: dict[int, list[DispatchJob]] = {}
         for n, job in await self._jobs.jobs(connection, rows):
             found.setdefault(n, []).append(job)
         return {n: tuple(jobs) for n, jobs in found.items()}

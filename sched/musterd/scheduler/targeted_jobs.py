@@ -33,7 +33,7 @@ async def find_more_targeted(
     if host.node or len(host.targeted_jobs) < MAX_DIRECT_JOBS:
         return
     selection = dispatcher.preview(Decision(request, host, Reply(), now))
-    if any(selection.bid_for_targeted(job) for job in host.targeted_jobs):
+    if any(selection.candidate_for_targeted(job) for job in host.targeted_jobs):
         return
     searches = await _begin(connection, selection, reader, host)
     for _ in range(MOST_STEPS):
@@ -56,9 +56,9 @@ async def _begin(
     for job in await reader.jobs(connection, list(scopes)):
         if job.queue in selection.chooser.catalog.closed_queues:
             continue
-        for bid in selection.open_bids(selection.choices(job.app_id)):
-            if want := selection.scan.want_like(bid, job):
-                criteria = await with_job_range(connection, Criteria.of(want))
+        for candidate in selection.open_candidates(selection.choices(job.app_id)):
+            if refill := selection.scan.refill_like(candidate, job):
+                criteria = await with_job_range(connection, Criteria.of(refill))
                 searches.append(
                     Search(scopes[job.id], criteria, _ANY_NEEDS, MAX_DIRECT_JOBS, orders=[Order.BY_NEEDS])
                 )

@@ -177,14 +177,14 @@ async def _commit(
             )
         )
         if decision.claims:
-            asker = (host.id, host.account.id, host.account.team_id, bar_of(settings, host))
+            requester = (host.id, host.account.id, host.account.team_id, bar_of(settings, host))
             for task in decision.claims:
                 job = task.job
                 if not job.broadcast:
                     task.replica = -1
                     tasks[job.id, host.id] = task
                     terms = (task.version_id, task.hr_class, task.pins_version, task.deadline + grace)
-                    claims.append((job.id, *asker, *terms, task.peak_flops, task.estimate, job.name))
+                    claims.append((job.id, *requester, *terms, task.peak_flops, task.estimate, job.name))
         for ended in decision.ended:
             report = ended.report
             ends.append(

@@ -6,30 +6,30 @@ Its duties are independent of each other, and any number of machines may run the
 import asyncio
 from random import Random
 
-from musterd.background import Duty, Workplace, keep_doing
-from musterd.cluster.cycle_task import ClusterDuty
+from musterd.background import BackendContext, BackgroundTask, run_forever
+from musterd.cluster.cycle_task import ClusterTask
 from musterd.db.connections import open_pool
 from musterd.files.open import open_files
-from musterd.monitoring.statistics_export import StatisticsDuty
-from musterd.results.acceleration import AccelerationDuty
-from musterd.results.deadlines import DeadlineDuty
-from musterd.retention.abandoned import SweepDuty
-from musterd.retention.file_deletion import TidyDuty
-from musterd.retention.purge import PurgeDuty
+from musterd.monitoring.statistics_export import StatisticsTask
+from musterd.results.acceleration import AccelerationTask
+from musterd.results.deadlines import DeadlineTask
+from musterd.retention.abandoned import CleanUpTask
+from musterd.retention.file_deletion import FileDeletionTask
+from musterd.retention.purge import PurgeTask
 from musterd.server.context import ProcessContext
-from musterd.validation.report_task import InboxDuty
-from musterd.validation.work_item_task import ChoreDuty
+from musterd.validation.report_task import ReportTask
+from musterd.validation.work_item_task import WorkItemTask
 
-DUTIES: tuple[type[Duty], ...] = (
-    DeadlineDuty,
-    InboxDuty,
-    ChoreDuty,
-    ClusterDuty,
-    AccelerationDuty,
-    TidyDuty,
-    PurgeDuty,
-    SweepDuty,
-    StatisticsDuty,
+BACKGROUND_TASKS: tuple[type[BackgroundTask], ...] = (
+    DeadlineTask,
+    ReportTask,
+    WorkItemTask,
+    ClusterTask,
+    AccelerationTask,
+    FileDeletionTask,
+    PurgeTask,
+    CleanUpTask,
+    StatisticsTask,
 )
 _CONNECTIONS = 6
 
@@ -37,6 +37,6 @@ _CONNECTIONS = 6
 async def run(context: ProcessContext) -> None:
     project = context.project
     async with open_pool(project, _CONNECTIONS) as pool, asyncio.TaskGroup() as group:
-        workplace = Workplace(project, pool, open_files(project), context.clock, Random())
-        for duty in DUTIES:
-            group.create_task(keep_doing(duty(workplace)))
+        backend = BackendContext(project, pool, open_files(project), context.clock, Random())
+        for background_task in BACKGROUND_TASKS:
+            group.create_task(run_forever(background_task(backend)))

@@ -12,8 +12,8 @@ from musterd.files.open import open_files
 from musterd.project.keys import Keys
 from musterd.scheduler.admission import CONNECTIONS, Scheduler
 from musterd.server.context import ProcessContext
-from musterd.server.http.acceptor import Front
-from musterd.server.http.limits import Doorman, tune_connections
+from musterd.server.http.acceptor import Acceptor
+from musterd.server.http.limits import ConnectionLimiter, tune_connections
 from musterd.server.http.transfers import Transfers
 from musterd.web.live_state import watch
 from musterd.web.routes.scheduler import LARGE_REQUESTS, LargeRequests
@@ -39,8 +39,8 @@ async def run(context: ProcessContext) -> None:
         )
         stack.push_async_callback(scheduler.close)
 
-        doorman = Doorman()
-        app = web.Application(middlewares=[doorman.watch])
+        limiter = ConnectionLimiter()
+        app = web.Application(middlewares=[limiter.watch])
         app[SERVICES] = services = Services(project, pool, context.clock, open_files(project), keys)
         await stack.enter_async_context(services.storage_watch.watching(routinely=False))
         app[LARGE_REQUESTS] = LargeRequests(scheduler)
@@ -54,17 +54,17 @@ async def run(context: ProcessContext) -> None:
             shutdown_timeout=DOWNLOAD_DRAIN_SECONDS,
         )
         await runner.setup()
-        transfers = Transfers(services, doorman, prefixes(project.settings.server))
+        transfers = Transfers(services, limiter, prefixes(project.settings.server))
         stack.push_async_callback(
             lambda: asyncio.gather(runner.cleanup(), transfers.close(DOWNLOAD_DRAIN_SECONDS))
         )
         assert runner.server is not None
 
-        front = Front(
-            context.listener, scheduler, transfers, doorman.transfers(runner.server), services.master_url
+        acceptor = Acceptor(
+            context.listener, scheduler, transfers, limiter.transfers(runner.server), services.master_url
         )
-        stack.push_async_callback(doorman.drain, front.drain, DRAIN_SECONDS)
+        stack.push_async_callback(limiter.drain, acceptor.drain, DRAIN_SECONDS)
         tune_connections(context.listener)
         gc.freeze()
         gc.set_threshold(20_000)  # a batch makes thousands of short-lived objects, and hardly a cycle
-        await front.serve()
+        await acceptor.serve()

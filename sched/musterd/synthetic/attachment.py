@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from musterd.boinc.request import HeldTask, Report, Trickle
 from musterd.clock import DAY, HOUR
-from musterd.synthetic.offers import Shelf, VersionKey
+from musterd.synthetic.offers import KnownVersions, VersionKey
 
 CPU, GPU = 0, 1
 """A host has at most one type of GPU, so these index every list that is kept by resource."""
@@ -45,7 +45,7 @@ def retry_delay(failures: int, random: Random) -> float:
 class Attachment(Struct, eq=False):
     url: str
     authenticator: str
-    shelf: Shelf
+    known_versions: KnownVersions
     share: float = 100.0
     stand_in: bool = False
     """Another project, played by the client itself: it always has CPU work."""
@@ -87,7 +87,7 @@ class Attachment(Struct, eq=False):
         self.debt, self.used = [0.0, 0.0], [0.0, 0.0]
         self.dry_interval, self.dry_until = [0.0, 0.0], [0.0, 0.0]
 
-    def duty(self, now: float) -> tuple[float, Reason]:
+    def background_task(self, now: float) -> tuple[float, Reason]:
         """When the project must next be called even if no work is needed, and why."""
         if self.requested or self.trickles:
             reason = self.requested or Reason.TRICKLE

@@ -22,7 +22,7 @@ from musterd.synthetic.offers import (
     Output,
     Refusal,
     final_report,
-    first_shelf,
+    first_versions,
     read_offers,
 )
 from musterd.synthetic.processor import Processor
@@ -86,7 +86,7 @@ class Client:
             other.stand_in, other.dry_until[GPU] = True, inf
 
     def attach(self, url: str, authenticator: str, share: float = 100.0) -> Attachment:
-        self.projects.append(Attachment(url, authenticator, first_shelf(self.machine), share))
+        self.projects.append(Attachment(url, authenticator, first_versions(self.machine), share))
         return self.projects[-1]
 
     def join(self, first: "Client") -> None:
@@ -177,7 +177,7 @@ class Client:
         """The call to make now, or else the time to look again."""
         now, soonest = self.now, self.now + DAY
         for project in self.projects:
-            time, reason = project.duty(now)
+            time, reason = project.background_task(now)
             if time <= now:
                 return self._call(project, reason)
             if time < soonest:
@@ -277,7 +277,7 @@ class Client:
         project, machine = call.project, self.machine
         if project.copy_of:
             project.copy_state(project.copy_of)
-        blank, index = machine.blank_request, project.shelf.index
+        blank, index = machine.blank_request, project.known_versions.index
         reported = project.finished[: machine.group.max_tasks_reported or None]
         held = [HeldTask(task.name, task.key[3], index[task.key]) for task in self.tasks_of(project)]
         held += [HeldTask(f.report.name, f.key[3], index[f.key]) for f in project.finished[len(reported) :]]
@@ -294,7 +294,7 @@ class Client:
             host_info=machine.identified(self.cpid),
             reports=tuple([finished.report for finished in reported]),
             held=(*held, *project.hoarded),
-            app_versions=project.shelf.described,
+            app_versions=project.known_versions.described,
             trickles=project.trickles,
         )
         if machine.card:
@@ -355,7 +355,7 @@ class Client:
         self._take_settings(project, reply)
         self._take_acks(project, reply)
         self._take_aborts(reply)
-        project.shelf, offers, refusals = read_offers(reply, project.shelf, self.random)
+        project.known_versions, offers, refusals = read_offers(reply, project.known_versions, self.random)
         supplied = {self._take_task(project, offer, skew) for offer in offers}
         self._pace(call, reply, supplied)
         if self.machine.group.call_seconds:
@@ -436,7 +436,7 @@ class Client:
     def _place(self, processor: Processor, task: Task) -> None:
         project, fate = task.project, task.fate
         if fate is Fate.HOARDED:
-            project.hoarded += (HeldTask(task.name, task.key[3], project.shelf.index[task.key]),)
+            project.hoarded += (HeldTask(task.name, task.key[3], project.known_versions.index[task.key]),)
         elif fate is Fate.ABORTED:
             self._queue_report(task, Report(task.name, ABORTED, ABORTED_BY_USER))
         elif fate is not Fate.HONEST and self.machine.group.call_seconds:

@@ -104,7 +104,7 @@ class Group(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return bool(self.abort or self.hoard or self.honest_tasks or self.call_seconds or self.set_size > 1)
 
     @property
-    def is_sound(self) -> bool:
+    def is_well_formed(self) -> bool:
         """Whether an operator would vouch for its hosts."""
         return not (self.cheat or self.needs_model_client) and self.fail < 0.5
 
@@ -206,7 +206,9 @@ def first_of_sets(machines: Sequence[Machine]) -> dict[int, int]:
 
 def sound_hosts(machines: Sequence[Machine], count: int) -> set[int]:
     """The places of the first `count` hosts that an operator would vouch for."""
-    sound = [serial for serial, machine in enumerate(machines) if machine.group.is_sound] if count else []
+    sound = (
+        [serial for serial, machine in enumerate(machines) if machine.group.is_well_formed] if count else []
+    )
     if len(sound) < count:
         raise MusterdError(f"only {len(sound):,} of the hosts are sound enough to vouch for, not {count:,}")
     return set(sound[:count])

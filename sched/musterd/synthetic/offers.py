@@ -45,7 +45,7 @@ def key_of(version: VersionInfo) -> VersionKey:
     return version.app_name, version.platform, version.version_num, version.plan_class
 
 
-class Shelf:
+class KnownVersions:
     """The app versions that a host has. It never changes, so hosts with the same versions share one."""
 
     __slots__ = ("_larger", "described", "index", "machine", "versions")
@@ -55,22 +55,22 @@ class Shelf:
         self.versions = versions
         self.described = tuple(map(_described, versions.values()))
         self.index = {key: index for index, key in enumerate(versions)}
-        self._larger: dict[VersionKey, Shelf] = {}
+        self._larger: dict[VersionKey, KnownVersions] = {}
 
-    def adding(self, key: VersionKey, version: VersionInfo) -> "Shelf":
+    def adding(self, key: VersionKey, version: VersionInfo) -> "KnownVersions":
         if key not in self._larger:
-            self._larger[key] = Shelf(self.machine, {**self.versions, key: version})
+            self._larger[key] = KnownVersions(self.machine, {**self.versions, key: version})
         return self._larger[key]
 
 
 @lru_cache(maxsize=8192)
-def first_shelf(machine: Machine) -> Shelf:
+def first_versions(machine: Machine) -> KnownVersions:
     """Empty, unless the host brings its own programs."""
     own = (
         VersionInfo(app_name=app, version_num=100, platform=machine.platforms[0], flops=machine.info.p_fpops)
         for app in machine.group.anonymous
     )
-    return Shelf(machine, {key_of(version): version for version in own})
+    return KnownVersions(machine, {key_of(version): version for version in own})
 
 
 def _described(version: VersionInfo) -> HostVersion:
@@ -87,9 +87,9 @@ def _described(version: VersionInfo) -> HostVersion:
 
 
 def read_offers(
-    reply: SchedulerReply, shelf: Shelf, random: Random
-) -> tuple[Shelf, list[Offer], list[Refusal]]:
-    machine = shelf.machine
+    reply: SchedulerReply, known_versions: KnownVersions, random: Random
+) -> tuple[KnownVersions, list[Offer], list[Refusal]]:
+    machine = known_versions.machine
     group = machine.group
     spoiled = group.fail + group.cheat + group.abort + group.hoard
     sent_versions = {key_of(version): version for version in reply.versions}
@@ -101,18 +101,18 @@ def read_offers(
             refusals.append(Refusal(result.name, "its workunit is not in the reply"))
             continue
         key = workunit.app_name, result.platform, result.version_num, result.plan_class
-        version = sent_versions.get(key) or shelf.versions.get(key)
+        version = sent_versions.get(key) or known_versions.versions.get(key)
         if version is None:
             refusals.append(Refusal(result.name, "no app version matches it"))
         elif obstacle := _obstacle(machine, workunit, version):
             refusals.append(Refusal(result.name, obstacle))
         else:
-            if key not in shelf.versions:
-                shelf = shelf.adding(key, version)
+            if key not in known_versions.versions:
+                known_versions = known_versions.adding(key, version)
             luck = random.random()
             fate = Fate.HONEST if luck >= spoiled else _bad_fate(group, luck)
             offers.append(Offer(result, workunit, version, key, fate))
-    return shelf, offers, refusals
+    return known_versions, offers, refusals
 
 
 def _bad_fate(group: Group, luck: float) -> Fate:

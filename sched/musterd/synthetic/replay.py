@@ -9,7 +9,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from musterd.queues.cycle import Snapshot, run_cycle
-from musterd.queues.model import Job, Node, Queue, Running
+from musterd.queues.model import Node, Queue, QueuedJob, Running
 from musterd.queues.policy import Policy
 from musterd.queues.shares import Usage
 from musterd.synthetic.swf import Trace, TraceJob
@@ -29,7 +29,7 @@ class Replay:
         self.failed = 0
         self._now = trace.jobs[0].submitted
         self._arrived = 0
-        self._waiting: dict[int, Job] = {}
+        self._waiting: dict[int, QueuedJob] = {}
         self._widths: Counter[int] = Counter()
         self._running: dict[int, Running] = {}
         self._ends: list[tuple[float, int]] = []
@@ -67,7 +67,7 @@ class Replay:
 
     def _arrive(self, row: TraceJob) -> None:
         walltime = row.requested_time or _INSTANT
-        self._waiting[self._arrived] = Job(
+        self._waiting[self._arrived] = QueuedJob(
             id=self._arrived,
             owner=row.user,
             submitted_at=self.trace.epoch + row.submitted,
@@ -105,7 +105,7 @@ class Replay:
             self.failed += 1
         return bool(decisions.failed)
 
-    def _take(self, job_id: int) -> Job:
+    def _take(self, job_id: int) -> QueuedJob:
         job = self._waiting.pop(job_id)
         self._widths[job.ncpus] -= 1
         if not self._widths[job.ncpus]:

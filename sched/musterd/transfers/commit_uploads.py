@@ -24,7 +24,7 @@ def output_key(name: UploadName) -> OutputKey:
     return OutputKey(name.job_id, name.replica, name.number)
 
 
-class Publisher:
+class UploadCommitter:
     """Its methods give True once the file is durable under its name, or False if its task is not running."""
 
     def __init__(

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _complained_at: dict[str, float] = {}
 
 
-def complain(what: str, error: OSError) -> None:
+def log_storage_error(what: str, error: OSError) -> None:
     """Once a minute at most: when storage fails, it fails for every host."""
     now = time.monotonic()
     if now - _complained_at.get(what, float("-inf")) >= COMPLAINT_SECONDS:
@@ -40,7 +40,7 @@ async def send_file(
     try:
         stored = await asyncio.to_thread(files.stat, file)
     except OSError as error:
-        complain("read a stored file", error)
+        log_storage_error("read a stored file", error)
         return web.Response(status=HTTPStatus.SERVICE_UNAVAILABLE)
     if stored is None:
         return None
@@ -69,7 +69,7 @@ async def _relay(
         try:
             chunk = await asyncio.to_thread(files.read, file, position, min(position + CHUNK_BYTES, stop))
         except OSError as error:
-            complain("read a stored file", error)
+            log_storage_error("read a stored file", error)
             if not response.prepared:
                 return web.Response(status=HTTPStatus.SERVICE_UNAVAILABLE)
             response.force_close()  # the client sees a short file, and resumes

@@ -7,11 +7,11 @@ from itertools import combinations
 
 from musterd.exit_status import how_it_ended
 from musterd.files.store import FileStore, OutputKey
-from musterd.lifecycle.model import Findings
+from musterd.lifecycle.model import ValidationResult
 from musterd.model.task_result import TaskResult
 from musterd.model.tasks import Verdict
 from musterd.printable import printable
-from musterd.results.work_items import Case
+from musterd.results.work_items import WorkItem
 from musterd.validation import scripts
 from musterd.validation.code_process import Answer, Call, CallFunction, CompareOutputs, RunScript
 from musterd.validation.comparisons import same_outputs
@@ -19,7 +19,7 @@ from musterd.validation.outputs import Inspection, answer_paths, inspect_job
 from musterd.validation.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
 
 
-def _result(case: Case, state: str, replica: int | None, paths: dict[str, str]) -> TaskResult:
+def _result(case: WorkItem, state: str, replica: int | None, paths: dict[str, str]) -> TaskResult:
     job = case.job
     return TaskResult(
         job_id=job.id,
@@ -39,7 +39,7 @@ def _script_failure(answer: Answer) -> str:
 
 
 @asynccontextmanager
-async def _on_disk(files: FileStore, case: Case, replicas: Iterable[int]) -> AsyncIterator[FileStore]:
+async def _on_disk(files: FileStore, case: WorkItem, replicas: Iterable[int]) -> AsyncIterator[FileStore]:
     if files.is_local:
         yield files
         return
@@ -50,18 +50,18 @@ async def _on_disk(files: FileStore, case: Case, replicas: Iterable[int]) -> Asy
 
 
 class Validation:
-    def __init__(self, case: Case, files: FileStore, runner: CodeRunner) -> None:
+    def __init__(self, case: WorkItem, files: FileStore, runner: CodeRunner) -> None:
         self._case, self._files, self._runner = case, files, runner
         self._handling = case.job.handling
 
-    async def findings(self, inspections: dict[int, Inspection] | None) -> Findings:
+    async def findings(self, inspections: dict[int, Inspection] | None) -> ValidationResult:
         case = self._case
         if inspections is not None:
             return await self._examine(inspections)
         async with _on_disk(self._files, case, (task.replica for task in case.job.to_examine())) as files:
             return await self._examine(await asyncio.to_thread(inspect_job, files, case))
 
-    async def _examine(self, inspections: dict[int, Inspection]) -> Findings:
+    async def _examine(self, inspections: dict[int, Inspection]) -> ValidationResult:
         case = self._case
         faults = {replica: inspection.fault for replica, inspection in inspections.items()}
         ignored = {output.open_name for output in case.job.spec.outputs if output.no_validate}
@@ -74,7 +74,7 @@ class Validation:
             if not faults[replica]:
                 sound[replica] = result
         pairs = [] if case.job.spec.broadcast else combinations(sorted(sound), 2)
-        return Findings(
+        return ValidationResult(
             faults,
             {
                 (a, b)
@@ -147,14 +147,14 @@ class LastValidation(Validation):
             return False
 
 
-async def assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:
+async def assimilate(case: WorkItem, files: FileStore, runner: CodeRunner) -> None:
     if case.job.handling.kept:  # the app has given up its assimilator
         return
     async with _on_disk(files, case, [] if case.job.canonical is None else [case.job.canonical]) as local:
         await _assimilate(case, local, runner)
 
 
-async def _assimilate(case: Case, files: FileStore, runner: CodeRunner) -> None:
+async def _assimilate(case: WorkItem, files: FileStore, runner: CodeRunner) -> None:
     job, handling = case.job, case.job.handling
     assert job.ending
     paths = {} if job.canonical is None else await asyncio.to_thread(answer_paths, files, case, job.canonical)

@@ -14,7 +14,7 @@ from musterd.files.store import FileStore, OutputKey
 from musterd.model.jobs import task_name, upload_name
 from musterd.model.launcher import STATUS_FILE, read_status
 from musterd.model.tasks import Verdict
-from musterd.results.work_items import Case
+from musterd.results.work_items import WorkItem
 
 _LONGEST_STATUS = 64
 _CHUNK_BYTES = 2**16
@@ -32,19 +32,19 @@ class _TooLarge(Exception):
     pass
 
 
-def _validated(case: Case, replica: int) -> dict[str, ValidatedOutput]:
+def _validated(case: WorkItem, replica: int) -> dict[str, ValidatedOutput]:
     """By open name."""
     files = case.job.spec.outputs
     outputs = validated_outputs(case.job.id, replica, case.reported.get(replica, ()), len(files))
     return {files[output.key.number].open_name: output for output in outputs}
 
 
-def _validated_paths(files: FileStore, case: Case, replica: int) -> dict[str, str]:
+def _validated_paths(files: FileStore, case: WorkItem, replica: int) -> dict[str, str]:
     paths = {name: files.location(output.key) for name, output in _validated(case, replica).items()}
     return {name: path for name, path in paths.items() if name != STATUS_FILE and os.path.exists(path)}
 
 
-def answer_paths(files: FileStore, case: Case, replica: int) -> dict[str, str]:
+def answer_paths(files: FileStore, case: WorkItem, replica: int) -> dict[str, str]:
     """Raises unless every file is just as it was validated."""
     for name, output in _validated(case, replica).items():
         if not output.is_intact(files):
@@ -52,7 +52,7 @@ def answer_paths(files: FileStore, case: Case, replica: int) -> dict[str, str]:
     return _validated_paths(files, case, replica)
 
 
-def inspect_job(files: FileStore, case: Case, largest: float = math.inf) -> dict[int, Inspection]:
+def inspect_job(files: FileStore, case: WorkItem, largest: float = math.inf) -> dict[int, Inspection]:
     """By replica, for the tasks that a validator must see."""
     return {
         task.replica: _inspect_task(files, case, task.replica, largest)
@@ -62,7 +62,7 @@ def inspect_job(files: FileStore, case: Case, largest: float = math.inf) -> dict
     }
 
 
-def inspect_small_jobs(files: FileStore, cases: Iterable[Case]) -> dict[int, dict[int, Inspection]]:
+def inspect_small_jobs(files: FileStore, cases: Iterable[WorkItem]) -> dict[int, dict[int, Inspection]]:
     """By job id. A thread for each job would cost more than reading it. Slow or failing ones are left out."""
     inspections = {}
     for case in cases if files.is_local else ():
@@ -71,7 +71,7 @@ def inspect_small_jobs(files: FileStore, cases: Iterable[Case]) -> dict[int, dic
     return inspections
 
 
-def sound_jobs(files: FileStore, cases: Iterable[Case], until: float) -> set[int]:
+def well_formed_jobs(files: FileStore, cases: Iterable[WorkItem], until: float) -> set[int]:
     """Of jobs with one task, those whose small outputs are just as reported. Stops at `until`."""
     sound = set()
     for case in cases:
@@ -85,7 +85,7 @@ def sound_jobs(files: FileStore, cases: Iterable[Case], until: float) -> set[int
     return sound
 
 
-def _inspect_task(files: FileStore, case: Case, replica: int, largest: float) -> Inspection:
+def _inspect_task(files: FileStore, case: WorkItem, replica: int, largest: float) -> Inspection:
     """Whether the outputs are those that the host reported. Lists them in `case.stored`."""
     outputs = case.job.spec.outputs
     stored = case.stored[replica] = []

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from musterd.exit_status import how_it_ended
-from musterd.results.work_items import Case
+from musterd.results.work_items import WorkItem
 from musterd.validation import code_process
 from musterd.validation.call_queue import CallQueue, Turn
 from musterd.validation.code_process import Answer, Call, CallFunction, FindFunction
@@ -38,7 +38,7 @@ class CodeRunner:
         self._idle: list[Process] = []
 
     async def call(
-        self, call: Call, time_limit: float, case: Case | None = None, *, stoppable: bool = False
+        self, call: Call, time_limit: float, case: WorkItem | None = None, *, stoppable: bool = False
     ) -> Answer:
         """If it gives no answer in time, `case.stalled_for` says how long it ran."""
         turn = Turn()

@@ -5,10 +5,10 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 
-from musterd.background import Duty
-from musterd.results.apply_reports import fold_inbox
-from musterd.results.work_items import Case
-from musterd.validation.outputs import sound_jobs
+from musterd.background import BackgroundTask
+from musterd.results.apply_reports import apply_reports
+from musterd.results.work_items import WorkItem
+from musterd.validation.outputs import well_formed_jobs
 
 BATCH = 2000
 IDLE_REST = 0.1
@@ -18,7 +18,7 @@ CHECK_SECONDS = 0.5
 """For reading a batch's small outputs. The validation chores get the rest."""
 
 
-class InboxDuty(Duty):
+class ReportTask(BackgroundTask):
     """Reads on from the last id, past the index's dead entries, and rewinds for rows that committed late."""
 
     _after = 0
@@ -28,9 +28,9 @@ class InboxDuty(Duty):
     async def step(self) -> float:
         if time.monotonic() >= self._rewind_at:
             self._after, self._rewind_at = 0, time.monotonic() + REWIND_SECONDS
-        place = self.workplace
+        place = self.backend
         async with place.connection() as connection:
-            ids = await fold_inbox(
+            ids = await apply_reports(
                 connection,
                 self.settings,
                 place.random,
@@ -44,12 +44,14 @@ class InboxDuty(Duty):
         self._after = ids[-1]
         return 0 if len(ids) == BATCH else BUSY_REST
 
-    async def _check(self, cases: list[Case]) -> Collection[int]:
+    async def _check(self, cases: list[WorkItem]) -> Collection[int]:
         """Storage that hangs holds up one batch briefly, and takes one thread."""
-        files = self.workplace.files
+        files = self.backend.files
         if files.is_local and (self._checking is None or self._checking.done()):
             until = time.monotonic() + CHECK_SECONDS
-            self._checking = asyncio.get_running_loop().run_in_executor(None, sound_jobs, files, cases, until)
+            self._checking = asyncio.get_running_loop().run_in_executor(
+                None, well_formed_jobs, files, cases, until
+            )
             with suppress(TimeoutError):
                 return await asyncio.wait_for(asyncio.shield(self._checking), 2 * CHECK_SECONDS)
         return ()

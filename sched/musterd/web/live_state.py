@@ -8,7 +8,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from musterd.web.services import SERVICES
-from musterd.web.snapshot_cache import Surveyor
+from musterd.web.snapshot_cache import SnapshotCache
 from musterd_ext.counters import Counters
 from musterd_ext.slots import SlotArray
 
@@ -16,7 +16,7 @@ from musterd_ext.slots import SlotArray
 class Live(NamedTuple):
     counters: Counters
     slots: SlotArray
-    surveyor: Surveyor
+    snapshots: SnapshotCache
 
 
 LIVE = web.AppKey("live", Live)
@@ -34,7 +34,7 @@ def watch(app: web.Application, counters: Counters, slots: SlotArray) -> None:
         task = asyncio.create_task(sample())
         yield
         task.cancel()
-        await app[LIVE].surveyor.close()
+        await app[LIVE].snapshots.close()
 
-    app[LIVE] = Live(counters, slots, Surveyor(app[SERVICES]))
+    app[LIVE] = Live(counters, slots, SnapshotCache(app[SERVICES]))
     app.cleanup_ctx.append(sampling)

@@ -9,11 +9,14 @@ from msgspec.structs import asdict
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from musterd.monitoring.snapshots import Jobs, Loads, People, Survey
+from musterd.model.tasks import WorkKind
+from musterd.monitoring.snapshots import Jobs, Loads, People, Snapshot
 from musterd.scheduler import meter
 from musterd.web.live_state import Live
 from musterd_ext.lanes import view_lanes
 from musterd_ext.slots import SlotArray
+
+_STEPS = {WorkKind.VALIDATE: "validate", WorkKind.ASSIMILATE: "assimilate", WorkKind.DELETE_FILES: "tidy"}
 
 
 @dataclass(frozen=True)
@@ -21,9 +24,9 @@ class Scrape(Collector):
     live: Live
     now: float
     database_up: bool
-    jobs: Survey[Jobs] | None = None
-    loads: Survey[Loads] | None = None
-    people: Survey[People] | None = None
+    jobs: Snapshot[Jobs] | None = None
+    loads: Snapshot[Loads] | None = None
+    people: Snapshot[People] | None = None
     storage_faults: int = 0
 
     def collect(self) -> Iterator[Metric]:
@@ -90,18 +93,18 @@ def _slots(slots: SlotArray) -> Iterator[Metric]:
     states = {"ready": ready, "claimed": claimed, "free": max(slots.capacity - ready - claimed, 0)}
     yield _gauges("slots", "Slots of this machine's array.", "state", states)
     yield _gauge("lanes", "Kinds of waiting work in the array.", len(lanes))
-    if slots.surveyed_at > 0:
-        age = time.monotonic() - slots.surveyed_at
+    if slots.queues_scanned_at > 0:
+        age = time.monotonic() - slots.queues_scanned_at
         yield _gauge("feeder_age_seconds", "Since the feeder last looked at the queues.", age)
 
 
 def _jobs(jobs: Jobs) -> Iterator[Metric]:
-    chores = {chore.name.lower(): count for chore, count in jobs.chores.items()}
+    work_items = {_STEPS[kind]: count for kind, count in jobs.work_items.items()}
     failing = sum(trouble.jobs for trouble in jobs.troubles)
     yield _gauges("jobs", "Jobs by state, as `musterd status` counts them.", "state", asdict(jobs.counts))
     yield _gauge("backend_inbox_tasks", "Ended tasks that the backend has yet to deal with.", jobs.inbox)
     yield _gauge("backend_lag_seconds", "The age of the oldest of those.", jobs.inbox_seconds)
-    yield _gauges("backend_chores", "Jobs that wait for a step of the backend.", "step", chores)
+    yield _gauges("backend_chores", "Jobs that wait for a step of the backend.", "step", work_items)
     yield _gauge("backend_failing_jobs", "Jobs on which a validator or assimilator fails.", failing)
 
 

@@ -15,7 +15,7 @@ from musterd.db.sessions import DATABASE_ERRORS, leased
 from musterd.files.store import FileStore
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
-from musterd.transfers.commit_uploads import Publisher
+from musterd.transfers.commit_uploads import UploadCommitter
 from musterd.transfers.storage_watch import StorageWatch
 
 DATABASE_SECONDS = 20
@@ -41,7 +41,7 @@ class Services:
     throttle: Throttle = field(default_factory=Throttle)
 
     def __post_init__(self) -> None:
-        self.publisher = Publisher(self.files, self.briefly_connected)
+        self.upload_committer = UploadCommitter(self.files, self.briefly_connected)
         self.storage_watch = StorageWatch(self.files, self.pool, self.clock)
         self._long_calls = asyncio.Semaphore(LONG_CALLS)
 

@@ -6,7 +6,7 @@ import time
 from typing import Any, TypeVar
 
 from musterd.db.sessions import DATABASE_ERRORS
-from musterd.monitoring.snapshots import Survey, Topic, load_survey, take_survey
+from musterd.monitoring.snapshots import Snapshot, Topic, load_snapshot, take_snapshot
 from musterd.web.services import Services
 
 BRIEF_SECONDS = 0.1
@@ -20,13 +20,13 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class Surveyor:
+class SnapshotCache:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._under_way: dict[str, asyncio.Task[None]] = {}
         self._turn = asyncio.Lock()  # so that surveys hold one of the pool's connections at most
 
-    async def read(self, topic: Topic[T]) -> Survey[T] | None:
+    async def read(self, topic: Topic[T]) -> Snapshot[T] | None:
         """Quickly. None if the first survey is still being taken."""
         survey = await self._load(topic)
         if survey is None or survey.is_due(self._services.clock()):
@@ -37,7 +37,7 @@ class Surveyor:
                 survey = await self._load(topic)
         return survey
 
-    async def read_recent(self, topic: Topic[T]) -> Survey[T] | None:
+    async def read_recent(self, topic: Topic[T]) -> Snapshot[T] | None:
         """For programs, which will not look again soon: waits for a survey that replaces a very old one."""
         until = time.monotonic() + PATIENT_SECONDS
         while True:
@@ -52,9 +52,9 @@ class Surveyor:
             task.cancel()
         await asyncio.gather(*self._under_way.values(), return_exceptions=True)
 
-    async def _load(self, topic: Topic[T]) -> Survey[T] | None:
+    async def _load(self, topic: Topic[T]) -> Snapshot[T] | None:
         async with self._services.briefly_connected() as connection:
-            return await load_survey(connection, topic)
+            return await load_snapshot(connection, topic)
 
     def _renewal(self, topic: Topic[Any]) -> asyncio.Task[None]:
         if topic.name not in self._under_way or self._under_way[topic.name].done():
@@ -68,6 +68,6 @@ class Surveyor:
                 asyncio.timeout(LONGEST_SECONDS),
                 self._services.pool.acquire() as connection,
             ):
-                await take_survey(connection, topic, self._services.clock())
+                await take_snapshot(connection, topic, self._services.clock())
         except DATABASE_ERRORS as error:
             log.warning("cannot count the %s: %r", topic.name, error)

@@ -14,7 +14,7 @@ from musterd.errors import MusterdError
 from musterd.synthetic.demo import USERS, DemoProject, demo_project, serving
 from musterd.synthetic.fleet import load_fleet
 from musterd.synthetic.load.plan import Pace, Phase, Plan
-from musterd.synthetic.load.shard_pool import Crew
+from musterd.synthetic.load.shard_pool import ShardPool
 from musterd.synthetic.load.tally import Tally, repeated_names, total
 
 JOBS, HOSTS, CONCURRENCY = 5000, 500, 64
@@ -60,14 +60,14 @@ def command(
         if seconds:
             console.print(f"  A real client can join in: boinccmd --project_attach {url} {demo.keys[0]}")
         plan = Plan(url=url, keys=demo.keys, fleet=load_fleet("uniform"), hosts=HOSTS)
-        _work(demo, stack.enter_context(Crew(plan)), seconds, console)
+        _work(demo, stack.enter_context(ShardPool(plan)), seconds, console)
         with console.status("Cleaning up"):
             stack.close()
     console.print("[green]*[/] Stopped the server and removed the project")
     console.print(_NEXT_STEPS)
 
 
-def _work(demo: DemoProject, crew: Crew, seconds: float, console: Console) -> None:
+def _work(demo: DemoProject, shard_pool: ShardPool, seconds: float, console: Console) -> None:
     columns = "  {task.description:<9}", BarColumn(), "{task.completed:>6,} of {task.total:,}"
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
         sent, reported, validated = (
@@ -87,15 +87,15 @@ def _work(demo: DemoProject, crew: Crew, seconds: float, console: Console) -> No
                 phase = Phase(
                     pace=Pace.CLOSED, seconds=0.2, concurrency=CONCURRENCY, max_tasks=counts.waiting
                 )
-                tally.add(total(crew.run(phase).ticks))
+                tally.add(total(shard_pool.run(phase).ticks))
             elif tally.counts.acked < tally.counts.tasks:
                 phase = Phase(pace=Pace.WIND_DOWN, seconds=1, concurrency=CONCURRENCY)
-                tally.add(total(crew.run(phase).ticks))
+                tally.add(total(shard_pool.run(phase).ticks))
             elif done >= tally.counts.acked:
                 break
             else:
                 time.sleep(0.02)
-    if tally.counts.errors or not 0 < tally.counts.tasks <= done or any(repeated_names(crew.ledgers())):
+    if tally.counts.errors or not 0 < tally.counts.tasks <= done or any(repeated_names(shard_pool.ledgers())):
         notes = "; ".join(tally.notes) or "no error was reported"
         raise MusterdError(f"the demo went wrong, with {done:,} of {jobs:,} jobs done: {notes}")
     console.print(

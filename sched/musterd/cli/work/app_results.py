@@ -16,7 +16,7 @@ from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.model.limits import MAX_AMOUNT, check_range
 from musterd.model.result_options import Handling
-from musterd.results.work_items import retry_failed_chores
+from musterd.results.work_items import retry_failed_work_items
 from musterd.validation.code_process import FindFunction
 from musterd.validation.project_code import CodeFailed, CodeRunner
 from musterd.validation.scripts import find_program
@@ -115,7 +115,7 @@ def results(
             await lock_catalog(connection)
             app = await find_app(connection, name)
             app = await add_app(connection, replace(app, handling=_changed(app.handling, changes)))
-        await retry_failed_chores(connection, app.id, time.time())
+        await retry_failed_work_items(connection, app.id, time.time())
         return app.handling
 
     fields = asdict(with_connection(project, change))

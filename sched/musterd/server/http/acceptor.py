@@ -62,7 +62,7 @@ def _in_full(peer: _BareSocket) -> socket.socket:
     return peer if isinstance(peer, socket.socket) else socket.socket(fileno=peer.detach())
 
 
-class Front:
+class Acceptor:
     def __init__(
         self,
         listener: socket.socket,
@@ -181,20 +181,30 @@ class _Connection:
     """The loop watches its socket only when a read or a write has to wait."""
 
     __slots__ = (
-        "_body", "_chunks", "_front", "_host", "_is_plain", "_keep_alive", "_parser", "_peer", "_unwatch",
-        "is_between_requests", "is_waiting", "since",
+        "_acceptor",
+        "_body",
+        "_chunks",
+        "_host",
+        "_is_plain",
+        "_keep_alive",
+        "_parser",
+        "_peer",
+        "_unwatch",
+        "is_between_requests",
+        "is_waiting",
+        "since",
     )  # fmt: skip
 
     # The parser looks for these too, and a miss costs it an exception.
     on_url = on_status = on_message_begin = on_headers_complete = on_chunk_header = on_chunk_complete = None
 
-    def __init__(self, front: Front, peer: _BareSocket) -> None:
-        self._front = front
+    def __init__(self, acceptor: Acceptor, peer: _BareSocket) -> None:
+        self._acceptor = acceptor
         self._peer = peer
         self._unwatch: Callable[[int], object] | None = None
         self.is_between_requests = False
         self._expect_request()
-        front.connections.add(self)
+        acceptor.connections.add(self)
 
     def _expect_request(self) -> None:
         self._chunks: list[bytes] = []
@@ -203,12 +213,12 @@ class _Connection:
         self._host = b""
         self._is_plain = True
         self._keep_alive = self.is_waiting = False
-        self.since = self._front.sweeps
+        self.since = self._acceptor.sweeps
 
     def _await_data(self) -> None:
         if self._unwatch is None:
-            self._unwatch = self._front.loop.remove_reader
-            self._front.loop.add_reader(self._peer.fileno(), self.read)
+            self._unwatch = self._acceptor.loop.remove_reader
+            self._acceptor.loop.add_reader(self._peer.fileno(), self.read)
 
     def _stop_watching(self) -> None:
         if self._unwatch is not None:
@@ -217,7 +227,7 @@ class _Connection:
 
     def _let_go(self) -> None:
         self._stop_watching()
-        self._front.connections.discard(self)
+        self._acceptor.connections.discard(self)
         self._parser = None
 
     def close(self) -> None:
@@ -237,15 +247,15 @@ class _Connection:
         self._parse(data)
         if self.is_waiting:
             self._stop_watching()
-            self._parser, front = None, self._front
-            front.scheduler.submit(b"".join(self._body), front.master_url(self._host), self._respond)
+            self._parser, acceptor = None, self._acceptor
+            acceptor.scheduler.submit(b"".join(self._body), acceptor.master_url(self._host), self._respond)
         elif self._is_plain:
             self._await_data()
         else:
             self._let_go()
-            front, peer, received = self._front, _in_full(self._peer), b"".join(self._chunks)
-            if not front.transfers.take(peer, received, front):
-                front.hand_over(peer, received)
+            acceptor, peer, received = self._acceptor, _in_full(self._peer), b"".join(self._chunks)
+            if not acceptor.transfers.take(peer, received, acceptor):
+                acceptor.hand_over(peer, received)
 
     def _parse(self, data: bytes) -> None:
         self.is_between_requests = False
@@ -271,8 +281,8 @@ class _Connection:
         elif name == b"host":
             self._host = value
         elif name == b"content-length":
-            largest = _LARGEST_BODY if len(self._front.connections) < _CROWD else _LARGEST_BODY_IN_A_CROWD
-            self._is_plain &= int(value) <= min(largest, self._front.scheduler.max_request_bytes)
+            largest = _LARGEST_BODY if len(self._acceptor.connections) < _CROWD else _LARGEST_BODY_IN_A_CROWD
+            self._is_plain &= int(value) <= min(largest, self._acceptor.scheduler.max_request_bytes)
         elif name in (b"expect", b"transfer-encoding", b"content-encoding", b"upgrade"):
             self._is_plain = False
 
@@ -285,8 +295,8 @@ class _Connection:
             self.is_waiting, self._keep_alive = True, self._parser.should_keep_alive()
 
     def _respond(self, reply: bytes) -> None:
-        self._keep_alive &= not self._front.is_closing
-        self.is_waiting, self.since = False, self._front.sweeps
+        self._keep_alive &= not self._acceptor.is_closing
+        self.is_waiting, self.since = False, self._acceptor.sweeps
         self._write(_RESPONSE % (b"keep-alive" if self._keep_alive else b"close", len(reply), reply))
 
     def _write(self, data: bytes | memoryview) -> None:
@@ -298,9 +308,9 @@ class _Connection:
         except OSError:
             sent, self._keep_alive = len(data), False
         if sent < len(data):
-            self._unwatch = self._front.loop.remove_writer
-            self._front.loop.add_writer(self._peer.fileno(), self._write, memoryview(data)[sent:])
-        elif self._keep_alive and not self._front.is_closing:
+            self._unwatch = self._acceptor.loop.remove_writer
+            self._acceptor.loop.add_writer(self._peer.fileno(), self._write, memoryview(data)[sent:])
+        elif self._keep_alive and not self._acceptor.is_closing:
             self._expect_request()
             self.is_between_requests = True
             self._await_data()

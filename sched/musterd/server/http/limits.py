@@ -49,7 +49,7 @@ def most_calls() -> int:
     return min(MAX_CALLS, _spare_descriptors() * 7 // 10)
 
 
-class Doorman:
+class ConnectionLimiter:
     """Turns connections away while descriptors are still left for the database and for files."""
 
     def __init__(self) -> None:
@@ -82,11 +82,11 @@ class Doorman:
             response.force_close()
         return response
 
-    async def drain(self, drain_front: Callable[[float], Awaitable[None]], seconds: float) -> None:
+    async def drain(self, drain_acceptor: Callable[[float], Awaitable[None]], seconds: float) -> None:
         """Must come before aiohttp's own shutdown, which reads no more of a body that is on its way."""
         loop = asyncio.get_running_loop()
         self.is_closing, until = True, loop.time() + seconds
-        await drain_front(seconds)
+        await drain_acceptor(seconds)
         await asyncio.sleep(0.01)  # a connection that was just handed over gets its handler
         while self._handling and loop.time() < until:
             await asyncio.sleep(0.01)

@@ -15,8 +15,8 @@ from typing import Protocol
 import httptools
 
 from musterd.files.store import is_stored_name
-from musterd.server.http.limits import LARGEST_HEAD, MORE, Doorman
-from musterd.transfers.send_file import complain
+from musterd.server.http.limits import LARGEST_HEAD, MORE, ConnectionLimiter
+from musterd.transfers.send_file import log_storage_error
 from musterd.web.routes.downloads import HEADERS
 from musterd.web.routes.uploads import answer_upload
 from musterd.web.services import Services
@@ -37,7 +37,7 @@ _FILE_HEADERS = "".join(f"{name}: {value}\r\n" for name, value in HEADERS.items(
 log = logging.getLogger(__name__)
 
 
-class Porter(Protocol):
+class ConnectionOwner(Protocol):
     """Where a connection goes from here."""
 
     def take_back(self, peer: socket.socket) -> None: ...
@@ -46,9 +46,9 @@ class Porter(Protocol):
 
 
 class Transfers:
-    def __init__(self, services: Services, doorman: Doorman, prefixes: Sequence[str]) -> None:
+    def __init__(self, services: Services, limiter: ConnectionLimiter, prefixes: Sequence[str]) -> None:
         self._services = services
-        self._doorman = doorman
+        self._limiter = limiter
         self._loop = asyncio.get_running_loop()
         start = b"|".join(re.escape(prefix.encode()) for prefix in prefixes)
         self._first_line = re.compile(
@@ -56,34 +56,34 @@ class Transfers:
             % (start, start)
         )
 
-    def take(self, peer: socket.socket, received: bytes, porter: Porter) -> bool:
+    def take(self, peer: socket.socket, received: bytes, owner: ConnectionOwner) -> bool:
         """Whether the request that begins with `received` is served here."""
         line = self._first_line.match(received)
-        if not (line and self._doorman.has_room() and (call := _Call(peer, received)).is_plain):
+        if not (line and self._limiter.has_room() and (call := _Call(peer, received)).is_plain):
             return False
         if line[1] is None:
-            if len(self._doorman.bare_transfers) >= _CROWD:
+            if len(self._limiter.bare_transfers) >= _CROWD:
                 call.read_bytes = _READ_BYTES_IN_A_CROWD
-            work = self._upload(call, porter)
+            work = self._upload(call, owner)
         elif self._services.files.is_local and is_stored_name(name := line[1].decode()) and not call.unread:
-            work = self._download(call, name, received, porter)
+            work = self._download(call, name, received, owner)
         else:
             return False
         peer.setblocking(False)
         task = self._loop.create_task(work)
-        self._doorman.bare_transfers.add(task)
+        self._limiter.bare_transfers.add(task)
         task.add_done_callback(lambda task: self._ended(task, peer))
         return True
 
     async def close(self, seconds: float) -> None:
-        if tasks := self._doorman.bare_transfers:
+        if tasks := self._limiter.bare_transfers:
             await asyncio.wait(tasks, timeout=seconds)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def _ended(self, task: asyncio.Task[None], peer: socket.socket) -> None:
-        self._doorman.bare_transfers.discard(task)
+        self._limiter.bare_transfers.discard(task)
         if task.cancelled():
             peer.close()
         elif error := task.exception():
@@ -91,37 +91,37 @@ class Transfers:
             if not isinstance(error, OSError):  # else the host has gone
                 log.error("a transfer failed", exc_info=error)
 
-    async def _upload(self, call: "_Call", porter: Porter) -> None:
-        with self._doorman:
+    async def _upload(self, call: "_Call", owner: ConnectionOwner) -> None:
+        with self._limiter:
             if call.expects_leave:
                 await call.send(b"HTTP/1.1 100 Continue\r\n\r\n")
             reply = await answer_upload(self._services, call.read)
-            call.keep_alive &= not (call.unread or self._doorman.is_closing)
+            call.keep_alive &= not (call.unread or self._limiter.is_closing)
             is_last = not (call.keep_alive or call.unread)
             await call.send(call.head(len(reply), _REPLY_HEADERS) + reply, MORE if is_last else 0)
         if call.unread:  # a close would now be a reset, which may overtake the answer
             deadline = self._loop.time() + LINGER_SECONDS
             while self._loop.time() < deadline and await call.read(deadline):
                 await asyncio.sleep(0)
-        call.end(porter)
+        call.end(owner)
 
-    async def _download(self, call: "_Call", name: str, received: bytes, porter: Porter) -> None:
-        call.keep_alive &= not self._doorman.is_closing
+    async def _download(self, call: "_Call", name: str, received: bytes, owner: ConnectionOwner) -> None:
+        call.keep_alive &= not self._limiter.is_closing
         download = _Download(call, self._services.files.location(name))
         try:
             while not await self._loop.run_in_executor(None, download.send_some):
                 await call.until_writable()
         except OSError as error:
             if download.file is None:
-                porter.hand_over(call.peer, received)
+                owner.hand_over(call.peer, received)
                 return
             if not isinstance(error, ConnectionError | TimeoutError):
-                complain("read a stored file", error)
+                log_storage_error("read a stored file", error)
             call.keep_alive = False
         finally:
             if download.file is not None:
                 os.close(download.file)
-        call.end(porter)
+        call.end(owner)
 
 
 class _Call:
@@ -195,9 +195,9 @@ class _Call:
         finally:
             unwatch(self.peer.fileno())
 
-    def end(self, porter: Porter) -> None:
+    def end(self, owner: ConnectionOwner) -> None:
         if self.keep_alive:
-            porter.take_back(self.peer)
+            owner.take_back(self.peer)
         else:
             self.peer.close()
 

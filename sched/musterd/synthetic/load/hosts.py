@@ -13,12 +13,12 @@ from musterd.synthetic.client import Call, Client
 from musterd.synthetic.fleet import Machine, host_cpid
 from musterd.synthetic.offers import (
     Fate,
+    KnownVersions,
     Offer,
     Output,
     Refusal,
-    Shelf,
     final_report,
-    first_shelf,
+    first_versions,
     md5_of,
     read_offers,
 )
@@ -60,7 +60,7 @@ class Host(Protocol):
         """Hosts with the same number give the same wrong answers."""
 
     @property
-    def shelf(self) -> Shelf: ...
+    def known_versions(self) -> KnownVersions: ...
 
     @property
     def holds_tasks(self) -> bool: ...
@@ -82,15 +82,25 @@ class Host(Protocol):
 class FixedHost:
     """Reports all that it got last time and asks for as much again. Its requests are filled-in templates."""
 
-    __slots__ = ("cpid", "finished", "hostid", "key", "rpc_seqno", "serial", "shelf", "site", "wants_work")
+    __slots__ = (
+        "cpid",
+        "finished",
+        "hostid",
+        "key",
+        "known_versions",
+        "rpc_seqno",
+        "serial",
+        "site",
+        "wants_work",
+    )
 
     def __init__(self, site: Site, machine: Machine, serial: int, key: str) -> None:
-        self.site, self.key, self.shelf = site, key.encode(), first_shelf(machine)
+        self.site, self.key, self.known_versions = site, key.encode(), first_versions(machine)
         self.start_afresh(serial)
 
     def start_afresh(self, serial: int) -> None:
         self.serial, self.cpid = serial, host_cpid(self.site.name, serial).encode()
-        self.shelf = first_shelf(self.shelf.machine)
+        self.known_versions = first_versions(self.known_versions.machine)
         self.hostid = self.rpc_seqno = 0
         self.wants_work = False
         self.finished: dict[str, tuple[bytes, str]] = {}
@@ -108,9 +118,9 @@ class FixedHost:
         site, cpid = self.site, self.cpid
         count = 0 if site.leaving else site.tasks_per_call
         kind = (
-            self.shelf,
+            self.known_versions,
             count,
-            self.serial & 1 if self.shelf.machine.card else 0,
+            self.serial & 1 if self.known_versions.machine.card else 0,
             site.code_sign_key if self.hostid else "",
         )
         template = site.request_templates.get(kind)
@@ -133,10 +143,10 @@ class FixedHost:
             finished.pop(name, None)
         if not reply.results:
             return [], []
-        self.shelf, offers, refusals = read_offers(reply, self.shelf, site.random)
+        self.known_versions, offers, refusals = read_offers(reply, self.known_versions, site.random)
         for offer in offers:
             result = offer.result
-            kind = offer.key, len(result.files), offer.fate, self.shelf.machine.group.client
+            kind = offer.key, len(result.files), offer.fate, self.known_versions.machine.group.client
             template = site.report_templates.get(kind)
             if template is None:
                 template = site.report_templates[kind] = self._report_template(offer)
@@ -155,7 +165,7 @@ class FixedHost:
         output = None if offer.fate is Fate.FAILED else self.site.output
         report = final_report(_GAP, _CLAIMED_SECONDS, (_GAP,) * len(result.files), output)
         origin = Origin(result.platform, result.version_num, result.plan_class, self.site.upload_url)
-        return _with_gaps(report_text(report, origin, self.shelf.machine.group.client).encode())
+        return _with_gaps(report_text(report, origin, self.known_versions.machine.group.client).encode())
 
     def call_failed(self) -> None:
         pass
@@ -168,9 +178,9 @@ def _with_gaps(text: bytes) -> bytes:
     return text.replace(b"%", b"%%").replace(_GAP.encode(), b"%b")
 
 
-def _request_template(shelf: Shelf, count: int, odd: int, code_sign_key: str) -> bytes:
+def _request_template(known_versions: KnownVersions, count: int, odd: int, code_sign_key: str) -> bytes:
     """Asks for `count` tasks as that many idle instances. Half of the hosts with a GPU ask for that."""
-    machine = shelf.machine
+    machine = known_versions.machine
     seconds, instances = float(count > 0), float(count)
     request = replace(
         machine.blank_request,
@@ -181,7 +191,7 @@ def _request_template(shelf: Shelf, count: int, odd: int, code_sign_key: str) ->
         cross_project_id=_GAP,
         host_info=machine.identified(_GAP),
         reports=(Report(),),
-        app_versions=shelf.described,
+        app_versions=known_versions.described,
     )
     if machine.card and odd:
         request.coprocs = (replace(machine.card, req_secs=seconds, req_instances=instances),)
@@ -227,8 +237,8 @@ class ModelHost:
         return self._client.forger
 
     @property
-    def shelf(self) -> Shelf:
-        return self._project.shelf
+    def known_versions(self) -> KnownVersions:
+        return self._project.known_versions
 
     @property
     def holds_tasks(self) -> bool:

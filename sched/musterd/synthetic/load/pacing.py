@@ -31,7 +31,7 @@ class ClosedLoop:
         return self.waiting.popleft()
 
     def give_back(self, host: Host, now: float, served: bool, delay: float) -> None:
-        if host.shelf.machine.group.call_seconds:
+        if host.known_versions.machine.group.call_seconds:
             self._calls[host] += 1
             if self._calls[host] % CALLS_IN_A_ROW:
                 return self.waiting.appendleft(host)

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from musterd.errors import MusterdError
 from musterd.synthetic.load.plan import Pace, Phase, Plan
-from musterd.synthetic.load.shard_pool import Crew, Stretch, Watcher
+from musterd.synthetic.load.shard_pool import ShardPool, Stretch, Watcher
 from musterd.synthetic.load.tally import Counts, Latencies, Tally, repeated_names, total
 
 SETTLING_SECONDS = 120.0
@@ -44,7 +44,7 @@ class Recovery(Struct):
     all_seconds: float | None
 
 
-class Findings(Counts, kw_only=True, gc=True):
+class ValidationResult(Counts, kw_only=True, gc=True):
     """Counts cover the whole run. Rates and latencies cover the measured part."""
 
     duplicates: int
@@ -81,24 +81,24 @@ class Findings(Counts, kw_only=True, gc=True):
 
 def load_test(
     plan: Plan, phase: Phase, p99_bound_ms: float | None = None, watch: Watcher = lambda stretch: None
-) -> Findings:
+) -> ValidationResult:
     """With a bound, `phase` is split into the steps of a ramp that starts at its rate."""
     settling_seconds = max(SETTLING_SECONDS, plan.hosts / _SLOWEST_REGISTRATION)
     settling = Phase(pace=Pace.WARM_UP, seconds=settling_seconds, concurrency=_SETTLING_CONCURRENCY)
-    with Crew(plan) as crew:
-        warm_up = crew.run(settling, watch)
-        if not (registered := crew.registered()):
+    with ShardPool(plan) as shard_pool:
+        warm_up = shard_pool.run(settling, watch)
+        if not (registered := shard_pool.registered()):
             notes = total(warm_up.ticks).notes
             cause = max(notes, key=notes.__getitem__, default="its replies have no host id")
-            raise MusterdError(f"{crew.scheduler_url} registered no host ({cause})")
+            raise MusterdError(f"{shard_pool.scheduler_url} registered no host ({cause})")
         if p99_bound_ms is None:
-            measured = [crew.run(phase, watch)]
+            measured = [shard_pool.run(phase, watch)]
         else:
-            measured = _ramp(crew, phase, p99_bound_ms, watch)
-        wind_down = crew.run(replace(settling, pace=Pace.WIND_DOWN), watch)
+            measured = _ramp(shard_pool, phase, p99_bound_ms, watch)
+        wind_down = shard_pool.run(replace(settling, pace=Pace.WIND_DOWN), watch)
         everything = total(tick for stretch in (warm_up, *measured, wind_down) for tick in stretch.ticks)
         duplicates = 0
-        for name, excess in repeated_names(crew.ledgers()):
+        for name, excess in repeated_names(shard_pool.ledgers()):
             if duplicates < 5:
                 everything.notes[f"duplicate: {name}"] = excess
             duplicates += excess
@@ -112,12 +112,12 @@ def load_test(
     return findings
 
 
-def _ramp(crew: Crew, phase: Phase, bound_ms: float, watch: Watcher) -> list[Stretch]:
+def _ramp(shard_pool: ShardPool, phase: Phase, bound_ms: float, watch: Watcher) -> list[Stretch]:
     """Doubles the rate until a step fails, then closes in on the limit."""
     stretches: list[Stretch] = []
     rate, good, bad = phase.rate, 0.0, 0.0
     while len(stretches) < RAMP_STEPS and sum(stretch.seconds for stretch in stretches) < 2 * phase.seconds:
-        stretches.append(crew.run(replace(phase, rate=rate, seconds=phase.seconds / RAMP_STEPS), watch))
+        stretches.append(shard_pool.run(replace(phase, rate=rate, seconds=phase.seconds / RAMP_STEPS), watch))
         if _step(stretches[-1], bound_ms).passed:
             good = rate
         else:
@@ -176,10 +176,10 @@ def _percentiles(latencies: Latencies) -> dict[str, float | None]:
 
 def _findings(
     plan: Plan, everything: Tally, measured: list[Stretch], registered: int, duplicates: int
-) -> Findings:
+) -> ValidationResult:
     tally = total(tick for stretch in measured for tick in stretch.ticks)
     counts, seconds = tally.counts, sum(map(_length, measured))
-    return Findings(
+    return ValidationResult(
         **asdict(everything.counts),
         duplicates=duplicates,
         url=plan.url,

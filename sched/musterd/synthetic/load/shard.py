@@ -14,9 +14,9 @@ from musterd.synthetic.load.hosts import FixedHost, Host, ModelHost, Site
 from musterd.synthetic.load.network import TIMED_OUT, Exchange, Network
 from musterd.synthetic.load.pacing import ClosedLoop, OpenLoop, Round, Stampede
 from musterd.synthetic.load.plan import TASKS_PER_CALL, Pace, Phase, Plan, Workload
-from musterd.synthetic.load.tally import NameLedger, Tally
+from musterd.synthetic.load.tally import NameRegistry, Tally
 from musterd.synthetic.load.transfers import Transfers
-from musterd.synthetic.offers import Fate, Offer, Output, Shelf
+from musterd.synthetic.offers import Fate, KnownVersions, Offer, Output
 from musterd.synthetic.replies import MalformedReply, SchedulerReply, parse_reply
 
 OUTAGE = DAY
@@ -39,7 +39,7 @@ class _Rpc(Exchange):
 
 class Shard:
     def __init__(self, plan: Plan, scheduler_url: str, site_name: str, number: int) -> None:
-        self.ledger = NameLedger()
+        self.registry = NameRegistry()
         self._plan, self._number = plan, number
         self._network = Network(AddressBook(plan.allow_remote), plan.timeout)
         self._scheduler = self._network.addresses.locate(scheduler_url)
@@ -164,16 +164,16 @@ class Shard:
         if _is_refusal(reply, host):
             tally.counts.refused += 1
             return self._turn_away(host, now, reply.request_delay)
-        group = host.shelf.machine.group
+        group = host.known_versions.machine.group
         if group.lose_replies and self._site.random.random() < group.lose_replies:
             tally.counts.lost_replies += 1
             return self._turn_away(host, now, 0.0)
-        shelf = host.shelf
+        known_versions = host.known_versions
         offers = self._accept(host, reply, rpc.reported)
         if group.vanish and self._site.random.random() < group.vanish:
             host.start_afresh(host.serial + self._plan.hosts)
         elif offers and self._plan.transfers:
-            return self._transfer(host, shelf, reply, offers)
+            return self._transfer(host, known_versions, reply, offers)
         return self._pacing.give_back(host, now, not rpc.reported or bool(reply.acks), 0.0)
 
     def _turn_away(self, host: Host, now: float, delay: float) -> None:
@@ -182,7 +182,7 @@ class Shard:
 
     def _accept(self, host: Host, reply: SchedulerReply, reported: list[str]) -> list[Offer]:
         counts = self._tally.counts
-        acked, is_clone = _NONE, host.shelf.machine.group.clones > 1
+        acked, is_clone = _NONE, host.known_versions.machine.group.clones > 1
         if reported or reply.acks:
             acked = frozenset([ack.name for ack in reply.acks])
             matched = len(acked.intersection(reported))
@@ -199,7 +199,7 @@ class Shard:
         self._tasks_left -= len(offers)
         if offers:
             names = [offer.result.name for offer in offers]
-            self.ledger.record(self._new_to_clones(names) if is_clone else names)
+            self.registry.record(self._new_to_clones(names) if is_clone else names)
         for refusal in refusals:
             counts.unrunnable += 1
             self._tally.note(f"unrunnable: {refusal.reason}")
@@ -212,11 +212,13 @@ class Shard:
         self._tally.counts.clone_duplicates += len(names) - len(new)
         return new
 
-    def _transfer(self, host: Host, old_shelf: Shelf, reply: SchedulerReply, offers: list[Offer]) -> None:
+    def _transfer(
+        self, host: Host, old_versions: KnownVersions, reply: SchedulerReply, offers: list[Offer]
+    ) -> None:
         files = {file.name: file for file in reply.files}
         wanted, uploads = {}, []
         for offer in offers:
-            programs = [] if offer.key in old_shelf.versions else offer.version.files
+            programs = [] if offer.key in old_versions.versions else offer.version.files
             for ref in programs + offer.workunit.files:
                 if ref.file_name in files and (host.serial, ref.file_name) not in self._sticky:
                     wanted[ref.file_name] = files[ref.file_name]

@@ -19,7 +19,7 @@ from musterd.synthetic.load.address import AddressBook
 from musterd.synthetic.load.master import find_scheduler
 from musterd.synthetic.load.plan import Phase, Plan
 from musterd.synthetic.load.shard import Shard
-from musterd.synthetic.load.tally import NameLedger, Tally, total
+from musterd.synthetic.load.tally import NameRegistry, Tally, total
 
 _SPARE_FILES = 64
 
@@ -62,10 +62,10 @@ class _RemoteShard:
         return int(self._receive())
 
     @property
-    def ledger(self) -> NameLedger:
-        self._order("ledger")
-        ledger: NameLedger = self._receive()
-        return ledger
+    def registry(self) -> NameRegistry:
+        self._order("registry")
+        registry: NameRegistry = self._receive()
+        return registry
 
     def _order(self, order: Phase | str) -> None:
         with suppress(ConnectionError):  # the next `_receive` says why
@@ -95,12 +95,12 @@ def _serve_shard(
                         pipe.send(tally)
                     pipe.send(None)
                 else:
-                    pipe.send(shard.ledger if order == "ledger" else shard.registered())
+                    pipe.send(shard.registry if order == "registry" else shard.registered())
         except MusterdError as error:
             pipe.send(error)
 
 
-class Crew:
+class ShardPool:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.scheduler_url = find_scheduler(plan.url, AddressBook(plan.allow_remote), plan.timeout)
@@ -123,8 +123,8 @@ class Crew:
     def registered(self) -> int:
         return sum(shard.registered() for shard in self._shards)
 
-    def ledgers(self) -> list[NameLedger]:
-        return [shard.ledger for shard in self._shards]
+    def ledgers(self) -> list[NameRegistry]:
+        return [shard.registry for shard in self._shards]
 
     def run(self, phase: Phase, watch: Watcher = lambda stretch: None) -> Stretch:
         stretch, start = Stretch(phase, []), time.monotonic()

@@ -78,7 +78,7 @@ def total(tallies: Iterable[Tally]) -> Tally:
     return result
 
 
-class NameLedger:
+class NameRegistry:
     """Every task name received, as bare text, so that millions fit. One bin is checked at a time."""
 
     def __init__(self) -> None:
@@ -91,9 +91,9 @@ class NameLedger:
             bins[zlib.crc32(line) & 255] += line
 
 
-def repeated_names(ledgers: list[NameLedger]) -> Iterator[tuple[str, int]]:
+def repeated_names(ledgers: list[NameRegistry]) -> Iterator[tuple[str, int]]:
     """Each name that came more than once, and how many times too often."""
-    for bins in zip(*(ledger.bins for ledger in ledgers), strict=True):
+    for bins in zip(*(registry.bins for registry in ledgers), strict=True):
         for name, count in Counter(b"".join(bins).split(b"\0")[:-1]).items():
             if count > 1:
                 yield name.decode(), count - 1

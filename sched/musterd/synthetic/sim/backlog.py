@@ -6,8 +6,8 @@ from bisect import bisect_left, insort
 from msgspec import Struct, field
 
 from musterd.boinc.host_state import RunningTask
-from musterd.boinc.workunits import Job, JobTemplate
-from musterd.dispatch.feeder_state import Line, Needs, Position, Shelf, ShelfKey, Shelves
+from musterd.boinc.workunits import DispatchJob, JobTemplate
+from musterd.dispatch.feeder_state import Line, Needs, Position, Subqueue, SubqueueKey, Subqueues
 from musterd.lifecycle import model
 from musterd.model.jobs import JobSpec
 from musterd.queues.ranking import follows_priority
@@ -25,7 +25,7 @@ class Batch(Struct, eq=False):
     ended_at: list[float] = []
 
 
-class OpenJob(model.Job, kw_only=True, eq=False):
+class OpenJob(model.JobState, kw_only=True, eq=False):
     """What the database keeps of a job, besides its life cycle."""
 
     id: int
@@ -38,9 +38,9 @@ class OpenJob(model.Job, kw_only=True, eq=False):
     running: tuple[RunningTask, ...] = ()
     answers: dict[int, str] = field(default_factory=dict)
     """By replica."""
-    filed: tuple[ShelfKey, Position] | None = None
+    filed: tuple[SubqueueKey, Position] | None = None
 
-    def for_dispatch(self) -> Job:
+    def for_dispatch(self) -> DispatchJob:
         traits = self.priority, self.stage, self.hr_class, self.version_id
         return self.batch.template.job(self.id, f"j{self.id}", *traits, self.barred)
 
@@ -53,12 +53,12 @@ class Backlog:
     def __init__(self, slots: SlotArray, settings: Settings, accounts: Accounts) -> None:
         self.jobs: dict[int, OpenJob] = {}
         self.changed = False
-        self._shelves = Shelves(slots)
-        self._shelves.stockist.reliable_priority = settings.dispatch.reliable_on_priority
+        self._subqueues = Subqueues(slots)
+        self._subqueues.slot_writer.reliable_priority = settings.dispatch.reliable_on_priority
         self._accounts = accounts
         self._by_priority = not all(map(follows_priority, (accounts.policy.prime, accounts.policy.non_prime)))
         self._lines: dict[int, Line] = {}
-        self._waiting: dict[ShelfKey, list[Position]] = {}
+        self._waiting: dict[SubqueueKey, list[Position]] = {}
         """Mirrored and sorted, so that a head is at the end, where it is cheap to take off."""
 
     def add_line(self, spec: JobSpec) -> Line:
@@ -68,9 +68,9 @@ class Backlog:
         self._lines[line.id] = line
         return line
 
-    def _key_of(self, job: OpenJob) -> ShelfKey:
+    def _key_of(self, job: OpenJob) -> SubqueueKey:
         band = (-job.priority, -job.priority) if self._by_priority else ()
-        return ShelfKey(job.batch.line.id, job.stage, job.hr_class, job.version_id, *band)
+        return SubqueueKey(job.batch.line.id, job.stage, job.hr_class, job.version_id, *band)
 
     def add(self, jobs: list[OpenJob]) -> None:
         """Takes the jobs of a new batch."""
@@ -92,39 +92,45 @@ class Backlog:
             old_key, old_position = job.filed
             waiting = self._waiting[old_key]
             del waiting[bisect_left(waiting, _mirrored(old_position))]
-            if not claimed and (shelf := self._shelves.by_key.get(old_key)) and job.id in shelf.stocked:
-                self._shelves.evict(shelf, {job.id})
+            if (
+                not claimed
+                and (subqueue := self._subqueues.by_key.get(old_key))
+                and job.id in subqueue.cached
+            ):
+                self._subqueues.evict(subqueue, {job.id})
         if filed:
             insort(self._waiting.setdefault(key, []), _mirrored(position))
-            if (shelf := self._shelves.by_key.get(key)) and position <= shelf.cursor:
-                shelf.has_gaps = True
+            if (subqueue := self._subqueues.by_key.get(key)) and position <= subqueue.cursor:
+                subqueue.has_gaps = True
         job.filed, self.changed = filed, True
 
     def feed(self, now: float) -> None:
         """One pass of the feeder."""
-        shelves, self.changed = self._shelves, False
-        shelves.sweep()
-        shelves.turn += 1
+        subqueues, self.changed = self._subqueues, False
+        subqueues.sweep()
+        subqueues.turn += 1
         heads = {key: _mirrored(waiting[-1]) for key, waiting in self._waiting.items() if waiting}
-        shelves.survey(heads, self._lines, self._accounts.conditions(now))
-        shelves.stock({shelf: self._gaps(shelf) for shelf in shelves.by_key.values() if shelf.has_gaps})
+        subqueues.survey(heads, self._lines, self._accounts.conditions(now))
+        subqueues.load(
+            {subqueue: self._gaps(subqueue) for subqueue in subqueues.by_key.values() if subqueue.has_gaps}
+        )
         found = {}
-        for shelf, count in shelves.shortfalls().items():
-            waiting = self._waiting[shelf.key]
-            cursor = bisect_left(waiting, _mirrored(shelf.cursor))
-            found[shelf] = self._read(waiting[max(0, cursor - count) : cursor])
-            shelves.advance(shelf, found[shelf], count)
-        shelves.stock(found)
-        if wants := shelves.stockist.take_wants():
-            shelves.stockist.make_way(wants)
-        if shelves.stockist.ranking.stale:
-            shelves.stockist.rank_afresh()
-        shelves.stockist.end_pass(now)
+        for subqueue, count in subqueues.shortfalls().items():
+            waiting = self._waiting[subqueue.key]
+            cursor = bisect_left(waiting, _mirrored(subqueue.cursor))
+            found[subqueue] = self._read(waiting[max(0, cursor - count) : cursor])
+            subqueues.advance(subqueue, found[subqueue], count)
+        subqueues.load(found)
+        if refills := subqueues.slot_writer.take_refills():
+            subqueues.slot_writer.make_way(refills)
+        if subqueues.slot_writer.ranking.stale:
+            subqueues.slot_writer.rank_afresh()
+        subqueues.slot_writer.end_pass(now)
 
-    def _gaps(self, shelf: Shelf) -> list[Job]:
-        waiting, shelf.has_gaps = self._waiting[shelf.key], False
-        behind = waiting[bisect_left(waiting, _mirrored(shelf.cursor)) :]
-        return self._read([entry for entry in behind if -entry[1] not in shelf.stocked])
+    def _gaps(self, subqueue: Subqueue) -> list[DispatchJob]:
+        waiting, subqueue.has_gaps = self._waiting[subqueue.key], False
+        behind = waiting[bisect_left(waiting, _mirrored(subqueue.cursor)) :]
+        return self._read([entry for entry in behind if -entry[1] not in subqueue.cached])
 
-    def _read(self, entries: list[Position]) -> list[Job]:
+    def _read(self, entries: list[Position]) -> list[DispatchJob]:
         return [self.jobs[-entry[1]].for_dispatch() for entry in reversed(entries)]

@@ -81,7 +81,7 @@ class SimulatedProject:
             ]
         )
 
-    def do_chores(self, now: float) -> None:
+    def do_background_work(self, now: float) -> None:
         """What the backend and the feeder do between requests."""
         while self._deadlines and self._deadlines[0][0] < now:
             deadline, name, host_id = heapq.heappop(self._deadlines)
@@ -126,8 +126,10 @@ class SimulatedProject:
     def _is_worth_waiting(self, decision: Decision) -> bool:
         """Whether the feeder may have something for a host that found nothing."""
         selection = decision.selection
-        bids = selection.open_bids(selection.all_choices()) if selection else []
-        return bool(selection and bids and self._backlog.changed and selection.scan.ask_feeder(bids))
+        candidates = selection.open_candidates(selection.all_choices()) if selection else []
+        return bool(
+            selection and candidates and self._backlog.changed and selection.scan.ask_feeder(candidates)
+        )
 
     def _commit(self, decision: Decision) -> None:
         host, now = decision.host, decision.now
@@ -188,7 +190,7 @@ class SimulatedProject:
             job.answers[task.replica] = ended.report.files[0].md5_cksum
             pairs = combinations(sorted(job.answers), 2)
             differing = {(one, other) for one, other in pairs if job.answers[one] != job.answers[other]}
-            lifecycle.judge(job, model.Findings(dict.fromkeys(job.answers), differing))
+            lifecycle.judge(job, model.ValidationResult(dict.fromkeys(job.answers), differing))
         self._replenish(job, now, was_open)
 
     def _refresh_fleet(self, job: OpenJob, now: float) -> None:

@@ -24,7 +24,7 @@ from musterd.synthetic.sim.work import Work
 
 START = 1_704_672_000.0
 """A Monday at midnight, UTC."""
-CHORE_SECONDS = 120
+WORK_ITEM_SECONDS = 120
 _ATTACHING_SECONDS = HOUR
 
 
@@ -108,19 +108,19 @@ class _Simulation:
         scenario, project, calls = self._scenario, self._project, self._calls
         seconds, streams = scenario.days * DAY, scenario.work.streams
         due = sorted(((t, n) for n, each in enumerate(streams) for t in each.times(seconds)), reverse=True)
-        for elapsed in range(0, ceil(seconds), CHORE_SECONDS):
+        for elapsed in range(0, ceil(seconds), WORK_ITEM_SECONDS):
             now = START + elapsed
             while due and due[-1][0] <= elapsed:
                 _, stream = due.pop()
                 project.submit(stream, streams[stream].size(scenario.hosts), now)
-            project.do_chores(now)
+            project.do_background_work(now)
             if scenario.until_ended and not due and project.totals.done + project.totals.failed == self._jobs:
                 self._end = now
                 return
             if elapsed % HOUR == 0:
                 project.take_census()
                 advance(1)
-            while calls and calls[0][0] < now + CHORE_SECONDS:
+            while calls and calls[0][0] < now + WORK_ITEM_SECONDS:
                 _, serial, call = heapq.heappop(calls)
                 self._call(self._clients[serial], call)
 

@@ -12,7 +12,7 @@ from musterd.dispatch.explanation import Explanation
 from musterd.errors import MusterdError
 from musterd.project.folder import Project
 from musterd.scheduler.explain import USUAL_SECONDS, explain_host
-from musterd.web.console.middleware import Missing, Visit
+from musterd.web.console.middleware import Missing, PageRequest
 from musterd.web.console.queries import describe_host
 from musterd.web.console.work import PAGE_ROWS
 from musterd.web.services import DATABASE_SECONDS, DatabaseAway
@@ -21,29 +21,32 @@ from musterd.web.services import DATABASE_SECONDS, DatabaseAway
 _EXPLAINER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="explain")
 
 
-async def hosts(visit: Visit) -> web.Response:
-    user = visit.number("user", 0)
-    async with visit.connected() as connection:
+async def hosts(page_request: PageRequest) -> web.Response:
+    user = page_request.number("user", 0)
+    async with page_request.connected() as connection:
         found = await list_hosts(
-            connection, user_id=user or None, after=visit.number("after", 0), limit=PAGE_ROWS + 1
+            connection, user_id=user or None, after=page_request.number("after", 0), limit=PAGE_ROWS + 1
         )
-    return await visit.page("hosts", hosts=found[:PAGE_ROWS], has_more=len(found) > PAGE_ROWS, user=user)
+    return await page_request.page(
+        "hosts", hosts=found[:PAGE_ROWS], has_more=len(found) > PAGE_ROWS, user=user
+    )
 
 
-async def host(visit: Visit) -> web.Response:
-    async with visit.connected() as connection:
-        found = await describe_host(connection, visit.id)
+async def host(page_request: PageRequest) -> web.Response:
+    async with page_request.connected() as connection:
+        found = await describe_host(connection, page_request.id)
     if found is None:
-        raise Missing(f"there is no host {visit.id}")
+        raise Missing(f"there is no host {page_request.id}")
     explanation, obstacle = None, ""
-    if "explain" in visit.request.query:
+    if "explain" in page_request.request.query:
         try:
             explanation = await asyncio.get_running_loop().run_in_executor(
-                _EXPLAINER, lambda: asyncio.run(_explain(visit.project, visit.id, visit.now))
+                _EXPLAINER,
+                lambda: asyncio.run(_explain(page_request.project, page_request.id, page_request.now)),
             )
         except MusterdError as error:
             obstacle = str(error)
-    return await visit.page(
+    return await page_request.page(
         "host", host=found, explanation=explanation, obstacle=obstacle, asked_seconds=USUAL_SECONDS
     )
 

@@ -43,7 +43,7 @@ class Missing(MusterdError):
     pass
 
 
-class Visit:
+class PageRequest:
     def __init__(self, request: web.Request) -> None:
         self.request = request
         self.services = request.app[SERVICES]
@@ -82,30 +82,30 @@ class Visit:
         return response
 
 
-Page = Callable[[Visit], Awaitable[web.StreamResponse]]
+Page = Callable[[PageRequest], Awaitable[web.StreamResponse]]
 
 
 def for_anyone(page: Page) -> Handler:
     @functools.wraps(page)
     async def handle(request: web.Request) -> web.StreamResponse:
-        visit = Visit(request)
+        page_request = PageRequest(request)
         try:
-            return await page(visit)
+            return await page(page_request)
         except MusterdError as error:
             status = HTTPStatus.NOT_FOUND if isinstance(error, Missing) else HTTPStatus.BAD_REQUEST
-            return await visit.page("problem", status, title=status.phrase, text=str(error))
+            return await page_request.page("problem", status, title=status.phrase, text=str(error))
         except DatabaseAway:
             status, text = HTTPStatus.SERVICE_UNAVAILABLE, "the database does not answer; the log says more"
-            return await visit.page("problem", status, title=status.phrase, text=text)
+            return await page_request.page("problem", status, title=status.phrase, text=text)
 
     return handle
 
 
 def for_operators(page: Page) -> Handler:
     @functools.wraps(page)
-    async def guarded(visit: Visit) -> web.StreamResponse:
-        if await is_operator(visit.request):
-            return await page(visit)
-        return await visit.sign_in_form(visit.request.rel_url.raw_path_qs.removeprefix(PREFIX))
+    async def guarded(page_request: PageRequest) -> web.StreamResponse:
+        if await is_operator(page_request.request):
+            return await page(page_request)
+        return await page_request.sign_in_form(page_request.request.rel_url.raw_path_qs.removeprefix(PREFIX))
 
     return for_anyone(guarded)

@@ -14,7 +14,7 @@ from musterd.jobs.progress import LAST_ID
 from musterd.model.messages import Cause
 from musterd.monitoring.snapshots import JOBS, PEOPLE
 from musterd.scheduler import meter
-from musterd.web.console.middleware import HEADERS, Visit
+from musterd.web.console.middleware import HEADERS, PageRequest
 from musterd.web.console.queries import batch_progress
 from musterd_ext.counters import HISTORY_SECONDS, Counters
 from musterd_ext.lanes import view_lanes
@@ -24,15 +24,15 @@ BATCHES_SHOWN = 6
 CAUSES_SHOWN = 6
 
 
-async def overview(visit: Visit) -> web.Response:
-    live = visit.live
-    jobs, people = await asyncio.gather(live.surveyor.read(JOBS), live.surveyor.read(PEOPLE))
-    async with visit.connected() as connection:
+async def overview(page_request: PageRequest) -> web.Response:
+    live = page_request.live
+    jobs, people = await asyncio.gather(live.snapshots.read(JOBS), live.snapshots.read(PEOPLE))
+    async with page_request.connected() as connection:
         apps = {app.id: app.name for app in await load_apps(connection)}
-        batches = await batch_progress(connection, visit.now, before=LAST_ID, limit=BATCHES_SHOWN)
+        batches = await batch_progress(connection, page_request.now, before=LAST_ID, limit=BATCHES_SHOWN)
         storage_faults = await list_faults(connection)
     lanes = sorted(view_lanes(live.slots), key=lambda lane: -lane.ready)
-    return await visit.page(
+    return await page_request.page(
         "overview",
         jobs=jobs,
         people=people,
@@ -60,10 +60,10 @@ def _commonest_causes(counters: Counters) -> list[tuple[int, int, Cause]]:
     return sorted(found, reverse=True)[:CAUSES_SHOWN]
 
 
-async def figures(visit: Visit) -> web.Response:
+async def figures(page_request: PageRequest) -> web.Response:
     """`since` is the time of the last point that the page has. Times are in milliseconds."""
-    samples = _recent_samples(visit.live.counters, visit.number("since", 0))
-    jobs = await visit.live.surveyor.read(JOBS)
+    samples = _recent_samples(page_request.live.counters, page_request.number("since", 0))
+    jobs = await page_request.live.snapshots.read(JOBS)
     found = {
         "now": int(time.time() * 1000),
         "traffic": list(_traffic(samples)),

@@ -41,8 +41,8 @@ async def readiness(request: web.Request) -> web.Response:
             await ping(connection)
     except (DatabaseAway, TimeoutError):
         raise web.HTTPServiceUnavailable(text="the database does not answer\n", headers=_UNCACHED) from None
-    surveyed_at = request.app[LIVE].slots.surveyed_at
-    if surveyed_at <= 0 or time.monotonic() - surveyed_at > FEEDER_SECONDS:
+    queues_scanned_at = request.app[LIVE].slots.queues_scanned_at
+    if queues_scanned_at <= 0 or time.monotonic() - queues_scanned_at > FEEDER_SECONDS:
         raise web.HTTPServiceUnavailable(text="the feeder is not filling the slots\n", headers=_UNCACHED)
     return web.Response(text="ready\n", headers=_UNCACHED)
 
@@ -53,7 +53,7 @@ async def metrics(request: web.Request) -> web.Response:
     scrape = Scrape(live, services.clock(), database_up=False)
     if await _admit(services, bearer_of(request)):
         with suppress(DatabaseAway):
-            read = live.surveyor.read_recent
+            read = live.snapshots.read_recent
             surveys = await asyncio.gather(read(JOBS), read(LOADS), read(PEOPLE))
             async with services.briefly_connected() as connection:
                 faults = await list_faults(connection)

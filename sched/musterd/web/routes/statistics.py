@@ -13,7 +13,7 @@ from musterd.apps.catalog import load_apps
 from musterd.clock import DAY, HOUR
 from musterd.lifecycle.credit import CREDIT_PER_FPOP
 from musterd.model.apps import App
-from musterd.model.tasks import Chore
+from musterd.model.tasks import WorkKind
 from musterd.monitoring.snapshots import JOBS, LOADS, PEOPLE, RUN_TIMES, Jobs, Load, Loads, People, RunTime
 from musterd.monitoring.statistics_export import FILE_NAMES, export_folder, is_current
 from musterd.web.live_state import LIVE
@@ -29,7 +29,7 @@ routes = web.RouteTableDef()
 async def server_status(request: web.Request) -> web.Response:
     """The same with and without `xml=1`."""
     live = request.app[LIVE]
-    read = live.surveyor.read_recent
+    read = live.snapshots.read_recent
     try:
         jobs, loads, people, times = await asyncio.gather(
             read(JOBS), read(LOADS), read(PEOPLE), read(RUN_TIMES)
@@ -42,7 +42,7 @@ async def server_status(request: web.Request) -> web.Response:
         raise _unavailable("the figures are being counted")
     daemons = {
         "scheduler": True,
-        "feeder": time.monotonic() - live.slots.surveyed_at < FEEDER_SECONDS,
+        "feeder": time.monotonic() - live.slots.queues_scanned_at < FEEDER_SECONDS,
         "backend": jobs.findings.inbox_seconds < STALLED_BACKEND_SECONDS,
     }
     by_app = (
@@ -77,9 +77,9 @@ def _totals(jobs: Jobs, loads: Loads, people: People) -> list[_Element]:
     return _items(
         results_ready_to_send=loads.total.unsent,
         results_in_progress=loads.total.running,
-        workunits_waiting_for_validation=jobs.inbox + jobs.chores[Chore.VALIDATE],
-        workunits_waiting_for_assimilation=jobs.chores[Chore.ASSIMILATE],
-        workunits_waiting_for_deletion=jobs.chores[Chore.TIDY],
+        workunits_waiting_for_validation=jobs.inbox + jobs.work_items[WorkKind.VALIDATE],
+        workunits_waiting_for_assimilation=jobs.work_items[WorkKind.ASSIMILATE],
+        workunits_waiting_for_deletion=jobs.work_items[WorkKind.DELETE_FILES],
         results_waiting_for_deletion=0,  # a job's inputs and outputs go in one step
         transitioner_backlog_hours=f"{jobs.inbox_seconds / HOUR:.4f}",
         users_with_recent_credit=users.with_recent_credit,

@@ -14,7 +14,7 @@ from musterd.boinc.uploads import SizeQuery, UploadHeader, UploadName, UploadRef
 from musterd.files.store import TooManyVersions, Upload, UploadBusy, UploadGap
 from musterd.transfers.commit_uploads import output_key
 from musterd.transfers.imported_names import OldUpload, find_old_upload
-from musterd.transfers.send_file import complain
+from musterd.transfers.send_file import log_storage_error
 from musterd.transfers.upload_rights import is_running
 from musterd.web.services import SERVICES, DatabaseAway, Services
 
@@ -57,7 +57,7 @@ async def answer_upload(services: Services, body: Body) -> bytes:
     except TooManyVersions:
         return UploadRefused("this file has been uploaded too many times", permanent=True).reply()
     except OSError as error:
-        complain("store an upload", error)
+        log_storage_error("store an upload", error)
         return UploadRefused("the project cannot store files just now", permanent=False).reply()
 
 
@@ -79,7 +79,7 @@ async def _serve(services: Services, body: Body) -> bytes:
         if header.nbytes <= SMALL_BYTES and not header.offset:
             content = b"".join([chunk async for chunk in chunks])
             _check_md5(header, hashlib.md5(content).hexdigest())
-            is_stored = await services.publisher.store(header.name, content)
+            is_stored = await services.upload_committer.store(header.name, content)
         else:
             is_stored = await _store_streamed(services, header, chunks)
     except OSError:
@@ -100,7 +100,7 @@ async def _store_streamed(services: Services, header: UploadHeader, chunks: Asyn
     )
     try:
         await _receive(upload, header, chunks)
-        return await services.publisher.publish(header.name, upload)
+        return await services.upload_committer.publish(header.name, upload)
     finally:
         await asyncio.to_thread(upload.close)
 

@@ -5,8 +5,8 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from musterd_ext.layout cimport (
-    CHUNK_BYTES, DROPPED, EMPTY, END, LANES, PAGE_SLOTS, PAYLOAD_BYTES, READY, SENT, WANTS,
-    Header, Lane, Needs, Page, Want,
+    CHUNK_BYTES, DROPPED, EMPTY, END, LANES, PAGE_SLOTS, PAYLOAD_BYTES, READY, SENT, REFILLS,
+    Header, Lane, Needs, Page, RefillRequest,
     goes_before, load_acquire, read_detail, read_needs, read_traits, store_release,
 )
 from musterd_ext.slots cimport SlotArray
@@ -16,7 +16,7 @@ cdef inline int32_t _next_generation(int32_t generation) noexcept:
     return (generation + 1) & 0x3FFFFFFF
 
 
-cdef class Stockist:
+cdef class SlotWriter:
     """Making one empties the array, whatever state an earlier feeder left it in."""
 
     cdef SlotArray array
@@ -55,7 +55,7 @@ cdef class Stockist:
         return &self.header.lanes[index]
 
     def open_lane(self, traits, easiest):
-        """Announce waiting work of one kind, stocked or not. Returns the lane, or None if all are in use."""
+        """Announce waiting work of one kind, cached or not. Returns the lane, or None if all are in use."""
         cdef int32_t index = 0
         while index < self.header.lane_limit and self.header.lanes[index].generation & 1:
             index += 1
@@ -80,7 +80,7 @@ cdef class Stockist:
         while self.header.lane_limit and not self.header.lanes[self.header.lane_limit - 1].generation & 1:
             self.header.lane_limit -= 1
 
-    def stock(self, int32_t index, list entries):
+    def load(self, int32_t index, list entries):
         """Add (job, rank, tag, payload) entries, best first. Returns how many found room."""
         cdef int32_t *link = &self._lane(index).first_page
         cdef Page *page = NULL
@@ -215,19 +215,19 @@ cdef class Stockist:
                 left += 1
         return left == 0
 
-    def take_wants(self):
-        """What hosts asked for since the last call, as dicts with the fields of `Want`."""
-        cdef Want wants[WANTS]
+    def take_refills(self):
+        """What hosts asked for since the last call, as dicts with the fields of `RefillRequest`."""
+        cdef RefillRequest refills[REFILLS]
         cdef int32_t count, n
-        if not load_acquire(&self.header.want_count):
+        if not load_acquire(&self.header.refill_count):
             return []
         self.array.lock.acquire()
-        count, self.header.want_count = self.header.want_count, 0
-        memcpy(wants, self.header.wants, count * sizeof(Want))
+        count, self.header.refill_count = self.header.refill_count, 0
+        memcpy(refills, self.header.refills, count * sizeof(RefillRequest))
         self.array.lock.release()
         return [
-            wants[n] for n in range(count)
-            if self.header.lanes[wants[n].lane].generation == wants[n].generation
+            refills[n] for n in range(count)
+            if self.header.lanes[refills[n].lane].generation == refills[n].generation
         ]
 
     @property
@@ -235,9 +235,9 @@ cdef class Stockist:
         """Whether a host has got nothing since the last survey began."""
         return bool(load_acquire(&self.header.hungry))
 
-    def begin_survey(self):
+    def begin_queue_scan(self):
         store_release(&self.header.hungry, False)
 
-    def end_pass(self, double surveyed_at):
-        self.header.surveyed_at = surveyed_at
+    def end_pass(self, double queues_scanned_at):
+        self.header.queues_scanned_at = queues_scanned_at
         store_release(<int32_t *>&self.header.passes, _next_generation(self.header.passes))
