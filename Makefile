@@ -17,7 +17,7 @@ test: install
 
 # Slow: installs from a wheel, an sdist and a git URL, and runs the demo from each.
 test-installs: install
-	MUSTERD_TEST_INSTALLS=1 $(BIN)/pytest -v -rs tests/operations/test_installs.py
+	MUSTERD_TEST_INSTALLS=1 $(BIN)/pytest -v -rs tests/end_to_end/test_installs.py
 
 lint: $(VENV)/linters
 	$(BIN)/ruff format --check .

@@ -11,12 +11,15 @@ from musterd.project.folder import Project
 from tests.support.commands import Cli, Server
 from tests.support.postgres import Databases
 
+pytest_plugins = [f"tests.fixtures.{name}" for name in ("commands", "dispatch", "routes", "storage")]
+
 # These mostly wait for a stock client or a lease, so they start first and run beside all the others.
 LONG_FILES = (
     "test_live.py",
     "test_stock_client.py",
     "test_several_servers.py",
-    "test_stock_clients.py",
+    "test_stock_client_roles.py",
+    "test_ordinary_programs.py",
     "test_random_faults.py",
     "test_example.py",
     "test_first_project.py",

@@ -8,7 +8,7 @@ import secrets
 from musterd.files.open import open_files
 from tests.support.audit import Campaign
 from tests.support.commands import MUSTERD
-from tests.support.crowd import output_of
+from tests.support.fleet import output_of
 
 _ANSWERS = """
 SELECT job.name, task.name FROM task JOIN ended_job USING (job_id) JOIN job ON job.id = job_id

@@ -30,7 +30,7 @@ from tests.faults.delivery import Submissions, check_delivery
 from tests.faults.disk import Disk
 from tests.faults.syncs import CAN_RECORD, SYNCS, SyncRecord
 from tests.support.audit import DEADLINE, SETTINGS, audit
-from tests.support.crowd import Crowd
+from tests.support.fleet import Crowd
 from tests.support.links import Link
 from tests.support.seaweed import Seaweed
 

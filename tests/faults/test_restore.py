@@ -5,7 +5,7 @@ from musterd.db.connections import connect
 from musterd.project.folder import Project
 from tests.support.audit import SETTINGS, Campaign
 from tests.support.commands import Cli, Server
-from tests.support.crowd import Crowd, output_of
+from tests.support.fleet import Crowd, output_of
 
 
 async def test_a_backup_taken_under_load_passes_check_and_finishes_its_jobs(tmp_path):

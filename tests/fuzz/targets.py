@@ -17,7 +17,7 @@ def load_instrumented_scanner(library):
 def main(target, library, corpus, *flags):
     load_instrumented_scanner(library)
     with atheris.instrument_imports(include=["musterd.protocol"]):
-        from tests.wire import checks, samples
+        from tests.boinc import checks, samples
 
     check, seeds = {
         "request": (checks.check_request, samples.requests()),

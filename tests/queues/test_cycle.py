@@ -8,7 +8,7 @@ from musterd.queues.cycle import Snapshot, run_cycle
 from musterd.queues.model import Limits, Node, Queue, Reason, Resources, Running
 from musterd.queues.policy import make_policy
 from musterd.settings.queues import QueueSettings
-from tests.support.cycles import NOW, Cycle, job, policy
+from tests.queues.cycles import NOW, Cycle, job, policy
 
 
 def test_by_default_priority_comes_first_and_then_submission():

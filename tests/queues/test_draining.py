@@ -7,7 +7,7 @@ import pytest
 from musterd.clock import DAY
 from musterd.queues.cycle import Snapshot, run_cycle
 from musterd.queues.model import Limits, Node, Queue, Reason, Resources, Running
-from tests.support.cycles import NOW, Cycle, job, policy
+from tests.queues.cycles import NOW, Cycle, job, policy
 
 STARVE = "by_queue true; help_starving_jobs true; max_starve 1:00:00"
 HELD = "held back for another owner's starving job"

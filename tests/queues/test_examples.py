@@ -5,7 +5,7 @@ import pytest
 from musterd.clock import HOUR
 from musterd.queues.calendar import Window
 from musterd.queues.model import Limits, Node, Queue, Reason, Running
-from tests.support.cycles import NOW, Cycle, job, policy
+from tests.queues.cycles import NOW, Cycle, job, policy
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from musterd.feeder import refill
 from musterd.jobs import queues
 from musterd.project.policy_watch import PolicyWatch
 from musterd.queues.model import Limits, Queue, Resources, Running
+from tests.queues.cycles import Cycle, job
 from tests.queues.test_volunteers import running  # noqa: F401
 from tests.support.catalog import add_app
-from tests.support.cycles import Cycle, job
 
 LIMITS = {
     "max_running=2": Limits(max_running=2),

@@ -10,7 +10,7 @@ from musterd.queues.calendar import Calendar, Window
 from musterd.queues.files import parse_dedicated_time, parse_holidays
 from musterd.queues.model import Limits, Node, Queue, Reason, Resources, Running
 from musterd.queues.shares import Usage
-from tests.support.cycles import NOW, Cycle, job, policy
+from tests.queues.cycles import NOW, Cycle, job, policy
 
 STARVE = "by_queue true; help_starving_jobs true; max_starve 1:00:00"
 

@@ -6,8 +6,8 @@ from musterd.errors import MusterdError
 from musterd.queues.calendar import Window
 from musterd.synthetic.replay import Replay, summarise
 from musterd.synthetic.swf import read_trace
+from tests.queues.cycles import policy
 from tests.support.commands import Cli
-from tests.support.cycles import policy
 
 
 def row(number, submitted, run_time, cpus, *, asked_cpus=-1, asked_time=-1, user=1):

@@ -15,8 +15,8 @@ from musterd.jobs import fair_share_usage, queues
 from musterd.model.jobs import Target
 from musterd.project.policy_watch import PolicyWatch
 from musterd.queues.model import Limits, Queue, Resources
+from tests.queues.cycles import Cycle, job
 from tests.support.catalog import add_app, add_jobs, input_file
-from tests.support.cycles import Cycle, job
 from tests.support.scheduler import START, open_site
 
 ROOMY = ("daily_result_quota=100000", "ignore_delay_bound=true")

@@ -16,7 +16,7 @@ from musterd.synthetic.load.session import load_test
 from musterd.synthetic.sim.simulation import Scenario, simulate
 from musterd.synthetic.sim.work import Stream, Work
 from tests.support.commands import Cli
-from tests.support.stub_project import StubProject
+from tests.synthetic.stub_project import StubProject
 
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "hostile.py"
 

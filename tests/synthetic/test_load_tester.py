@@ -23,7 +23,7 @@ from musterd.synthetic.load.plan import Pace, Phase, Plan, Workload
 from musterd.synthetic.load.session import load_test
 from musterd.synthetic.load.tally import Latencies
 from tests.support.commands import Cli
-from tests.support.stub_project import INPUT, StubProject
+from tests.synthetic.stub_project import INPUT, StubProject
 
 FORTY_TASKS = Phase(pace=Pace.CLOSED, seconds=60, concurrency=4, max_tasks=40)
 

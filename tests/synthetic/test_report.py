@@ -1,6 +1,6 @@
 from tests.support.browser import open_page
 from tests.support.commands import Cli
-from tests.support.stub_project import StubProject
+from tests.synthetic.stub_project import StubProject
 
 
 async def test_the_report_renders_in_a_browser(tmp_path):

@@ -4,8 +4,8 @@ import hashlib
 
 from musterd.boinc.request import HeldTask
 from musterd.boinc.uploads import split_header
-from tests.wire.checks import check_request, check_upload
-from tests.wire.samples import RECORDINGS
+from tests.boinc.checks import check_request, check_upload
+from tests.boinc.samples import RECORDINGS
 
 AWKWARD = "awkward: </result> ]]> & café \ufffd"
 SMALL = b"hello\nhello\n"

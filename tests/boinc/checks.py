@@ -7,7 +7,7 @@ import msgspec
 
 from musterd.boinc import request_parser, uploads
 from musterd_ext.request import ScanError, scan
-from tests.wire import reference
+from tests.boinc import reference
 
 
 def check_request(body):

@@ -10,7 +10,7 @@ from musterd.db.connections import connect
 from musterd.dispatch.partitions import HANDOVER_SECONDS
 from musterd.project.folder import Project
 from tests.support.audit import SETTINGS, Campaign, audit
-from tests.support.crowd import Crowd, output_of
+from tests.support.fleet import Crowd, output_of
 from tests.support.links import Link
 from tests.support.machines import kill_family, primary_and_standby, start_machine
 from tests.support.web import scrape

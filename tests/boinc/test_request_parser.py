@@ -9,9 +9,9 @@ from musterd.boinc import request as wire
 from musterd.boinc import request_parser
 from musterd.boinc.request_parser import MalformedRequest, parse_request
 from musterd.synthetic.writer import render_request
-from tests.wire import samples
-from tests.wire.checks import check_request, check_upload
-from tests.wire.samples import EVERYTHING, PIECES, report_of, request_of
+from tests.boinc import samples
+from tests.boinc.checks import check_request, check_upload
+from tests.boinc.samples import EVERYTHING, PIECES, report_of, request_of
 
 
 def mutate(body, chance):

@@ -6,8 +6,7 @@ import pytest
 from musterd.boinc.accounts import login_hash, weak_authenticator
 from musterd.boinc.uploads import UPLOADED, size_reply
 from musterd.project.folder import Project
-from tests.support.commands import Cli, wait_for
-from tests.support.old_project import (
+from tests.importer.old_project import (
     CERTIFICATE,
     HASHES,
     KEYS,
@@ -18,6 +17,7 @@ from tests.support.old_project import (
     mariadb,
     old_name,
 )
+from tests.support.commands import Cli, wait_for
 from tests.support.replies import short
 from tests.support.scheduler import Host
 from tests.support.uploads import size_query, upload_body

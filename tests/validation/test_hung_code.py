@@ -6,8 +6,8 @@ from musterd.model.jobs import OutputFile
 from musterd.model.result_options import Handling
 from musterd.model.tasks import WorkKind
 from musterd.validation import call_queue, work_item_task
-from tests.results.test_project_code import script, step_until
 from tests.support.catalog import add_app, add_jobs
+from tests.validation.test_project_code import script, step_until
 
 CODE = """
 import time
