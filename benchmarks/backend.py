@@ -62,7 +62,7 @@ async def report_jobs(project, connection, spec, count, hosts):
 async def upload_outputs(files, connection):
     content, reports = bytes(1000), []
     for inbox_id, job_id, job in await connection.fetch(REPORTED):
-        path = files.output_path(OutputKey(job_id, 0, 0))
+        path = files.path(OutputKey(job_id, 0, 0))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
         output = (upload_name(task_name(job, 0), job_id, 0), len(content), hashlib.md5(content).hexdigest())

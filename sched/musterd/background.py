@@ -1,4 +1,4 @@
-"""What the backend's duties have in common."""
+"""The base class of the backend's background tasks, and the loop that runs them."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from musterd.project.folder import Project
 
 PAUSE_AFTER_ERROR = 1.0
 DATABASE_SECONDS = 300.0
-"""A step that takes longer is taken to have lost its link."""
+"""A step that takes longer is assumed to have lost its database connection."""
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class BackgroundTask(ABC):
 
     @abstractmethod
     async def step(self) -> float:
-        """Does a bounded piece of work, and returns the seconds to rest. It may fail at any point."""
+        """Does a bounded piece of work, and returns the seconds to sleep. It may fail at any point."""
 
     async def close(self) -> None:  # noqa: B027
         """Ends whatever it has started."""
@@ -51,18 +51,18 @@ async def run_forever(background_task: BackgroundTask) -> None:
     try:
         while True:
             try:
-                rest = await background_task.step()
+                pause = await background_task.step()
             except Exception as error:
                 raise_if_cancelled()
                 if repr(error) != failure:
                     failure = repr(error)
-                    outside = isinstance(error, DATABASE_ERRORS)
-                    log.warning("%s will try again after %s", name, failure, exc_info=not outside)
-                rest = PAUSE_AFTER_ERROR
+                    is_outage = isinstance(error, DATABASE_ERRORS)
+                    log.warning("%s will try again after %s", name, failure, exc_info=not is_outage)
+                pause = PAUSE_AFTER_ERROR
             else:
                 if failure:
                     log.info("%s works again", name)
                 failure = None
-            await asyncio.sleep(rest)
+            await asyncio.sleep(pause)
     finally:
         await background_task.close()

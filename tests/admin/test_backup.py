@@ -55,7 +55,7 @@ async def test_a_backup_taken_during_writes_is_consistent(embedded, tmp_path):
     async with connect(restored) as connection:
         names = await connection.fetch("SELECT definition #>> '{inputs, 0, name}' FROM job_spec")
         assert 1 <= len(names) <= batches
-        assert all(FileStore(restored.files_folder).input_path(name).exists() for (name,) in names)
+        assert all(FileStore(restored.files_folder).path(name).exists() for (name,) in names)
         for table in ("job", "open_job"):
             assert await connection.fetchval(f"SELECT count(*) FROM {table}") == 50 * len(names)
         assert (await add_jobs(connection, app))[0] > JOB_ID_GAP
@@ -94,7 +94,7 @@ async def test_a_files_folder_elsewhere_becomes_the_copys_own(embedded, tmp_path
         settings.write_text(before)
     copy = Project.open(tmp_path / "backup/project")
     assert copy.settings == embedded.settings
-    assert FileStore(copy.files_folder).input_path(stored.name).read_bytes() == b"far"
+    assert FileStore(copy.files_folder).path(stored.name).read_bytes() == b"far"
 
 
 def test_refusals_change_nothing(embedded, cli, tmp_path):

@@ -50,7 +50,7 @@ async def test_a_script_gets_the_launcher_and_signatures(musterd, project, conne
     files = [(file.open_name, file.main_program, file.executable) for file in version.files]
     assert files == [(LAUNCHER_NAME, True, True), ("run.sh", False, True), ("data", False, False)]
     assert all(Keys.load(project.keys_folder).verifies(file.md5, file.signature) for file in version.files)
-    stored = FileStore(project.files_folder).input_path(version.files[1].name)
+    stored = FileStore(project.files_folder).path(version.files[1].name)
     assert stored.read_bytes() == b"#!/bin/sh\necho hello\n"
     assert await connection.fetchval("SELECT count(*) FROM input_file WHERE uses > 0") == 3
 

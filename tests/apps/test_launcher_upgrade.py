@@ -37,9 +37,7 @@ async def test_serve_adds_versions_with_the_current_launcher(old_app, musterd, p
         launcher, *files = new.files
         assert (launcher.open_name, launcher.main_program) == (LAUNCHER_NAME, True)
         assert (tuple(files), new.api_version) == (old.files[1:], old.api_version)
-        assert FileStore(project.files_folder).input_path(launcher.name).read_bytes() == launcher_script(
-            "run"
-        )
+        assert FileStore(project.files_folder).path(launcher.name).read_bytes() == launcher_script("run")
         assert Keys.load(project.keys_folder).verifies(launcher.md5, launcher.signature)
     assert (await musterd("app", "upgrade")).out == "Every launcher is up to date.\n"
 

@@ -14,7 +14,7 @@ from musterd.model.jobs import OutputFile
 from musterd.model.result_options import Handling
 from musterd.model.tasks import Ending, Outcome, Verdict
 from musterd.results.cancel import cancel_jobs
-from musterd.results.delivery import mark_fetched, read_answers
+from musterd.results.delivery import mark_fetched, read_results
 from musterd.server.backend import BACKGROUND_TASKS
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import untagged
@@ -125,13 +125,11 @@ async def test_unreliable_hosts_get_every_job_ended_rightly_and_credited_once(ba
     await backend.settle(2 * DAY)
     assert await backend.violations() == []
 
-    ended = [answer for batch in range(1, 6) for answer in await read_answers(connection, batch, 0, 100)]
+    ended = [answer for batch in range(1, 6) for answer in await read_results(connection, batch, 0, 100)]
     assert sorted(answer.job.id for answer in ended) == jobs
     for answer in ended:
         if answer.job.state == "done" and answer.job.name.startswith(("pair", "spare", "tight")):
-            assert backend.files.output_path(answer.places[0].key).read_bytes() == right_answer(
-                answer.job.name
-            )
+            assert backend.files.path(answer.outputs[0].key).read_bytes() == right_answer(answer.job.name)
     assert sum(answer.job.state == "done" for answer in ended) > 45
 
     tasks = await connection.fetch("SELECT * FROM task")

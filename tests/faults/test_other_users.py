@@ -34,7 +34,7 @@ async def test_another_users_task_is_out_of_reach(project, connection, server, p
     other, _, others_file = await host_with_a_task("other@example.org")
     assert b"<status>0<" in await upload(body(file.name, file, SECRET))
     job_id = int(file.name.split("_")[-2])
-    stored = FileStore(project.files_folder).output_path(OutputKey(job_id, 0, 0))
+    stored = FileStore(project.files_folder).path(OutputKey(job_id, 0, 0))
     state = "SELECT r.*, s.* FROM running_task r JOIN host_state s USING (host_id) WHERE job_id = $1"
     before = await connection.fetchrow(state, job_id)
 

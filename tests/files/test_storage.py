@@ -13,7 +13,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from musterd.errors import MusterdError
 from musterd.files.open import open_files
-from musterd.files.store import MOST_VERSIONS, OutputKey, TooManyVersions, UploadGap
+from musterd.files.store import MAX_VERSIONS, OutputKey, TooManyVersions, UploadGap
 from musterd.project.folder import Project
 from musterd.web.routes import downloads
 from musterd.web.services import SERVICES, Services
@@ -89,7 +89,7 @@ def test_further_uploads_replace_nothing_and_are_bounded(stores):
     here, there = stores
     contents = []
     with pytest.raises(TooManyVersions):
-        for size in range(1, MOST_VERSIONS + 3):
+        for size in range(1, MAX_VERSIONS + 3):
             for _ in range(2):  # a repeat adds nothing
                 finish(here, 0, CONTENT[:size])
             contents.append(CONTENT[:size])

@@ -106,7 +106,7 @@ async def test_fetch_is_repeatable_and_marks_only_what_it_delivered(musterd, con
     await backend.run(second, host, b"two")
     await backend.run(third, host, b"three")
 
-    stored = backend.files.output_path(OutputKey(second, 0, 0))
+    stored = backend.files.path(OutputKey(second, 0, 0))
     shutil.move(stored, "aside")
     assert "such as j_1/out" in await musterd.refused("fetch", "here")
     assert await connection.fetchval("SELECT fetched FROM batch_progress") == 1

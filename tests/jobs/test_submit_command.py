@@ -39,7 +39,7 @@ async def test_every_job_gets_every_file_under_its_own_name(musterd, project, st
         ("my table.txt", True),
         ("seeds", False),
     ]
-    assert FileStore(project.files_folder).input_path(job.inputs[0].name).read_text() == "1 2"
+    assert FileStore(project.files_folder).path(job.inputs[0].name).read_text() == "1 2"
 
 
 async def test_flags_reach_the_job_and_the_rest_is_set_to_suit(musterd, stored_jobs, backend):

@@ -122,7 +122,7 @@ async def test_a_reader_that_dies_midway_has_only_what_it_saved(
 
 @pytest.mark.parametrize("content", [None, MODEL[::-1]], ids=["missing", "changed"])
 async def test_a_damaged_output_is_an_error_and_not_delivered(batch, backend, fetched, tmp_path, content):
-    path = backend.files.output_path(OutputKey(1, 0, 1))
+    path = backend.files.path(OutputKey(1, 0, 1))
     path.write_bytes(content) if content else path.unlink()
     for body in (read_all, lambda result: result.save(tmp_path)):
         with pytest.raises(MusterdError, match="model of job 1 is missing or damaged"):

@@ -10,7 +10,7 @@ from musterd import background
 from musterd.admin.check import find_violations
 from musterd.model.jobs import OutputFile
 from musterd.model.tasks import Outcome
-from musterd.results.delivery import read_answers
+from musterd.results.delivery import read_results
 from musterd.server import backend as backend_process
 from musterd.server.context import ProcessContext
 from tests.support.catalog import add_app, add_jobs
@@ -45,7 +45,7 @@ async def test_every_job_ends_once_and_a_follower_misses_none(project, connectio
             if followed and cuts < 5:
                 cuts += bool(await connection.fetchval(CUT))
             after = followed[-1].position if followed else 0
-            followed += [answer.job for answer in await read_answers(connection, 1, after, 1000)]
+            followed += [answer.job for answer in await read_results(connection, 1, after, 1000)]
             await asyncio.sleep(0.05)
     finally:
         for task in running:

@@ -115,7 +115,7 @@ class Backend:
         return await self.pool.fetchrow(_SEND, job_id, host_id, self.now)
 
     def upload(self, task, number, content):
-        path = self.files.output_path(OutputKey(task["job_id"], task["replica"], number))
+        path = self.files.path(OutputKey(task["job_id"], task["replica"], number))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
 

@@ -74,8 +74,8 @@ def test_inputs_are_stored_by_content_and_apart_from_programs(tmp_path):
     assert len({one.name, other.name, program.name}) == 3
     assert not files.delete_input(one.name, added_before=time.time() - 1000)
     assert files.delete_input(one.name)
-    assert not files.input_path(one.name).exists()
-    assert files.input_path(program.name).read_bytes() == CONTENT
+    assert not files.path(one.name).exists()
+    assert files.path(program.name).read_bytes() == CONTENT
 
 
 def test_a_sweep_removes_only_old_partial_files(tmp_path):

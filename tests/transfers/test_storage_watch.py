@@ -21,7 +21,7 @@ async def test_a_bucket_that_refuses_is_a_fault_until_its_machine_stops(in_bucke
 
 
 async def test_storage_that_hangs_is_a_fault_until_it_answers(project, pool, connection, monkeypatch):
-    monkeypatch.setattr(storage_watch, "PATIENT_SECONDS", 0.05)
+    monkeypatch.setattr(storage_watch, "PROBE_TIMEOUT", 0.05)
     monkeypatch.setattr(storage_watch, "PROBE_SECONDS", 0.05)
     files, answers = open_files(project), threading.Event()
     monkeypatch.setattr(files, "probe", lambda key, nbytes: answers.wait(60))

@@ -11,7 +11,7 @@ import pytest
 
 from musterd.boinc.signing import upload_certificate
 from musterd.boinc.uploads import MAX_HEADER_BYTES, UploadName
-from musterd.files.store import MOST_VERSIONS, OutputKey, StagedFile
+from musterd.files.store import MAX_VERSIONS, OutputKey, StagedFile
 from musterd.model.jobs import upload_name
 from musterd.server.http import transfers
 from musterd.transfers import commit_uploads
@@ -30,7 +30,7 @@ of_both_sizes = pytest.mark.parametrize("content", [b"small", CONTENT], ids=["sm
 class Host:
     def __init__(self, http, services):
         self.http, self.services = http, services
-        self.path = services.files.output_path(KEY)
+        self.path = services.files.path(KEY)
 
     def certificate(self, name=NAME, limit=LIMIT):
         return upload_certificate(self.services.keys.upload_secret, name.encode(), limit).decode()
@@ -102,9 +102,9 @@ async def test_stores_a_file_and_its_corrections_until_the_report(host):
 
 
 async def test_a_host_cannot_fill_the_storage_with_corrections(host):
-    answers = [await host.post(host.body(b"%d" % number)) for number in range(MOST_VERSIONS + 2)]
-    assert answers == [DONE] * (MOST_VERSIONS + 1) + [PERMANENT]
-    assert len(host.stored()) == MOST_VERSIONS + 1
+    answers = [await host.post(host.body(b"%d" % number)) for number in range(MAX_VERSIONS + 2)]
+    assert answers == [DONE] * (MAX_VERSIONS + 1) + [PERMANENT]
+    assert len(host.stored()) == MAX_VERSIONS + 1
 
 
 @of_both_sizes
@@ -175,7 +175,7 @@ async def test_an_upload_that_outlasts_its_report_changes_nothing(host):
 
 @of_both_sizes
 async def test_a_file_is_not_published_once_its_task_may_have_been_let_go(host, content, monkeypatch):
-    monkeypatch.setattr(commit_uploads, "KEPT_SECONDS", 0)
+    monkeypatch.setattr(commit_uploads, "LOCK_SECONDS", 0)
     assert await host.post(host.body(content)) == TRANSIENT
     assert host.stored() == []
 
@@ -223,7 +223,7 @@ async def test_each_file_of_a_group_has_its_own_fate(services, pool, running, mo
 
     synced = []
     monkeypatch.setattr(services.files, "sync_outputs", synced.append)
-    blocked = services.files.output_path(KEY._replace(number=2))
+    blocked = services.files.path(KEY._replace(number=2))
     blocked.mkdir(parents=True)  # no file can take this name, nor be a version of it
     blocked.with_name(f"{blocked.name}-versions").symlink_to(os.devnull)
     names = [name("my_job_1", 0), name("ended_1", 1), name("my_job_1", 2), name("my_job_1", 3)]

@@ -288,7 +288,7 @@ async def test_the_client_submits_and_collects(client, backend, connection, stor
     batch = await to_thread(client.submit, "app", jobs, shared=shared, name="n")
     job = (await stored_jobs())["n_large"]
     assert (job.owner, job.args, job.fpops) == ("ann", "-v large", 1e9)
-    contents = {file.open_name: backend.files.input_path(file.name).read_text() for file in job.inputs}
+    contents = {file.open_name: backend.files.path(file.name).read_text() for file in job.inputs}
     assert contents == {"table": "shared", "seed": "large"}
 
     [host] = await backend.add_hosts(1)

@@ -1,6 +1,6 @@
 """The file store in a bucket, with the layout of the one in a folder. Local disk holds only files in transit.
 
-An upload that breaks off leaves what it brought as incoming/<output>/<offset>, for any machine to go on from.
+An interrupted upload leaves its bytes as incoming/<output>/<offset>, so that any machine can resume it.
 Not every service can refuse to replace an object. So each upload gets a version of its own, the first too.
 """
 
@@ -26,15 +26,15 @@ from musterd.files.store import (
     T,
     UploadGap,
     next_version,
-    place_of,
+    relative_path,
     versions_among,
     versions_folder,
 )
 from musterd.fsync import make_folder
 
-MOST_PIECES = 1000
-_AT_ONCE = 16
-_CLOCK_STEP = 1.0  # of an object's time
+MAX_PIECES = 1000
+_THREADS = 16
+_TIMESTAMP_RESOLUTION = 1.0
 
 
 class _Piece(NamedTuple):
@@ -62,18 +62,18 @@ class BucketStore(FileStore):
         self.check()
 
     def stat(self, file: FileKey) -> Stored | None:
-        place = place_of(file)
-        return self._bucket.stat(place) if place else None
+        path = relative_path(file)
+        return self._bucket.stat(path) if path else None
 
     def read(self, file: FileKey, start: int, stop: int) -> bytes:
-        return self._bucket.read(place_of(file), start, stop) if start < stop else b""
+        return self._bucket.read(relative_path(file), start, stop) if start < stop else b""
 
     def chunks(self, file: FileKey, nbytes: int) -> Iterator[bytes]:
-        return self._bucket.chunks(place_of(file), nbytes)
+        return self._bucket.chunks(relative_path(file), nbytes)
 
     def versions(self, key: OutputKey) -> dict[OutputKey, Stored]:
         later, plain = _versions(self._bucket, key), key._replace(version="")
-        stored = self._bucket.head(place_of(plain))
+        stored = self._bucket.head(relative_path(plain))
         return {plain: stored} | later if stored else later
 
     def copy(self, file: FileKey, nbytes: int, target: Path) -> None:
@@ -81,7 +81,7 @@ class BucketStore(FileStore):
             copy.writelines(self.chunks(file, nbytes))
 
     def each(self, access: Callable[[K], T], files: Iterable[K]) -> list[T]:
-        with ThreadPoolExecutor(_AT_ONCE) as threads:
+        with ThreadPoolExecutor(_THREADS) as threads:
             return list(threads.map(access, files))
 
     @contextmanager
@@ -91,29 +91,29 @@ class BucketStore(FileStore):
             copies = FileStore(Path(folder))
             for key in keys:
                 for version, stored in self.versions(key).items():
-                    copies.output_path(version).parent.mkdir(parents=True, exist_ok=True)
-                    self.copy(version, stored.nbytes, copies.output_path(version))
+                    copies.path(version).parent.mkdir(parents=True, exist_ok=True)
+                    self.copy(version, stored.nbytes, copies.path(version))
             yield copies
 
     def input_names(self) -> Iterator[str]:
         for key, _ in self._bucket.list("download"):
-            if place_of(name := key.rpartition("/")[2]) == key:
+            if relative_path(name := key.rpartition("/")[2]) == key:
                 yield name
 
     def delete_input(self, name: str, added_before: float = float("inf")) -> bool:
         if stored := self.stat(name):
-            if stored.written_at + _CLOCK_STEP >= added_before:
+            if stored.written_at + _TIMESTAMP_RESOLUTION >= added_before:
                 return False
-            self._bucket.delete([place_of(name)])
+            self._bucket.delete([relative_path(name)])
         return True
 
     def delete_outputs(self, keys: Iterable[OutputKey]) -> None:
         """The pieces of broken uploads are left to `sweep`."""
         found = self.each(lambda key: [key, *_versions(self._bucket, key)], keys)
-        self._bucket.delete(place_of(version) for versions in found for version in versions)
+        self._bucket.delete(relative_path(version) for versions in found for version in versions)
 
     def held_bytes(self, key: OutputKey) -> int:
-        if held := _reach(_pieces(self._bucket, key)):
+        if held := _covered_bytes(_pieces(self._bucket, key)):
             return held
         return next((stored.nbytes for stored in reversed(self.versions(key).values())), 0)
 
@@ -134,7 +134,7 @@ class BucketStore(FileStore):
 
     def _keep(self, temporary: Path, file: FileKey) -> None:
         with temporary.open("rb") as content:
-            _put(self._bucket, place_of(file), content)
+            _put(self._bucket, relative_path(file), content)
 
 
 class StagedObject:
@@ -145,10 +145,10 @@ class StagedObject:
 
     def publish(self) -> None:
         if self._is_new:
-            _put(self._bucket, place_of(self.key), io.BytesIO(self._content))
+            _put(self._bucket, relative_path(self.key), io.BytesIO(self._content))
 
     def close(self) -> None:
-        """Nothing has left the memory."""
+        """Nothing to clean up: the content was only in memory."""
 
 
 class BucketUpload:
@@ -158,7 +158,7 @@ class BucketUpload:
         self._bucket, self.key, self._offset = bucket, key, offset
         pieces = _pieces(bucket, key)
         self._pieces = [piece for piece in pieces if piece.start < offset]
-        if _reach(self._pieces) < offset:
+        if _covered_bytes(self._pieces) < offset:
             raise UploadGap
         bucket.delete(piece.key for piece in pieces if piece.start >= offset)
         self._spool = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
@@ -184,7 +184,7 @@ class BucketUpload:
         earlier = list(_versions(self._bucket, self.key))
         self.key, self._staged = next_version(self.key, self._md5, earlier), None
         if self.key not in earlier:
-            self._staged = self._bucket.stage(place_of(self.key), *_contents(self._spool, 0))
+            self._staged = self._bucket.stage(relative_path(self.key), *_contents(self._spool, 0))
 
     def publish(self) -> None:
         if self._staged is not None:
@@ -194,9 +194,7 @@ class BucketUpload:
         with suppress(OSError), self._spool:  # at worst, the host sends these bytes again
             if self._is_sealed:
                 self._bucket.delete(piece.key for piece in self._pieces)
-            elif (
-                not self._is_ending and self._spool.tell() > self._offset and len(self._pieces) < MOST_PIECES
-            ):
+            elif not self._is_ending and self._spool.tell() > self._offset and len(self._pieces) < MAX_PIECES:
                 _put(self._bucket, f"{_folder(self.key)}/{self._offset}", self._spool, self._offset)
 
 
@@ -223,10 +221,10 @@ def _pieces(bucket: Bucket, output: OutputKey) -> list[_Piece]:
     return sorted(_Piece(start, start + stored.nbytes, key) for start, key, stored in starts)
 
 
-def _reach(pieces: list[_Piece]) -> int:
+def _covered_bytes(pieces: list[_Piece]) -> int:
     """How far they cover the file without a gap. Each replaces what earlier ones hold past its start."""
-    reach = 0
+    covered = 0
     for piece in pieces:
-        if piece.start <= reach:
-            reach = piece.stop
-    return reach
+        if piece.start <= covered:
+            covered = piece.stop
+    return covered

@@ -1,11 +1,11 @@
-"""Which machines cannot store uploads. Each process keeps its own row fresh while its trouble lasts."""
+"""Which machines cannot store uploads. Each process keeps its own row fresh while the fault lasts."""
 
 from msgspec import Struct
 
 from musterd.db.connections import Connection
 
 STALE_SECONDS = 60
-"""A row that is not renewed for so long is of a process that has died."""
+"""A row that is not renewed for this long belongs to a process that has died."""
 
 _NOW = "extract(epoch FROM now())::float8"
 _RECORD = f"""
@@ -27,7 +27,7 @@ class StorageFault(Struct, frozen=True):
 
 
 async def record_fault(connection: Connection, machine: str, process: str, error: str, now: float) -> None:
-    await connection.execute(_CLEAR_STALE)  # workers hear of a new row, but not of a renewed one
+    await connection.execute(_CLEAR_STALE)  # workers are notified of a new row, not of a renewed one
     await connection.execute(_RECORD, machine, process, error, now)
 
 
@@ -37,5 +37,5 @@ async def clear_fault(connection: Connection, machine: str, process: str) -> Non
 
 
 async def list_faults(connection: Connection) -> list[StorageFault]:
-    """The oldest of each machine."""
+    """The oldest fault of each machine."""
     return [StorageFault(*row) for row in await connection.fetch(_LIST)]

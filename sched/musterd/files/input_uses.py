@@ -1,4 +1,4 @@
-"""Counts the uses of stored inputs, so that each is deleted after its last job and never before."""
+"""Reference counts of stored inputs, so that each is deleted after its last job and never before."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,7 +25,7 @@ _RELEASE = "UPDATE input_file SET uses = uses - $2, keep_until = greatest(keep_u
 
 
 async def hold_inputs(connection: Connection, uses: Mapping[str, int], now: float) -> None:
-    """Add uses to files by name; 0 keeps an upload for a day. No earlier promise to keep one is cut short.
+    """Add uses to files by name; 0 keeps an upload for a day. It never shortens how long a file is kept.
 
     A file may be deleted up to the moment of this call, so look for it in storage afterwards.
     """
@@ -33,7 +33,7 @@ async def hold_inputs(connection: Connection, uses: Mapping[str, int], now: floa
 
 
 async def keep_for_retry(connection: Connection, files: Iterable[InputFile], now: float) -> None:
-    """For the inputs of failed jobs, once they have been released."""
+    """Keeps the released inputs of failed jobs for a while, so that the jobs can be retried."""
     if names := list({file.name for file in files}):
         await connection.execute(_KEEP, names, now + RETRY_GRACE)
 

@@ -21,10 +21,10 @@ def open_files(project: Project) -> FileStore:
 
 
 def check_storage(project: Project) -> None:
-    """Raises unless the store can be used. Leaves this process fit to fork: obstore's threads would not."""
+    """Raises unless the store can be used. A bucket is checked in a child: obstore's threads break fork."""
     if project.settings.storage.in_bucket:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as apart:
-            apart.submit(_check, project).result()
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+            child.submit(_check, project).result()
     else:
         _check(project)
 

@@ -1,4 +1,4 @@
-"""A task's list of outputs. Its host reports it; validation corrects it, and so fixes what is delivered."""
+"""A task's list of outputs. Its host reports it and validation corrects it. Only these are delivered."""
 
 import hashlib
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from musterd.files.store import FileStore, OutputKey
 
 class OutputRecord(Struct, array_like=True, frozen=True, order=True, gc=False):
     name: str
-    """The upload's, which ends with the output's number."""
+    """The upload's name, which ends with the output's number."""
     nbytes: float
     md5: str
     version: str = ""
@@ -51,7 +51,7 @@ def by_number(records: Iterable[OutputRecord], count: int) -> list[OutputRecord 
 def validated_outputs(
     job_id: int, replica: int, records: Iterable[OutputRecord], count: int
 ) -> list[ValidatedOutput]:
-    """For a task that has been validated. What was stored only afterwards is not among them."""
+    """The outputs of a validated task. Files uploaded after its validation are not among them."""
     return [
         ValidatedOutput(
             OutputKey(job_id, replica, number, record.version), int(record.nbytes), record.md5.lower()

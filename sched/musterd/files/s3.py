@@ -16,7 +16,7 @@ from musterd.files.store import Stored
 from musterd.settings.storage import StorageSettings
 
 _PART_BYTES = 5 * 2**20  # the least that S3 allows
-_MOST_PARTS = 9000
+_MAX_PARTS = 9000
 
 
 class Bucket:
@@ -64,7 +64,7 @@ class Bucket:
 
     def stage(self, key: str, chunks: Iterable[bytes], nbytes: int) -> "obstore.WritableFile":
         """Sends all but the last few megabytes. Nothing can be seen until `finish`."""
-        part_bytes = max(_PART_BYTES, nbytes // _MOST_PARTS)
+        part_bytes = max(_PART_BYTES, nbytes // _MAX_PARTS)
         with self._errors():
             staged = obstore.open_writer(self._store, key, buffer_size=part_bytes, max_concurrency=2)
         for chunk in chunks:

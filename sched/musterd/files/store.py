@@ -1,6 +1,6 @@
 """Stored files: inputs and programs by content, outputs by task.
 
-Every method blocks, so the event loop calls them in a thread. What they have stored is durable on return.
+Every method blocks, so the event loop calls them in a thread. What it stores is durable on return.
 
     download/<2 hex digits>/<name>                       what hosts may fetch
     upload/<3 hex digits>/<output>                       whole outputs, named <job>_<replica>_<index>
@@ -34,11 +34,11 @@ _STORED_NAME = re.compile(r"(?:in|app)_([0-9a-f]{2})[0-9a-f]{38}(?:\.[A-Za-z0-9]
 _KEPT_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,8}")
 _NAME_DIGITS = 40
 _OUTPUT_FOLDERS = 1024
-_JOBS_TOGETHER = 1024  # neighbours end at about the same time, and one sync of their folder serves them all
+_JOBS_PER_FOLDER = 1024  # consecutive jobs end at about the same time, so they share one folder sync
 KEPT_FOLDERS = ("download", "upload")
 CHUNK_BYTES = 2**20
 _RESERVE_BYTES = 2**28
-MOST_VERSIONS = 10
+MAX_VERSIONS = 10
 
 
 class OutputKey(NamedTuple):
@@ -63,27 +63,27 @@ class Stored(NamedTuple):
     written_at: float
 
 
-def place_of(file: FileKey) -> str:
+def relative_path(file: FileKey) -> str:
     """Its path within the store. Empty for a name that the store never gives."""
     if isinstance(file, OutputKey):
         if file.version:
             return f"{versions_folder(file)}/{file.name}.{file.version}"
-        return f"upload/{file.job_id // _JOBS_TOGETHER % _OUTPUT_FOLDERS:03x}/{file.name}"
+        return f"upload/{file.job_id // _JOBS_PER_FOLDER % _OUTPUT_FOLDERS:03x}/{file.name}"
     match = _STORED_NAME.fullmatch(file)
     return f"download/{match[1]}/{file}" if match else ""
 
 
 def input_name(sha256: bytes) -> str:
-    """What `add_input` calls content with this digest."""
+    """The name under which `add_input` stores content with this digest."""
     return f"in_{sha256.hex()[:_NAME_DIGITS]}"
 
 
 def versions_folder(key: OutputKey) -> str:
-    return f"{place_of(key._replace(version=''))}-versions"  # SeaweedFS hides folders named *.versions
+    return f"{relative_path(key._replace(version=''))}-versions"  # SeaweedFS hides folders named *.versions
 
 
 def versions_among(key: OutputKey, listing: Iterable[tuple[str, Stored]]) -> dict[OutputKey, Stored]:
-    """From the listing of its `versions_folder`, oldest first."""
+    """The output's versions in a listing of its `versions_folder`, oldest first."""
     return {key._replace(version=path.rpartition(".")[2]): stored for path, stored in sorted(listing)}
 
 
@@ -91,7 +91,7 @@ def next_version(key: OutputKey, md5: str, earlier: Sequence[OutputKey]) -> Outp
     """The last of `earlier` if it has this content, or else a name that no other upload gets."""
     if earlier and f"-{md5}-" in earlier[-1].version:
         return earlier[-1]
-    if len(earlier) >= MOST_VERSIONS:
+    if len(earlier) >= MAX_VERSIONS:
         raise TooManyVersions
     return key._replace(version=f"{len(earlier):02}-{md5}-{secrets.token_hex(8)}")
 
@@ -109,13 +109,13 @@ class UploadGap(Exception):
 
 
 class Staged(Protocol):
-    """A whole output that nobody can see yet: `publish` and `FileStore.sync_outputs`, or else `close`."""
+    """A complete output, not yet visible. Call `publish` then `FileStore.sync_outputs`, or else `close`."""
 
     key: OutputKey
     """Once it is published, this has its version."""
 
     def publish(self) -> None:
-        """Quick, so that it can be done under a database lock."""
+        """Makes it visible under its name. Quick, since it is called under a database lock."""
 
     def close(self) -> None: ...
 
@@ -138,7 +138,7 @@ class Upload(Staged, Protocol):
 
 
 class FileStore:
-    """Keeps the files in a folder, which machines may share. `store.storage.open_files` picks the store."""
+    """Keeps the files in a folder, which machines may share. `open_files` picks the store."""
 
     is_local = True
     """Whether stored files have paths. `on_disk` gives a store where they do."""
@@ -171,8 +171,8 @@ class FileStore:
                 os.fsync(file.fileno())
 
     def stat(self, file: FileKey) -> Stored | None:
-        """An output is stored only if its upload was whole."""
-        if place_of(file):
+        """None if it is not stored. A partial upload does not count."""
+        if relative_path(file):
             with suppress(FileNotFoundError):
                 found = os.stat(self.location(file))
                 return Stored(found.st_size, found.st_mtime)
@@ -184,7 +184,7 @@ class FileStore:
             return stored.read(stop - start)
 
     def chunks(self, file: FileKey, nbytes: int) -> Iterator[bytes]:
-        """All of a file that has this size."""
+        """Reads the whole file, whose size is `nbytes`."""
         with open(self.location(file), "rb", buffering=0) as stored:
             while chunk := stored.read(min(nbytes + 1, CHUNK_BYTES)):
                 yield chunk
@@ -216,7 +216,7 @@ class FileStore:
     def location(self, file: FileKey) -> str:
         """`path` as text, since making a Path takes longer than opening the file."""
         assert self.is_local
-        return f"{self._folder}/{place_of(file)}"
+        return f"{self._folder}/{relative_path(file)}"
 
     def add_input(self, source: BinaryIO, open_name: str = "") -> InputFile:
         """Stores a job's input. Adding the same content again renews it (see `delete_input`)."""
@@ -224,35 +224,26 @@ class FileStore:
 
     def add_program(self, source: BinaryIO, open_name: str) -> InputFile:
         """Stores a file of an app version, unsigned. It never shares its name with an input."""
-        suffix = PurePath(open_name).suffix  # Windows goes by it
+        suffix = PurePath(open_name).suffix  # Windows needs it to run the file
         return self._add(source, open_name, "app", suffix if _KEPT_SUFFIX.fullmatch(suffix) else "")
 
-    def input_path(self, name: str) -> Path | None:
-        """Where an input or program is, if stored. None for a name that this store never gives."""
-        return self.path(name) if place_of(name) else None
-
     def input_names(self) -> Iterator[str]:
-        """Of all stored inputs and programs."""
+        """The names of all stored inputs and programs."""
         for folder, _, names in os.walk(f"{self._folder}/download"):
             yield from (name for name in names if self.location(name) == f"{folder}/{name}")
 
     def delete_input(self, name: str, added_before: float = float("inf")) -> bool:
-        """Whether it is gone. One added since `added_before` stays: a submission may be about to use it."""
-        path = self.input_path(name)
+        """Returns whether it is gone. One added since `added_before` stays: a submission may need it."""
         with suppress(FileNotFoundError):
-            if path is not None:
-                if path.stat().st_mtime >= added_before:
+            if stored := self.stat(name):
+                if stored.written_at >= added_before:
                     return False
-                path.unlink()
+                self.path(name).unlink()
         return True
-
-    def output_path(self, key: OutputKey) -> Path:
-        """Where an output can be read. The file exists only if its upload was whole."""
-        return self.path(key)
 
     def delete_outputs(self, keys: Iterable[OutputKey]) -> None:
         for key in keys:
-            self.output_path(key).unlink(missing_ok=True)
+            self.path(key).unlink(missing_ok=True)
             self._partial_path(key).unlink(missing_ok=True)
             with suppress(FileNotFoundError):
                 shutil.rmtree(f"{self._folder}/{versions_folder(key)}")
@@ -271,7 +262,7 @@ class FileStore:
         return FolderUpload(self, key, self._partial_path(key), self._temporary(), offset)
 
     def stage_whole(self, outputs: Sequence[tuple[OutputKey, bytes]]) -> Sequence[Staged]:
-        """For files too small to be worth resuming."""
+        """Stages files that are too small for their upload to be worth resuming."""
         self._require_room(sum(len(content) for _, content in outputs))
         group = {StagedFile(self, key, self._temporary()): content for key, content in outputs}
         try:
@@ -297,7 +288,7 @@ class FileStore:
             temporary.unlink(missing_ok=True)
 
     def sync_outputs(self, keys: Iterable[OutputKey]) -> None:
-        """Makes their publishing durable."""
+        """Syncs their folders, so that published outputs survive a power cut."""
         for folder in {os.path.dirname(self.location(key)) for key in keys}:
             sync_path(folder, self._folder)
 
@@ -309,7 +300,7 @@ class FileStore:
                     (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
     def _probe_room(self, nbytes: int) -> None:
-        """The size is a host's word, so it cannot make a disk count as full that has a tenth free."""
+        """`nbytes` comes from an untrusted host, so a disk with a tenth free never counts as full."""
         make_folder(self._incoming)
         self._require_room(max(CHUNK_BYTES, min(nbytes, shutil.disk_usage(self._incoming).total // 10)))
 
@@ -391,7 +382,7 @@ class StagedFile:
 class FolderUpload(StagedFile):
     def __init__(self, files: FileStore, key: OutputKey, partial: Path, sealed: str, offset: int) -> None:
         super().__init__(files, key, sealed)
-        self._partial, self._started_out = partial, offset
+        self._partial, self._flushed_to = partial, offset
         self._file = open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o666), "r+b")  # noqa: SIM115
         try:
             self._lock()
@@ -407,9 +398,9 @@ class FolderUpload(StagedFile):
         self._md5.update(chunk)
         self._file.write(chunk)
         self._file.flush()
-        if (end := self._file.tell()) - self._started_out >= CHUNK_BYTES:
-            start_writing_out(self._file.fileno(), self._started_out)
-            self._started_out = end
+        if (end := self._file.tell()) - self._flushed_to >= CHUNK_BYTES:
+            start_writing_out(self._file.fileno(), self._flushed_to)
+            self._flushed_to = end
 
     def seal(self, last_chunk: bytes) -> str:
         self._partial.rename(self.temporary)

@@ -54,7 +54,7 @@ async def find_strays(connection: Connection, files: FileStore, now: float) -> A
 
 
 async def adopt_strays(connection: Connection, files: FileStore, now: float) -> None:
-    """Gives those that are a day old to retention, which spares any that has been stored again since."""
+    """Adds a row for each day-old stray, so that retention deletes it unless it is stored again first."""
     cutoff = now - UPLOAD_GRACE
     async for page in _unknown(connection, files):
         for name in await asyncio.to_thread(_written_before, files, page, cutoff):

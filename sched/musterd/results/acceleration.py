@@ -1,17 +1,16 @@
-"""Sends the last jobs of a batch to fast, reliable hosts as well."""
+"""Batch acceleration: sends the last jobs of a batch to fast, reliable hosts as well."""
 
 from musterd.background import BackgroundTask
-from musterd.db.connections import Connection
 from musterd.model.tasks import Stage
 from musterd.results.repository import load_handlings, results_transaction
 
-REST = 5.0
+INTERVAL = 5.0
 
-_ENDING_BATCHES = """
+_NEARLY_DONE_BATCHES = """
 SELECT id, first_job, last_job FROM batch JOIN batch_progress ON batch_id = id
 WHERE app_id = ANY ($1) AND done + failed + cancelled BETWEEN jobs * $2::float8 AND jobs - 1
 """
-_HURRY = f"""
+_ADD_URGENT_TASKS = f"""
 UPDATE open_job o SET unsent = 1, stage = {Stage.URGENT} WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM open_job o
     WHERE id BETWEEN $2 AND $3 AND unsent = 0 AND stage <> {Stage.URGENT} AND target IS NULL
@@ -25,15 +24,13 @@ UPDATE open_job o SET unsent = 1, stage = {Stage.URGENT} WHERE ctid = ANY (ARRAY
 """
 
 
-async def accelerate_batches(connection: Connection, ended_fraction: float) -> None:
-    apps = [app_id for app_id, handling in (await load_handlings(connection)).items() if handling.accelerate]
-    for batch in await connection.fetch(_ENDING_BATCHES, apps, ended_fraction) if apps else ():
-        async with results_transaction(connection):
-            await connection.execute(_HURRY, *batch)
-
-
 class AccelerationTask(BackgroundTask):
     async def step(self) -> float:
+        fraction = self.settings.lifecycle.batch_accel_fraction
         async with self.backend.connection() as connection:
-            await accelerate_batches(connection, self.settings.lifecycle.batch_accel_fraction)
-        return REST
+            handlings = await load_handlings(connection)
+            apps = [app_id for app_id, handling in handlings.items() if handling.accelerate]
+            for batch in await connection.fetch(_NEARLY_DONE_BATCHES, apps, fraction) if apps else ():
+                async with results_transaction(connection):
+                    await connection.execute(_ADD_URGENT_TASKS, *batch)
+        return INTERVAL

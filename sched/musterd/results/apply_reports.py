@@ -1,4 +1,4 @@
-"""Applies ended tasks, and validators' findings, to their jobs: a batch in one transaction."""
+"""Applies ended tasks and validation results to their jobs, a batch in one transaction."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from random import Random
@@ -16,10 +16,10 @@ from musterd.results.repository import TASK_COLUMNS, JobRepository, results_tran
 from musterd.results.work_items import WorkItem
 from musterd.settings import Settings
 
-_MOST_THREADS = 1024  # bounds the CPU time that a host can charge to a job's owner
+_MAX_THREADS = 1024  # bounds the CPU time that a host can charge to a job's owner
 
-_INBOX = f"""
-SELECT id, job_id, line_id, least(coalesce(nullif(cpu_time, 0), elapsed), elapsed * {_MOST_THREADS}),
+_ENDED_TASKS = f"""
+SELECT id, job_id, line_id, least(coalesce(nullif(cpu_time, 0), elapsed), elapsed * {_MAX_THREADS}),
     {TASK_COLUMNS}
 FROM ended_task WHERE id > $1 ORDER BY id LIMIT $2
 """
@@ -40,7 +40,7 @@ QuickCheck = Callable[[list[WorkItem]], Awaitable[Collection[int]]]
 """Gives the ids of the jobs whose outputs it finds to be as reported. It may leave out any."""
 
 
-def _nothing_to_examine(job: JobState) -> bool:
+def _nothing_to_validate(job: JobState) -> bool:
     return not job.spec.outputs and job.handling.validator in _BUILT_IN_VALIDATORS
 
 
@@ -65,22 +65,22 @@ async def apply_reports(
     limit: int,
     check: QuickCheck | None = None,
 ) -> list[int]:
-    """Takes ended tasks from the inbox, and returns their ids there, in order.
+    """Consumes rows of ended_task, and returns their ids in order.
 
-    What passes `check` is judged at once, which spares it a validation chore.
+    A job that passes `check` is judged at once, and needs no validation work item.
     """
     async with results_transaction(connection):
-        rows = await connection.fetch(_INBOX, after, limit)
+        rows = await connection.fetch(_ENDED_TASKS, after, limit)
         if not rows:
             return []
         arrivals = [(row[0], row[1], Task(*row[4:])) for row in rows]
         repository = JobRepository(connection)
         await repository.load([row[1] for row in rows])
-        # A job that wants nothing and has had one task, which is reported only now, has no history.
+        # A job with nothing unsent, whose only task is being reported now, has no earlier tasks to load.
         # But a NO_REPLY that committed late may be read after the report that followed it.
-        silent = {job_id for _, job_id, task in arrivals if task.outcome in UNREPORTED}
+        unreported = {job_id for _, job_id, task in arrivals if task.outcome in UNREPORTED}
         await repository.load_tasks(
-            (job for job in repository.jobs.values() if job.sent != 1 or job.unsent or job.id in silent),
+            (job for job in repository.jobs.values() if job.sent != 1 or job.unsent or job.id in unreported),
             [(job_id, task.replica) for _, job_id, task in arrivals],
         )
         lifecycle = Lifecycle(settings, random)
@@ -103,23 +103,23 @@ async def _record(
     check: QuickCheck | None,
     now: float,
 ) -> list[Task]:
-    """Moves the tasks into history, and returns those that earned credit."""
+    """Moves the tasks from ended_task to task, and returns those that earned credit."""
     jobs, recorded, superseded = repository.jobs, [], []
-    for inbox_id, job_id, task in arrivals:
+    for row_id, job_id, task in arrivals:
         if job := jobs.get(job_id):
             late = task.replica in job.tasks
             if lifecycle.record(job, task):
-                recorded.append((inbox_id, job, task))
+                recorded.append((row_id, job, task))
                 if late:
                     superseded.append((job_id, task.replica))
-    lone = [inbox_id for inbox_id, job, task in recorded if _needs_only_its_files(job, task)]
-    sound = await check(await _work_items(connection, repository, lone)) if check and lone else ()
-    findings = {
+    lone = [row_id for row_id, job, task in recorded if _needs_only_its_files(job, task)]
+    well_formed = await check(await _work_items(connection, repository, lone)) if check and lone else ()
+    validations = {
         job.id: ValidationResult(dict.fromkeys(job.tasks))
         for job in jobs.values()
-        if job.id in sound or _nothing_to_examine(job)
+        if job.id in well_formed or _nothing_to_validate(job)
     }
-    credited = await _judge(connection, repository, lifecycle, findings, now)
+    credited = await _judge(connection, repository, lifecycle, validations, now)
 
     await execute_each(connection, "DELETE FROM task WHERE job_id = $1 AND replica = $2", superseded)
     kept = [(i, task.verdict, task.credit) for i, job, task in recorded if job.tasks[task.replica] is task]
@@ -134,32 +134,32 @@ async def _judge(
     connection: Connection,
     repository: JobRepository,
     lifecycle: Lifecycle,
-    findings: Mapping[int, ValidationResult],
+    validations: Mapping[int, ValidationResult],
     now: float,
 ) -> list[Task]:
-    """Applies the findings, and gives open jobs their next tasks. Returns the tasks that earned credit."""
+    """Applies validation results, and gives open jobs their next tasks. Returns those that earned credit."""
     jobs = repository.jobs.values()
-    by_trust = [job for job in jobs if job.spec.default_quorum and job.id in findings]
+    by_trust = [job for job in jobs if job.spec.default_quorum and job.id in validations]
     await load_vouched(connection, lifecycle, (task for job in by_trust for task in job.tasks.values()))
     await load_fleets(connection, lifecycle, (job for job in by_trust if len(job.tasks) > 1), now)
     credited = []
     for job in jobs:
-        if job.id in findings:
-            credited += lifecycle.judge(job, findings[job.id])
-    unsettled = [job for job in jobs if not (job.ending or job.spec.broadcast)]
-    waiting = (job for job in unsettled if len(job.judged(Verdict.PENDING)) < len(job.tasks))
+        if job.id in validations:
+            credited += lifecycle.judge(job, validations[job.id])
+    still_open = [job for job in jobs if not (job.ending or job.spec.broadcast)]
+    waiting = (job for job in still_open if len(job.judged(Verdict.PENDING)) < len(job.tasks))
     await load_fleets(connection, lifecycle, waiting, now)
-    for job in unsettled:
+    for job in still_open:
         job.retry = lifecycle.replenish(job)
     return credited
 
 
 async def _work_items(
-    connection: Connection, repository: JobRepository, inbox_ids: list[int]
+    connection: Connection, repository: JobRepository, row_ids: list[int]
 ) -> list[WorkItem]:
     return [
         WorkItem(repository.jobs[job_id], name, "", {replica: decode_outputs(outputs)})
-        for job_id, name, replica, outputs in await connection.fetch(_REPORTED, inbox_ids)
+        for job_id, name, replica, outputs in await connection.fetch(_REPORTED, row_ids)
     ]
 
 
@@ -168,17 +168,17 @@ async def apply_validations(
     settings: Settings,
     random: Random,
     now: float,
-    findings: Mapping[int, ValidationResult],
+    validations: Mapping[int, ValidationResult],
 ) -> None:
-    """Ends the jobs' validation chores. Findings that are out of date, or come twice, change nothing."""
+    """Finishes the jobs' validation work items. A stale or repeated validation result changes nothing."""
     async with results_transaction(connection):
         repository = JobRepository(connection)
-        await repository.load(list(findings))
+        await repository.load(list(validations))
         await repository.load_tasks(repository.jobs.values())
         lifecycle = Lifecycle(settings, random)
         tasks = (task for job in repository.jobs.values() for task in job.tasks.values())
         await load_records(connection, lifecycle, tasks)
-        credited = await _judge(connection, repository, lifecycle, findings, now)
-        await repository.save_jobs(now, examined=findings)
+        credited = await _judge(connection, repository, lifecycle, validations, now)
+        await repository.save_jobs(now, validated=validations)
         await save_records(connection, lifecycle, now)
         await grant_credit(connection, credited, now)

@@ -12,7 +12,7 @@ from musterd.lifecycle.rules import FleetKey, Lifecycle, fleet_key
 from musterd.model.jobs import Target
 
 _HOSTS_WORTH_CACHING = 5000
-_REST_FACTOR = 20
+_CACHE_FACTOR = 20  # a result is cached for this multiple of the time that its query took
 
 _VERSIONS = "app_version WHERE app_id = $1 AND definition -> 'deprecated' IS DISTINCT FROM 'true'"
 _PLATFORMS = f"ARRAY(SELECT platform FROM {_VERSIONS})"
@@ -45,7 +45,7 @@ UNION
  LIMIT {FLEET_SAMPLE})
 """
 _CACHED = f"""
-SELECT findings FROM survey WHERE topic = $1 AND abs($2 - taken_at) < greatest(1, took * {_REST_FACTOR})
+SELECT findings FROM survey WHERE topic = $1 AND abs($2 - taken_at) < greatest(1, took * {_CACHE_FACTOR})
 """
 _CACHE = f"""
 INSERT INTO survey SELECT $1, $2, $3, $4 WHERE (SELECT max(id) FROM host) > {_HOSTS_WORTH_CACHING}
@@ -61,7 +61,7 @@ async def load_fleets(
 
 
 async def _read_fleet(connection: Connection, key: FleetKey, now: float) -> Fleet:
-    """Few hosts among many that have left take long to find, so a large project's answer is kept a while."""
+    """Finding a few active hosts among many inactive ones is slow, so large projects cache the result."""
     app_id, target, target_id = key
     topic, began = f"fleet {app_id} {target} {target_id}", time.monotonic()
     if cached := await connection.fetchval(_CACHED, topic, now):

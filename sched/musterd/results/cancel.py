@@ -1,4 +1,4 @@
-"""Ends jobs that have no answer, and aborts their running tasks. Jobs that have ended stay as they are."""
+"""Cancels or fails open jobs, and aborts their running tasks. Jobs that have ended stay as they are."""
 
 from collections.abc import Iterable, Mapping
 
@@ -39,7 +39,7 @@ async def cancel_jobs(connection: Connection, job_ids: Iterable[int], now: float
 
 
 async def fail_jobs(connection: Connection, reasons: Mapping[int, str], now: float) -> int:
-    """For jobs that their queue can never run."""
+    """Fails jobs that their queue can never run."""
     return await _give_up(connection, reasons, Ending.REFUSED, now)
 
 

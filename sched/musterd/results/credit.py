@@ -1,4 +1,4 @@
-"""What hosts, users and teams have earned: track records and credit. Earning needs the ledger's lock."""
+"""Stores track records and the credit of hosts, users and teams. Write within a `results_transaction`."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Gives up waiting for tasks that are past their deadline, and for hosts that leave a reserved task."""
+"""Times out tasks that are past their deadline, and ends reservations that no host took up."""
 
 from musterd.background import BackgroundTask
 from musterd.db.connections import Connection
@@ -7,7 +7,7 @@ from musterd.model.tasks import Abort, Outcome
 from musterd.results.reservations import end_reservations
 
 BATCH = 2000
-REST = 0.5
+INTERVAL = 0.5
 
 CARRIED = (
     "job_id, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate, replica, name"
@@ -21,7 +21,7 @@ WITH late AS (
         ORDER BY deadline LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING {CARRIED}
-), told AS (
+), queued AS (
     INSERT INTO ended_task ({CARRIED}, ended_at, outcome)
     SELECT *, greatest(deadline, sent_at), {Outcome.NO_REPLY} FROM late
 )
@@ -37,7 +37,7 @@ DELETE FROM running_task WHERE ctid = ANY (ARRAY(
 
 
 async def time_out_tasks(connection: Connection, now: float, limit: int) -> int:
-    """Sends a NO_REPLY to the inbox for each, and returns how many there were."""
+    """Queues a NO_REPLY in ended_task for each overdue task, and returns how many there were."""
     async with keyed_transaction(connection):
         count: int = await connection.fetchval(_TIME_OUT, now, limit)
     return count
@@ -50,8 +50,10 @@ async def abandon_tasks(connection: Connection, due_before: float) -> None:
 
 class DeadlineTask(BackgroundTask):
     async def step(self) -> float:
-        place = self.backend
-        async with place.connection() as connection:
-            late = await time_out_tasks(connection, place.clock(), BATCH)
-            widened = await end_reservations(connection, self.settings, place.random, place.clock(), BATCH)
-        return 0 if BATCH in (late, widened) else REST
+        backend = self.backend
+        async with backend.connection() as connection:
+            late = await time_out_tasks(connection, backend.clock(), BATCH)
+            expired = await end_reservations(
+                connection, self.settings, backend.random, backend.clock(), BATCH
+            )
+        return 0 if BATCH in (late, expired) else INTERVAL

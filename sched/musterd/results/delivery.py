@@ -1,4 +1,4 @@
-"""Reads a batch's ended jobs in the order that they ended, with the outputs that are their answers."""
+"""Reads a batch's ended jobs in the order that they ended, with their canonical outputs."""
 
 import asyncpg
 from msgspec import Struct
@@ -49,21 +49,21 @@ WHERE batch_id = $1 AND fetched < $2 AND fetched >= $3
 """
 
 
-class OutputPlace(Struct, frozen=True):
+class NamedOutput(Struct, frozen=True):
     name: str
-    """As it is delivered. A broadcast's start with `host_<id>/`."""
+    """The name that it is delivered under. For a broadcast it starts with `host_<id>/`."""
     output: ValidatedOutput
 
 
-class Answer(Struct, frozen=True):
+class JobResult(Struct, frozen=True):
     job: EndedJob
     """Its outputs are left empty."""
-    places: list[OutputPlace]
+    outputs: list[NamedOutput]
 
 
-class BroadcastAnswer(Struct, frozen=True):
+class BroadcastResult(Struct, frozen=True):
     job_name: str
-    places: list[OutputPlace]
+    outputs: list[NamedOutput]
 
 
 class FetchProgress(Struct, frozen=True):
@@ -72,28 +72,26 @@ class FetchProgress(Struct, frozen=True):
     fetched: int
 
 
-def _places(
-    spec: JobSpec, job_id: int, replica: int, outputs: bytes | None, folder: str = ""
-) -> list[OutputPlace]:
-    places = []
-    for output in validated_outputs(
-        job_id, replica, decode_outputs(outputs) if outputs else (), len(spec.outputs)
-    ):
+def _named_outputs(
+    spec: JobSpec, job_id: int, replica: int, encoded: bytes | None, folder: str = ""
+) -> list[NamedOutput]:
+    named, records = [], decode_outputs(encoded) if encoded else ()
+    for output in validated_outputs(job_id, replica, records, len(spec.outputs)):
         file = spec.outputs[output.key.number]
         if file.open_name != STATUS_FILE:
-            places.append(OutputPlace(folder + file.open_name + ".gz" * file.gzip_when_done, output))
-    return places
+            named.append(NamedOutput(folder + file.open_name + ".gz" * file.gzip_when_done, output))
+    return named
 
 
-async def _broadcast_places(connection: Connection, spec: JobSpec, job_id: int) -> list[OutputPlace]:
+async def _broadcast_outputs(connection: Connection, spec: JobSpec, job_id: int) -> list[NamedOutput]:
     return [
-        place
+        output
         for host_id, replica, outputs in await connection.fetch(_REPLIES, job_id)
-        for place in _places(spec, job_id, replica, outputs, f"host_{host_id}/")
+        for output in _named_outputs(spec, job_id, replica, outputs, f"host_{host_id}/")
     ]
 
 
-async def _answer(connection: Connection, row: asyncpg.Record, spec: JobSpec) -> Answer:
+async def _job_result(connection: Connection, row: asyncpg.Record, spec: JobSpec) -> JobResult:
     state, reason = outcome_of(row)
     args = spec.args if row["args"] is None else row["args"]
     job = EndedJob(
@@ -106,37 +104,37 @@ async def _answer(connection: Connection, row: asyncpg.Record, spec: JobSpec) ->
         outputs=[],
     )
     if spec.broadcast:
-        return Answer(job, await _broadcast_places(connection, spec, job.id))
+        return JobResult(job, await _broadcast_outputs(connection, spec, job.id))
     if row["canonical"] is None:
-        return Answer(job, [])
-    return Answer(job, _places(spec, job.id, row["canonical"], row["outputs"]))
+        return JobResult(job, [])
+    return JobResult(job, _named_outputs(spec, job.id, row["canonical"], row["outputs"]))
 
 
-async def _read(connection: Connection, query: str, *arguments: int) -> list[Answer]:
+async def _read(connection: Connection, query: str, *arguments: int) -> list[JobResult]:
     async with connection.transaction(isolation="repeatable_read"), keyed_transaction(connection):
         rows = await connection.fetch(query, *arguments)
         specs = await load_specs(connection, {row["spec_id"] for row in rows})
-        return [await _answer(connection, row, specs[row["spec_id"]]) for row in rows]
+        return [await _job_result(connection, row, specs[row["spec_id"]]) for row in rows]
 
 
-async def read_answers(connection: Connection, batch_id: int, after: int, limit: int) -> list[Answer]:
+async def read_results(connection: Connection, batch_id: int, after: int, limit: int) -> list[JobResult]:
     """A job that ends later gets a later position, so paging by position sees each job once."""
     return await _read(connection, _PAGE, batch_id, after, limit)
 
 
-async def read_answer(connection: Connection, job_id: int) -> Answer | None:
+async def read_result(connection: Connection, job_id: int) -> JobResult | None:
     return next(iter(await _read(connection, _ONE, job_id)), None)
 
 
 async def read_broadcasts(
     connection: Connection, batch_ids: list[int] | None, owner: str | None
-) -> list[BroadcastAnswer]:
-    """What the hosts have answered so far to those that have not ended."""
+) -> list[BroadcastResult]:
+    """The valid results so far of the broadcast jobs that are still open."""
     async with connection.transaction(isolation="repeatable_read"):
         rows = await connection.fetch(_BROADCASTS, batch_ids, owner)
         specs = await load_specs(connection, {row["spec_id"] for row in rows})
         return [
-            BroadcastAnswer(name, await _broadcast_places(connection, specs[spec_id], job_id))
+            BroadcastResult(name, await _broadcast_outputs(connection, specs[spec_id], job_id))
             for job_id, name, spec_id in rows
         ]
 
@@ -144,7 +142,7 @@ async def read_broadcasts(
 async def fetch_progress(
     connection: Connection, batch_ids: list[int] | None = None, owner: str | None = None
 ) -> list[FetchProgress]:
-    """Of the batches in which a job has ended."""
+    """Covers only the batches in which a job has ended."""
     return [FetchProgress(*row) for row in await connection.fetch(_PROGRESS, batch_ids, owner)]
 
 

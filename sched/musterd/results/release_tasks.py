@@ -9,7 +9,7 @@ WITH freed AS (
     UPDATE running_task
     SET overdue = true, abort = greatest(abort, {Abort.IF_NOT_STARTED}), deadline = least(deadline, $2)
     WHERE host_id = ANY ($1) AND NOT overdue RETURNING {CARRIED}
-), told AS (
+), queued AS (
     INSERT INTO ended_task ({CARRIED}, ended_at, outcome)
     SELECT *, greatest(deadline, sent_at), {Outcome.NO_REPLY} FROM freed
 )
@@ -18,7 +18,7 @@ SELECT count(*) FROM freed
 _WITHDRAW = f"""
 WITH gone AS (
     DELETE FROM running_task WHERE host_id = ANY ($1) RETURNING *
-), told AS (
+), queued AS (
     INSERT INTO ended_task ({CARRIED}, ended_at, outcome)
     SELECT {CARRIED}, greatest($2, sent_at), {Outcome.PROJECT_ABORT} FROM gone WHERE NOT overdue
 )
@@ -33,6 +33,6 @@ async def release_tasks(connection: Connection, host_ids: list[int], now: float)
 
 
 async def withdraw_tasks(connection: Connection, host_ids: list[int], now: float) -> int:
-    """Like `release_tasks`, but no upload or report of them is taken any more."""
+    """Like `release_tasks`, but their uploads and reports are no longer accepted."""
     count: int = await connection.fetchval(_WITHDRAW, host_ids, now)
     return count

@@ -1,6 +1,6 @@
 """Loads jobs for the rules in `lifecycle` to change, and writes back what they changed.
 
-One transaction at a time does so, on any number of machines. Reports and claims never wait for that lock.
+An advisory lock admits one such transaction at a time, across machines. Reports and claims never wait for it.
 """
 
 from collections import defaultdict
@@ -83,7 +83,7 @@ class StoredJob(JobState, gc=False):
 
     @property
     def may_run_again(self) -> bool:
-        """It failed, or its answer may turn out to be a cheat's."""
+        """It failed, or its result was accepted unreplicated and its host may yet be caught cheating."""
         return self.trusted_host is not None or (self.ending is not None and self.ending > Ending.CANCELLED)
 
 
@@ -148,8 +148,8 @@ class JobRepository:
             self.jobs[row[0]].tasks[task.replica] = task
             self._stored_tasks.append((row[0], task, task.verdict))
 
-    async def save_jobs(self, now: float, *, examined: Collection[int] = ()) -> None:
-        """Writes all but new tasks. `examined` are the jobs whose validation chore has been done."""
+    async def save_jobs(self, now: float, *, validated: Collection[int] = ()) -> None:
+        """Writes all but new tasks. `validated` are the jobs whose validation work item is done."""
         changed = [
             (job_id, task.replica, task.outcome, task.verdict, task.credit, task.remark, task.exit_status)
             for job_id, task, verdict in self._stored_tasks
@@ -162,7 +162,7 @@ class JobRepository:
         if ended:
             await self._end(ended, now)
             await self._abort_needless(ended)
-        await self._save_work_items(ended, examined, now)
+        await self._save_work_items(ended, validated, now)
 
     async def _requeue(self, jobs: list[StoredJob], now: float) -> None:
         retries, others = [], []
@@ -205,20 +205,20 @@ class JobRepository:
         await self._connection.execute("DELETE FROM open_job WHERE id = ANY ($1)", [job.id for job in jobs])
 
     async def _abort_needless(self, ended: list[StoredJob]) -> None:
-        """A task that has started may finish and earn credit, if there is an answer to check it against."""
+        """A task that has started may finish and earn credit, if there is a canonical result to match."""
         if done := [job.id for job in ended if job.ending is _DONE and job.sent > len(job.tasks)]:
             await self._connection.execute(_ABORT, done, Abort.IF_NOT_STARTED)
-        if unanswered := [job.id for job in ended if job.ending is not _DONE and job.sent]:
-            await self._connection.execute(_ABORT, unanswered, Abort.ALWAYS)
+        if unsuccessful := [job.id for job in ended if job.ending is not _DONE and job.sent]:
+            await self._connection.execute(_ABORT, unsuccessful, Abort.ALWAYS)
 
-    async def _save_work_items(self, ended: list[StoredJob], examined: Collection[int], now: float) -> None:
+    async def _save_work_items(self, ended: list[StoredJob], validated: Collection[int], now: float) -> None:
         given_up = (job.id for job in ended if job.ending is not _DONE and not job.spec.broadcast)
-        if finished := [*examined, *given_up]:
+        if finished := [*validated, *given_up]:
             await self._connection.execute(_DROP_VALIDATION, finished)
         work_items = []
         for job in self.jobs.values():
             # There may be more pending tasks of a broadcast than were loaded.
-            more = job.spec.broadcast and job.tasks and job.id in examined
+            more = job.spec.broadcast and job.tasks and job.id in validated
             for task in job.tasks.values():
                 if more or task.verdict == _PENDING:
                     work_items.append((job.id, job.spec.app_id, WorkKind.VALIDATE, now))
@@ -234,15 +234,15 @@ class JobRepository:
             await self._connection.execute(_ADD_WORK_ITEMS, *zip(*work_items, strict=True))
 
     async def _with_files_to_delete(self, ended: list[StoredJob], now: float) -> list[StoredJob]:
-        """The jobs that need a TIDY chore. Most only share their spec's inputs, which it releases at once."""
+        """The jobs that need a DELETE_FILES work item. Inputs shared through a spec are released here."""
         with_files: list[StoredJob] = []
         sharing: dict[int, list[StoredJob]] = defaultdict(list)
         for job in ended:
             if job.own_inputs or (job.sent > 1 and job.spec.outputs and job.ending is _DONE):
                 with_files.append(job)
             elif job.spec.inputs:
-                at_rest = job.sent == len(job.tasks) and job.handling.kept
-                (sharing[job.spec_id] if at_rest else with_files).append(job)
+                all_reported = job.sent == len(job.tasks) and job.handling.kept
+                (sharing[job.spec_id] if all_reported else with_files).append(job)
         if sharing:
             groups = {spec_id: (jobs[0].spec.inputs, len(jobs)) for spec_id, jobs in sharing.items()}
             for spec_id in await release_inputs(self._connection, groups, now):

@@ -36,7 +36,7 @@ async def retry_jobs(
 
 
 async def recheck_host(connection: Connection, files: FileStore, host_id: int, now: float) -> list[Batch]:
-    """Runs again the recent jobs whose answer was this host's, and was taken on trust."""
+    """Runs again the recent jobs whose canonical result came from this host and was not replicated."""
     async with connection.transaction():
         rows = await connection.fetch(_JOBS, await take_unchecked(connection, host_id, now), [], Ending.DONE)
         return await _submit_again(connection, files, rows, now)

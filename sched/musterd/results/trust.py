@@ -1,4 +1,4 @@
-"""The operator's side of trust: vouching for users, and the answers of a host that was caught."""
+"""Adaptive replication for operators: vouch for users, and list a cheating host's unreplicated results."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ INSERT INTO chore (job_id, app_id, kind, due_at)
 SELECT job_id, (SELECT app_id FROM line WHERE id = line_id), {WorkKind.VALIDATE}, $2 FROM waiting
 ON CONFLICT DO NOTHING
 """
-# Older answers are left out, since their inputs are gone.
+# Older results are left out, since their inputs are gone.
 _RECENT = f"e.trusted_host IS NOT NULL AND e.ended_at > $1::float8 - {RETRY_GRACE}"
 _UNCHECKED = f"""
 SELECT job.id, job.name, job.batch_id AS batch, e.ended_at AS ended
@@ -41,11 +41,11 @@ UPDATE ended_job e SET trusted_host = NULL WHERE {_RECENT} AND trusted_host = $2
 class CaughtHost(Struct):
     host: int
     unchecked: int
-    """Its recent answers that were taken on trust."""
+    """How many of its recent results were accepted without replication."""
 
 
 async def set_vouched(connection: Connection, user_id: int, vouched: bool, now: float) -> None:
-    """The user's results that wait for a second opinion are then judged again."""
+    """Vouching for a user validates their inconclusive results again."""
     async with results_transaction(connection):
         await connection.execute("UPDATE account SET vouched = $2 WHERE id = $1", user_id, vouched)
         if vouched:

@@ -1,4 +1,4 @@
-"""The queue of work on jobs that happens outside a transaction. A chore is leased, so it outlives a crash."""
+"""The queue of validations, assimilations and file deletions (table `chore`). Leases outlive a crash."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -29,7 +29,7 @@ UPDATE chore SET due_at = $5 WHERE ctid = ANY (ARRAY(
 ))
 RETURNING job_id, attempts, stalled_for
 """
-# The lock order of one statement is not the ledger's, so a busy row waits for the next renewal.
+# Waiting for a locked row could deadlock with a `results_transaction`, so it is left to the next renewal.
 _RENEW = """
 UPDATE chore SET due_at = $3 WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM chore WHERE job_id = ANY ($1) AND kind = $2 FOR UPDATE SKIP LOCKED
@@ -75,7 +75,7 @@ async def due_work_items(
 async def lease_work_items(
     connection: Connection, kind: WorkKind, app_id: int, now: float, limit: int, stalled_limit: int
 ) -> list[WorkItem]:
-    """Chores that have stalled have a limit of their own, so that they never crowd out others."""
+    """Items that have stalled have a limit of their own, so that they never crowd out others."""
     async with keyed_transaction(connection):
         leased = await connection.fetch(_LEASE, kind, app_id, now, limit, now + LEASE_SECONDS, stalled_limit)
         history = {row[0]: row for row in leased}
@@ -85,10 +85,10 @@ async def lease_work_items(
         repository = JobRepository(connection)
         await repository.load(ids, lock=False)
         await repository.load_tasks(repository.jobs.values())
-        cases = {}
+        items = {}
         for job_id, name, args in await connection.fetch(_DETAILS, ids):
             job, (_, attempts, stalled_for) = repository.jobs[job_id], history[job_id]
-            cases[job_id] = WorkItem(
+            items[job_id] = WorkItem(
                 job,
                 name,
                 job.spec.args if args is None else args,
@@ -96,33 +96,33 @@ async def lease_work_items(
                 stalled_for=stalled_for,
             )
         for job_id, replica, outputs in await connection.fetch(_REPORTED, ids):
-            cases[job_id].reported[replica] = decode_outputs(outputs)
-    return list(cases.values())
+            items[job_id].reported[replica] = decode_outputs(outputs)
+    return list(items.values())
 
 
-async def correct_outputs(connection: Connection, cases: Iterable[WorkItem]) -> set[int]:
+async def correct_outputs(connection: Connection, items: Iterable[WorkItem]) -> set[int]:
     """Records which files were validated, so that just those are delivered.
 
-    Returns the jobs for which another backend has got ahead with other files. Their findings must be dropped.
+    Returns the jobs that another backend validated first with other files. Drop their validation results.
     """
     wrong = [
-        (case, replica, stored)
-        for case in cases
-        for replica, stored in case.stored.items()
-        if sorted(stored) != sorted(case.reported.get(replica, ()))
+        (item, replica, stored)
+        for item in items
+        for replica, stored in item.stored.items()
+        if sorted(stored) != sorted(item.reported.get(replica, ()))
     ]
     if not wrong:
         return set()
     corrections, overtaken = [], set()
     async with results_transaction(connection):
-        rows = await connection.fetch(_PENDING, [case.job.id for case, _, _ in wrong])
+        rows = await connection.fetch(_PENDING, [item.job.id for item, _, _ in wrong])
         # A host may report a size of NaN, which only its encoding equals.
         now = {(row[0], row[1]): _encode(decode_outputs(row[2]) if row[2] else []) for row in rows}
-        for case, replica, stored in wrong:
-            if now.get((case.job.id, replica)) in (_encode(case.reported.get(replica, [])), _encode(stored)):
-                corrections.append((case.job.id, replica, _encode(stored)))
+        for item, replica, stored in wrong:
+            if now.get((item.job.id, replica)) in (_encode(item.reported.get(replica, [])), _encode(stored)):
+                corrections.append((item.job.id, replica, _encode(stored)))
             else:
-                overtaken.add(case.job.id)
+                overtaken.add(item.job.id)
         correct = "UPDATE task SET outputs = $3 WHERE job_id = $1 AND replica = $2"
         await execute_each(connection, correct, corrections)
     return overtaken
@@ -141,7 +141,7 @@ async def finish_work_items(connection: Connection, kind: WorkKind, job_ids: Col
 
 
 async def keep_for_fetching(connection: Connection, job_ids: Collection[int]) -> None:
-    """For jobs whose app gave up its assimilator before they were passed to it."""
+    """Keeps jobs for `musterd fetch` when no assimilator has received their outputs."""
     async with keyed_transaction(connection):
         await connection.execute("UPDATE ended_job SET kept = true WHERE job_id = ANY ($1)", list(job_ids))
 
@@ -149,7 +149,7 @@ async def keep_for_fetching(connection: Connection, job_ids: Collection[int]) ->
 async def fail_work_items(
     connection: Connection, kind: WorkKind, errors: Mapping[int, str], now: float
 ) -> None:
-    """Each is tried again later, after twice the pause before."""
+    """Each is tried again later, with exponential backoff."""
     async with keyed_transaction(connection):
         await execute_each(
             connection, _FAIL, [(job_id, kind, errors[job_id], now) for job_id in sorted(errors)]

@@ -1,4 +1,4 @@
-"""Clears up after hosts that never came back, and commands that were killed."""
+"""Cleans up after hosts that never came back, and after commands that were killed."""
 
 import asyncio
 

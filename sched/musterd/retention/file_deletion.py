@@ -1,7 +1,6 @@
-"""Deletes inputs after their last job, and outputs that are not their job's answer."""
+"""Deletes inputs after their last job, and outputs that are not their job's canonical result."""
 
 import asyncio
-from collections.abc import Iterable
 
 from musterd.background import BackgroundTask
 from musterd.clock import HOUR
@@ -16,7 +15,7 @@ from musterd.results.repository import JobRepository, StoredJob
 from musterd.results.work_items import due_work_items
 
 BATCH = 2000
-REST = 1.0
+INTERVAL = 1.0
 
 _TAKE = f"""
 SELECT job_id,
@@ -35,15 +34,11 @@ _UNUSED = """
 SELECT name, held_at FROM input_file WHERE uses = 0 AND keep_until <= $1
 ORDER BY keep_until LIMIT $2 FOR UPDATE SKIP LOCKED
 """
-_SPARE = "UPDATE input_file SET keep_until = $2, held_at = DEFAULT WHERE name = ANY ($1)"
-
-
-async def delete_outputs(files: FileStore, keys: Iterable[OutputKey]) -> None:
-    await asyncio.to_thread(files.delete_outputs, keys)
+_KEEP_LONGER = "UPDATE input_file SET keep_until = $2, held_at = DEFAULT WHERE name = ANY ($1)"
 
 
 def _surplus_outputs(job: StoredJob) -> list[OutputKey]:
-    """A job without an answer keeps all, to show what went wrong."""
+    """A job without a canonical result keeps all its outputs, to show what went wrong."""
     if job.canonical is None:
         return []
     return [
@@ -59,7 +54,7 @@ def _surplus_outputs(job: StoredJob) -> list[OutputKey]:
 async def delete_job_files(
     connection: Connection, files: FileStore, app_id: int, ended_by: float, limit: int
 ) -> int:
-    """Does the app's TIDY chores, but for jobs still being run or handled. Returns how many it looked at."""
+    """Does the app's due file deletions, postponing jobs still in use. Returns how many it looked at."""
     async with keyed_transaction(connection):
         if not await may_delete_files(connection):
             return 0
@@ -73,14 +68,14 @@ async def delete_job_files(
         failed = (file for job in jobs if job.may_run_again for file in inputs[job.id][0])
         await keep_for_retry(connection, failed, ended_by)
         await repository.load_tasks(job for job in jobs if job.spec.outputs)
-        await delete_outputs(files, [key for job in jobs for key in _surplus_outputs(job)])
+        await asyncio.to_thread(files.delete_outputs, [key for job in jobs for key in _surplus_outputs(job)])
         await connection.execute(_FINISH, released)
         await connection.execute(_POSTPONE, [row[0] for row in rows], ended_by)
     return len(rows)
 
 
 async def delete_unused_inputs(connection: Connection, files: FileStore, ended_by: float, limit: int) -> int:
-    """A file that has been stored again since it was last held is spared, for the submission on its way."""
+    """A file stored again since it was last held is kept: a submission may be about to use it."""
     async with keyed_transaction(connection):
         rows = await connection.fetch(_UNUSED, ended_by, limit)
         if not rows or not await may_delete_files(connection):
@@ -89,7 +84,7 @@ async def delete_unused_inputs(connection: Connection, files: FileStore, ended_b
             lambda: [name for name, held in rows if files.delete_input(name, held)]
         )
         await connection.execute("DELETE FROM input_file WHERE name = ANY ($1)", gone)
-        await connection.execute(_SPARE, [row[0] for row in rows], ended_by + UPLOAD_GRACE)
+        await connection.execute(_KEEP_LONGER, [row[0] for row in rows], ended_by + UPLOAD_GRACE)
     return len(rows)
 
 
@@ -103,4 +98,4 @@ class FileDeletionTask(BackgroundTask):
                 for _, app_id in await due_work_items(connection, [WorkKind.DELETE_FILES], ended_by)
             ]
             counts.append(await delete_unused_inputs(connection, files, ended_by, BATCH))
-        return 0 if BATCH in counts else REST
+        return 0 if BATCH in counts else INTERVAL

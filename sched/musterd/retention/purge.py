@@ -1,4 +1,6 @@
-"""Keeps the database at a steady size."""
+"""Deletes old jobs, with their tasks and outputs, to keep the database at a steady size."""
+
+import asyncio
 
 from msgspec import Struct
 
@@ -10,10 +12,9 @@ from musterd.files.deletion_lock import may_delete_files
 from musterd.files.store import FileStore, OutputKey
 from musterd.jobs.specs import load_specs
 from musterd.results.repository import load_handlings
-from musterd.retention.file_deletion import delete_outputs
 
 BATCH = 2000
-REST = 10.0
+INTERVAL = 10.0
 
 _BATCHES = """
 SELECT batch_id, last, CASE WHEN $2 THEN last ELSE fetched END
@@ -25,7 +26,7 @@ _PAGE = """
 SELECT job_id, position, ended_at, kept FROM ended_job
 WHERE batch_id = $1 AND position > $2 AND position <= $3 ORDER BY position LIMIT $4 FOR UPDATE SKIP LOCKED
 """
-# A task moves on through these atomically, so one snapshot finds it. A job in none is at rest for good.
+# A task moves between these tables atomically, so one snapshot finds it. A job in none never changes again.
 _BUSY = """
 SELECT job_id FROM running_task WHERE job_id = ANY ($1)
 UNION ALL SELECT job_id FROM ended_task WHERE job_id = ANY ($1)
@@ -49,7 +50,7 @@ DELETE FROM batch WHERE id = $1
 """
 
 
-class Stretch(Struct):
+class PurgeCursor(Struct):
     """The positions of a batch that remain to be looked at."""
 
     batch_id: int
@@ -58,33 +59,33 @@ class Stretch(Struct):
     after: int = 0
 
 
-async def stretches_to_purge(connection: Connection, ended_by: float, unfetched: bool) -> list[Stretch]:
+async def batches_to_purge(connection: Connection, ended_by: float, unfetched: bool) -> list[PurgeCursor]:
     assimilating = [
         app_id for app_id, handling in (await load_handlings(connection)).items() if not handling.kept
     ]
-    return [Stretch(*row) for row in await connection.fetch(_BATCHES, ended_by, unfetched, assimilating)]
+    return [PurgeCursor(*row) for row in await connection.fetch(_BATCHES, ended_by, unfetched, assimilating)]
 
 
 async def purge_page(
-    connection: Connection, files: FileStore, stretch: Stretch, ended_by: float, limit: int
+    connection: Connection, files: FileStore, cursor: PurgeCursor, ended_by: float, limit: int
 ) -> bool:
-    """Moves on through the stretch, and returns whether there may be more to purge in it."""
+    """Purges one page and advances the cursor. Returns whether the batch may have more to purge."""
     async with keyed_transaction(connection):
         if not await may_delete_files(connection):
             return False
-        oldest = await connection.fetch(_PAGE, stretch.batch_id, stretch.after, stretch.last, 1)
+        oldest = await connection.fetch(_PAGE, cursor.batch_id, cursor.after, cursor.last, 1)
         if not oldest or oldest[0]["ended_at"] > ended_by:
             return False
-        rows = await connection.fetch(_PAGE, stretch.batch_id, stretch.after, stretch.last, limit)
+        rows = await connection.fetch(_PAGE, cursor.batch_id, cursor.after, cursor.last, limit)
         ids = {
             job_id
             for job_id, position, ended_at, kept in rows
-            if ended_at <= ended_by and (position <= stretch.fetched or not kept)
+            if ended_at <= ended_by and (position <= cursor.fetched or not kept)
         }
         ids -= {row[0] for row in await connection.fetch(_BUSY, ids)}
         if ids:
-            await _delete(connection, files, stretch.batch_id, list(ids))
-    stretch.after = rows[-1]["position"]
+            await _delete(connection, files, cursor.batch_id, list(ids))
+    cursor.after = rows[-1]["position"]
     return len(rows) == limit
 
 
@@ -98,7 +99,7 @@ async def _delete(connection: Connection, files: FileStore, batch_id: int, ids: 
         for job_id, replica, _ in tasks
         for number in range(len(specs[spec_ids[job_id]].outputs))
     ]
-    await delete_outputs(files, outputs)
+    await asyncio.to_thread(files.delete_outputs, outputs)
     await connection.execute("UPDATE purged_credit SET credit = credit + $1", sum(row[2] for row in tasks))
     if await connection.fetchval(_COUNT_PURGED, batch_id, len(ids)):
         await connection.execute(_DELETE_BATCH, batch_id)
@@ -107,16 +108,16 @@ async def _delete(connection: Connection, files: FileStore, batch_id: int, ids: 
 class PurgeTask(BackgroundTask):
     def __init__(self, backend: BackendContext) -> None:
         super().__init__(backend)
-        self._remaining: list[Stretch] = []
+        self._remaining: list[PurgeCursor] = []
 
     async def step(self) -> float:
         settings, files = self.settings.lifecycle, self.backend.files
         ended_by = self.backend.clock() - settings.purge_after_days * DAY
         async with self.backend.connection() as connection:
             if not self._remaining:
-                self._remaining = await stretches_to_purge(connection, ended_by, settings.purge_unfetched)
+                self._remaining = await batches_to_purge(connection, ended_by, settings.purge_unfetched)
             if self._remaining:
-                stretch = self._remaining.pop()  # one that fails waits for the next round
-                if await purge_page(connection, files, stretch, ended_by, BATCH):
-                    self._remaining.append(stretch)
-        return 0 if self._remaining else REST
+                cursor = self._remaining.pop()  # one that fails waits for the next round
+                if await purge_page(connection, files, cursor, ended_by, BATCH):
+                    self._remaining.append(cursor)
+        return 0 if self._remaining else INTERVAL

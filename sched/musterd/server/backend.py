@@ -1,6 +1,6 @@
 """The backend: everything that happens to a job between its tasks' reports and its purge.
 
-Its duties are independent of each other, and any number of machines may run them at once.
+Its background tasks are independent of each other, and any number of machines may run them at once.
 """
 
 import asyncio

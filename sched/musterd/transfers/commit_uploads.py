@@ -1,23 +1,21 @@
-"""Gives uploads their names while their tasks are kept from being reported, many at a time."""
+"""Makes uploads durable, in batches. A row lock blocks each task's report until its file is in place."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Generic, TypeVar
 
 from musterd.boinc.uploads import UploadName
 from musterd.db.connections import Connection
 from musterd.files.store import FileStore, OutputKey, Staged
-from musterd.transfers.upload_rights import KEPT_SECONDS, kept_running
+from musterd.transfers.upload_rights import LOCK_SECONDS, lock_running_tasks
 
-LARGEST_GROUP = 32  # each holds a descriptor while the group is written
+MAX_BATCH = 32  # each holds a descriptor while the batch is written
 
-T = TypeVar("T")
 
 _Outcome = bool | OSError
-"""Whether the task was running, or the trouble that this file alone met."""
+"""Whether the task was running, or an error that affects only this file."""
 
 
 def output_key(name: UploadName) -> OutputKey:
@@ -32,26 +30,48 @@ class UploadCommitter:
     ) -> None:
         self._files = files
         self._connected = connected
-        self._small = _Groups(self._store_group)
+        self._waiting: list[tuple[tuple[UploadName, bytes], asyncio.Future[_Outcome]]] = []
+        self._writer: asyncio.Task[None] | None = None
 
     async def store(self, name: UploadName, content: bytes) -> bool:
         """Small files share their trips to a thread, their transaction and their folder's sync."""
-        # A bucket has nothing to share, and takes long over each file.
-        if self._files.is_local and await self._small.join((name, content)) is True:
-            return True
-        return _result((await self._store_group([(name, content)], wait=True))[0])
+        if self._files.is_local:  # a bucket gains nothing from a batch, and is slow for each file
+            loop = asyncio.get_running_loop()
+            self._waiting.append(((name, content), outcome := loop.create_future()))
+            self._writer = self._writer or loop.create_task(self._store_waiting())
+            if await outcome is True:
+                return True
+        return _result((await self._store_batch([(name, content)], wait=True))[0])
 
     async def publish(self, name: UploadName, staged: Staged) -> bool:
         return _result((await self._publish([name], [staged], wait=True))[0])
 
-    async def _store_group(
-        self, group: Sequence[tuple[UploadName, bytes]], wait: bool = False
+    async def _store_waiting(self) -> None:
+        """Uploads that arrive while one batch is written form the next."""
+        while self._waiting:
+            batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
+            try:
+                outcomes = await self._store_batch([upload for upload, _ in batch])
+            except Exception as error:
+                # Fail the waiting uploads too: they would only meet the same error later.
+                batch, self._waiting = batch + self._waiting, []
+                for _, future in batch:
+                    if not future.done():
+                        future.set_exception(error)
+            else:
+                for (_, future), outcome in zip(batch, outcomes, strict=True):
+                    if not future.done():
+                        future.set_result(outcome)
+        self._writer = None
+
+    async def _store_batch(
+        self, batch: Sequence[tuple[UploadName, bytes]], wait: bool = False
     ) -> list[_Outcome]:
-        outputs = [(output_key(name), content) for name, content in group]
+        outputs = [(output_key(name), content) for name, content in batch]
         staged = await asyncio.to_thread(self._files.stage_whole, outputs)
-        outcomes: list[_Outcome] = [False] * len(group)
+        outcomes: list[_Outcome] = [False] * len(batch)
         try:
-            outcomes = await self._publish([name for name, _ in group], staged, wait=wait)
+            outcomes = await self._publish([name for name, _ in batch], staged, wait=wait)
         finally:
             for file, outcome in zip(staged, outcomes, strict=True):
                 if outcome is not True:
@@ -62,18 +82,18 @@ class UploadCommitter:
         self, names: list[UploadName], staged: Sequence[Staged], *, wait: bool
     ) -> list[_Outcome]:
         async with self._connected() as connection:
-            in_time = partial(_publish_if, until=time.monotonic() + KEPT_SECONDS / 2)
-            async with kept_running(connection, names, wait=wait) as running:
+            in_time = partial(_publish_if, until=time.monotonic() + LOCK_SECONDS / 2)
+            async with lock_running_tasks(connection, names, wait=wait) as running:
                 outcomes = await asyncio.to_thread(list, map(in_time, running, staged))
                 keys = [file.key for file, outcome in zip(staged, outcomes, strict=True) if outcome is True]
-                # Awaited only once the tasks are let go, so that no report waits for the disk.
+                # Awaited only once the locks are released, so that no report waits for the disk.
                 syncing = asyncio.get_running_loop().run_in_executor(None, self._files.sync_outputs, keys)
         await syncing
         return outcomes
 
 
 def _publish_if(is_running: bool, staged: Staged, until: float) -> _Outcome:
-    if is_running and time.monotonic() > until:  # its lock may lapse, and its report then get ahead
+    if is_running and time.monotonic() > until:  # the lock may expire, and let the report in first
         return TimeoutError("the storage is too slow")
     try:
         if is_running:
@@ -87,35 +107,3 @@ def _result(outcome: _Outcome) -> bool:
     if isinstance(outcome, OSError):
         raise outcome
     return outcome
-
-
-class _Groups(Generic[T]):
-    """Those that arrive during one group form the next."""
-
-    def __init__(self, handle: Callable[[Sequence[T]], Awaitable[list[_Outcome]]]) -> None:
-        self._handle = handle
-        self._waiting: list[tuple[T, asyncio.Future[_Outcome]]] = []
-        self._working: asyncio.Task[None] | None = None
-
-    def join(self, member: T) -> asyncio.Future[_Outcome]:
-        loop = asyncio.get_running_loop()
-        self._waiting.append((member, answer := loop.create_future()))
-        self._working = self._working or loop.create_task(self._work())
-        return answer
-
-    async def _work(self) -> None:
-        while self._waiting:
-            group, self._waiting = self._waiting[:LARGEST_GROUP], self._waiting[LARGEST_GROUP:]
-            try:
-                outcomes = await self._handle([member for member, _ in group])
-            except Exception as error:
-                # The rest would only wait their turn to meet the same trouble.
-                group, self._waiting = group + self._waiting, []
-                for _, answer in group:
-                    if not answer.done():
-                        answer.set_exception(error)
-            else:
-                for (_, answer), outcome in zip(group, outcomes, strict=True):
-                    if not answer.done():
-                        answer.set_result(outcome)
-        self._working = None

@@ -10,17 +10,17 @@ from aiohttp import web
 
 from musterd.files.store import CHUNK_BYTES, FileKey, FileStore
 
-COMPLAINT_SECONDS = 60
+LOG_INTERVAL = 60
 
 log = logging.getLogger(__name__)
-_complained_at: dict[str, float] = {}
+_logged_at: dict[str, float] = {}
 
 
 def log_storage_error(what: str, error: OSError) -> None:
     """Once a minute at most: when storage fails, it fails for every host."""
     now = time.monotonic()
-    if now - _complained_at.get(what, float("-inf")) >= COMPLAINT_SECONDS:
-        _complained_at[what] = now
+    if now - _logged_at.get(what, float("-inf")) >= LOG_INTERVAL:
+        _logged_at[what] = now
         log.warning("cannot %s: %s", what, error)
 
 
@@ -36,7 +36,7 @@ class _LocalFile(web.FileResponse):
 async def send_file(
     request: web.Request, files: FileStore, file: FileKey, headers: Mapping[str, str]
 ) -> web.StreamResponse | None:
-    """None if the file is not stored. Any trouble with the store is a 503."""
+    """None if the file is not stored. Any storage error is a 503."""
     try:
         stored = await asyncio.to_thread(files.stat, file)
     except OSError as error:

@@ -16,8 +16,8 @@ from musterd.files.store import FileStore, OutputKey
 
 PROBE_SECONDS = 2.0
 BUCKET_PROBE_SECONDS = 30.0
-"""While all is well. A bucket charges for each request."""
-PATIENT_SECONDS = 20.0
+"""The interval while a bucket works. It is longer because a bucket charges for each request."""
+PROBE_TIMEOUT = 20.0
 REFUSAL_SECONDS = HOUR
 """How long a refused upload sets the size of the probes."""
 DATABASE_SECONDS = 10.0
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class StorageWatch:
-    """A failed upload alone proves nothing, since hosts are strangers. Only a failed probe is a fault."""
+    """A failed upload alone proves nothing, since hosts are untrusted. Only a failed probe is a fault."""
 
     def __init__(self, files: FileStore, pool: Pool, clock: Clock) -> None:
         self._files, self._pool, self._clock = files, pool, clock
@@ -92,13 +92,13 @@ class StorageWatch:
         """What went wrong, if anything."""
         if time.monotonic() - self._refused_at > REFUSAL_SECONDS:
             self._refused, self._refused_bytes = None, 0
-        if self._probe is None:  # else it hangs, and another thread would only do the same
+        if self._probe is None:  # otherwise the last probe still hangs, and a new one would too
             self._probe = asyncio.get_running_loop().run_in_executor(
                 None, self._files.probe, self._refused, self._refused_bytes
             )
-        await asyncio.wait([probe := self._probe], timeout=PATIENT_SECONDS)
+        await asyncio.wait([probe := self._probe], timeout=PROBE_TIMEOUT)
         if not probe.done():
-            return f"the storage has not answered for {PATIENT_SECONDS:.0f} s"
+            return f"the storage has not answered for {PROBE_TIMEOUT:.0f} s"
         self._probe = None
         if error := probe.exception():
             return str(getattr(error, "strerror", None) or error)

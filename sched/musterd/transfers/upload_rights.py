@@ -6,15 +6,15 @@ from contextlib import asynccontextmanager
 from musterd.boinc.uploads import UploadName
 from musterd.db.connections import Connection
 
-KEPT_SECONDS = 10
-"""A worker that is stopped here must not hold up other workers' reports for good."""
+LOCK_SECONDS = 10
+"""Limits the row locks, so that a frozen worker cannot block other workers' reports for ever."""
 
 _RUNNING = "SELECT true FROM running_task WHERE job_id = $1 AND replica = $2 AND name = $3"
 _BEGIN = f"""
-BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{KEPT_SECONDS}s';
+BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{LOCK_SECONDS}s';
 SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off
 """
-_KEEP = """
+_LOCK = """
 SELECT array_agg(EXISTS (
     SELECT FROM running_task r WHERE r.job_id = u.job_id AND r.replica = u.replica AND r.name = u.name
     FOR KEY SHARE {}
@@ -28,16 +28,16 @@ async def is_running(connection: Connection, name: UploadName) -> bool:
 
 
 @asynccontextmanager
-async def kept_running(
+async def lock_running_tasks(
     connection: Connection, names: Sequence[UploadName], *, wait: bool
 ) -> AsyncIterator[list[bool]]:
-    """Yields `is_running` of each, and holds up those tasks' reports until the block ends. Be quick.
+    """Yields `is_running` of each, and blocks those tasks' reports until the block ends. Keep it short.
 
     Without `wait`, a task that is locked counts as not running. Waiting for several could deadlock.
     """
     columns = zip(*((name.job_id, name.replica, name.task) for name in names), strict=True)
     try:
         await connection.execute(_BEGIN)
-        yield await connection.fetchval(_KEEP.format("" if wait else "SKIP LOCKED"), *columns)
+        yield await connection.fetchval(_LOCK.format("" if wait else "SKIP LOCKED"), *columns)
     finally:
         await connection.execute("ROLLBACK")  # unlike a commit, it waits for no disk

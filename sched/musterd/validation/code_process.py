@@ -1,4 +1,4 @@
-"""The process in which project code runs: one call a line on stdin, one answer a line on stdout."""
+"""The process in which project code runs: one call a line on stdin, one reply a line on stdout."""
 
 import asyncio
 import inspect
@@ -44,7 +44,7 @@ class CompareOutputs(Struct, tag=True):
 Call = CallFunction | FindFunction | RunScript | CompareOutputs
 
 
-class Answer(Struct):
+class Reply(Struct):
     truth: bool | None = None
     """What a function returned, unless that was None."""
     exit_status: int = 0
@@ -53,32 +53,32 @@ class Answer(Struct):
     error: str | None = None
 
 
-def _run_script(command: list[str]) -> Answer:
+def _run_script(command: list[str]) -> Reply:
     with tempfile.TemporaryFile() as output:
         status = subprocess.call(command, stdout=output, stderr=output)
         output.seek(max(0, output.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
-        return Answer(exit_status=status, output=output.read().decode(errors="replace").strip())
+        return Reply(exit_status=status, output=output.read().decode(errors="replace").strip())
 
 
-def _answer(call: Call) -> Answer:
+def _reply(call: Call) -> Reply:
     try:
         if isinstance(call, RunScript):
             return _run_script(call.command)
         if isinstance(call, CompareOutputs):
-            return Answer(same_outputs(*call.results, call.packed, call.tolerances))
+            return Reply(same_outputs(*call.results, call.packed, call.tolerances))
         function = pkgutil.resolve_name(call.function)
         if isinstance(call, FindFunction):
-            return Answer(callable(function))
+            return Reply(callable(function))
         value = function(*call.arguments)
         if inspect.iscoroutine(value):
             value = asyncio.run(value)
-        return Answer(None if value is None else bool(value))
+        return Reply(None if value is None else bool(value))
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = (
+        where = (
             f" ({Path(frame.filename).name}, line {frame.lineno})" if isinstance(call, CallFunction) else ""
         )
-        return Answer(error=f"{type(error).__name__}: {error}{place}".encode(errors="replace").decode())
+        return Reply(error=f"{type(error).__name__}: {error}{where}".encode(errors="replace").decode())
 
 
 def _read_calls(descriptor: int, calls: "queue.SimpleQueue[bytes]") -> None:
@@ -92,16 +92,16 @@ def _read_calls(descriptor: int, calls: "queue.SimpleQueue[bytes]") -> None:
 def main() -> None:
     calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_read_calls, args=(os.dup(0), calls), daemon=True).start()
-    with open(os.dup(1), "wb") as answers:
+    with open(os.dup(1), "wb") as replies:
         # Project code may read and print as it likes.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         sys.path[:0] = [os.getcwd(), os.path.abspath("bin")]
         while True:
-            answer = _answer(msgspec.json.decode(calls.get(), type=Call))
+            reply = _reply(msgspec.json.decode(calls.get(), type=Call))
             sys.stdout.flush()
-            answers.write(msgspec.json.encode(answer) + b"\n")
-            answers.flush()
+            replies.write(msgspec.json.encode(reply) + b"\n")
+            replies.flush()
 
 
 if __name__ == "__main__":

@@ -13,19 +13,19 @@ from musterd.model.tasks import Verdict
 from musterd.printable import printable
 from musterd.results.work_items import WorkItem
 from musterd.validation import scripts
-from musterd.validation.code_process import Answer, Call, CallFunction, CompareOutputs, RunScript
+from musterd.validation.code_process import Call, CallFunction, CompareOutputs, Reply, RunScript
 from musterd.validation.comparisons import same_outputs
-from musterd.validation.outputs import Inspection, answer_paths, inspect_job
+from musterd.validation.outputs import Inspection, canonical_paths, inspect_job
 from musterd.validation.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
 
 
-def _result(case: WorkItem, state: str, replica: int | None, paths: dict[str, str]) -> TaskResult:
-    job = case.job
+def _result(item: WorkItem, state: str, replica: int | None, paths: dict[str, str]) -> TaskResult:
+    job = item.job
     return TaskResult(
         job_id=job.id,
-        job_name=case.name,
+        job_name=item.name,
         batch_id=job.batch_id,
-        args=case.args,
+        args=item.args,
         state=state,
         replica=replica,
         elapsed=0.0 if replica is None else job.tasks[replica].elapsed,
@@ -33,53 +33,54 @@ def _result(case: WorkItem, state: str, replica: int | None, paths: dict[str, st
     )
 
 
-def _script_failure(answer: Answer) -> str:
-    how = how_it_ended(answer.exit_status)
-    return f"{how}: {answer.output}" if answer.output else how
+def _script_failure(reply: Reply) -> str:
+    how = how_it_ended(reply.exit_status)
+    return f"{how}: {reply.output}" if reply.output else how
 
 
 @asynccontextmanager
-async def _on_disk(files: FileStore, case: WorkItem, replicas: Iterable[int]) -> AsyncIterator[FileStore]:
+async def _on_disk(files: FileStore, item: WorkItem, replicas: Iterable[int]) -> AsyncIterator[FileStore]:
     if files.is_local:
         yield files
         return
-    numbers = range(len(case.job.spec.outputs))
-    keys = [OutputKey(case.job.id, replica, number) for replica in replicas for number in numbers]
+    numbers = range(len(item.job.spec.outputs))
+    keys = [OutputKey(item.job.id, replica, number) for replica in replicas for number in numbers]
     with ExitStack() as stack:
         yield await asyncio.to_thread(stack.enter_context, files.on_disk(keys))
 
 
 class Validation:
-    def __init__(self, case: WorkItem, files: FileStore, runner: CodeRunner) -> None:
-        self._case, self._files, self._runner = case, files, runner
-        self._handling = case.job.handling
+    def __init__(self, item: WorkItem, files: FileStore, runner: CodeRunner) -> None:
+        self._item, self._files, self._runner = item, files, runner
+        self._handling = item.job.handling
 
-    async def findings(self, inspections: dict[int, Inspection] | None) -> ValidationResult:
-        case = self._case
+    async def run(self, inspections: dict[int, Inspection] | None) -> ValidationResult:
+        item = self._item
         if inspections is not None:
             return await self._examine(inspections)
-        async with _on_disk(self._files, case, (task.replica for task in case.job.to_examine())) as files:
-            return await self._examine(await asyncio.to_thread(inspect_job, files, case))
+        async with _on_disk(self._files, item, (task.replica for task in item.job.to_examine())) as files:
+            return await self._examine(await asyncio.to_thread(inspect_job, files, item))
 
     async def _examine(self, inspections: dict[int, Inspection]) -> ValidationResult:
-        case = self._case
+        item = self._item
         faults = {replica: inspection.fault for replica, inspection in inspections.items()}
-        ignored = {output.open_name for output in case.job.spec.outputs if output.no_validate}
-        sound = {}
+        ignored = {output.open_name for output in item.job.spec.outputs if output.no_validate}
+        well_formed = {}
         for replica, inspection in inspections.items():
             paths = {name: path for name, path in inspection.paths.items() if name not in ignored}
-            result = _result(case, "running", replica, paths)
-            if not faults[replica] and case.job.tasks[replica].verdict == Verdict.PENDING:
+            result = _result(item, "running", replica, paths)
+            if not faults[replica] and item.job.tasks[replica].verdict == Verdict.PENDING:
                 faults[replica] = await self._fault(result)
             if not faults[replica]:
-                sound[replica] = result
-        pairs = [] if case.job.spec.broadcast else combinations(sorted(sound), 2)
+                well_formed[replica] = result
+        pairs = [] if item.job.spec.broadcast else combinations(sorted(well_formed), 2)
         return ValidationResult(
             faults,
             {
                 (a, b)
                 for a, b in pairs
-                if case.job.canonical in (None, a, b) and not await self._agree(sound[a], sound[b])
+                if item.job.canonical in (None, a, b)
+                and not await self._agree(well_formed[a], well_formed[b])
             },
             {replica: i.exit_status for replica, i in inspections.items() if i.exit_status is not None},
         )
@@ -89,16 +90,16 @@ class Validation:
         if ":" in handling.validator:
             return None if await self._ask_function(result, None) else "the validator rejected it"
         if handling.validator == "script" and handling.init_script:
-            answer = await self._ask_script(
+            reply = await self._ask_script(
                 scripts.init_command(self._runner.folder, handling.init_script, result)
             )
-            if answer.exit_status:
-                return f"the validator {_script_failure(answer)}".replace("\0", "")
+            if reply.exit_status:
+                return f"the validator {_script_failure(reply)}".replace("\0", "")
         return None
 
     async def _agree(self, one: TaskResult, other: TaskResult) -> bool:
         handling = self._handling
-        packed = [output.open_name for output in self._case.job.spec.outputs if output.gzip_when_done]
+        packed = [output.open_name for output in self._item.job.spec.outputs if output.gzip_when_done]
         if handling.validator == "bytewise" and not packed:  # a small packed file may take long to unpack
             return await asyncio.to_thread(same_outputs, one, other, packed)
         if handling.validator in ("bytewise", "numeric"):
@@ -114,8 +115,8 @@ class Validation:
             return (await self._ask_script(command)).exit_status == 0
         return True
 
-    async def _call(self, call: Call) -> Answer:
-        return await self._runner.call(call, self._handling.time_limit, self._case, stoppable=True)
+    async def _call(self, call: Call) -> Reply:
+        return await self._runner.call(call, self._handling.time_limit, self._item, stoppable=True)
 
     async def _ask_function(self, one: TaskResult, other: TaskResult | None) -> bool:
         call = CallFunction(self._handling.validator, (one, other))
@@ -124,15 +125,15 @@ class Validation:
             raise CodeFailed("returned None; it must return True or False")
         return truth
 
-    async def _ask_script(self, command: list[str]) -> Answer:
-        answer = await self._call(RunScript(command))
-        if answer.exit_status < 0 or answer.exit_status == scripts.TRY_LATER:
-            raise CodeFailed(_script_failure(answer))
-        return answer
+    async def _ask_script(self, command: list[str]) -> Reply:
+        reply = await self._call(RunScript(command))
+        if reply.exit_status < 0 or reply.exit_status == scripts.TRY_LATER:
+            raise CodeFailed(_script_failure(reply))
+        return reply
 
 
-class LastValidation(Validation):
-    """What the validator still cannot judge is not accepted, so that no result holds up its job for ever."""
+class FinalValidation(Validation):
+    """The last attempt. A validator failure rejects the result, so that none blocks its job for ever."""
 
     async def _fault(self, result: TaskResult) -> str | None:
         try:
@@ -147,22 +148,24 @@ class LastValidation(Validation):
             return False
 
 
-async def assimilate(case: WorkItem, files: FileStore, runner: CodeRunner) -> None:
-    if case.job.handling.kept:  # the app has given up its assimilator
+async def assimilate(item: WorkItem, files: FileStore, runner: CodeRunner) -> None:
+    if item.job.handling.kept:  # the app no longer has an assimilator
         return
-    async with _on_disk(files, case, [] if case.job.canonical is None else [case.job.canonical]) as local:
-        await _assimilate(case, local, runner)
+    async with _on_disk(files, item, [] if item.job.canonical is None else [item.job.canonical]) as local:
+        await _assimilate(item, local, runner)
 
 
-async def _assimilate(case: WorkItem, files: FileStore, runner: CodeRunner) -> None:
-    job, handling = case.job, case.job.handling
+async def _assimilate(item: WorkItem, files: FileStore, runner: CodeRunner) -> None:
+    job, handling = item.job, item.job.handling
     assert job.ending
-    paths = {} if job.canonical is None else await asyncio.to_thread(answer_paths, files, case, job.canonical)
-    result = _result(case, job.ending.state, job.canonical, paths)
+    paths = (
+        {} if job.canonical is None else await asyncio.to_thread(canonical_paths, files, item, job.canonical)
+    )
+    result = _result(item, job.ending.state, job.canonical, paths)
     if ":" in handling.assimilator:
-        await runner.call(CallFunction(handling.assimilator, (result,)), handling.time_limit, case)
+        await runner.call(CallFunction(handling.assimilator, (result,)), handling.time_limit, item)
     elif handling.assimilator == "script":
         command = scripts.assimilate_command(runner.folder, handling.assimilate_script, result, job.ending)
-        answer = await runner.call(RunScript(command), handling.time_limit, case)
-        if answer.exit_status:
-            raise CodeFailed(_script_failure(answer))
+        reply = await runner.call(RunScript(command), handling.time_limit, item)
+        if reply.exit_status:
+            raise CodeFailed(_script_failure(reply))

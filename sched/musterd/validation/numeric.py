@@ -9,7 +9,7 @@ from decimal import Decimal
 from operator import itemgetter
 
 LONGEST_RUN = 2**20
-"""Of characters with no separator among them. A longer run is compared exactly."""
+"""A longer run of characters without a separator is not split into tokens, but compared exactly."""
 
 _RUN_BYTES = (string.ascii_letters + string.digits + "_.+-()").encode()
 _NUMBER = rb"""[-+]?(?:

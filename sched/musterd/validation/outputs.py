@@ -1,4 +1,4 @@
-"""A reported task's stored outputs. These functions block."""
+"""Checks a reported task's stored outputs against its report. These functions block."""
 
 import hashlib
 import math
@@ -25,79 +25,79 @@ class Inspection(Struct, gc=False):
     """By open name. An optional output may be absent."""
     fault: str | None = None
     exit_status: int | None = None
-    """Of a program that failed, according to the launcher."""
+    """The status of a program that failed, according to the launcher."""
 
 
 class _TooLarge(Exception):
     pass
 
 
-def _validated(case: WorkItem, replica: int) -> dict[str, ValidatedOutput]:
+def _validated(item: WorkItem, replica: int) -> dict[str, ValidatedOutput]:
     """By open name."""
-    files = case.job.spec.outputs
-    outputs = validated_outputs(case.job.id, replica, case.reported.get(replica, ()), len(files))
+    files = item.job.spec.outputs
+    outputs = validated_outputs(item.job.id, replica, item.reported.get(replica, ()), len(files))
     return {files[output.key.number].open_name: output for output in outputs}
 
 
-def _validated_paths(files: FileStore, case: WorkItem, replica: int) -> dict[str, str]:
-    paths = {name: files.location(output.key) for name, output in _validated(case, replica).items()}
+def _validated_paths(files: FileStore, item: WorkItem, replica: int) -> dict[str, str]:
+    paths = {name: files.location(output.key) for name, output in _validated(item, replica).items()}
     return {name: path for name, path in paths.items() if name != STATUS_FILE and os.path.exists(path)}
 
 
-def answer_paths(files: FileStore, case: WorkItem, replica: int) -> dict[str, str]:
+def canonical_paths(files: FileStore, item: WorkItem, replica: int) -> dict[str, str]:
     """Raises unless every file is just as it was validated."""
-    for name, output in _validated(case, replica).items():
+    for name, output in _validated(item, replica).items():
         if not output.is_intact(files):
             raise OSError(f"the output {name} is missing or damaged in storage")
-    return _validated_paths(files, case, replica)
+    return _validated_paths(files, item, replica)
 
 
-def inspect_job(files: FileStore, case: WorkItem, largest: float = math.inf) -> dict[int, Inspection]:
+def inspect_job(files: FileStore, item: WorkItem, largest: float = math.inf) -> dict[int, Inspection]:
     """By replica, for the tasks that a validator must see."""
     return {
-        task.replica: _inspect_task(files, case, task.replica, largest)
+        task.replica: _inspect_task(files, item, task.replica, largest)
         if task.verdict == Verdict.PENDING
-        else Inspection(_validated_paths(files, case, task.replica))
-        for task in case.job.to_examine()
+        else Inspection(_validated_paths(files, item, task.replica))
+        for task in item.job.to_examine()
     }
 
 
-def inspect_small_jobs(files: FileStore, cases: Iterable[WorkItem]) -> dict[int, dict[int, Inspection]]:
+def inspect_small_jobs(files: FileStore, items: Iterable[WorkItem]) -> dict[int, dict[int, Inspection]]:
     """By job id. A thread for each job would cost more than reading it. Slow or failing ones are left out."""
     inspections = {}
-    for case in cases if files.is_local else ():
+    for item in items if files.is_local else ():
         with suppress(_TooLarge, OSError):
-            inspections[case.job.id] = inspect_job(files, case, _CHUNK_BYTES)
+            inspections[item.job.id] = inspect_job(files, item, _CHUNK_BYTES)
     return inspections
 
 
-def well_formed_jobs(files: FileStore, cases: Iterable[WorkItem], until: float) -> set[int]:
-    """Of jobs with one task, those whose small outputs are just as reported. Stops at `until`."""
-    sound = set()
-    for case in cases:
+def well_formed_jobs(files: FileStore, items: Iterable[WorkItem], until: float) -> set[int]:
+    """The single-task jobs whose small outputs are just as reported. Stops at `until`."""
+    well_formed = set()
+    for item in items:
         if time.monotonic() >= until:
             break
-        ((replica, reported),) = case.reported.items()
+        ((replica, reported),) = item.reported.items()
         with suppress(_TooLarge, OSError):
-            fault = _inspect_task(files, case, replica, _CHUNK_BYTES).fault
-            if not fault and sorted(case.stored[replica]) == sorted(reported):
-                sound.add(case.job.id)
-    return sound
+            fault = _inspect_task(files, item, replica, _CHUNK_BYTES).fault
+            if not fault and sorted(item.stored[replica]) == sorted(reported):
+                well_formed.add(item.job.id)
+    return well_formed
 
 
-def _inspect_task(files: FileStore, case: WorkItem, replica: int, largest: float) -> Inspection:
-    """Whether the outputs are those that the host reported. Lists them in `case.stored`."""
-    outputs = case.job.spec.outputs
-    stored = case.stored[replica] = []
+def _inspect_task(files: FileStore, item: WorkItem, replica: int, largest: float) -> Inspection:
+    """Whether the outputs are those that the host reported. Lists them in `item.stored`."""
+    outputs = item.job.spec.outputs
+    stored = item.stored[replica] = []
     paths, fault = {}, None
-    for number, record in enumerate(by_number(case.reported.get(replica, ()), len(outputs))):
+    for number, record in enumerate(by_number(item.reported.get(replica, ()), len(outputs))):
         output = outputs[number]
         if output.optional and record is None:  # only the report proves who made it
             continue
         record = record or OutputRecord(
-            upload_name(task_name(case.name, replica), case.job.id, number), 0, ""
+            upload_name(task_name(item.name, replica), item.job.id, number), 0, ""
         )
-        key, found, matches = OutputKey(case.job.id, replica, number, record.version), None, False
+        key, found, matches = OutputKey(item.job.id, replica, number, record.version), None, False
         for version, path, size in _uploads(files, key, first=bool(record.md5)):
             if size > largest:
                 raise _TooLarge
@@ -116,7 +116,7 @@ def _inspect_task(files: FileStore, case: WorkItem, replica: int, largest: float
 
 
 def _uploads(files: FileStore, key: OutputKey, *, first: bool) -> Iterator[tuple[str, str, int]]:
-    """The version, path and size of each, newest first. With `first`, `key` leads: most have no other."""
+    """Each upload's version, path and size, newest first. `first` tries `key` before listing the others."""
     if first:
         path = files.location(key)
         with suppress(FileNotFoundError):

@@ -14,11 +14,11 @@ import msgspec
 from musterd.exit_status import how_it_ended
 from musterd.results.work_items import WorkItem
 from musterd.validation import code_process
-from musterd.validation.call_queue import CallQueue, Turn
-from musterd.validation.code_process import Answer, Call, CallFunction, FindFunction
+from musterd.validation.call_queue import CallQueue, QueuedCall
+from musterd.validation.code_process import Call, CallFunction, FindFunction, Reply
 
 LONGEST_ERROR = 500
-_LONGEST_ANSWER = 2**24
+_LONGEST_REPLY = 2**24
 
 
 class CodeFailed(Exception):
@@ -26,7 +26,7 @@ class CodeFailed(Exception):
 
 
 class Postponed(Exception):
-    """It was stopped for other calls' sake, which is no failure."""
+    """The call was preempted to let others run. This does not count as a failed attempt."""
 
 
 class CodeRunner:
@@ -38,31 +38,29 @@ class CodeRunner:
         self._idle: list[Process] = []
 
     async def call(
-        self, call: Call, time_limit: float, case: WorkItem | None = None, *, stoppable: bool = False
-    ) -> Answer:
-        """If it gives no answer in time, `case.stalled_for` says how long it ran."""
-        turn = Turn()
-        if case:
-            turn.stalled_for, turn.users = (
-                case.stalled_for,
-                {task.user_id for task in case.job.tasks.values()},
-            )
-        async with self._queue.take(turn):
+        self, call: Call, time_limit: float, item: WorkItem | None = None, *, stoppable: bool = False
+    ) -> Reply:
+        """If it gives no answer in time, `item.stalled_for` says how long it ran."""
+        queued = QueuedCall()
+        if item:
+            queued.stalled_for = item.stalled_for
+            queued.users = {task.user_id for task in item.job.tasks.values()}
+        async with self._queue.take(queued):
             is_new = not self._idle
             process = await self._start() if is_new else self._idle.pop()
             try:
-                answer = await self._answer(process, is_new, call, time_limit, turn, stoppable)
+                reply = await self._reply(process, is_new, call, time_limit, queued, stoppable)
             except BaseException:
                 await _kill(process)
                 raise
             finally:
-                if case:
-                    case.stalled_for = turn.stalled_for
+                if item:
+                    item.stalled_for = queued.stalled_for
             if len(self._idle) < self._queue.processes:
                 self._idle.append(process)
             else:
                 await _kill(process)
-        return answer
+        return reply
 
     async def close(self) -> None:
         """Ends the idle processes. It may be used again, and still knows how long calls take."""
@@ -77,12 +75,18 @@ class CodeRunner:
             stdout=PIPE,
             cwd=self.folder,
             start_new_session=True,
-            limit=_LONGEST_ANSWER,
+            limit=_LONGEST_REPLY,
         )
 
-    async def _answer(
-        self, process: Process, is_new: bool, call: Call, time_limit: float, turn: Turn, stoppable: bool
-    ) -> Answer:
+    async def _reply(
+        self,
+        process: Process,
+        is_new: bool,
+        call: Call,
+        time_limit: float,
+        queued: QueuedCall,
+        stoppable: bool,
+    ) -> Reply:
         limit, stopped = asyncio.timeout(time_limit), False
 
         def stop() -> None:
@@ -96,30 +100,30 @@ class CodeRunner:
                 if is_new:  # a slow start or import is not the result's fault; the call reports any error
                     function = call.function if isinstance(call, CallFunction) else "builtins:id"
                     await _exchange(process, FindFunction(function))
-                turn.began, turn.stop = time.monotonic(), stop if stoppable else None
-                answer = await _exchange(process, call)
+                queued.began, queued.stop = time.monotonic(), stop if stoppable else None
+                reply = await _exchange(process, call)
         except TimeoutError:
-            turn.stalled_for = max(turn.stalled_for, turn.seconds if stopped else time_limit)
-            self._queue.note_stall(turn)
+            queued.stalled_for = max(queued.stalled_for, queued.seconds if stopped else time_limit)
+            self._queue.note_stall(queued)
             if stopped:
                 raise Postponed from None
             raise CodeFailed(f"took more than its time limit of {time_limit:g} s") from None
         else:
-            self._queue.note_answer(turn)
+            self._queue.note_reply(queued)
         finally:
-            turn.began = None
-        if answer.error:
-            raise CodeFailed(f"failed with {answer.error}")  # the next process imports any fix
-        return answer
+            queued.began = None
+        if reply.error:
+            raise CodeFailed(f"failed with {reply.error}")  # the next process imports any fix
+        return reply
 
 
-async def _exchange(process: Process, call: Call) -> Answer:
+async def _exchange(process: Process, call: Call) -> Reply:
     assert process.stdin and process.stdout
     if process.returncode is None:
         process.stdin.write(msgspec.json.encode(call) + b"\n")
     if not (line := await process.stdout.readline()):
         raise CodeFailed(how_it_ended(await process.wait()))
-    return msgspec.json.decode(line, type=Answer)
+    return msgspec.json.decode(line, type=Reply)
 
 
 async def _kill(process: Process) -> None:

@@ -1,4 +1,4 @@
-"""Folds reported, lost and overdue tasks into their jobs."""
+"""The background task that applies reported, lost and overdue tasks to their jobs."""
 
 import asyncio
 import time
@@ -11,11 +11,11 @@ from musterd.results.work_items import WorkItem
 from musterd.validation.outputs import well_formed_jobs
 
 BATCH = 2000
-IDLE_REST = 0.1
-BUSY_REST = 0.2  # lets a batch form, since small ones cost more for each task
+IDLE_INTERVAL = 0.1
+BUSY_INTERVAL = 0.2  # lets a batch form, since small ones cost more for each task
 REWIND_SECONDS = 1.0
 CHECK_SECONDS = 0.5
-"""For reading a batch's small outputs. The validation chores get the rest."""
+"""The time allowed for reading a batch's small outputs. The rest become validation work items."""
 
 
 class ReportTask(BackgroundTask):
@@ -28,29 +28,29 @@ class ReportTask(BackgroundTask):
     async def step(self) -> float:
         if time.monotonic() >= self._rewind_at:
             self._after, self._rewind_at = 0, time.monotonic() + REWIND_SECONDS
-        place = self.backend
-        async with place.connection() as connection:
+        backend = self.backend
+        async with backend.connection() as connection:
             ids = await apply_reports(
                 connection,
                 self.settings,
-                place.random,
-                place.clock(),
+                backend.random,
+                backend.clock(),
                 after=self._after,
                 limit=BATCH,
                 check=self._check,
             )
         if not ids:
-            return IDLE_REST
+            return IDLE_INTERVAL
         self._after = ids[-1]
-        return 0 if len(ids) == BATCH else BUSY_REST
+        return 0 if len(ids) == BATCH else BUSY_INTERVAL
 
-    async def _check(self, cases: list[WorkItem]) -> Collection[int]:
+    async def _check(self, items: list[WorkItem]) -> Collection[int]:
         """Storage that hangs holds up one batch briefly, and takes one thread."""
         files = self.backend.files
         if files.is_local and (self._checking is None or self._checking.done()):
             until = time.monotonic() + CHECK_SECONDS
             self._checking = asyncio.get_running_loop().run_in_executor(
-                None, well_formed_jobs, files, cases, until
+                None, well_formed_jobs, files, items, until
             )
             with suppress(TimeoutError):
                 return await asyncio.wait_for(asyncio.shield(self._checking), 2 * CHECK_SECONDS)

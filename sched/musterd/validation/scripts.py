@@ -11,7 +11,7 @@ from musterd.model.task_result import TaskResult
 from musterd.model.tasks import Ending
 
 TRY_LATER = 3
-"""A validator script's exit status for a passing fault."""
+"""A validator script's exit status for a temporary failure."""
 
 _ERROR_MASKS = {
     Ending.REFUSED: 1,

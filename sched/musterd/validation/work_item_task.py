@@ -1,4 +1,4 @@
-"""Validates and assimilates. Each app has its own lanes, so one app's broken code delays no other."""
+"""Validates and assimilates. Each app has its own workers, so one app's broken code delays no other."""
 
 import asyncio
 import logging
@@ -13,17 +13,17 @@ from musterd.printable import printable
 from musterd.results import work_items
 from musterd.results.apply_reports import apply_validations
 from musterd.results.work_items import WorkItem
-from musterd.validation.handlers import LastValidation, Validation, assimilate
+from musterd.validation.handlers import FinalValidation, Validation, assimilate
 from musterd.validation.outputs import Inspection, inspect_small_jobs
 from musterd.validation.project_code import LONGEST_ERROR, CodeFailed, CodeRunner, Postponed
 
 WINDOW = 1000
-"""The most chores that one lane holds, and the same again of those that have stalled."""
-IDLE_REST = 0.1
-BUSY_REST = 0.05
+"""The most items that one worker holds, and the same again of those that have stalled."""
+IDLE_INTERVAL = 0.1
+BUSY_INTERVAL = 0.05
 LINGER_SECONDS = 30.0
-"""How long an idle lane keeps its processes."""
-HAND_BACK_SECONDS = 3.0
+"""How long an idle worker keeps its processes."""
+RELEASE_SECONDS = 3.0
 
 _CODE_NAMES = {WorkKind.VALIDATE: "the validator", WorkKind.ASSIMILATE: "the assimilator"}
 
@@ -32,9 +32,9 @@ _Outcome = ValidationResult | Postponed | str | None
 log = logging.getLogger(__name__)
 
 
-def _awaits_fetching(case: WorkItem) -> bool:
+def _awaits_fetching(item: WorkItem) -> bool:
     """An assimilator is given none of a broadcast's outputs."""
-    return case.job.handling.kept or (case.job.spec.broadcast and bool(case.job.spec.outputs))
+    return item.job.handling.kept or (item.job.spec.broadcast and bool(item.job.spec.outputs))
 
 
 class _DiskSync:
@@ -42,24 +42,24 @@ class _DiskSync:
 
     def __init__(self) -> None:
         self._next: asyncio.Task[None] | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def wait(self) -> None:
         self._next = self._next or asyncio.create_task(self._sync())
         await asyncio.shield(self._next)
 
     async def _sync(self) -> None:
-        async with self._turn:
-            await asyncio.sleep(BUSY_REST)
+        async with self._lock:
+            await asyncio.sleep(BUSY_INTERVAL)
             self._next = None
             await asyncio.to_thread(os.sync)
 
 
-class _Lane:
-    """One app's chores of one kind. Each job is worked on by itself, and outcomes are written in batches."""
+class _AppWorker:
+    """Runs one app's work items of one kind, each in its own task, and writes their outcomes in batches."""
 
     def __init__(self, backend: BackendContext, kind: WorkKind, app_id: int) -> None:
-        self._place, self._kind, self._app_id = backend, kind, app_id
+        self._backend, self._kind, self._app_id = backend, kind, app_id
         project = backend.project
         self._runner = CodeRunner(project.folder, project.settings.lifecycle.project_code_processes)
         self.held: dict[int, tuple[WorkItem, asyncio.Task[_Outcome]]] = {}
@@ -71,29 +71,29 @@ class _Lane:
         return sum(task.done() for _, task in self.held.values()) > WINDOW / 2
 
     async def take_more(self, connection: Connection) -> None:
-        now = self.used_at = self._place.clock()
-        stalled = sum(case.stalled_for > 0 for case, _ in self.held.values())
-        rooms = max(0, WINDOW - (len(self.held) - stalled)), max(0, WINDOW - stalled)
-        if any(rooms):
-            cases = await work_items.lease_work_items(connection, self._kind, self._app_id, now, *rooms)
-            cases = [case for case in cases if case.job.id not in self.held]
+        now = self.used_at = self._backend.clock()
+        stalled = sum(item.stalled_for > 0 for item, _ in self.held.values())
+        limits = max(0, WINDOW - (len(self.held) - stalled)), max(0, WINDOW - stalled)
+        if any(limits):
+            items = await work_items.lease_work_items(connection, self._kind, self._app_id, now, *limits)
+            items = [item for item in items if item.job.id not in self.held]
             inspected = {}
             if self._kind is WorkKind.VALIDATE:
-                inspected = await asyncio.to_thread(inspect_small_jobs, self._place.files, cases)
-            for case in cases:
-                work = self._work_on(case, inspected.get(case.job.id))
-                self.held[case.job.id] = case, asyncio.create_task(work)
+                inspected = await asyncio.to_thread(inspect_small_jobs, self._backend.files, items)
+            for item in items:
+                work = self._work_on(item, inspected.get(item.job.id))
+                self.held[item.job.id] = item, asyncio.create_task(work)
 
-    async def _work_on(self, case: WorkItem, inspections: dict[int, Inspection] | None) -> _Outcome:
-        """A string is an error."""
+    async def _work_on(self, item: WorkItem, inspections: dict[int, Inspection] | None) -> _Outcome:
+        """Returns an error as a string, and None for a finished assimilation."""
         try:
             if self._kind is WorkKind.VALIDATE:
-                most = self._place.project.settings.lifecycle.validator_attempts
-                validation = LastValidation if 0 < most <= case.failed_attempts + 1 else Validation
-                return await validation(case, self._place.files, self._runner).findings(inspections)
-            await assimilate(case, self._place.files, self._runner)
-            if not case.job.handling.kept:
-                await self._disk.wait()  # or a power cut could undo a call that is on record
+                attempts = self._backend.project.settings.lifecycle.validator_attempts
+                validation = FinalValidation if 0 < attempts <= item.failed_attempts + 1 else Validation
+                return await validation(item, self._backend.files, self._runner).run(inspections)
+            await assimilate(item, self._backend.files, self._runner)
+            if not item.job.handling.kept:
+                await self._disk.wait()  # or a power cut could undo a call that is recorded as done
         except Postponed as postponed:
             return postponed
         except CodeFailed as failure:
@@ -104,18 +104,20 @@ class _Lane:
 
     async def write_outcomes(self, connection: Connection) -> None:
         """An outcome is kept until it is written, so a database outage repeats no work."""
-        place, now = self._place, self._place.clock()
+        backend, now = self._backend, self._backend.clock()
         outcomes = {
             job_id: task.result()
             for job_id, (_, task) in self.held.items()
             if task.done() and not task.cancelled()
         }
-        if findings := {
+        if validations := {
             job_id: found for job_id, found in outcomes.items() if isinstance(found, ValidationResult)
         }:
-            for job_id in await work_items.correct_outputs(connection, [self.held[i][0] for i in findings]):
-                del findings[job_id]
-            await apply_validations(connection, place.project.settings, place.random, now, findings)
+            for job_id in await work_items.correct_outputs(
+                connection, [self.held[i][0] for i in validations]
+            ):
+                del validations[job_id]
+            await apply_validations(connection, backend.project.settings, backend.random, now, validations)
         if assimilated := [job_id for job_id, outcome in outcomes.items() if outcome is None]:
             if kept := [job_id for job_id in assimilated if _awaits_fetching(self.held[job_id][0])]:
                 await work_items.keep_for_fetching(connection, kept)
@@ -123,7 +125,7 @@ class _Lane:
         unfinished = (
             self.held[i][0] for i, outcome in outcomes.items() if isinstance(outcome, Postponed | str)
         )
-        if stalls := {case.job.id: case.stalled_for for case in unfinished if case.stalled_for}:
+        if stalls := {item.job.id: item.stalled_for for item in unfinished if item.stalled_for}:
             await work_items.record_stalls(connection, self._kind, stalls)
         if postponed := [job_id for job_id, outcome in outcomes.items() if isinstance(outcome, Postponed)]:
             await work_items.set_leases(connection, self._kind, postponed, now)
@@ -143,41 +145,41 @@ class _Lane:
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._runner.close()
 
-    async def hand_back(self, connection: Connection) -> None:
+    async def release_leases(self, connection: Connection) -> None:
         await self.write_outcomes(connection)
-        await work_items.set_leases(connection, self._kind, self.held, self._place.clock())
+        await work_items.set_leases(connection, self._kind, self.held, self._backend.clock())
 
 
 class WorkItemTask(BackgroundTask):
     def __init__(self, backend: BackendContext) -> None:
         super().__init__(backend)
-        self._lanes: dict[tuple[WorkKind, int], _Lane] = {}
+        self._workers: dict[tuple[WorkKind, int], _AppWorker] = {}
 
     @property
     def busy(self) -> bool:
-        return any(lane.held for lane in self._lanes.values())
+        return any(worker.held for worker in self._workers.values())
 
     async def step(self) -> float:
         now = self.backend.clock()
         async with self.backend.connection() as connection:
-            for lane in self._lanes.values():
-                await lane.write_outcomes(connection)
-                if not lane.held and now - lane.used_at > LINGER_SECONDS:
-                    await lane.close()
+            for worker in self._workers.values():
+                await worker.write_outcomes(connection)
+                if not worker.held and now - worker.used_at > LINGER_SECONDS:
+                    await worker.close()
             for key in await work_items.due_work_items(connection, list(_CODE_NAMES), now):
-                if key not in self._lanes:
-                    self._lanes[key] = _Lane(self.backend, *key)
-                await self._lanes[key].take_more(connection)
-        await asyncio.sleep(0)  # most chores need no more than this
-        if any(lane.backlogged for lane in self._lanes.values()):
+                if key not in self._workers:
+                    self._workers[key] = _AppWorker(self.backend, *key)
+                await self._workers[key].take_more(connection)
+        await asyncio.sleep(0)  # most items need no more than this
+        if any(worker.backlogged for worker in self._workers.values()):
             return 0
-        return BUSY_REST if self.busy else IDLE_REST
+        return BUSY_INTERVAL if self.busy else IDLE_INTERVAL
 
     async def close(self) -> None:
-        for lane in self._lanes.values():
-            await lane.close()
+        for worker in self._workers.values():
+            await worker.close()
         if self.busy:
             with suppress(Exception):  # the leases then run out
-                async with asyncio.timeout(HAND_BACK_SECONDS), self.backend.connection() as connection:
-                    for lane in self._lanes.values():
-                        await lane.hand_back(connection)
+                async with asyncio.timeout(RELEASE_SECONDS), self.backend.connection() as connection:
+                    for worker in self._workers.values():
+                        await worker.release_leases(connection)

@@ -18,11 +18,11 @@ from musterd.fsync import make_folder
 from musterd.jobs.references import find_batches, refuse_shared_names
 from musterd.results.delivery import (
     FetchProgress,
-    OutputPlace,
+    NamedOutput,
     fetch_progress,
     mark_fetched,
-    read_answers,
     read_broadcasts,
+    read_results,
 )
 from musterd.saving import Conflict, Damaged, Saver
 
@@ -54,30 +54,30 @@ class _Fetcher:
         """Marks the batch as fetched up to the first job that could not be delivered whole."""
         delivered, gap = batch.fetched, False
         while after < batch.ended and (
-            answers := await read_answers(connection, batch.batch_id, after, _PAGE)
+            answers := await read_results(connection, batch.batch_id, after, _PAGE)
         ):
-            outcomes = iter(self.copy([(one.job.name, place) for one in answers for place in one.places]))
+            outcomes = iter(self.copy([(one.job.name, named) for one in answers for named in one.outputs]))
             for answer in answers:
                 self.jobs += answer.job.state == "done"
                 awaited = answer.job.position > batch.fetched
-                for place, outcome in zip(answer.places, outcomes, strict=False):
+                for named, outcome in zip(answer.outputs, outcomes, strict=False):
                     if awaited or not isinstance(outcome, _Absent):
-                        gap |= not self.count(f"{answer.job.name}/{place.name}", outcome) and awaited
+                        gap |= not self.count(f"{answer.job.name}/{named.name}", outcome) and awaited
                 if not gap:
                     delivered = answer.job.position
             await mark_fetched(connection, batch.batch_id, delivered)
             advance(answers[-1].job.position - after)
             after = answers[-1].job.position
 
-    def copy(self, outputs: Sequence[tuple[str, OutputPlace]]) -> list[_Outcome]:
+    def copy(self, outputs: Sequence[tuple[str, NamedOutput]]) -> list[_Outcome]:
         """Takes each with its job's name. The copies are synced on return."""
         with ThreadPoolExecutor(_AT_ONCE) as threads:
             outcomes = list(threads.map(lambda output: self._copy(*output), outputs))
         self.saver.sync()
         return outcomes
 
-    def _copy(self, job_name: str, place: OutputPlace) -> _Outcome:
-        output = place.output
+    def _copy(self, job_name: str, named: NamedOutput) -> _Outcome:
+        output = named.output
 
         def write(file: BinaryIO) -> None:
             if (stored := self.files.stat(output.key)) is None:
@@ -85,7 +85,7 @@ class _Fetcher:
             file.writelines(self.files.chunks(output.key, stored.nbytes))
 
         try:
-            return self.saver.save(f"{job_name}/{place.name}", output.nbytes, output.md5, write)
+            return self.saver.save(f"{job_name}/{named.name}", output.nbytes, output.md5, write)
         except (Conflict, Damaged) as problem:
             return problem
 
@@ -135,9 +135,9 @@ def command(
             for one in batches:
                 await fetcher.fetch(connection, one, new * one.fetched, advance)
         for broadcast in await read_broadcasts(connection, ids, owner):
-            outcomes = fetcher.copy([(broadcast.job_name, place) for place in broadcast.places])
-            for place, outcome in zip(broadcast.places, outcomes, strict=True):
-                fetcher.count(f"{broadcast.job_name}/{place.name}", outcome)
+            outcomes = fetcher.copy([(broadcast.job_name, named) for named in broadcast.outputs])
+            for named, outcome in zip(broadcast.outputs, outcomes, strict=True):
+                fetcher.count(f"{broadcast.job_name}/{named.name}", outcome)
 
     with_connection(project, fetch)
     if as_json:

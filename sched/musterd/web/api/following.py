@@ -85,10 +85,10 @@ async def list_jobs(call: Call) -> api.JobPage:
     return api.JobPage(jobs, page[-1] if page != ids else None)
 
 
-def _with_outputs(files: FileStore, found: list[delivery.Answer]) -> list[EndedJob]:
+def _with_outputs(files: FileStore, found: list[delivery.JobResult]) -> list[EndedJob]:
     """Small ones come with their content, which spares the caller a request for each."""
     small, room = [], _INLINE_BYTES_PER_PAGE
-    for output in (place.output for answer in found for place in answer.places):
+    for output in (named.output for answer in found for named in answer.outputs):
         if output.nbytes <= min(_INLINE_BYTES, room):
             small.append(output)
             room -= output.nbytes
@@ -105,7 +105,7 @@ def _with_outputs(files: FileStore, found: list[delivery.Answer]) -> list[EndedJ
         replace(
             answer.job,
             outputs=[
-                Output(p.name, p.output.nbytes, contents.get(p.output), p.output.md5) for p in answer.places
+                Output(p.name, p.output.nbytes, contents.get(p.output), p.output.md5) for p in answer.outputs
             ],
         )
         for answer in found
@@ -118,7 +118,7 @@ async def list_results(call: Call) -> api.ResultPage:
     async with call.services.briefly_connected() as connection:
         batch_id, size = await _own_batch(call, connection)
         ended = sum(one.ended for one in await delivery.fetch_progress(connection, [batch_id]))
-        found = await delivery.read_answers(connection, batch_id, query.after, query.limit)
+        found = await delivery.read_results(connection, batch_id, query.after, query.limit)
     position = found[-1].job.position if found else max(query.after, ended)  # past any that are purged
     results = await asyncio.to_thread(_with_outputs, call.services.files, found)
     return api.ResultPage(results, position if position < size else None)
@@ -164,16 +164,16 @@ async def cancel_job(call: Call) -> api.Cancelled:
 async def get_output(call: Call) -> web.StreamResponse:
     """Download an output of a job that is done."""
     async with call.services.briefly_connected() as connection:
-        answer = await delivery.read_answer(connection, await _own_job(call, connection))
-    for place in answer.places if answer else ():
-        if place.name == call.request.match_info["name"]:
-            if not await asyncio.to_thread(place.output.is_intact, call.services.files):
+        answer = await delivery.read_result(connection, await _own_job(call, connection))
+    for named in answer.outputs if answer else ():
+        if named.name == call.request.match_info["name"]:
+            if not await asyncio.to_thread(named.output.is_intact, call.services.files):
                 raise Refusal(
                     HTTPStatus.INTERNAL_SERVER_ERROR,
-                    f"the output {place.name} of job {place.output.key.job_id} is missing or damaged"
+                    f"the output {named.name} of job {named.output.key.job_id} is missing or damaged"
                     " in the project's storage; its operator should run `musterd check`",
                 )
-            response = await send_file(call.request, call.services.files, place.output.key, _FILE_HEADERS)
+            response = await send_file(call.request, call.services.files, named.output.key, _FILE_HEADERS)
             if response is not None:
                 return response
     raise _absent("output")
