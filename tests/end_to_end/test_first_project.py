@@ -1,4 +1,4 @@
-"""Runs the commands of docs/first-project.md, on a free port and with a client of its own."""
+"""Runs the commands of docs/start/first-project.md, on a free port and with a client of its own."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ from tests.support.commands import MUSTERD, wait_for
 from tests.support.programs import free_port, is_listening, running
 from tests.support.stock_client import StockClient
 
-PAGE = Path(__file__).parents[2] / "docs/first-project.md"
+PAGE = Path(__file__).parents[2] / "docs/start/first-project.md"
 
 
 def test_the_page_leads_to_a_result(tmp_path):
