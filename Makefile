@@ -5,12 +5,16 @@ export PATH := $(abspath $(BIN)):$(PATH)
 # Many tests only wait, for a client or a server, so more of them run at once than there are cores.
 TEST_JOBS ?= 5
 
-.PHONY: install demo test test-installs lint clean
+.PHONY: install demo docs test test-installs lint clean
 
 install: $(VENV)/installed
 
 demo: install
 	$(BIN)/musterd demo
+
+# Writes the references for commands and settings from the code.
+docs: install
+	$(BIN)/python docs/generate.py
 
 test: install
 	$(BIN)/pytest -n $(TEST_JOBS) --dist loadfile --no-loadscope-reorder

@@ -1,11 +1,9 @@
-from pathlib import Path
-
 import msgspec
 import pytest
 
 from musterd.errors import MusterdError
 from musterd.settings import Settings
-from musterd.settings.loader import ALIASES, SETTINGS, load_settings
+from musterd.settings.loader import SETTINGS, load_settings
 from musterd.settings.toml_files import MAX_FILE_BYTES
 
 
@@ -22,12 +20,6 @@ def load(tmp_path):
 def test_each_name_belongs_to_one_group():
     groups = msgspec.structs.fields(Settings)
     assert len(SETTINGS) == sum(len(msgspec.structs.fields(group.type)) for group in groups)
-
-
-def test_every_setting_is_documented():
-    docs = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").rglob("*.md"))
-    missing = [name for name in (*SETTINGS, *ALIASES) if f"`{name}`" not in docs]
-    assert not missing, f"not named in docs/: {' '.join(missing)}"
 
 
 def test_names_reach_their_groups_and_overrides_win(load):

@@ -13,7 +13,7 @@ from musterd.settings.loader import load_settings
 
 SETTINGS_FILE = "musterd.toml"
 
-_HEADING = "# One `name = value` a line. musterd's docs/settings.md lists the names.\n"
+_HEADING = "# One `name = value` a line. musterd's docs/reference/settings.md lists the names.\n"
 
 
 @dataclass(frozen=True)

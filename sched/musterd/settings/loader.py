@@ -116,7 +116,7 @@ def _resolve(key: str, place: str) -> str:
     if name in SETTINGS:
         return name
     nearest = difflib.get_close_matches(name, SETTINGS, n=1)
-    remedy = f"did you mean {nearest[0]}?" if nearest else "docs/settings.md lists them all"
+    remedy = f"did you mean {nearest[0]}?" if nearest else "docs/reference/settings.md lists them all"
     raise MusterdError(f"{place}: there is no setting {key!r}; {remedy}")
 
 

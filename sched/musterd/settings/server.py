@@ -18,25 +18,21 @@ def _check_url(text: str) -> None:
 
 
 class ServerSettings(Struct, frozen=True, kw_only=True):
-    long_name: str = "musterd"
-    master_url: str = ""
-    """Empty: the address that each host called. Otherwise it ends with a slash."""
-    database: str = ""
-    """A PostgreSQL DSN. Empty: the embedded server."""
-    listen: str = "127.0.0.1"
-    port: Annotated[int, Meta(ge=0, le=65535)] = 8000
-    workers: Annotated[int, Meta(ge=0, le=256)] = 0
-    """0: one for every two cores, from 2 to 16."""
-    shmem_work_items: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
-    max_request_bytes: Count = 64 * 2**20
-    maintenance: bool = False
-    maintenance_delay: Amount = 60.0
-    disable_account_creation: bool = False
-    trusted_proxies: tuple[str, ...] = ()
-    """Addresses or networks whose X-Forwarded-For is believed."""
-    old_scheduler_urls: tuple[str, ...] = ()
-    old_upload_url: str = ""
-    old_download_url: str = ""
+    long_name: str = "musterd"  # The name that volunteers see. `init` sets it to the folder's name.
+    master_url: str = ""  # The public address. Without it, each host is given the address that it called.
+    database: str = ""  # A DSN such as `postgresql://user:password@host/name`. Without it, the embedded one.
+    listen: str = "127.0.0.1"  # `0.0.0.0` is every IPv4 address, and `::` every address.
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8000  # The port to listen on. 0 takes a free one.
+    workers: Annotated[int, Meta(ge=0, le=256)] = 0  # 0 is one for every two cores, from 2 to 16.
+    shmem_work_items: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000  # Slots in the cache of waiting jobs.
+    max_request_bytes: Count = 64 * 2**20  # The largest scheduler request.
+    maintenance: bool = False  # Tell every host that the project is down, and store nothing. Transfers go on.
+    maintenance_delay: Amount = 60.0  # Seconds that hosts wait while it is down or busy, give or take half.
+    disable_account_creation: bool = False  # Only `musterd user add` makes accounts.
+    trusted_proxies: tuple[str, ...] = ()  # Addresses or networks whose `X-Forwarded-For` is believed.
+    old_scheduler_urls: tuple[str, ...] = ()  # Scheduler addresses from before a move from BOINC; served too.
+    old_upload_url: str = ""  # The same, for uploads.
+    old_download_url: str = ""  # The same, for downloads.
 
     def __post_init__(self) -> None:
         for text in filter(None, (self.master_url, self.old_upload_url, self.old_download_url)):

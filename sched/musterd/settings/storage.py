@@ -6,13 +6,12 @@ from msgspec import Struct
 
 
 class StorageSettings(Struct, frozen=True, kw_only=True):
-    storage: str = "files"
-    """A folder, relative to the project's, or s3://BUCKET/PREFIX."""
-    s3_endpoint: str = ""
-    s3_region: str = ""
-    s3_access_key_id: str = ""
-    s3_secret_access_key: str = ""
-    s3_instance_credentials: bool = False
+    storage: str = "files"  # A folder, relative to the project's, or `s3://BUCKET` or `s3://BUCKET/PREFIX`.
+    s3_endpoint: str = ""  # A service other than Amazon's, such as `https://storage.example.org`.
+    s3_region: str = ""  # The bucket's region. Without it, `AWS_REGION` or `us-east-1`.
+    s3_access_key_id: str = ""  # Without it, `AWS_ACCESS_KEY_ID`. It must allow read, write, list and delete.
+    s3_secret_access_key: str = ""  # Without it, `AWS_SECRET_ACCESS_KEY`.
+    s3_instance_credentials: bool = False  # With no key, use the role of the cloud instance or container.
 
     def __post_init__(self) -> None:
         if not re.fullmatch(

@@ -123,7 +123,7 @@ def merge(old: HostArgument, new: HostArgument) -> None:
 
 
 @command.command()
-def log(host: HostArgument, kind: LogKind) -> None:
+def log(host: HostArgument, kind: Annotated[LogKind, typer.Argument(help="Which log.")]) -> None:
     """Print the latest part of a log that a host sent."""
     lines = with_connection(open_project(), lambda connection: admin.load_host_log(connection, host, kind))
     if lines is None:

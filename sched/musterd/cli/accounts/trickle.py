@@ -13,7 +13,10 @@ command = typer.Typer(help="Exchange messages with running tasks.", no_args_is_h
 
 
 @command.command()
-def send(task: str, text: str) -> None:
+def send(
+    task: Annotated[str, typer.Argument(help="Its name.")],
+    text: Annotated[str, typer.Argument(help="The message.")],
+) -> None:
     """Send a message to a running task, with its host's next request. It is delivered at most once."""
     host = with_connection(
         open_project(), lambda connection: send_trickle(connection, task, text, time.time())
@@ -37,7 +40,9 @@ def list_received(
 
 
 @command.command()
-def delete(ids: Annotated[list[int], typer.Argument(metavar="ID...", min=1, max=MAX_ID)]) -> None:
+def delete(
+    ids: Annotated[list[int], typer.Argument(metavar="ID...", min=1, max=MAX_ID, help="Their ids.")],
+) -> None:
     """Delete received messages that have been dealt with."""
     deleted = with_connection(open_project(), lambda connection: delete_trickles(connection, ids))
     print(f"Deleted {deleted} of {len(set(ids))}.")

@@ -25,12 +25,14 @@ from musterd.errors import MusterdError
 from musterd.results.trust import set_vouched
 
 command = typer.Typer(help="Manage volunteers' accounts.", no_args_is_help=True)
+
+User = Annotated[str, typer.Argument(help="An email address or an id.")]
 TrustOption = Annotated[bool, typer.Option(help="Whether a result of this user can settle a job alone.")]
 
 
 @command.command()
 def add(
-    email: str,
+    email: Annotated[str, typer.Argument(help="The account's email address.")],
     name: Annotated[str, typer.Option(help="Shown in the client. Default: Volunteer and the id.")] = "",
     password: Annotated[str, typer.Option(help="Lets the user attach without the key.")] = "",
     team: Annotated[str, typer.Option(help="The team to join. It is made if it is new.")] = "",
@@ -61,9 +63,7 @@ def add(
 
 
 @command.command("trust")
-def vouch(
-    user: Annotated[str, typer.Argument(help="An email address or an id.")], trust: TrustOption = True
-) -> None:
+def vouch(user: User, trust: TrustOption = True) -> None:
     """Vouch for an account, so that its results need no second opinion."""
 
     async def change(connection: Connection) -> int:
@@ -77,7 +77,7 @@ def vouch(
 
 @command.command()
 def key(
-    email: str,
+    email: Annotated[str, typer.Argument(help="The account's email address.")],
     weak: Annotated[bool, typer.Option("--weak", help="The key for machines that others can read.")] = False,
 ) -> None:
     """Print an account's key."""
@@ -98,7 +98,7 @@ def list_accounts(after: AfterOption = 0, limit: LimitOption = PAGE, as_json: Js
 
 
 @command.command()
-def rename(user: Annotated[str, typer.Argument(help="An email address or an id.")], name: str) -> None:
+def rename(user: User, name: Annotated[str, typer.Argument(help="The new name.")]) -> None:
     """Change the name that the client shows, and the statistics export if the user is in it."""
     name = clean_name(name, "user name")
 
@@ -110,7 +110,7 @@ def rename(user: Annotated[str, typer.Argument(help="An email address or an id."
 
 @command.command()
 def reset_password(
-    user: Annotated[str, typer.Argument(help="An email address or an id.")],
+    user: User,
     password: Annotated[str, typer.Option(help="Default: a random one, which is printed.")] = "",
 ) -> None:
     """Give an account a new password. Its key stays, and its weak key changes."""
@@ -125,7 +125,7 @@ def reset_password(
 
 
 @command.command()
-def ban(user: Annotated[str, typer.Argument(help="An email address or an id.")]) -> None:
+def ban(user: User) -> None:
     """Refuse all of a user's hosts, present and future, and give their tasks to others."""
 
     async def shut_out(connection: Connection) -> int:
@@ -135,7 +135,7 @@ def ban(user: Annotated[str, typer.Argument(help="An email address or an id.")])
 
 
 @command.command()
-def unban(user: Annotated[str, typer.Argument(help="An email address or an id.")]) -> None:
+def unban(user: User) -> None:
     """Serve a banned user's hosts again, except those with a ban of their own."""
 
     async def let_in(connection: Connection) -> None:
@@ -146,7 +146,7 @@ def unban(user: Annotated[str, typer.Argument(help="An email address or an id.")
 
 @command.command()
 def revoke_credit(
-    user: Annotated[str, typer.Argument(help="An email address or an id.")],
+    user: User,
     yes: Annotated[bool, typer.Option("--yes", help="It cannot be undone.")] = False,
 ) -> None:
     """Take all of a user's credit from them, their hosts and their team."""
@@ -164,7 +164,7 @@ def revoke_credit(
 
 @command.command()
 def delete(
-    user: Annotated[str, typer.Argument(help="An email address or an id.")],
+    user: User,
     yes: Annotated[bool, typer.Option("--yes", help="It cannot be undone.")] = False,
 ) -> None:
     """Erase a user's personal data and shut their hosts out. Their results and bare credit stay."""

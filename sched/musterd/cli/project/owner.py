@@ -14,7 +14,7 @@ from musterd.model.owner_limits import OwnerLimits
 
 command = typer.Typer(help="Set what each owner's tokens may ask for.", no_args_is_help=True)
 
-Owner = Annotated[str, typer.Argument(metavar="OWNER")]
+Owner = Annotated[str, typer.Argument(metavar="OWNER", help="The owner's name.")]
 
 _RANGES = {
     "max_priority": (0, MAX_PRIORITY),
@@ -39,7 +39,7 @@ def set_limits(
         list[str] | None,
         typer.Option("--queue", metavar="NAME", help="Repeat it; together they replace the earlier list."),
     ] = None,
-    max_priority: int | None = None,
+    max_priority: Annotated[int | None, typer.Option(help="The highest priority of a job.")] = None,
     max_fpops: Annotated[float | None, typer.Option(help="For one job. Credit follows it.")] = None,
     max_credit: Annotated[float | None, typer.Option(help="For a job that states its credit.")] = None,
     max_replicas: Annotated[int | None, typer.Option(help="Also the largest quorum.")] = None,

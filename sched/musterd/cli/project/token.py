@@ -11,7 +11,7 @@ from musterd.cli.common import JsonOption, open_project, print_listing, with_con
 
 command = typer.Typer(help="Manage the HTTP API's tokens.", no_args_is_help=True, rich_markup_mode=None)
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The token's name.")]
 
 
 @command.command()

@@ -42,7 +42,7 @@ command.command("results")(app_results.results)
 _HR_TYPES = {"off": 0, "fine": 1, "coarse": 2, "0": 0, "1": 1, "2": 2}
 _SWITCHES = ("beta", "deprecated", "homogeneous_app_version", "non_cpu_intensive", "fraction_done_exact")
 
-Name = Annotated[str, Argument(metavar="NAME")]
+Name = Annotated[str, Argument(metavar="NAME", help="The app's name.")]
 Title = Annotated[str | None, Option(help="The name that volunteers see.")]
 Outputs = Annotated[
     list[str] | None, Option(metavar="FILE", help="A file that each job writes, or stdout. May be repeated.")
@@ -210,7 +210,7 @@ def set_app(
 @command.command()
 def set_version(
     name: Name,
-    version: Annotated[str, Argument(metavar="VERSION")],
+    version: Annotated[str, Argument(metavar="VERSION", help="Such as 1.02.")],
     platform: Annotated[str | None, Option(metavar="P", help="Default: all.")] = None,
     plan_class: Annotated[str | None, Option(metavar="C", help="Default: all.")] = None,
     beta: Beta = None,

@@ -83,7 +83,7 @@ async def _check_function(folder: Path, role: str, function: str, time_limit: fl
 
 def results(
     context: typer.Context,
-    name: Annotated[str, Argument(metavar="NAME")],
+    name: Annotated[str, Argument(metavar="NAME", help="The app's name.")],
     validator: Annotated[Text, Option(metavar="V", help="bytewise, numeric, any or MODULE:FUNCTION.")] = None,
     tolerance: Annotated[Number, Option(metavar="X", help="Relative, for numeric.")] = None,
     absolute_tolerance: Annotated[Number, Option(metavar="X", help="For numbers near 0.")] = None,

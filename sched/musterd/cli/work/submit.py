@@ -52,7 +52,7 @@ def announce(batch: Batch) -> None:
 
 def command(
     context: typer.Context,
-    app: Annotated[str, Argument(metavar="APP")],
+    app: Annotated[str, Argument(metavar="APP", help="The app that runs the jobs.")],
     paths: Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="Inputs of every job.")] = None,
     count: Annotated[int | None, Option(metavar="N", help="How many jobs. Default: 1.")] = None,
     job_list: Annotated[
