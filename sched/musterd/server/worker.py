@@ -54,14 +54,19 @@ async def run(context: ProcessContext) -> None:
             shutdown_timeout=DOWNLOAD_DRAIN_SECONDS,
         )
         await runner.setup()
-        transfers = Transfers(services, limiter, prefixes(project.settings.server))
+        transfers = Transfers(services, limiter)
         stack.push_async_callback(
             lambda: asyncio.gather(runner.cleanup(), transfers.close(DOWNLOAD_DRAIN_SECONDS))
         )
         assert runner.server is not None
 
         acceptor = Acceptor(
-            context.listener, scheduler, transfers, limiter.transfers(runner.server), services.master_url
+            context.listener,
+            scheduler,
+            transfers,
+            limiter.transfers(runner.server),
+            services.master_url,
+            prefixes(project.settings.server),
         )
         stack.push_async_callback(limiter.drain, acceptor.drain, DRAIN_SECONDS)
         tune_connections(context.listener)

@@ -7,15 +7,12 @@ import asyncio
 import logging
 import os
 import re
-import socket
-from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Protocol
-
-import httptools
 
 from musterd.files.store import is_stored_name
-from musterd.server.http.limits import LARGEST_HEAD, MORE, ConnectionLimiter
+from musterd.server.http.connection import Connection
+from musterd.server.http.headers import Headers
+from musterd.server.http.limits import MORE, ConnectionLimiter
 from musterd.transfers.send_file import log_storage_error
 from musterd.web.routes.downloads import HEADERS
 from musterd.web.routes.uploads import answer_upload
@@ -24,55 +21,38 @@ from musterd.web.services import Services
 LINGER_SECONDS = 10
 
 _READ_BYTES = 2**19
-_READ_BYTES_IN_A_CROWD = 2**16  # each upload holds one read while it waits for the disk
-_CROWD = 128
-_UNUSUAL = frozenset(
-    b"transfer-encoding content-encoding upgrade range if-match if-none-match if-modified-since"
-    b" if-unmodified-since".split()
-)
-_OK = b"HTTP/1.1 200 OK\r\nConnection: %b\r\nContent-Length: %d\r\n%b\r\n"
+_READ_BYTES_WHEN_BUSY = 2**16  # each upload holds one read while it waits for the disk
+_BUSY_TRANSFERS = 128
 _REPLY_HEADERS = b"Content-Type: text/plain\r\n"
 _FILE_HEADERS = "".join(f"{name}: {value}\r\n" for name, value in HEADERS.items()).encode()
 
 log = logging.getLogger(__name__)
 
 
-class ConnectionOwner(Protocol):
-    """Where a connection goes from here."""
-
-    def take_back(self, peer: socket.socket) -> None: ...
-
-    def hand_over(self, peer: socket.socket, received: bytes) -> None: ...
-
-
 class Transfers:
-    def __init__(self, services: Services, limiter: ConnectionLimiter, prefixes: Sequence[str]) -> None:
+    def __init__(self, services: Services, limiter: ConnectionLimiter) -> None:
         self._services = services
         self._limiter = limiter
         self._loop = asyncio.get_running_loop()
-        start = b"|".join(re.escape(prefix.encode()) for prefix in prefixes)
-        self._first_line = re.compile(
-            rb"(?:POST (?:%b)/file_upload_handler|GET (?:%b)/download/([\w.]+)) HTTP/1\.1\r\n"
-            % (start, start)
-        )
 
-    def take(self, peer: socket.socket, received: bytes, owner: ConnectionOwner) -> bool:
-        """Whether the request that begins with `received` is served here."""
-        line = self._first_line.match(received)
-        if not (line and self._limiter.has_room() and (call := _Call(peer, received)).is_plain):
+    def take(self, connection: Connection, line: re.Match[bytes], headers: Headers, body: bytes) -> bool:
+        """Whether the request is served here. `body` is what has arrived of it."""
+        if not self._limiter.has_room():
             return False
-        if line[1] is None:
-            if len(self._limiter.bare_transfers) >= _CROWD:
-                call.read_bytes = _READ_BYTES_IN_A_CROWD
-            work = self._upload(call, owner)
-        elif self._services.files.is_local and is_stored_name(name := line[1].decode()) and not call.unread:
-            work = self._download(call, name, received, owner)
+        if line["upload"]:
+            is_busy = len(self._limiter.bare_transfers) >= _BUSY_TRANSFERS
+            stream = _Stream(connection, body, _READ_BYTES_WHEN_BUSY if is_busy else _READ_BYTES)
+            work = self._upload(connection, stream, headers.expects_continue)
         else:
-            return False
-        peer.setblocking(False)
+            name = line["download"].decode()
+            if body or connection.unread or not (self._services.files.is_local and is_stored_name(name)):
+                return False
+            work = self._download(connection, name)
+        connection.detach()
+        connection.peer.setblocking(False)
         task = self._loop.create_task(work)
         self._limiter.bare_transfers.add(task)
-        task.add_done_callback(lambda task: self._ended(task, peer))
+        task.add_done_callback(lambda task: self._ended(task, connection))
         return True
 
     async def close(self, seconds: float) -> None:
@@ -82,139 +62,87 @@ class Transfers:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _ended(self, task: asyncio.Task[None], peer: socket.socket) -> None:
+    def _ended(self, task: asyncio.Task[None], connection: Connection) -> None:
         self._limiter.bare_transfers.discard(task)
         if task.cancelled():
-            peer.close()
+            connection.close()
         elif error := task.exception():
-            peer.close()
+            connection.close()
             if not isinstance(error, OSError):  # else the host has gone
                 log.error("a transfer failed", exc_info=error)
 
-    async def _upload(self, call: "_Call", owner: ConnectionOwner) -> None:
+    async def _upload(self, connection: Connection, stream: "_Stream", expects_continue: bool) -> None:
         with self._limiter:
-            if call.expects_leave:
-                await call.send(b"HTTP/1.1 100 Continue\r\n\r\n")
-            reply = await answer_upload(self._services, call.read)
-            call.keep_alive &= not (call.unread or self._limiter.is_closing)
-            is_last = not (call.keep_alive or call.unread)
-            await call.send(call.head(len(reply), _REPLY_HEADERS) + reply, MORE if is_last else 0)
-        if call.unread:  # a close would now be a reset, which may overtake the answer
-            deadline = self._loop.time() + LINGER_SECONDS
-            while self._loop.time() < deadline and await call.read(deadline):
-                await asyncio.sleep(0)
-        call.end(owner)
+            if expects_continue:
+                await stream.send(b"HTTP/1.1 100 Continue\r\n\r\n")
+            reply = await answer_upload(self._services, stream.read)
+            connection.keep_alive &= not connection.unread
+            response = connection.response(len(reply), _REPLY_HEADERS, reply)
+            await stream.send(response, 0 if connection.keep_alive or connection.unread else MORE)
+        deadline = self._loop.time() + LINGER_SECONDS
+        # A close with bytes unread is a reset, which may overtake the answer.
+        while connection.unread and self._loop.time() < deadline and await stream.read(deadline):
+            await asyncio.sleep(0)
+        connection.finish()
 
-    async def _download(self, call: "_Call", name: str, received: bytes, owner: ConnectionOwner) -> None:
-        call.keep_alive &= not self._limiter.is_closing
-        download = _Download(call, self._services.files.location(name))
+    async def _download(self, connection: Connection, name: str) -> None:
+        download = _Download(connection, self._services.files.location(name))
         try:
             while not await self._loop.run_in_executor(None, download.send_some):
-                await call.until_writable()
+                await connection.wait(to_write=True)
         except OSError as error:
             if download.file is None:
-                owner.hand_over(call.peer, received)
+                connection.hand_over()
                 return
             if not isinstance(error, ConnectionError | TimeoutError):
                 log_storage_error("read a stored file", error)
-            call.keep_alive = False
+            connection.keep_alive = False
         finally:
             if download.file is not None:
                 os.close(download.file)
-        call.end(owner)
+        connection.finish()
 
 
-class _Call:
-    """One request, whose head has arrived."""
+class _Stream:
+    """A request's body as it arrives, and the way back."""
 
-    def __init__(self, peer: socket.socket, received: bytes) -> None:
-        self.peer = peer
-        self.unread = 0
-        self.read_bytes = _READ_BYTES
-        self.is_plain = True
-        self.keep_alive = self.expects_leave = self._has_host = False
-        end = received.find(b"\r\n\r\n", 0, LARGEST_HEAD) + 4
-        self._parser = httptools.HttpRequestParser(self)
-        try:
-            self._parser.feed_data(received[:end])
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self.is_plain = False
-        del self._parser
-        self._early = received[end:]
-        self.is_plain &= self._has_host and len(self._early) <= self.unread  # else it is pipelined
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        name = name.lower()
-        if name == b"content-length":
-            self.unread = int(value)
-        elif name == b"host":
-            self._has_host = True
-        elif name == b"expect":
-            self.expects_leave = True
-            self.is_plain &= value.lower() == b"100-continue"
-        elif name in _UNUSUAL:
-            self.is_plain = False
-
-    def on_headers_complete(self) -> None:
-        self.keep_alive = self._parser.should_keep_alive()
-
-    def head(self, nbytes: int, headers: bytes) -> bytes:
-        return _OK % (b"keep-alive" if self.keep_alive else b"close", nbytes, headers)
+    def __init__(self, connection: Connection, first_bytes: bytes, read_bytes: int) -> None:
+        self._connection, self._first_bytes, self._read_bytes = connection, first_bytes, read_bytes
 
     async def read(self, deadline: float) -> bytes:
         """The body's next bytes; none at its end."""
-        data, self._early = self._early, b""
-        while self.unread and not data:
+        connection, data, self._first_bytes = self._connection, self._first_bytes, b""
+        while connection.unread and not data:
             try:
-                if not (data := self.peer.recv(min(self.unread, self.read_bytes))):
+                if not (data := connection.peer.recv(min(connection.unread, self._read_bytes))):
                     raise ConnectionResetError
+                connection.unread -= len(data)
             except BlockingIOError:
-                loop = asyncio.get_running_loop()
                 async with asyncio.timeout_at(deadline):
-                    await self._until(loop.add_reader, loop.remove_reader)
-        self.unread -= len(data)
+                    await connection.wait()
         return data
 
     async def send(self, data: bytes, flags: int = 0) -> None:
         while data:
             try:
-                data = data[self.peer.send(data, flags) :]
+                data = data[self._connection.peer.send(data, flags) :]
             except BlockingIOError:
-                await self.until_writable()
-
-    async def until_writable(self) -> None:
-        """The kernel ends a connection whose peer reads nothing."""
-        loop = asyncio.get_running_loop()
-        await self._until(loop.add_writer, loop.remove_writer)
-
-    async def _until(self, watch: Callable[..., None], unwatch: Callable[[int], object]) -> None:
-        ready = asyncio.Event()
-        watch(self.peer.fileno(), ready.set)
-        try:
-            await ready.wait()
-        finally:
-            unwatch(self.peer.fileno())
-
-    def end(self, owner: ConnectionOwner) -> None:
-        if self.keep_alive:
-            owner.take_back(self.peer)
-        else:
-            self.peer.close()
+                await self._connection.wait(to_write=True)
 
 
 class _Download:
-    def __init__(self, call: _Call, path: str) -> None:
-        self._call, self._path = call, path
+    def __init__(self, connection: Connection, path: str) -> None:
+        self._connection, self._path = connection, path
         self._sent = 0
         self.file: int | None = None
 
     def send_some(self) -> bool:
         """Whether all is sent. It may wait for the disk, but never for the host."""
-        peer = self._call.peer
+        peer = self._connection.peer
         if self.file is None:
             self.file = os.open(self._path, os.O_RDONLY)
             self._nbytes = os.fstat(self.file).st_size
-            self._head = self._call.head(self._nbytes, _FILE_HEADERS)
+            self._head = self._connection.response(self._nbytes, _FILE_HEADERS)
         with suppress(BlockingIOError):
             while self._head:
                 self._head = self._head[peer.send(self._head, MORE if self._nbytes else 0) :]

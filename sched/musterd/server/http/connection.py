@@ -1,0 +1,166 @@
+"""One connection on a bare socket: it reads each request, and passes it to whoever serves it."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from musterd.server.http.headers import read_headers
+from musterd.server.http.limits import LARGEST_HEAD, MORE
+
+if TYPE_CHECKING:
+    from musterd.server.http.acceptor import Acceptor
+
+BareSocket = socket.SocketType  # `accept()` and its `socket.socket` would add a third to a refusal's cost
+SEND_LAST = socket.MSG_DONTWAIT | MORE
+XML = b"Content-Type: text/xml\r\n"
+RESPONSE = b"HTTP/1.1 200 OK\r\nConnection: %b\r\nContent-Length: %d\r\n%b\r\n%b"
+
+_READ_BYTES = 2**16
+_LARGEST_CALL = 2**18  # aiohttp's route takes larger ones, within a budget of bytes
+_LARGEST_CALL_WHEN_BUSY = 2**15
+_BUSY_CONNECTIONS = 256
+
+
+def receive(peer: BareSocket) -> bytes | None:
+    """None if nothing has come yet, and no bytes if nothing will."""
+    try:
+        return peer.recv(_READ_BYTES, socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return None
+    except OSError:
+        return b""
+
+
+class Connection:
+    """The loop starts to watch its socket only once a read has to wait, and then goes on watching it."""
+
+    __slots__ = (
+        "_acceptor", "_body_at", "_host", "_received", "_unwatch", "is_kept", "is_served", "keep_alive",
+        "peer", "since", "unread",
+    )  # fmt: skip
+
+    def __init__(self, acceptor: "Acceptor", peer: BareSocket) -> None:
+        self._acceptor, self.peer = acceptor, peer
+        self._unwatch: Callable[[int], object] | None = None
+        self._received: bytes | bytearray = b""
+        self._body_at = self.unread = 0
+        self.is_kept = self.is_served = self.keep_alive = False
+        self.since = acceptor.sweeps
+        acceptor.connections.add(self)
+
+    def take(self, data: bytes | None) -> None:
+        if data is None:
+            self._await_data()
+        elif not data:
+            self.close()
+        elif self._body_at:
+            self._received += data
+            self.unread -= len(data)
+            self._call_scheduler()
+        else:
+            self._read_head(bytes(self._received) + data if self._received else data)
+
+    def _read_head(self, data: bytes) -> None:
+        self._received, self.is_kept = data, False
+        end = data.find(b"\r\n\r\n", 0, LARGEST_HEAD) + 4
+        if end < 4 and len(data) < LARGEST_HEAD and b"\n\n" not in data:
+            return self._await_data()
+        acceptor = self._acceptor
+        if end < 4 or not (line := acceptor.request_line.match(data)):
+            return self.hand_over()
+        headers, length = read_headers(data, line.end(), end)
+        self._host, self.keep_alive, self.unread = headers.host, headers.keep_alive, end + length - len(data)
+        if not headers.is_plain or self.unread < 0:  # the latter is pipelining
+            return self.hand_over()
+        if line.lastgroup != "scheduler":
+            self.is_served = True
+            if not (headers.host and acceptor.transfers.take(self, line, headers, data[end:])):
+                self.hand_over()
+            return None
+        largest = _LARGEST_CALL if len(acceptor.connections) < _BUSY_CONNECTIONS else _LARGEST_CALL_WHEN_BUSY
+        if headers.expects_continue or length > largest or length > acceptor.scheduler.max_request_bytes:
+            return self.hand_over()
+        self._body_at = end
+        if self.unread:
+            self._received = bytearray(data)
+        return self._call_scheduler()
+
+    def _call_scheduler(self) -> None:
+        if self.unread > 0:
+            self._await_data()
+        elif self.unread:
+            self.hand_over()
+        else:
+            acceptor, body = self._acceptor, bytes(self._received[self._body_at :])
+            self._received, self._body_at, self.is_served = b"", 0, True
+            acceptor.scheduler.submit(body, acceptor.master_url(self._host), self.respond)
+
+    def respond(self, body: bytes, headers: bytes = XML) -> None:
+        self.is_served, self.since = False, self._acceptor.sweeps
+        self._write(self.response(len(body), headers, body))
+
+    def response(self, length: int, headers: bytes, body: bytes = b"") -> bytes:
+        self.keep_alive &= not self._acceptor.is_closing
+        return RESPONSE % (b"keep-alive" if self.keep_alive else b"close", length, headers, body)
+
+    def _write(self, data: bytes | memoryview) -> None:
+        try:
+            sent = self.peer.send(data, socket.MSG_DONTWAIT if self.keep_alive else SEND_LAST)
+        except BlockingIOError:
+            sent = 0
+        except OSError:
+            return self.close()
+        if sent < len(data) or isinstance(data, memoryview):
+            self._stop_watching()
+        if sent == len(data):
+            return self.finish()
+        self._unwatch = self._acceptor.loop.remove_writer
+        return self._acceptor.loop.add_writer(self.peer.fileno(), self._write, memoryview(data)[sent:])
+
+    def finish(self) -> None:
+        """The response is sent."""
+        if not self.keep_alive or self._acceptor.is_closing:
+            return self.close()
+        self._received, self.is_served, self.is_kept, self.since = b"", False, True, self._acceptor.sweeps
+        self._acceptor.connections.add(self)
+        return self._await_data()
+
+    def detach(self) -> None:
+        """Leaves the socket to the caller, until `finish`, `hand_over` or `close`."""
+        self._stop_watching()
+        self._acceptor.connections.discard(self)
+
+    def hand_over(self) -> None:
+        """Gives the connection to aiohttp, with this request."""
+        self.detach()
+        self._acceptor.hand_over(socket.socket(fileno=self.peer.detach()), bytes(self._received))
+
+    def close(self) -> None:
+        self.detach()
+        self.peer.close()
+
+    def _on_readable(self) -> None:
+        if self.is_served:  # the next request, or the end of the stream, can wait
+            self._stop_watching()
+        else:
+            self.take(receive(self.peer))
+
+    def _await_data(self) -> None:
+        if self._unwatch is None:
+            self._unwatch = self._acceptor.loop.remove_reader
+            self._acceptor.loop.add_reader(self.peer.fileno(), self._on_readable)
+
+    def _stop_watching(self) -> None:
+        if self._unwatch is not None:
+            self._unwatch(self.peer.fileno())
+            self._unwatch = None
+
+    async def wait(self, *, to_write: bool = False) -> None:
+        """Once detached. The kernel ends a connection whose peer reads nothing."""
+        loop, ready = self._acceptor.loop, asyncio.Event()
+        (loop.add_writer if to_write else loop.add_reader)(self.peer.fileno(), ready.set)
+        try:
+            await ready.wait()
+        finally:
+            (loop.remove_writer if to_write else loop.remove_reader)(self.peer.fileno())
