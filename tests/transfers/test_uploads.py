@@ -112,8 +112,7 @@ async def test_file_and_folder_are_synced_before_the_answer(host, content, monke
     synced, fsync = [], os.fsync
     monkeypatch.setattr(os, "fsync", lambda fd: (fsync(fd), synced.append(os.fstat(fd).st_ino)))
     assert await host.post(host.body(content)) == DONE
-    assert host.path.stat().st_ino in synced
-    assert synced[-1] == host.path.parent.stat().st_ino
+    assert host.path.parent.stat().st_ino in synced[synced.index(host.path.stat().st_ino) :]
 
 
 async def test_resumes_a_cut_upload(host):

@@ -108,7 +108,7 @@ class Acceptor:
         """Most requests are here already, and one for which there is no room need not be parsed."""
         if data and self.scheduler.lacks_room(data) and self._is_whole_call(data):
             reply = self.scheduler.turn_away()
-            _refuse(peer, RESPONSE % (b"close", len(reply), XML, reply))
+            _refuse(peer, RESPONSE % (XML, b"close", len(reply), reply))
         elif len(self.connections) >= self._most_calls:
             _refuse(peer, BUSY)
         else:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 BareSocket = socket.SocketType  # `accept()` and its `socket.socket` would add a third to a refusal's cost
 SEND_LAST = socket.MSG_DONTWAIT | MORE
 XML = b"Content-Type: text/xml\r\n"
-RESPONSE = b"HTTP/1.1 200 OK\r\nConnection: %b\r\nContent-Length: %d\r\n%b\r\n%b"
+RESPONSE = b"HTTP/1.1 200 OK\r\n%bConnection: %b\r\nContent-Length: %d\r\n\r\n%b"
 
 _READ_BYTES = 2**16
 _LARGEST_CALL = 2**18  # aiohttp's route takes larger ones, within a budget of bytes
@@ -102,7 +102,7 @@ class Connection:
 
     def response(self, length: int, headers: bytes, body: bytes = b"") -> bytes:
         self.keep_alive &= not self._acceptor.is_closing
-        return RESPONSE % (b"keep-alive" if self.keep_alive else b"close", length, headers, body)
+        return RESPONSE % (headers, b"keep-alive" if self.keep_alive else b"close", length, body)
 
     def _write(self, data: bytes | memoryview) -> None:
         try:
