@@ -16,14 +16,14 @@ def sync_folder(folder: Path | str) -> None:
 
 
 def sync_file(path: Path) -> None:
-    """Its bytes and its name."""
+    """Syncs the file's content and its folder entry."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
     sync_folder(path.parent)
 
 
 def sync_path(folder: Path | str, top: Path | str) -> None:
-    """Syncs `folder`, and the names that lead to it from `top`, which their maker may not have synced yet."""
+    """Syncs `folder` and its parents up to `top`, since whoever made them may not have synced them yet."""
     sync_folder(folder)
     _sync_names(os.fspath(folder), os.fspath(top))
 
@@ -61,10 +61,19 @@ def write_synced(contents: Mapping[str, bytes]) -> None:
 
 
 def start_writing_out(descriptor: int, start: int = 0) -> None:
-    """Sets the disk to work on what is written from `start` on, so that a sync has less to wait for."""
+    """Starts write-back of the bytes from `start` on, so that a later fsync has less to wait for."""
     # On Linux this advice starts the writes, and drops no page that is still being written.
     if sys.platform == "linux":
         os.posix_fadvise(descriptor, start, 0, os.POSIX_FADV_DONTNEED)
+
+
+def replace_file(path: Path, text: str, mode: int = 0o644) -> None:
+    """Writes a file atomically, whether or not it exists."""
+    draft = path.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    write_new(draft, text, mode)
+    draft.replace(path)
+    sync_folder(path.parent)
 
 
 def write_new(path: Path, text: str, mode: int) -> None:

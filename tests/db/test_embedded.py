@@ -42,7 +42,7 @@ def ask(project, query):
 
 
 def running(project):
-    """PostgreSQL's processes, and its keeper."""
+    """PostgreSQL's processes, and its watchdog."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
@@ -82,7 +82,7 @@ def test_it_stops_when_its_last_user_is_killed(project):
     wait_for(lambda: not running(project))
 
 
-def test_it_stops_without_its_keeper(project):
+def test_it_stops_without_its_watchdog(project):
     with EmbeddedPostgres(project.database_folder) as server:
         psutil.Process(server.pid).parent().kill()
         assert ask(project, "SELECT name FROM team") == "kept"
@@ -152,13 +152,13 @@ def endless_query(server):
                 backend.kill()
 
 
-@pytest.mark.parametrize("with_keeper", [False, True])
-def test_a_long_query_does_not_keep_a_killed_server_down(project, neighbour, with_keeper):
+@pytest.mark.parametrize("with_watchdog", [False, True])
+def test_a_long_query_does_not_keep_a_killed_server_down(project, neighbour, with_watchdog):
     others = psutil.Process(neighbour.pid)
     with EmbeddedPostgres(project.database_folder) as server, endless_query(server) as backend:
         assert not server.start_if_stopped() and backend.is_running()
         postmaster = psutil.Process(server.pid)
-        if with_keeper:
+        if with_watchdog:
             postmaster.parent().kill()
         postmaster.kill()
         wait_for(server.start_if_stopped)

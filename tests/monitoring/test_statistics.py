@@ -10,7 +10,7 @@ from musterd.accounts.consent import record_consent
 from musterd.accounts.users import erase_account
 from musterd.clock import HOUR
 from musterd.jobs.progress import LAST_ID
-from musterd.monitoring.snapshots import REST_FACTOR, Topic, load_snapshot, take_snapshot
+from musterd.monitoring.snapshots import CACHE_FACTOR, Topic, load_snapshot, take_snapshot
 from musterd.monitoring.statistics_export import FILE_NAMES, PAGE, StatisticsTask, export_folder
 from musterd.web.console.queries import batch_progress
 from tests.support.backend import Backend
@@ -194,9 +194,9 @@ async def test_a_survey_is_taken_by_one_process_and_stands_for_many_times_its_co
             return await load_snapshot(connection, topic)
 
     await asyncio.gather(take(1000), take(1000), take(1000))
-    survey = await take(1000 + 0.04 * REST_FACTOR)
-    assert (survey.findings, survey.taken_at) == (1, 1000)
-    assert (await take(survey.due_at)).findings == 2
+    snapshot = await take(1000 + 0.04 * CACHE_FACTOR)
+    assert (snapshot.value, snapshot.taken_at) == (1, 1000)
+    assert (await take(snapshot.due_at)).value == 2
 
 
 async def test_a_batch_is_expected_to_end_at_its_recent_pace(project, pool, connection):

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from musterd.boinc.request import SchedulerRequest
-from musterd.server.children import BEAT_SECONDS, Pulse
+from musterd.server.children import BEAT_SECONDS, Heartbeat
 from musterd.server.logs import SafeFormatter
 from musterd.synthetic.writer import render_request
 from tests.support.catalog import PLATFORM
@@ -160,9 +160,9 @@ async def stopped_with_the_lock(context):
 async def idle(context):
     await asyncio.Future()
 
-children.BEAT_SECONDS = 0.1  # so the patience lasts ten of the supervisor's ticks
+children.BEAT_SECONDS = 0.1  # so hang_seconds lasts ten of the supervisor's ticks
 set_up_logging()
-roles = [Role(name, globals()[name], listens=True, patience=1) for name in sys.argv[2:]]
+roles = [Role(name, globals()[name], listens=True, hang_seconds=1) for name in sys.argv[2:]]
 supervise(lambda: Project.open(sys.argv[1], ["port=0"]), roles, print)
 """
 
@@ -201,10 +201,10 @@ def test_a_process_that_stands_still_is_replaced_and_an_idle_one_is_not(project)
 
 
 def test_a_pause_of_the_supervisor_itself_is_not_held_against_a_process(monkeypatch):
-    pulse, later = Pulse(), time.monotonic() + 3600
+    heartbeat, later = Heartbeat(), time.monotonic() + 3600
     monkeypatch.setattr("musterd.server.children.time", SimpleNamespace(monotonic=lambda: later))
-    pulse.listen()
-    assert pulse.silent_seconds == BEAT_SECONDS
+    heartbeat.check()
+    assert heartbeat.silent_seconds == BEAT_SECONDS
 
 
 def test_a_log_line_cannot_be_forged_or_hold_a_key():

@@ -67,7 +67,7 @@ class Results:
 
 @pytest.fixture
 def results(backend, connection, monkeypatch):
-    monkeypatch.setattr(call_queue, "LEAST_PATIENCE", 0.1)
+    monkeypatch.setattr(call_queue, "MIN_PREEMPT_SECONDS", 0.1)
     return Results(backend, connection)
 
 
@@ -98,7 +98,7 @@ async def test_another_users_result_does_not_wait_for_each_hung_one_to_be_tried(
 
 @pytest.mark.parametrize("kind", ["validator script", "assimilator script"])
 async def test_results_that_have_hung_leave_a_process_free_even_after_a_restart(results, kind, monkeypatch):
-    monkeypatch.setattr(call_queue, "LEAST_PATIENCE", 1000)
+    monkeypatch.setattr(call_queue, "MIN_PREEMPT_SECONDS", 1000)
     monkeypatch.setattr(work_item_task, "WINDOW", 4)
     await results.start(kind, time_limit=0.2)
     await results.report("hang", 8)

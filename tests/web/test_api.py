@@ -84,7 +84,7 @@ async def test_long_calls_have_time_limits(call, http, connection, app, monkeypa
     await add_jobs(connection, app)
     attempt = partial(call, "operator", "POST", path, json={"app": "app", "count": 1})
     with monkeypatch.context() as patch:
-        patch.setattr(services, "TURN_SECONDS", 0.1)
+        patch.setattr(services, "LONG_CALL_WAIT_SECONDS", 0.1)
         async with AsyncExitStack() as others:
             for _ in range(services.LONG_CALLS):
                 await others.enter_async_context(http.app[SERVICES]._long_calls)

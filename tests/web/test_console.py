@@ -9,7 +9,7 @@ import pytest
 from playwright.async_api import expect
 
 from musterd.accounts.api_tokens import add_token, revoke_token
-from musterd.accounts.console_sessions import MOST_PER_TOKEN, is_open, open_session
+from musterd.accounts.console_sessions import MAX_PER_TOKEN, is_open, open_session
 from musterd.db.connections import connect
 from tests.support.browser import open_page
 from tests.support.catalog import add_app, add_jobs
@@ -195,7 +195,7 @@ async def test_signing_in_again_ends_the_session_that_it_replaces(site):
 
 async def test_sessions_expire_and_do_not_pile_up(connection):
     await add_token(connection, "me", None, 0)
-    first, second, *_ = [await open_session(connection, "me", now, 500) for now in range(MOST_PER_TOKEN + 1)]
+    first, second, *_ = [await open_session(connection, "me", now, 500) for now in range(MAX_PER_TOKEN + 1)]
     assert not await is_open(connection, first, 200)
     assert [await is_open(connection, second, now) for now in (500, 501)] == [True, False]
     last = await open_session(connection, "me", 1000, 500)

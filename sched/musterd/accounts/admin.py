@@ -1,4 +1,4 @@
-"""What operators see and change of users and hosts."""
+"""Operators' queries and edits of users and hosts."""
 
 from typing import Any, Literal
 
@@ -83,7 +83,7 @@ async def list_hosts(
 
 
 async def load_description(connection: Connection, host_id: int) -> SchedulerRequest:
-    """What the host said of itself last: a request that asks for nothing and holds nothing."""
+    """The host's last description of itself, as a request that asks for no work and lists no tasks."""
     await require_host(connection, host_id)
     row = await connection.fetchrow(_DESCRIPTION, host_id)
     if row is None:

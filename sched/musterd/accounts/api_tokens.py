@@ -13,7 +13,7 @@ from musterd.model.limits import check_name
 class Token(Struct, frozen=True):
     name: str
     owner: str | None
-    """None: an operator's, which reaches every owner's jobs."""
+    """None for an operator's token, which has access to every owner's jobs."""
     created_at: float
 
 
@@ -22,25 +22,25 @@ class EarlierSubmission(Struct, frozen=True):
     digest: bytes
 
 
-def _digest(secret: str) -> bytes:
+def secret_digest(secret: str) -> bytes:
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
 async def add_token(connection: Connection, name: str, owner: str | None, now: float) -> str:
-    """Returns the secret, which cannot be had again."""
+    """Returns the secret, which cannot be recovered later."""
     check_name("token name", name)
     if owner is not None:
         check_name("owner", owner)
     secret = f"musterd_{secrets.token_hex(24)}"
     insert = "INSERT INTO api_token VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING true"
-    if not await connection.fetchval(insert, name, _digest(secret), owner, now):
+    if not await connection.fetchval(insert, name, secret_digest(secret), owner, now):
         raise MusterdError(f"there is a token named {name!r} already; revoke it, or choose another name")
     return secret
 
 
 async def find_token(connection: Connection, secret: str) -> Token | None:
     query = "SELECT name, owner, created_at FROM api_token WHERE digest = $1"
-    row = await connection.fetchrow(query, _digest(secret))
+    row = await connection.fetchrow(query, secret_digest(secret))
     return Token(*row) if row else None
 
 

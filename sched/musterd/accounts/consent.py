@@ -36,6 +36,6 @@ async def consent_history(
 
 
 async def count_restrictions(connection: Connection) -> int:
-    """It grows whenever somebody wants less published, which outdates every export so far."""
+    """The count grows whenever a user restricts their consent, which invalidates earlier exports."""
     count: int = await connection.fetchval("SELECT count(*) FROM consent WHERE NOT hosts")
     return count

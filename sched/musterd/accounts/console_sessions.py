@@ -1,36 +1,32 @@
 """The console's sessions. Only digests of their secrets are stored, and a token's revocation deletes them."""
 
-import hashlib
 import secrets
 
+from musterd.accounts.api_tokens import secret_digest
 from musterd.db.connections import Connection
 
-MOST_PER_TOKEN = 100
+MAX_PER_TOKEN = 100
 
 _OPEN = "INSERT INTO console_session SELECT $1, name, $3 FROM api_token WHERE name = $2 FOR KEY SHARE"
 _PRUNE = f"""
 DELETE FROM console_session WHERE ends_at <= $2 OR digest IN (
-    SELECT digest FROM console_session WHERE token_name = $1 ORDER BY ends_at DESC OFFSET {MOST_PER_TOKEN}
+    SELECT digest FROM console_session WHERE token_name = $1 ORDER BY ends_at DESC OFFSET {MAX_PER_TOKEN}
 )
 """
 _IS_OPEN = "SELECT true FROM console_session WHERE digest = $1 AND ends_at > $2"
 
 
-def _digest(secret: str) -> bytes:
-    return hashlib.sha256(secret.encode(errors="replace")).digest()
-
-
 async def open_session(connection: Connection, token_name: str, now: float, seconds: float) -> str:
     """Returns its secret. Deletes expired sessions, and the token's oldest if it has too many."""
     secret = secrets.token_hex(32)
-    await connection.execute(_OPEN, _digest(secret), token_name, now + seconds)
+    await connection.execute(_OPEN, secret_digest(secret), token_name, now + seconds)
     await connection.execute(_PRUNE, token_name, now)
     return secret
 
 
 async def is_open(connection: Connection, secret: str, now: float) -> bool:
-    return bool(await connection.fetchval(_IS_OPEN, _digest(secret), now))
+    return bool(await connection.fetchval(_IS_OPEN, secret_digest(secret), now))
 
 
 async def end_session(connection: Connection, secret: str) -> None:
-    await connection.execute("DELETE FROM console_session WHERE digest = $1", _digest(secret))
+    await connection.execute("DELETE FROM console_session WHERE digest = $1", secret_digest(secret))

@@ -1,4 +1,4 @@
-"""Bounds on what strangers can make a worker do with passwords."""
+"""Rate limits on account calls and password hashing, which anyone can trigger."""
 
 import asyncio
 import ipaddress
@@ -46,7 +46,7 @@ class Throttle:
 
 
 def caller_of(request: web.Request, trusted_proxies: Iterable[str]) -> str:
-    """An IPv4 address or an IPv6 network. Only a trusted proxy is believed about who called it."""
+    """An IPv4 address or an IPv6 network. X-Forwarded-For counts only from a trusted proxy."""
     try:
         address = _address(request.remote or "")
         trusted = [ipaddress.ip_network(proxy) for proxy in trusted_proxies]

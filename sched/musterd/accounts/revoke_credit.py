@@ -1,4 +1,4 @@
-"""Takes credit back from a host or a user. Tasks keep what they earned, and the account what it lost."""
+"""Revokes a host's or a user's credit. Tasks keep their figures, and the account records the loss."""
 
 from musterd.accounts.admin import require_host
 from musterd.db.connections import Connection

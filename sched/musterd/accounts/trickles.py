@@ -14,11 +14,11 @@ from musterd.model.task_names import job_names_of
 MAX_TRICKLE_BYTES = 65_536
 MAX_BYTES_OF_TASK = 2**20
 MAX_BYTES_OF_HOST = 16 * 2**20
-"""Of received messages that have not been deleted."""
-LEAST_BYTES = 1024
-"""That a message counts as, for its row and its names."""
+"""These two limit the received messages that have not been deleted."""
+MIN_COUNTED_BYTES = 1024
+"""A message counts as at least this size, for its row's overhead."""
 
-# Clients read the message by line, and take a line with one of these for their own.
+# Clients read the message by line, and treat a line with one of these as protocol.
 _RESERVED = re.compile(r"</trickle_down>|<result_name>|<time>|[\x00-\x08\x0b-\x1f]")
 
 _HOST_OF_TASK = """
@@ -30,7 +30,7 @@ _SEND = """
 INSERT INTO trickle_down (host_id, task, body, created_at)
 SELECT $1, $2, $3, greatest($4, max(created_at) + 1) FROM trickle_down WHERE host_id = $1 AND task = $2
 """
-_SIZE = f"greatest(octet_length(body), {LEAST_BYTES})"
+_SIZE = f"greatest(octet_length(body), {MIN_COUNTED_BYTES})"
 _STORED = f"SELECT task, sum({_SIZE}) FROM trickle_up WHERE host_id = $1 GROUP BY task"
 _IS_NEW = """
 SELECT array_agg(NOT EXISTS (
@@ -77,13 +77,13 @@ async def store_trickles(
 ) -> None:
     """Leaves out repeats, and whatever is past the limits."""
     rows = list({(t.time, t.result_name, t.variety, t.text): None for t in trickles})
-    if not (rows := rows[: MAX_BYTES_OF_HOST // LEAST_BYTES]):
+    if not (rows := rows[: MAX_BYTES_OF_HOST // MIN_COUNTED_BYTES]):
         return
     are_new = await connection.fetchval(_IS_NEW, host_id, *zip(*rows, strict=True))
     used = Counter({row[0]: row[1] for row in await connection.fetch(_STORED, host_id)})
     room, kept = MAX_BYTES_OF_HOST - used.total(), []
     for row in compress(rows, are_new):
-        task, size = row[1], max(len(row[3].encode()), LEAST_BYTES)
+        task, size = row[1], max(len(row[3].encode()), MIN_COUNTED_BYTES)
         if size <= min(room, MAX_BYTES_OF_TASK - used[task]):
             used[task] += size
             room -= size

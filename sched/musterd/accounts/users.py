@@ -8,7 +8,7 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 from msgspec import Struct
 
-from musterd.accounts.bans import shut_out
+from musterd.accounts.bans import enforce_ban
 from musterd.accounts.consent import forget_consent
 from musterd.boinc.accounts import login_hash, public_name, weak_authenticator
 from musterd.db.connections import Connection
@@ -137,7 +137,7 @@ async def erase_account(connection: Connection, user_id: int, now: float) -> Non
         await forget_consent(connection, user_id, now)
         await connection.execute(_ERASE_ACCOUNT, user_id, f"deleted_{user_id}", secrets.token_hex(16))
         hosts = [row[0] for row in await connection.fetch(_ERASE_HOSTS, user_id)]
-        await shut_out(connection, hosts, now)
+        await enforce_ban(connection, hosts, now)
         for table in ("host_description", "host_log", "trickle_up", "trickle_down"):
             await connection.execute(f"DELETE FROM {table} WHERE host_id = ANY ($1)", hosts)
         for table in ("ended_task", "task"):

@@ -29,7 +29,7 @@ JOB_ID_GAP = 10**9
 BATCH_ID_GAP = 10**6
 """Likewise for batches, whose ids scripts remember."""
 
-# Ids skip further with the time, faster than a project can use them, so two restores of a backup share none.
+# The gap grows with time, faster than a project can use ids, so two restores of a backup share none.
 _GAP_SECONDS = 1000
 _START_OF_2026 = 1_767_225_600
 _SKIP_IDS = """
@@ -67,12 +67,12 @@ async def back_up(project: Project, destination: Path, on_file: OnFile = lambda:
 
 def _copy_project(project: Project, copy: Path, on_file: OnFile) -> None:
     """The copy has a files/ of its own, or serving it would delete the original's files."""
-    passing = {project.database_folder, project.run_folder, project.files_folder / "incoming"}
+    transient = {project.database_folder, project.run_folder, project.files_folder / "incoming"}
     storage = Path(project.settings.storage.storage)
     if project.settings.storage.in_bucket or not (storage.is_absolute() or ".." in storage.parts):
-        _copy(project.folder, copy, passing, on_file)
+        _copy(project.folder, copy, transient, on_file)
         return
-    _copy(project.folder, copy, passing | {project.files_folder, project.folder / "files"}, on_file)
+    _copy(project.folder, copy, transient | {project.files_folder, project.folder / "files"}, on_file)
     # It may be a disk of its own, with a lost+found that we cannot read.
     foreign = {path for path in project.files_folder.iterdir() if path.name not in KEPT_FOLDERS}
     _copy(project.files_folder, copy / "files", foreign, on_file)

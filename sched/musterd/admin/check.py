@@ -1,8 +1,10 @@
-"""What is true of the stored state at every commit. Each query lists whatever breaks its rule."""
+"""The invariants behind `musterd check`. They hold at every commit; each query lists its violations."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import asyncpg
 from msgspec import Struct
@@ -108,7 +110,10 @@ _RULES = {
         SELECT name FROM needed FULL JOIN input_file USING (name)
         WHERE coalesce(jobs, 0) <> coalesce(uses, 0) AND (jobs > 0 OR name LIKE 'in\\_%')""",
 }
-_ANSWERS = f"""
+_MISSING_INPUT = "the input or program is in use, but not in storage"
+_USED_INPUTS = "SELECT name FROM input_file WHERE uses > 0"
+_DAMAGED_OUTPUT = "the job's answer is not delivered yet, but a file of it is missing or changed"
+_UNDELIVERED = f"""
 SELECT job.id, replica, outputs, jsonb_array_length(definition -> 'outputs')
 FROM task JOIN job ON job.id = job_id {_SPEC}
 LEFT JOIN ended_job e ON e.job_id = job.id LEFT JOIN batch_progress p ON p.batch_id = job.batch_id
@@ -139,8 +144,7 @@ async def find_violations(connection: Connection, files: FileStore, settings: Se
     ):
         await connection.execute("SET LOCAL enable_nestloop = off")  # whatever the statistics say
         found = await broken_rules(connection, settings)
-        found.append(await _missing_inputs(connection, files))
-        found.append(await _damaged_answers(connection, files, settings.lifecycle.purge_unfetched))
+        found += await _check_files(connection, files, settings)
     found.append(strays := Violation("the stored input or program belongs to nothing, and goes after a day"))
     async for name in find_strays(connection, files, time.time()):
         strays.add(name)
@@ -160,40 +164,23 @@ async def broken_rules(connection: Connection, settings: Settings) -> list[Viola
     return found
 
 
-async def _pages(
-    connection: Connection, query: str, *arguments: object
-) -> AsyncIterator[list[asyncpg.Record]]:
-    cursor = await connection.cursor(query, *arguments)
-    while rows := await cursor.fetch(_PAGE):
-        yield rows
+def _outputs_are_intact(files: FileStore, row: asyncpg.Record) -> bool:
+    job_id, replica, records, count = row
+    outputs = validated_outputs(job_id, replica, decode_outputs(records), count)
+    return all(output.is_intact(files) for output in outputs)
 
 
-async def _missing_inputs(connection: Connection, files: FileStore) -> Violation:
-    violation = Violation("the input or program is in use, but not in storage")
+async def _check_files(connection: Connection, files: FileStore, settings: Settings) -> list[Violation]:
+    async def check(problem: str, passes: Callable[[asyncpg.Record], object], *query: Any) -> Violation:
+        violation, cursor = Violation(problem), await connection.cursor(*query)
+        while rows := await cursor.fetch(_PAGE):
+            for row, passed in zip(rows, await asyncio.to_thread(files.each, passes, rows), strict=True):
+                if not passed:
+                    violation.add(row[0])
+        return violation
 
-    def look(rows: list[asyncpg.Record]) -> None:
-        for (name,) in rows:
-            if not files.stat(name):
-                violation.add(name)
-
-    async for rows in _pages(connection, "SELECT name FROM input_file WHERE uses > 0"):
-        await asyncio.to_thread(look, rows)
-    return violation
-
-
-async def _damaged_answers(connection: Connection, files: FileStore, purge_unfetched: bool) -> Violation:
-    violation = Violation("the job's answer is not delivered yet, but a file of it is missing or changed")
-
-    def is_intact(row: asyncpg.Record) -> bool:
-        job_id, replica, records, count = row
-        outputs = validated_outputs(job_id, replica, decode_outputs(records), count)
-        return all(output.is_intact(files) for output in outputs)
-
-    def look(rows: list[asyncpg.Record]) -> None:
-        for row, intact in zip(rows, files.each(is_intact, rows), strict=True):
-            if not intact:
-                violation.add(row[0])
-
-    async for rows in _pages(connection, _ANSWERS, purge_unfetched):
-        await asyncio.to_thread(look, rows)
-    return violation
+    intact, purge_unfetched = partial(_outputs_are_intact, files), settings.lifecycle.purge_unfetched
+    return [
+        await check(_MISSING_INPUT, lambda row: files.stat(row[0]), _USED_INPUTS),
+        await check(_DAMAGED_OUTPUT, intact, _UNDELIVERED, purge_unfetched),
+    ]

@@ -72,5 +72,5 @@ async def find_offer(connection: Connection, name: str) -> Offer:
 
 
 async def lock_catalog(connection: Connection) -> None:
-    """Until the transaction ends, so that an app is not changed by another between reading and writing it."""
+    """Holds until the transaction ends, so that nobody else changes an app between a read and a write."""
     await connection.execute("SELECT FROM catalog FOR UPDATE")

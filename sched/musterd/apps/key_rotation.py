@@ -10,7 +10,7 @@ from musterd.apps import catalog
 from musterd.boinc import signing
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
-from musterd.fsync import sync_folder, write_new
+from musterd.fsync import replace_file, sync_folder
 from musterd.model.apps import AppVersion
 from musterd.project.keys import PRIVATE_KEY, PUBLIC_KEY, Keys
 from musterd.text_files import read_text
@@ -28,12 +28,12 @@ async def rotate_code_key(connection: Connection, folder: Path) -> list[str]:
         await connection.execute("LOCK TABLE app_version IN EXCLUSIVE MODE")
         versions = [_signed_again(version, old, new) for version in await catalog.load_versions(connection)]
         if not resumed:
-            _put(pending, signing.private_key_text(new), 0o600)
+            replace_file(pending, signing.private_key_text(new), 0o600)
         for version in versions:
             await catalog.change_version(connection, version)
     public = signing.public_key_text(new.public_key())
-    stranded = _vouch(folder, _retire(folder, old), public)
-    _put(folder / PUBLIC_KEY, public, 0o644)
+    stranded = _sign_with_old_keys(folder, _retire(folder, old), public)
+    replace_file(folder / PUBLIC_KEY, public, 0o644)
     os.replace(pending, folder / PRIVATE_KEY)
     sync_folder(folder)
     return stranded
@@ -53,17 +53,17 @@ def _signed_again(version: AppVersion, old: signing.PrivateKey, new: signing.Pri
 
 
 def _retire(folder: Path, key: signing.PrivateKey) -> int:
-    """Files the key under the next number, and returns how many old keys there are then."""
+    """Saves the key as the next old key, and returns how many old keys there are then."""
     public = signing.public_key_text(key.public_key())
     number = next(number for number in count() if not (folder / f"old_key_{number}").exists())
     if number and (folder / f"old_key_{number - 1}").read_text() == public:
         return number
-    _put(folder / f"old_private_{number}", signing.private_key_text(key), 0o600)
-    _put(folder / f"old_key_{number}", public, 0o644)
+    replace_file(folder / f"old_private_{number}", signing.private_key_text(key), 0o600)
+    replace_file(folder / f"old_key_{number}", public, 0o644)
     return number + 1
 
 
-def _vouch(folder: Path, old_keys: int, public: str) -> list[str]:
+def _sign_with_old_keys(folder: Path, old_keys: int, public: str) -> list[str]:
     stranded = []
     for number in range(old_keys):
         private = folder / f"old_private_{number}"
@@ -71,7 +71,9 @@ def _vouch(folder: Path, old_keys: int, public: str) -> list[str]:
             stranded.append(f"old_key_{number}")
         for stripped, name in (False, f"signature_{number}"), (True, f"signature_stripped_{number}"):
             if private.exists():
-                _put(folder / name, signing.sign_successor(_private_key(private), public, stripped=stripped))
+                replace_file(
+                    folder / name, signing.sign_successor(_private_key(private), public, stripped=stripped)
+                )
             else:
                 (folder / name).unlink(missing_ok=True)  # it vouches for a key that is no longer ours
     return stranded
@@ -82,11 +84,3 @@ def _private_key(path: Path) -> signing.PrivateKey:
         return signing.parse_private_key(read_text(path))
     except signing.BadKey as error:
         raise MusterdError(f"{path} is {error}; restore it from a backup") from None
-
-
-def _put(path: Path, text: str, mode: int = 0o644) -> None:
-    draft = path.with_suffix(".new")
-    draft.unlink(missing_ok=True)
-    write_new(draft, text, mode)
-    os.replace(draft, path)
-    sync_folder(path.parent)

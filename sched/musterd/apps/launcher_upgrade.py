@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def _outdated(app: App, versions: Iterable[AppVersion]) -> list[AppVersion]:
-    """Those with an earlier launcher that hosts are sent, oldest first."""
+    """The versions that are still sent to hosts and have an old launcher, oldest first."""
     own = sorted((one for one in versions if one.app_id == app.id), key=attrgetter("version_num"))
     renewed = {
         (one.platform, one.plan_class, one.files[1:])
@@ -39,7 +39,7 @@ def _outdated(app: App, versions: Iterable[AppVersion]) -> list[AppVersion]:
     sent: dict[tuple[str, str, bool], AppVersion] = {}
     for one in own:
         if not one.deprecated and one.version_num >= app.min_version:
-            sent.pop((one.platform, one.plan_class, True), None)  # a later version ends a test
+            sent.pop((one.platform, one.plan_class, True), None)  # a later version supersedes a beta
             sent[one.platform, one.plan_class, one.beta] = one
     return [
         one
@@ -71,12 +71,12 @@ async def upgrade_launchers(connection: Connection, project: Project, now: float
 
 
 def upgrade_at_start(project: Project, dsn: str) -> None:
-    """Leaves this process fit to fork: a bucket's threads would not."""
+    """Upgrades in a child process, since a bucket's threads would break this process's later forks."""
     if not (names := asyncio.run(_outdated_apps(dsn))):
         return
     try:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as apart:
-            for label in apart.submit(_upgrade, project, dsn).result():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+            for label in child.submit(_upgrade, project, dsn).result():
                 log.info("added %s, with the current launcher", label)
     except (MusterdError, OSError) as error:
         log.warning(

@@ -27,7 +27,7 @@ _FIRST_VERSION = 100
 
 
 class ProgramStore:
-    """`progress` is told of each file that is stored, and `note` of the name under which it is."""
+    """Stores and signs files. For each, it calls `progress` with 1 and `note` with the stored name."""
 
     def __init__(
         self,

@@ -10,7 +10,7 @@ from typing import Any
 import asyncpg
 
 SERVER_SECONDS = 4
-"""For each of several."""
+"""The time allowed for each server, when the DSN names several."""
 
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
@@ -32,12 +32,12 @@ async def connect_to_primary(dsn: str | None = None, **options: Any) -> "asyncpg
                 servers.rotate(-1)
         else:
             return connection
-    raise min(failures, key=lambda error: not isinstance(error, asyncpg.PostgresError))  # the most telling
+    raise min(failures, key=lambda error: not isinstance(error, asyncpg.PostgresError))  # these say the most
 
 
 @cache
 def _servers(dsn: str) -> deque[str]:
-    """A DSN for each."""
+    """A DSN for each server. The cached deque remembers which one last worked."""
     start, _, rest = dsn.partition("://")
     authority = rest.split("/")[0].split("?")[0]
     user, at, hosts = authority.rpartition("@")

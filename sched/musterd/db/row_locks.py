@@ -8,7 +8,7 @@ import asyncpg
 from musterd.db.connections import Connection
 
 Locked = asyncpg.LockNotAvailableError
-"""A lock was not had in time, and the statement was rolled back."""
+"""A lock was not acquired in time, and the statement was rolled back."""
 
 _LOCKED_JOBS = """
 SELECT id FROM open_job WHERE id = ANY ($1::bigint[])

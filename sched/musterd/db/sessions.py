@@ -69,7 +69,7 @@ class KeyedSessions:
         except BaseException as error:
             was_open = _is_open(connection)
             _terminate(connection)
-            while self._idle:  # they have probably met the same fate
+            while self._idle:  # they are probably broken too
                 _terminate(self._idle.pop())
             if isinstance(error, AttributeError) and not was_open:
                 raise ConnectionError(_CLOSED) from error

@@ -63,8 +63,8 @@ class Config:
     def flag(self, name: str) -> bool:
         return name in self._options and self.text(name).lower() not in ("0", "false")
 
-    def place(self, option: str, default: str) -> Path:
-        """A project that was copied here from its server has the folder inside it."""
+    def folder_of(self, option: str, default: str) -> Path:
+        """Falls back to `default`: in a project copied from its server, absolute paths no longer hold."""
         named = self.folder / (self.text(option) or default)
         return named if named.is_dir() else self.folder / default
 

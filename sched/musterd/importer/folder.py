@@ -14,7 +14,7 @@ from musterd.boinc.templates import OutputTemplate, read_input_template, read_ou
 from musterd.boinc.xml_files import XmlFile, text
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.errors import MusterdError
-from musterd.fsync import make_folder, sync_file, sync_folder, write_new
+from musterd.fsync import make_folder, replace_file, sync_file, write_new
 from musterd.importer import unchosen
 from musterd.importer.config import Config
 from musterd.importer.report import Report
@@ -106,14 +106,10 @@ class OldFolder:
                 lines.append(f"{name} = {_toml(value)}\n")
             elif _toml(present[name]) != _toml(value):
                 self._report.leave(f"{name} = {_toml(value)}", f"{SETTINGS_FILE} has another value already")
-        draft = path.with_suffix(".new")
-        draft.unlink(missing_ok=True)
-        write_new(draft, "".join(lines) + old_text, 0o600)
-        draft.replace(path)
-        sync_folder(path.parent)
+        replace_file(path, "".join(lines) + old_text, 0o600)
 
     def _read_keys(self) -> dict[str, str]:
-        folder = self.config.place("key_dir", "keys")
+        folder = self.config.folder_of("key_dir", "keys")
         if not (folder / PUBLIC_KEY).is_file():
             self._report.leave("the code-signing key", f"there is no {folder / PUBLIC_KEY}")
             return {}

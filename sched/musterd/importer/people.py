@@ -75,10 +75,10 @@ class People:
 
     def _preferences(self, user: Row, xml: str) -> str:
         inner = _OUTER_TAGS.sub("", xml).strip()
-        tidied = inner and tidy(inner)
-        if inner and not tidied:
+        cleaned = inner and tidy(inner)
+        if inner and not cleaned:
             self._report.leave_row("the preferences of user", user.id, "they are too long, or not XML")
-        return tidied
+        return cleaned
 
     def _is_owned(self, host: Row) -> bool:
         if host.userid == 0 and host.rpc_seqno:  # how BOINC marks a merged host

@@ -15,7 +15,6 @@ from musterd.importer.report import Report
 from musterd.model.jobs import InputFile
 
 _REMEMBERED_FILES = 100_000
-_CHUNK_BYTES = 2**20
 
 
 class Transfer:
@@ -23,8 +22,8 @@ class Transfer:
 
     def __init__(self, config: Config, store: FileStore | None, report: Report) -> None:
         self._store, self._report, self._fanout = store, report, config.fanout
-        self._downloads = config.place("download_dir", "download")
-        self._uploads = config.place("upload_dir", "upload")
+        self._downloads = config.folder_of("download_dir", "download")
+        self._uploads = config.folder_of("upload_dir", "upload")
         self._download_path = urlsplit(config.text("download_url")).path.rstrip("/") + "/"
         self._known: dict[tuple[str, bool], InputFile | None] = {}
         self._stored_names: dict[str, str] = {}
@@ -102,12 +101,14 @@ class Transfer:
                 return InputFile(name=md5, nbytes=path.stat().st_size, md5=md5)
             return (self._store.add_program if is_permanent else self._store.add_input)(source, path.name)
 
-    def _find(self, root: Path, name: str, *other_places: str) -> Path | None:
-        places = [*other_places, name]
+    def _find(self, root: Path, name: str, *other_paths: str) -> Path | None:
+        candidates = [*other_paths, name]
         if self._fanout:
             folder = int(hashlib.md5(name.encode()).hexdigest()[1:8], 16) % self._fanout
-            places.insert(0, f"{folder:x}/{name}")
+            candidates.insert(0, f"{folder:x}/{name}")
         inside = (
-            root / place for place in places if not place.startswith("/") and ".." not in place.split("/")
+            root / candidate
+            for candidate in candidates
+            if not candidate.startswith("/") and ".." not in candidate.split("/")
         )
         return next(filter(Path.is_file, inside), None)

@@ -1,4 +1,4 @@
-"""Stands in for a BOINC project's own validator, which cannot be carried over.
+"""A placeholder for a BOINC project's own validator, which cannot be imported. It fails until replaced.
 
 Any built-in one could accept what that validator refused, or refuse what it accepted.
 """

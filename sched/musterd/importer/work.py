@@ -88,12 +88,12 @@ class Work:
                 self._add_task(job, replica, sent[replica])
             else:
                 job.history.append(_never_sent(job, replica))
-        hopeful = [row for row in sent.values() if row.server_state == _IN_PROGRESS or _is_unjudged(row)]
-        job.unsent = max(0, job.spec.replicas - len(hopeful))
-        barred = sent.values() if job.spec.replicas > 1 or app.handling.adaptive_quorum else hopeful
+        may_succeed = [row for row in sent.values() if row.server_state == _IN_PROGRESS or _is_unjudged(row)]
+        job.unsent = max(0, job.spec.replicas - len(may_succeed))
+        barred = sent.values() if job.spec.replicas > 1 or app.handling.adaptive_quorum else may_succeed
         job.barred = [entry for row in barred for entry in (row.userid, -row.hostid)]
-        if hopeful:
-            self._pin(job, app, workunit, hopeful[0])
+        if may_succeed:
+            self._pin(job, app, workunit, may_succeed[0])
         return job
 
     def _pin(self, job: ImportedJob, app: App, workunit: Row, result: Row) -> None:

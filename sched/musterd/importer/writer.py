@@ -1,4 +1,4 @@
-"""Writes an imported project, in one transaction, and finds its old file names afterwards."""
+"""Writes an imported project, in one transaction."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -66,7 +66,7 @@ class ImportedJob(Struct, kw_only=True):
     unsent: int = 0
     barred: list[int] = []
     canonical: int | None = None
-    """Set if it has its answer."""
+    """The replica of its canonical result, if it has one."""
     delivered: bool = False
     running: list[Record] = []
     unjudged: list[Record] = []
@@ -90,7 +90,7 @@ def _json(value: object) -> str:
 class ImportWriter:
     def __init__(self, connection: Connection, now: float, earlier_apps: Mapping[str, str]) -> None:
         self._connection, self._now, self._earlier_apps = connection, now, earlier_apps
-        self._lines = JobClassFinder(connection)
+        self._job_classes = JobClassFinder(connection)
         self._apps: dict[int, App] = {}
         self._batches: dict[str, _Batch] = {}
         self._specs: dict[tuple[int, JobSpec], tuple[int, int]] = {}
@@ -198,16 +198,12 @@ class ImportWriter:
             }
         )
         if not (is_fetched or job.delivered):
-            work_item = {
-                "job_id": job.id,
-                "app_id": batch.app_id,
-                "due_at": self._now,
-                "kind": WorkKind.ASSIMILATE,
-            }
-            tables["chore"].append(dict(work_item))
+            tables["chore"].append(
+                {"job_id": job.id, "app_id": batch.app_id, "due_at": self._now, "kind": WorkKind.ASSIMILATE}
+            )
 
     async def _store_spec(self, batch_id: int, spec: JobSpec) -> tuple[int, int]:
-        """Its id and its line's."""
+        """Returns the ids of the spec and of its job class."""
         if (batch_id, spec) not in self._specs:
             if len(self._specs) >= _REMEMBERED_SPECS:
                 self._specs.clear()
@@ -216,7 +212,7 @@ class ImportWriter:
                 batch_id,
                 _json(spec),
             )
-            self._specs[batch_id, spec] = spec_id, await self._lines.class_for(spec)
+            self._specs[batch_id, spec] = spec_id, await self._job_classes.class_for(spec)
         return self._specs[batch_id, spec]
 
 

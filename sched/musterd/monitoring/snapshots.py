@@ -1,4 +1,4 @@
-"""Counts that take whole tables to make. Each is stored, and made again only once it has paid for itself."""
+"""Cached counts of whole tables (table `survey`). The slower the query, the longer its result is kept."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -14,18 +14,18 @@ from musterd.jobs.progress import Trouble, count_jobs, list_troubles
 from musterd.model.tasks import Verdict, WorkKind
 from musterd.model.views import Counts
 
-REST_FACTOR = 60
-"""A survey stands for at least so many times as long as it took."""
+CACHE_FACTOR = 60
+"""A snapshot is kept for at least this multiple of the time that it took."""
 BACKLOG_SECONDS = 300
 MAX_LOADS = 500
-"""Of apps, of queues and of owners: those with the most jobs."""
+"""How many apps, queues and owners are listed: those with the most jobs."""
 
 _LOCKS = int.from_bytes(b"srvy")
 _SAVE = """
 INSERT INTO survey VALUES ($1, $2, $3, $4) ON CONFLICT (topic)
 DO UPDATE SET taken_at = excluded.taken_at, took = excluded.took, findings = excluded.findings
 """
-_INBOX = "SELECT count(*), coalesce(greatest($1 - min(ended_at), 0), 0) FROM ended_task"
+_ENDED_TASKS = "SELECT count(*), coalesce(greatest($1 - min(ended_at), 0), 0) FROM ended_task"
 _LOADS = f"""
 SELECT * FROM (
     SELECT app.name AS app, queue, owner,
@@ -46,7 +46,7 @@ SELECT * FROM (
     GROUP BY GROUPING SETS (app.name, queue, owner, ())
 ) sums WHERE place <= {MAX_LOADS}
 """
-_CENSUS = f"""
+_POPULATION = f"""
 SELECT count(*), count(*) FILTER (WHERE total_credit > 1), count(*) FILTER (WHERE expavg_credit > 1),
        count(*) FILTER (WHERE created_at > $1::float8 - {DAY}), coalesce(sum(expavg_credit), 0)
 FROM {{}}
@@ -70,14 +70,14 @@ T = TypeVar("T")
 class Topic(Generic[T]):
     name: str
     kind: type[T]
-    least_seconds: float
+    min_seconds: float
     count: Callable[[Connection, float, T | None], Awaitable[T]]
-    """Is given the time, and what it found the last time."""
+    """Takes the time and the previous value."""
 
 
 @dataclass(frozen=True)
 class Snapshot(Generic[T]):
-    findings: T
+    value: T
     taken_at: float
     took: float
     due_at: float
@@ -94,7 +94,7 @@ class Jobs(Struct, frozen=True, kw_only=True):
     work_items: dict[WorkKind, int]
     troubles: list[Trouble]
     backlog: list[tuple[float, int, int]]
-    """The time, and the waiting and running jobs, of each recent survey."""
+    """The time, and the waiting and running jobs, of each recent snapshot."""
 
 
 class Load(Struct, frozen=True):
@@ -113,7 +113,7 @@ class Loads(Struct, kw_only=True):
     owners: dict[str, Load] = {}
 
 
-class Census(Struct, frozen=True):
+class Population(Struct, frozen=True):
     total: int
     with_credit: int
     with_recent_credit: int
@@ -122,14 +122,14 @@ class Census(Struct, frozen=True):
 
 
 class People(Struct, frozen=True):
-    users: Census
-    hosts: Census
+    users: Population
+    hosts: Population
     active_hosts: int
     """Those that called in the last 24 hours."""
 
 
 class RunTime(Struct, frozen=True):
-    """Of an app's valid tasks of the last 24 hours, in seconds."""
+    """Run times of an app's valid tasks of the last 24 hours, in seconds."""
 
     mean: float
     least: float
@@ -139,7 +139,7 @@ class RunTime(Struct, frozen=True):
 
 async def _count_jobs(connection: Connection, now: float, earlier: Jobs | None) -> Jobs:
     counts = await count_jobs(connection)
-    inbox, inbox_seconds = (await connection.fetch(_INBOX, now))[0]
+    inbox, inbox_seconds = (await connection.fetch(_ENDED_TASKS, now))[0]
     work_items = await connection.fetch("SELECT kind, count(*) FROM chore GROUP BY kind")
     recent = [point for point in earlier.backlog if 0 < now - point[0] < BACKLOG_SECONDS] if earlier else []
     return Jobs(
@@ -167,9 +167,9 @@ async def _count_loads(connection: Connection, now: float, earlier: Loads | None
 
 
 async def _count_people(connection: Connection, now: float, earlier: People | None) -> People:
-    users = await connection.fetch(_CENSUS.format("account"), now)
-    hosts = await connection.fetch(_CENSUS.format("host WHERE merged_into IS NULL"), now)
-    return People(Census(*users[0]), Census(*hosts[0]), await connection.fetchval(_ACTIVE_HOSTS, now))
+    users = await connection.fetch(_POPULATION.format("account"), now)
+    hosts = await connection.fetch(_POPULATION.format("host WHERE merged_into IS NULL"), now)
+    return People(Population(*users[0]), Population(*hosts[0]), await connection.fetchval(_ACTIVE_HOSTS, now))
 
 
 async def _time_runs(connection: Connection, now: float, earlier: object) -> dict[int, RunTime]:
@@ -187,15 +187,15 @@ async def load_snapshot(connection: Connection, topic: Topic[T]) -> Snapshot[T] 
     if row is None:
         return None
     try:
-        findings = msgspec.msgpack.decode(row["findings"], type=topic.kind)
+        value = msgspec.msgpack.decode(row["findings"], type=topic.kind)
     except msgspec.ValidationError:  # another release wrote it
         return None
-    rest = max(topic.least_seconds, REST_FACTOR * row["took"])
-    return Snapshot(findings, row["taken_at"], row["took"], row["taken_at"] + rest)
+    lifetime = max(topic.min_seconds, CACHE_FACTOR * row["took"])
+    return Snapshot(value, row["taken_at"], row["took"], row["taken_at"] + lifetime)
 
 
 async def take_snapshot(connection: Connection, topic: Topic[Any], now: float) -> None:
-    """Does nothing if it is not due, or if another process is at it."""
+    """Does nothing if it is not due, or if another process is taking it."""
     async with connection.transaction():
         lock = "SELECT pg_try_advisory_xact_lock($1, hashtext($2))"
         if not await connection.fetchval(lock, _LOCKS, topic.name):
@@ -205,8 +205,8 @@ async def take_snapshot(connection: Connection, topic: Topic[Any], now: float) -
             return
         await connection.execute("SET LOCAL max_parallel_workers_per_gather = 0")  # so `took` is its cost
         started = time.monotonic()
-        findings = await topic.count(connection, now, earlier and earlier.findings)
+        value = await topic.count(connection, now, earlier and earlier.value)
         took = time.monotonic() - started
         if earlier:  # one stall of the database must not freeze the figures
             took = min(took, 2 * earlier.took + 0.02)
-        await connection.execute(_SAVE, topic.name, now, took, msgspec.msgpack.encode(findings))
+        await connection.execute(_SAVE, topic.name, now, took, msgspec.msgpack.encode(value))

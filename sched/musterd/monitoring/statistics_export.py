@@ -21,7 +21,7 @@ from musterd.project.folder import Project
 
 FILE_NAMES = ("user.gz", "host.gz", "team.gz", "tables.xml")
 PAGE = 500
-LONGEST_REST = 60.0
+MAX_INTERVAL = 60.0
 
 _MARK = "restrictions"
 _HEAD = b'<?xml version="1.0" encoding="utf-8"?>\n'
@@ -61,19 +61,19 @@ class StatisticsTask(BackgroundTask):
             for name in (_MARK, *FILE_NAMES):
                 (folder / name).unlink(missing_ok=True)
         if not interval:
-            return LONGEST_REST
+            return MAX_INTERVAL
         tables = folder / "tables.xml"
         if tables.exists() and 0 <= (age := now - tables.stat().st_mtime) < interval:
-            return min(interval - age, LONGEST_REST)
+            return min(interval - age, MAX_INTERVAL)
         draft = folder / "draft"
         draft.mkdir(parents=True, exist_ok=True)
-        if lock := try_lock(draft / "lock"):  # else another machine is at it
+        if lock := try_lock(draft / "lock"):  # otherwise another machine is exporting
             with lock:
                 await self._export(draft, now)
                 (draft / _MARK).write_text(str(restrictions))
                 for name in (*FILE_NAMES, _MARK):  # sites watch tables.xml, which goes after the lists
                     os.replace(draft / name, folder / name)
-        return min(interval, LONGEST_REST)
+        return min(interval, MAX_INTERVAL)
 
     async def _export(self, draft: Path, now: float) -> None:
         for table in get_args(Table):

@@ -54,5 +54,5 @@ async def credited(connection: Connection, table: Table, after: int, limit: int)
 
 
 async def totals(connection: Connection) -> dict[str, float]:
-    """They name nobody, so they count those without consent too."""
+    """The totals name nobody, so they count those without consent too."""
     return dict((await connection.fetch(_TOTALS))[0])

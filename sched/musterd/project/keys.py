@@ -40,21 +40,23 @@ class Keys:
     code_sign_public: str
     """The key's text, with its last line end."""
     upload_secret: bytes = field(repr=False)
-    _successions: dict[tuple[str, bool], str] = field(repr=False)
+    _rotation_signatures: dict[tuple[str, bool], str] = field(repr=False)
     """(An old key's stripped text, whether the client strips) -> its signature of the current key."""
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         return cls(
             folder,
-            _read(folder / PUBLIC_KEY, _tidy_public_key),
+            _read(folder / PUBLIC_KEY, _normalize_public_key),
             _read(folder / UPLOAD_SECRET, _parse_secret),
-            _read_successions(folder),
+            _read_rotation_signatures(folder),
         )
 
     def rotation_signature(self, old_key_text: str, client_version: int) -> str | None:
         """What makes a client that holds an earlier key accept the current one, if we have it."""
-        return self._successions.get((old_key_text.strip(), client_version >= _FIRST_CLIENT_THAT_STRIPS))
+        return self._rotation_signatures.get(
+            (old_key_text.strip(), client_version >= _FIRST_CLIENT_THAT_STRIPS)
+        )
 
     def private_key(self) -> signing.PrivateKey:
         """Read only when a program is to be signed, since it may be kept off the server."""
@@ -71,20 +73,20 @@ class Keys:
         return signing.verify(signing.parse_public_key(self.code_sign_public), md5, signature)
 
 
-def _read_successions(folder: Path) -> dict[tuple[str, bool], str]:
-    successions = {}
+def _read_rotation_signatures(folder: Path) -> dict[tuple[str, bool], str]:
+    signatures = {}
     for number in count():
         old_path = folder / f"old_key_{number}"
         if not old_path.exists():
             break
-        old_key = _read(old_path, _tidy_public_key).strip()
+        old_key = _read(old_path, _normalize_public_key).strip()
         for stripped, name in (False, f"signature_{number}"), (True, f"signature_stripped_{number}"):
             if (folder / name).exists():
-                successions[old_key, stripped] = _read(folder / name, signing.tidy_signature)
-    return successions
+                signatures[old_key, stripped] = _read(folder / name, signing.tidy_signature)
+    return signatures
 
 
-def _tidy_public_key(text: str) -> str:
+def _normalize_public_key(text: str) -> str:
     return signing.public_key_text(signing.parse_public_key(text))
 
 

@@ -1,4 +1,4 @@
-"""Finds PBS's files in the project folder."""
+"""Loads the queue policy from the PBS-style files in the project folder."""
 
 from datetime import tzinfo
 from pathlib import Path

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 import uvloop
 
 from musterd.errors import MusterdError
-from musterd.exit_status import how_it_ended
 from musterd.server.context import ProcessContext
 
 STOP_SECONDS = 30.0
@@ -39,11 +38,11 @@ class Role(NamedTuple):
     run: Callable[[ProcessContext], Coroutine[Any, Any, None]]
     listens: bool = False
     niceness: int = 0
-    patience: float = 60.0
-    """Seconds for which its event loop may stand still before it is taken for hung."""
+    hang_seconds: float = 60.0
+    """How long its event loop may be blocked before the process counts as hung."""
 
 
-class Lifeline:
+class ParentPipe:
     """A pipe that only the supervisor holds open, so that its children see it die."""
 
     def __init__(self) -> None:
@@ -51,43 +50,43 @@ class Lifeline:
 
     def watch(self) -> None:
         os.close(self._write_end)
-        threading.Thread(target=self._exit_when_cut, daemon=True).start()
+        threading.Thread(target=self._exit_when_closed, daemon=True).start()
 
-    def _exit_when_cut(self) -> None:
+    def _exit_when_closed(self) -> None:
         os.read(self._read_end, 1)
         os._exit(1)
 
 
-class Pulse:
+class Heartbeat:
     """A shared byte that a child's event loop sets and the supervisor clears."""
 
     def __init__(self) -> None:
         self._flag = mmap.mmap(-1, 1)
-        self._listened_at = time.monotonic()
+        self._checked_at = time.monotonic()
         self.silent_seconds = 0.0
 
     def keep_beating(self) -> None:
         self._flag[0] = 1
         asyncio.get_running_loop().call_later(BEAT_SECONDS, self.keep_beating)
 
-    def listen(self) -> None:
+    def check(self) -> None:
         now = time.monotonic()
         if self._flag[0]:
             self._flag[0], self.silent_seconds = 0, 0.0
         else:  # a longer gap means that the supervisor stood still as well, as after Ctrl-Z
-            self.silent_seconds += min(now - self._listened_at, BEAT_SECONDS)
-        self._listened_at = now
+            self.silent_seconds += min(now - self._checked_at, BEAT_SECONDS)
+        self._checked_at = now
 
 
 class Child:
-    def __init__(self, role: Role, context: ProcessContext, lifeline: Lifeline) -> None:
+    def __init__(self, role: Role, context: ProcessContext, parent_pipe: ParentPipe) -> None:
         self.role = role
         self.started_at = time.monotonic()
         self.kill_at: float | None = None
         """Set once it has been asked to stop."""
-        self.pulse = Pulse()
+        self.heartbeat = Heartbeat()
         self.process = multiprocessing.get_context("fork").Process(
-            target=_main, args=(role, context, lifeline, self.pulse), name=role.name
+            target=_main, args=(role, context, parent_pipe, self.heartbeat), name=role.name
         )
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # until the child has handlers of its own
         try:
@@ -113,40 +112,37 @@ class Child:
             self.process.kill()
             self.kill_at = math.inf
 
-    def fate(self) -> str:
-        return how_it_ended(self.process.exitcode or 0)
 
-
-class Post:
-    """A place for one process of a role. It is filled again, ever more slowly, whenever the process dies."""
+class ChildSlot:
+    """Holds one process of a role. A process that dies is restarted, with exponential backoff."""
 
     def __init__(self, role: Role) -> None:
         self.role = role
         self.child: Child | None = None
-        self.fill_at = 0.0
+        self.restart_at = 0.0
         self.early_deaths = 0
 
-    def vacate(self, child: Child) -> None:
+    def note_exit(self, child: Child) -> None:
         now = time.monotonic()
         self.child = None
         if child.kill_at is not None or now - child.started_at > HEALTHY_SECONDS:
             self.early_deaths = 0
         else:
-            self.fill_at = now + min(FIRST_PAUSE * 2 ** min(self.early_deaths, 10), LONGEST_PAUSE)
+            self.restart_at = now + min(FIRST_PAUSE * 2 ** min(self.early_deaths, 10), LONGEST_PAUSE)
             self.early_deaths += 1
 
 
-def _main(role: Role, context: ProcessContext, lifeline: Lifeline, pulse: Pulse) -> None:
+def _main(role: Role, context: ProcessContext, parent_pipe: ParentPipe, heartbeat: Heartbeat) -> None:
     signal.set_wakeup_fd(-1)
     # A terminal signals the whole group. The supervisor alone decides what follows.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     os.nice(role.niceness)
-    lifeline.watch()
+    parent_pipe.watch()
     if not role.listens:
         context.listener.close()
     try:
-        uvloop.run(_until_terminated(role, context, pulse))
+        uvloop.run(_until_terminated(role, context, heartbeat))
     except MusterdError as error:
         log.error("%s", error)
         sys.exit(1)
@@ -155,8 +151,8 @@ def _main(role: Role, context: ProcessContext, lifeline: Lifeline, pulse: Pulse)
         sys.exit(1)
 
 
-async def _until_terminated(role: Role, context: ProcessContext, pulse: Pulse) -> None:
-    pulse.keep_beating()
+async def _until_terminated(role: Role, context: ProcessContext, heartbeat: Heartbeat) -> None:
+    heartbeat.keep_beating()
     task = asyncio.create_task(role.run(context))
     terminated = asyncio.Event()  # cancels once, though a service manager signals as well as the supervisor
     waiter = asyncio.create_task(terminated.wait())

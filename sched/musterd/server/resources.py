@@ -1,4 +1,4 @@
-"""What one `musterd serve` holds on its machine: the right to serve a folder, a port and a slot file."""
+"""What one `musterd serve` holds on its machine: the lock on the project folder, a port and a slot file."""
 
 import errno
 import hashlib

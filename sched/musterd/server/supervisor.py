@@ -20,25 +20,26 @@ from musterd.clock import Clock
 from musterd.db.connections import check_database
 from musterd.db.embedded import EmbeddedPostgres
 from musterd.errors import MusterdError
+from musterd.exit_status import how_it_ended
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
 from musterd.project.queue_policy import load_policy
 from musterd.scheduler.catalog_cache import read_plan_classes
 from musterd.server import resources
-from musterd.server.children import SIGNALS, Child, Lifeline, Post, Role
+from musterd.server.children import SIGNALS, Child, ChildSlot, ParentPipe, Role
 from musterd.server.context import ProcessContext
 from musterd.server.logs import use_log_format
 from musterd_ext.slots import SlotArray
 
-MOST_DEFAULT_WORKERS = 16
+MAX_DEFAULT_WORKERS = 16
 TICK_SECONDS = 0.5
-BACKEND_PATIENCE = 600.0
+BACKEND_HANG_SECONDS = 600.0
 """A cycle over a million cluster jobs computes without a pause."""
 FAILED_STARTS = 4
-"""So many deaths of one process, before the server has first answered, end the attempt."""
+"""Startup fails if one process dies this many times before the server first answers."""
 
 WORKER_NICENESS = 5
-"""On a machine with no CPU to spare, reports must not be taken faster than the backend folds them in."""
+"""On a machine with no CPU to spare, reports must not be taken faster than the backend applies them."""
 _FIXED_AT_START = ("database", "listen", "port", "workers", "shmem_work_items")
 
 log = logging.getLogger(__name__)
@@ -47,13 +48,13 @@ log = logging.getLogger(__name__)
 def usual_roles(project: Project, *, with_backend: bool = True) -> list[Role]:
     from musterd.server import feeder, worker
 
-    workers = project.settings.server.workers or min(max(2, (os.cpu_count() or 1) // 2), MOST_DEFAULT_WORKERS)
+    workers = project.settings.server.workers or min(max(2, (os.cpu_count() or 1) // 2), MAX_DEFAULT_WORKERS)
     serving = Role("worker", worker.run, listens=True, niceness=WORKER_NICENESS if with_backend else 0)
     roles = [Role("feeder", feeder.run), *[serving] * workers]
     if with_backend:
         from musterd.server import backend
 
-        roles.append(Role("backend", backend.run, patience=BACKEND_PATIENCE))
+        roles.append(Role("backend", backend.run, hang_seconds=BACKEND_HANG_SECONDS))
     return roles
 
 
@@ -106,9 +107,9 @@ class _Supervisor:
         self._slots = slots
         self._postgres = postgres
         self._open_project = open_project
-        self._posts = [Post(role) for role in roles]
+        self._child_slots = [ChildSlot(role) for role in roles]
         self._children: list[Child] = []
-        self._lifeline = Lifeline()
+        self._parent_pipe = ParentPipe()
         self._signals, self._signal_writer = socket.socketpair()
         self._signal_writer.setblocking(False)
 
@@ -133,24 +134,26 @@ class _Supervisor:
                 while not wait([probe], 0):
                     if not self._step(probe):
                         return False
-                    for post in self._posts:
-                        if post.early_deaths >= FAILED_STARTS:
-                            raise MusterdError(f"the {post.role.name} cannot start: see the lines above")
+                    for child_slot in self._child_slots:
+                        if child_slot.early_deaths >= FAILED_STARTS:
+                            raise MusterdError(
+                                f"the {child_slot.role.name} cannot start: see the lines above"
+                            )
                 if probe.recv(1024):
                     return True
 
     def _step(self, *also: socket.socket) -> bool:
-        """Puts things right, then waits for the next event. False means stop."""
-        self._kill_the_hung()
-        self._bury_the_dead()
-        self._revive_postgres()
+        """Restarts whatever has died or hung, then waits for the next event. False means stop."""
+        self._kill_hung()
+        self._reap()
+        self._restart_postgres()
         now = time.monotonic()
         pause = TICK_SECONDS
-        for post in self._posts:
-            if post.child is None and post.fill_at <= now:
-                self._fill(post)
-            elif post.child is None:
-                pause = min(pause, post.fill_at - now)
+        for child_slot in self._child_slots:
+            if child_slot.child is None and child_slot.restart_at <= now:
+                self._start_child(child_slot)
+            elif child_slot.child is None:
+                pause = min(pause, child_slot.restart_at - now)
         received = self._wait(pause, *also)
         if received == {signal.SIGHUP}:
             self._reload()
@@ -161,21 +164,21 @@ class _Supervisor:
         events: list[Any] = [self._signals, *also, *(child.process.sentinel for child in self._children)]
         return set(self._signals.recv(256)) if self._signals in wait(events, seconds) else set()
 
-    def _fill(self, post: Post) -> None:
+    def _start_child(self, child_slot: ChildSlot) -> None:
         try:
-            post.child = Child(post.role, self._context, self._lifeline)
+            child_slot.child = Child(child_slot.role, self._context, self._parent_pipe)
         except OSError as error:
-            log.error("cannot start a %s: %s", post.role.name, error)
+            log.error("cannot start a %s: %s", child_slot.role.name, error)
         else:
-            self._children.append(post.child)
+            self._children.append(child_slot.child)
 
-    def _kill_the_hung(self) -> None:
+    def _kill_hung(self) -> None:
         for child in self._children:
-            child.pulse.listen()
-            if child.pulse.silent_seconds > child.role.patience:
-                child.kill(f"has stood still for {child.pulse.silent_seconds:.0f} s")
+            child.heartbeat.check()
+            if child.heartbeat.silent_seconds > child.role.hang_seconds:
+                child.kill(f"has stood still for {child.heartbeat.silent_seconds:.0f} s")
 
-    def _bury_the_dead(self) -> None:
+    def _reap(self) -> None:
         for child in list(self._children):
             if child.process.is_alive():
                 child.kill_if_late()
@@ -183,13 +186,13 @@ class _Supervisor:
             self._children.remove(child)
             self._slots.release_owner(child.pid)
             if child.kill_at is None:
-                log.warning("%s %d %s", child.role.name, child.pid, child.fate())
+                log.warning("%s %d %s", child.role.name, child.pid, how_it_ended(child.process.exitcode or 0))
             child.process.close()
-            for post in self._posts:
-                if post.child is child:
-                    post.vacate(child)
+            for child_slot in self._child_slots:
+                if child_slot.child is child:
+                    child_slot.note_exit(child)
 
-    def _revive_postgres(self) -> None:
+    def _restart_postgres(self) -> None:
         try:
             if self._postgres and self._postgres.start_if_stopped():
                 log.warning("the embedded database had stopped: starting it again")
@@ -214,9 +217,9 @@ class _Supervisor:
         log.info("read the settings again")
         for child in self._children:
             child.ask_to_stop()
-        for post in self._posts:
-            if post.role.listens:
-                post.child = None
+        for child_slot in self._child_slots:
+            if child_slot.role.listens:
+                child_slot.child = None
 
     def _stop(self) -> None:
         log.info("stopping")
@@ -227,4 +230,4 @@ class _Supervisor:
             if signal.SIGINT in self._wait(TICK_SECONDS):  # a second Ctrl-C
                 for child in self._children:
                     child.process.kill()
-            self._bury_the_dead()
+            self._reap()

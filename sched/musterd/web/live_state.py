@@ -23,7 +23,7 @@ LIVE = web.AppKey("live", Live)
 
 
 def watch(app: web.Application, counters: Counters, slots: SlotArray) -> None:
-    """The counters are sampled each second, so that a plot has a past when it is opened."""
+    """The counters are sampled each second, so that a plot has history when it is opened."""
 
     async def sample() -> None:
         while True:

@@ -36,13 +36,15 @@ class Scrape(Collector):
         if self.database_up:
             yield _gauge("storage_faults", "Machines that cannot store uploads.", self.storage_faults)
         if self.jobs:
-            yield from _jobs(self.jobs.findings)
+            yield from _jobs(self.jobs.value)
         if self.loads:
-            yield from _loads(self.loads.findings)
+            yield from _loads(self.loads.value)
         if self.people:
-            yield from _people(self.people.findings)
-        surveys = {"jobs": self.jobs, "loads": self.loads, "people": self.people}
-        ages = {name: max(self.now - survey.taken_at, 0) for name, survey in surveys.items() if survey}
+            yield from _people(self.people.value)
+        snapshots = {"jobs": self.jobs, "loads": self.loads, "people": self.people}
+        ages = {
+            name: max(self.now - snapshot.taken_at, 0) for name, snapshot in snapshots.items() if snapshot
+        }
         yield _gauges("survey_age_seconds", "Since the database's rows were counted.", "topic", ages)
 
 

@@ -20,8 +20,8 @@ from musterd.transfers.storage_watch import StorageWatch
 
 DATABASE_SECONDS = 20
 LONG_CALLS = 2
-"""At once. Each keeps a connection of the pool, which uploads and accounts need too."""
-TURN_SECONDS = 600
+"""How many may run at once. Each keeps a connection of the pool, which uploads and accounts need too."""
+LONG_CALL_WAIT_SECONDS = 600
 LONG_CALL_SECONDS = 3600
 
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]{1,150}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?")
@@ -58,7 +58,7 @@ class Services:
     async def connected_for_long(self) -> AsyncIterator[Connection]:
         """A connection for work on a whole batch. Time runs out with one of `DATABASE_ERRORS`."""
         async with (
-            asyncio.timeout(TURN_SECONDS) as wait,
+            asyncio.timeout(LONG_CALL_WAIT_SECONDS) as wait,
             self._long_calls,
             leased(self.pool, LONG_CALL_SECONDS) as connection,
         ):

@@ -1,4 +1,4 @@
-"""Hands out the stored surveys, and renews those that are due. With no reader, nothing is counted."""
+"""Hands out the stored snapshots, and renews those that are due. With no reader, nothing is counted."""
 
 import asyncio
 import logging
@@ -10,10 +10,10 @@ from musterd.monitoring.snapshots import Snapshot, Topic, load_snapshot, take_sn
 from musterd.web.services import Services
 
 BRIEF_SECONDS = 0.1
-"""A survey that is done within this time is waited for."""
-PATIENT_SECONDS = 8.0
-OLDEST_SECONDS = 600.0
-LONGEST_SECONDS = 300.0
+"""A snapshot that is done within this time is waited for."""
+WAIT_SECONDS = 8.0
+MAX_AGE_SECONDS = 600.0
+QUERY_SECONDS = 300.0
 
 T = TypeVar("T")
 
@@ -24,27 +24,27 @@ class SnapshotCache:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._under_way: dict[str, asyncio.Task[None]] = {}
-        self._turn = asyncio.Lock()  # so that surveys hold one of the pool's connections at most
+        self._lock = asyncio.Lock()  # so that snapshots hold one of the pool's connections at most
 
     async def read(self, topic: Topic[T]) -> Snapshot[T] | None:
-        """Quickly. None if the first survey is still being taken."""
-        survey = await self._load(topic)
-        if survey is None or survey.is_due(self._services.clock()):
+        """Returns quickly, perhaps with a stale snapshot. None if the first snapshot is still being taken."""
+        snapshot = await self._load(topic)
+        if snapshot is None or snapshot.is_due(self._services.clock()):
             renewal = self._renewal(topic)
-            if survey is None or survey.took < BRIEF_SECONDS:
+            if snapshot is None or snapshot.took < BRIEF_SECONDS:
                 await asyncio.wait([renewal], timeout=BRIEF_SECONDS)
             if renewal.done():
-                survey = await self._load(topic)
-        return survey
+                snapshot = await self._load(topic)
+        return snapshot
 
     async def read_recent(self, topic: Topic[T]) -> Snapshot[T] | None:
-        """For programs, which will not look again soon: waits for a survey that replaces a very old one."""
-        until = time.monotonic() + PATIENT_SECONDS
+        """For programs, which will not look again soon: waits for a snapshot that replaces a very old one."""
+        until = time.monotonic() + WAIT_SECONDS
         while True:
-            survey, now = await self.read(topic), self._services.clock()
-            is_recent = survey and not (survey.is_due(now) and now - survey.taken_at > OLDEST_SECONDS)
+            snapshot, now = await self.read(topic), self._services.clock()
+            is_recent = snapshot and not (snapshot.is_due(now) and now - snapshot.taken_at > MAX_AGE_SECONDS)
             if is_recent or time.monotonic() > until:
-                return survey
+                return snapshot
             await asyncio.sleep(BRIEF_SECONDS)
 
     async def close(self) -> None:
@@ -64,8 +64,8 @@ class SnapshotCache:
     async def _renew(self, topic: Topic[Any]) -> None:
         try:
             async with (
-                self._turn,
-                asyncio.timeout(LONGEST_SECONDS),
+                self._lock,
+                asyncio.timeout(QUERY_SECONDS),
                 self._services.pool.acquire() as connection,
             ):
                 await take_snapshot(connection, topic, self._services.clock())

@@ -40,7 +40,7 @@ def command(
         source = None
         if not files_only:
             if not folder.keys:
-                keys = folder.config.place("key_dir", "keys")
+                keys = folder.config.folder_of("key_dir", "keys")
                 raise MusterdError(
                     f"{keys} has no code_sign_public, which hosts insist on; give --set key_dir=DIR"
                 )

@@ -27,7 +27,7 @@ from musterd.results.delivery import (
 from musterd.saving import Conflict, Damaged, Saver
 
 _PAGE = 1000
-_AT_ONCE = 16  # files whose syncs overlap share the disk's work
+_THREADS = 16  # files whose syncs overlap share the disk's work
 _LISTED = 20
 
 
@@ -54,24 +54,24 @@ class _Fetcher:
         """Marks the batch as fetched up to the first job that could not be delivered whole."""
         delivered, gap = batch.fetched, False
         while after < batch.ended and (
-            answers := await read_results(connection, batch.batch_id, after, _PAGE)
+            results := await read_results(connection, batch.batch_id, after, _PAGE)
         ):
-            outcomes = iter(self.copy([(one.job.name, named) for one in answers for named in one.outputs]))
-            for answer in answers:
-                self.jobs += answer.job.state == "done"
-                awaited = answer.job.position > batch.fetched
-                for named, outcome in zip(answer.outputs, outcomes, strict=False):
+            outcomes = iter(self.copy([(one.job.name, named) for one in results for named in one.outputs]))
+            for result in results:
+                self.jobs += result.job.state == "done"
+                awaited = result.job.position > batch.fetched
+                for named, outcome in zip(result.outputs, outcomes, strict=False):
                     if awaited or not isinstance(outcome, _Absent):
-                        gap |= not self.count(f"{answer.job.name}/{named.name}", outcome) and awaited
+                        gap |= not self.count(f"{result.job.name}/{named.name}", outcome) and awaited
                 if not gap:
-                    delivered = answer.job.position
+                    delivered = result.job.position
             await mark_fetched(connection, batch.batch_id, delivered)
-            advance(answers[-1].job.position - after)
-            after = answers[-1].job.position
+            advance(results[-1].job.position - after)
+            after = results[-1].job.position
 
     def copy(self, outputs: Sequence[tuple[str, NamedOutput]]) -> list[_Outcome]:
         """Takes each with its job's name. The copies are synced on return."""
-        with ThreadPoolExecutor(_AT_ONCE) as threads:
+        with ThreadPoolExecutor(_THREADS) as threads:
             outcomes = list(threads.map(lambda output: self._copy(*output), outputs))
         self.saver.sync()
         return outcomes

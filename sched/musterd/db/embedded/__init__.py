@@ -21,7 +21,7 @@ from musterd.errors import MusterdError
 from musterd.file_locks import POLL_SECONDS, lock, try_lock
 
 WAIT_SECONDS = 600
-"""For a start or a stop. Either may have gigabytes to write."""
+"""The time allowed for a start or a stop. Either may have gigabytes to write."""
 
 _SOCKET = f".s.PGSQL.{cluster.PORT}"
 _LONGEST_SOCKET_PATH = 100
@@ -87,7 +87,7 @@ class EmbeddedPostgres:
             return True
 
     def _lock_server(self, seconds: float = 0) -> BinaryIO | None:
-        """Call it inside the gate. None while the server runs; a dead server's orphans are killed."""
+        """Call it with gate.lock held. None while the server runs; a dead server's orphans are killed."""
         if server_lock := try_lock(self._server_lock, seconds=seconds):
             return server_lock
         if not self._postmaster_died():
@@ -111,7 +111,7 @@ class EmbeddedPostgres:
         while not self._is_ready():
             starts += self.start_if_stopped()
             if starts > 2 or time.monotonic() > deadline:
-                raise MusterdError(f"the embedded database does not start: {self._complaint()}")
+                raise MusterdError(f"the embedded database does not start: {self._startup_error()}")
             time.sleep(POLL_SECONDS)
 
     def _is_ready(self) -> bool:
@@ -128,12 +128,12 @@ class EmbeddedPostgres:
         except FileNotFoundError:
             return []
 
-    def _complaint(self) -> str:
-        """The first thing said by the latest start that is not routine."""
+    def _startup_error(self) -> str:
+        """The first line of the latest start's log that is not routine."""
         with self._log.open(errors="replace") as log:
             log.seek(self._log_start)
-            grave = next((line.strip() for line in log if " LOG: " not in line), "it gives no reason")
-        return f"{grave} (see {self._log})"
+            error = next((line.strip() for line in log if " LOG: " not in line), "it gives no reason")
+        return f"{error} (see {self._log})"
 
     def _prepare_log(self) -> None:
         if self._log.exists() and self._log.stat().st_size > _LARGEST_LOG:
@@ -150,7 +150,7 @@ class EmbeddedPostgres:
             self._use.close()
             if self._has_other_users():
                 return
-            if self._is_ready() and (pid := self.pid):  # the keeper does the same, unless it was killed
+            if self._is_ready() and (pid := self.pid):  # the watchdog does the same, unless it was killed
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGINT)
             deadline = time.monotonic() + WAIT_SECONDS
@@ -166,4 +166,4 @@ class EmbeddedPostgres:
         if among_others := try_lock(self._users_lock, shared=True):
             among_others.close()
             return True
-        return False  # the keeper has taken the lock
+        return False  # the watchdog has taken the lock

@@ -45,7 +45,7 @@ def create(data: Path) -> None:
     draft = data.with_suffix(".new")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
-    _hand_over(draft)
+    _fix_ownership(draft)
     uid, gid = _account()
     options = [f"--username={ROLE}", "--auth=trust", "--encoding=UTF8", "--locale=C"]
     result = subprocess.run(
@@ -68,14 +68,14 @@ def launch(data: Path, log: Path, users_lock: Path, server_lock: BinaryIO) -> No
     for stale in ("postmaster.pid", f".s.PGSQL.{PORT}.lock", f".s.PGSQL.{PORT}", "postgresql.conf"):
         (data / stale).unlink(missing_ok=True)
     sync_path(data.parent, data.parent.parent)  # PostgreSQL syncs only what is inside its folder
-    _hand_over(data)
+    _fix_ownership(data)
     shutil.copyfile(Path(__file__).with_name("postgresql.conf"), data / "postgresql.conf")
     os.chown(data / "postgresql.conf", _account()[0], -1)
-    keeper = [sys.executable, "-I", "-S", Path(__file__).with_name("keeper.py")]
+    watchdog = [sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py")]
     postgres = [_programs() / "postgres", "-D", _name_from_inside(data), "-p", PORT]
     with log.open("ab") as output:
         subprocess.run(
-            [str(word) for word in (*keeper, users_lock, server_lock.fileno(), *_account(), *postgres)],
+            [str(word) for word in (*watchdog, users_lock, server_lock.fileno(), *_account(), *postgres)],
             cwd=data,
             env=without_postgres_variables() | _ENVIRONMENT,
             stdin=subprocess.DEVNULL,
@@ -103,7 +103,7 @@ def _name_from_inside(folder: Path) -> str:
     return "/proc/self/cwd" if os.geteuid() == 0 and sys.platform == "linux" else str(folder)
 
 
-def _hand_over(data: Path) -> None:
+def _fix_ownership(data: Path) -> None:
     """Copying a project changes its owner and modes."""
     data.chmod(0o700)
     uid, gid = _account()

@@ -88,7 +88,7 @@ async def list_jobs(call: Call) -> api.JobPage:
 def _with_outputs(files: FileStore, found: list[delivery.JobResult]) -> list[EndedJob]:
     """Small ones come with their content, which spares the caller a request for each."""
     small, room = [], _INLINE_BYTES_PER_PAGE
-    for output in (named.output for answer in found for named in answer.outputs):
+    for output in (named.output for result in found for named in result.outputs):
         if output.nbytes <= min(_INLINE_BYTES, room):
             small.append(output)
             room -= output.nbytes
@@ -103,12 +103,13 @@ def _with_outputs(files: FileStore, found: list[delivery.JobResult]) -> list[End
     contents = dict(zip(small, files.each(read, small), strict=True))
     return [
         replace(
-            answer.job,
+            result.job,
             outputs=[
-                Output(p.name, p.output.nbytes, contents.get(p.output), p.output.md5) for p in answer.outputs
+                Output(each.name, each.output.nbytes, contents.get(each.output), each.output.md5)
+                for each in result.outputs
             ],
         )
-        for answer in found
+        for result in found
     ]
 
 
@@ -164,8 +165,8 @@ async def cancel_job(call: Call) -> api.Cancelled:
 async def get_output(call: Call) -> web.StreamResponse:
     """Download an output of a job that is done."""
     async with call.services.briefly_connected() as connection:
-        answer = await delivery.read_result(connection, await _own_job(call, connection))
-    for named in answer.outputs if answer else ():
+        result = await delivery.read_result(connection, await _own_job(call, connection))
+    for named in result.outputs if result else ():
         if named.name == call.request.match_info["name"]:
             if not await asyncio.to_thread(named.output.is_intact, call.services.files):
                 raise Refusal(

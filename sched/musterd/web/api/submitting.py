@@ -36,13 +36,13 @@ _KEY = re.compile(r"[ -~]{1,200}")
 _UPLOAD_ID = re.compile(r"((\w+)-([0-9a-f]{32})-([0-9]{1,18}))-([0-9a-f]{32})", re.ASCII)
 
 
-def _seal(secret: bytes, facts: str) -> str:
-    return hmac.new(secret, f"input {facts}".encode(), "sha256").hexdigest()[:32]
+def _sign(secret: bytes, payload: str) -> str:
+    return hmac.new(secret, f"input {payload}".encode(), "sha256").hexdigest()[:32]
 
 
 def _uploaded_file(secret: bytes, upload_id: str) -> InputFile:
     match = _UPLOAD_ID.fullmatch(upload_id)
-    if not match or not hmac.compare_digest(match[5], _seal(secret, match[1])):
+    if not match or not hmac.compare_digest(match[5], _sign(secret, match[1])):
         raise MusterdError(f"{upload_id[:150]!r} is not the id of an upload; post the file to inputs first")
     return InputFile(name=match[2], md5=match[3], nbytes=int(match[4]))
 
@@ -58,10 +58,10 @@ async def upload_input(call: Call) -> Upload:
     async with call.spooled_body(MAX_INPUT_BYTES) as (body, digest):
         await hold(input_name(digest))  # so that retention knows of it, whatever becomes of this call
         file = await asyncio.to_thread(services.files.add_input, body)
-    await hold(file.name)  # its day starts now
-    # The id vouches for the size and MD5: hosts would keep false ones, and fail other owners' jobs too.
-    facts = f"{file.name}-{file.md5}-{file.nbytes}"
-    return Upload(f"{facts}-{_seal(services.keys.upload_secret, facts)}", file.nbytes)
+    await hold(file.name)  # its day of grace starts now
+    # The id signs the size and MD5: hosts would keep false ones, and fail other owners' jobs too.
+    payload = f"{file.name}-{file.md5}-{file.nbytes}"
+    return Upload(f"{payload}-{_sign(services.keys.upload_secret, payload)}", file.nbytes)
 
 
 def _lines(body: BinaryIO) -> Iterator[tuple[str, bytes]]:

@@ -1,4 +1,4 @@
-"""Who may look. An operator's token is traded for a session, whose cookie opens the console alone."""
+"""Who may use the console. An operator's token is exchanged for a session cookie, valid only there."""
 
 import hashlib
 

@@ -21,32 +21,30 @@ from musterd.web.services import DATABASE_SECONDS, DatabaseAway
 _EXPLAINER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="explain")
 
 
-async def hosts(page_request: PageRequest) -> web.Response:
-    user = page_request.number("user", 0)
-    async with page_request.connected() as connection:
+async def hosts(page: PageRequest) -> web.Response:
+    user = page.number("user", 0)
+    async with page.connected() as connection:
         found = await list_hosts(
-            connection, user_id=user or None, after=page_request.number("after", 0), limit=PAGE_ROWS + 1
+            connection, user_id=user or None, after=page.number("after", 0), limit=PAGE_ROWS + 1
         )
-    return await page_request.page(
-        "hosts", hosts=found[:PAGE_ROWS], has_more=len(found) > PAGE_ROWS, user=user
-    )
+    return await page.render("hosts", hosts=found[:PAGE_ROWS], has_more=len(found) > PAGE_ROWS, user=user)
 
 
-async def host(page_request: PageRequest) -> web.Response:
-    async with page_request.connected() as connection:
-        found = await describe_host(connection, page_request.id)
+async def host(page: PageRequest) -> web.Response:
+    async with page.connected() as connection:
+        found = await describe_host(connection, page.id)
     if found is None:
-        raise Missing(f"there is no host {page_request.id}")
+        raise Missing(f"there is no host {page.id}")
     explanation, obstacle = None, ""
-    if "explain" in page_request.request.query:
+    if "explain" in page.request.query:
         try:
             explanation = await asyncio.get_running_loop().run_in_executor(
                 _EXPLAINER,
-                lambda: asyncio.run(_explain(page_request.project, page_request.id, page_request.now)),
+                lambda: asyncio.run(_explain(page.project, page.id, page.now)),
             )
         except MusterdError as error:
             obstacle = str(error)
-    return await page_request.page(
+    return await page.render(
         "host", host=found, explanation=explanation, obstacle=obstacle, asked_seconds=USUAL_SECONDS
     )
 

@@ -1,4 +1,4 @@
-"""What every page goes through: the check of the visitor, its query, its template and its headers."""
+"""What every page goes through: authentication, its query, its template and its headers."""
 
 import asyncio
 import functools
@@ -57,13 +57,13 @@ class PageRequest:
         return int(self.request.match_info["id"])
 
     def number(self, name: str, default: int) -> int:
-        """From the query."""
+        """A whole number from the query string."""
         number = as_id(self.request.query.get(name, "0"))
         if number is None:
             raise MusterdError(f"`{name}` must be a whole number of at most 18 digits")
         return number or default
 
-    async def page(self, template: str, status: int = HTTPStatus.OK, **values: Any) -> web.Response:
+    async def render(self, template: str, status: int = HTTPStatus.OK, **values: Any) -> web.Response:
         """Links start with `root`, so they hold under any path that a proxy adds."""
         values |= {
             "root": "../" * self.request.path.removeprefix(PREFIX).count("/") or "./",
@@ -77,35 +77,35 @@ class PageRequest:
         )
 
     async def sign_in_form(self, wanted: str, *, failed: bool = False) -> web.Response:
-        response = await self.page("sign_in", HTTPStatus.UNAUTHORIZED, wanted=wanted, failed=failed)
+        response = await self.render("sign_in", HTTPStatus.UNAUTHORIZED, wanted=wanted, failed=failed)
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
 
 
-Page = Callable[[PageRequest], Awaitable[web.StreamResponse]]
+PageHandler = Callable[[PageRequest], Awaitable[web.StreamResponse]]
 
 
-def for_anyone(page: Page) -> Handler:
-    @functools.wraps(page)
+def for_anyone(handler: PageHandler) -> Handler:
+    @functools.wraps(handler)
     async def handle(request: web.Request) -> web.StreamResponse:
-        page_request = PageRequest(request)
+        page = PageRequest(request)
         try:
-            return await page(page_request)
+            return await handler(page)
         except MusterdError as error:
             status = HTTPStatus.NOT_FOUND if isinstance(error, Missing) else HTTPStatus.BAD_REQUEST
-            return await page_request.page("problem", status, title=status.phrase, text=str(error))
+            return await page.render("problem", status, title=status.phrase, text=str(error))
         except DatabaseAway:
             status, text = HTTPStatus.SERVICE_UNAVAILABLE, "the database does not answer; the log says more"
-            return await page_request.page("problem", status, title=status.phrase, text=text)
+            return await page.render("problem", status, title=status.phrase, text=text)
 
     return handle
 
 
-def for_operators(page: Page) -> Handler:
-    @functools.wraps(page)
-    async def guarded(page_request: PageRequest) -> web.StreamResponse:
-        if await is_operator(page_request.request):
-            return await page(page_request)
-        return await page_request.sign_in_form(page_request.request.rel_url.raw_path_qs.removeprefix(PREFIX))
+def for_operators(handler: PageHandler) -> Handler:
+    @functools.wraps(handler)
+    async def guarded(page: PageRequest) -> web.StreamResponse:
+        if await is_operator(page.request):
+            return await handler(page)
+        return await page.sign_in_form(page.request.rel_url.raw_path_qs.removeprefix(PREFIX))
 
     return for_anyone(guarded)

@@ -24,15 +24,15 @@ BATCHES_SHOWN = 6
 CAUSES_SHOWN = 6
 
 
-async def overview(page_request: PageRequest) -> web.Response:
-    live = page_request.live
+async def overview(page: PageRequest) -> web.Response:
+    live = page.live
     jobs, people = await asyncio.gather(live.snapshots.read(JOBS), live.snapshots.read(PEOPLE))
-    async with page_request.connected() as connection:
+    async with page.connected() as connection:
         apps = {app.id: app.name for app in await load_apps(connection)}
-        batches = await batch_progress(connection, page_request.now, before=LAST_ID, limit=BATCHES_SHOWN)
+        batches = await batch_progress(connection, page.now, before=LAST_ID, limit=BATCHES_SHOWN)
         storage_faults = await list_faults(connection)
     lanes = sorted(view_lanes(live.slots), key=lambda lane: -lane.ready)
-    return await page_request.page(
+    return await page.render(
         "overview",
         jobs=jobs,
         people=people,
@@ -60,16 +60,16 @@ def _commonest_causes(counters: Counters) -> list[tuple[int, int, Cause]]:
     return sorted(found, reverse=True)[:CAUSES_SHOWN]
 
 
-async def figures(page_request: PageRequest) -> web.Response:
+async def figures(page: PageRequest) -> web.Response:
     """`since` is the time of the last point that the page has. Times are in milliseconds."""
-    samples = _recent_samples(page_request.live.counters, page_request.number("since", 0))
-    jobs = await page_request.live.snapshots.read(JOBS)
+    samples = _recent_samples(page.live.counters, page.number("since", 0))
+    jobs = await page.live.snapshots.read(JOBS)
     found = {
         "now": int(time.time() * 1000),
         "traffic": list(_traffic(samples)),
         "backlog": [
             {"at": int(at * 1000), "waiting": waiting, "running": running}
-            for at, waiting, running in (jobs.findings.backlog if jobs else ())
+            for at, waiting, running in (jobs.value.backlog if jobs else ())
         ],
     }
     return web.Response(body=msgspec.json.encode(found), content_type="application/json", headers=HEADERS)

@@ -90,10 +90,6 @@ class HostDetail(Struct, frozen=True):
     records: list[asyncpg.Record]
 
 
-async def ping(connection: Connection) -> None:
-    await connection.execute("SELECT")
-
-
 async def batch_progress(
     connection: Connection, now: float, *, before: int, limit: int, ids: Sequence[int] | None = None
 ) -> list[BatchProgress]:

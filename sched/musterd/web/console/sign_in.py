@@ -35,27 +35,27 @@ async def _read_form(request: web.Request) -> dict[str, str]:
         raise MusterdError("the form did not arrive whole") from None
 
 
-async def sign_in(page_request: PageRequest) -> web.Response:
-    form = await _read_form(page_request.request)
+async def sign_in(page: PageRequest) -> web.Response:
+    form = await _read_form(page.request)
     wanted = form["wanted"] if _OWN_PAGE.fullmatch(form.get("wanted", "")) else ""
-    if cookie := await open_session(page_request.request, form.get("token", "").strip()):
+    if cookie := await open_session(page.request, form.get("token", "").strip()):
         return _go_to(wanted, cookie)
-    return await page_request.sign_in_form(wanted, failed=True)
+    return await page.sign_in_form(wanted, failed=True)
 
 
-async def sign_out(page_request: PageRequest) -> web.Response:
-    return _go_to("", await end_session(page_request.request))
+async def sign_out(page: PageRequest) -> web.Response:
+    return _go_to("", await end_session(page.request))
 
 
-async def go_home(page_request: PageRequest) -> web.Response:
+async def go_home(page: PageRequest) -> web.Response:
     return _go_to("")
 
 
-async def search(page_request: PageRequest) -> web.Response:
-    text, found = page_request.request.query.get("q", "").strip(), []
+async def search(page: PageRequest) -> web.Response:
+    text, found = page.request.query.get("q", "").strip(), []
     if len(text) <= MAX_SEARCH and text.isprintable():
-        async with page_request.connected() as connection:
+        async with page.connected() as connection:
             found = await queries.search(connection, text, as_id(text))
     if len(found) == 1:
         return _go_to(found[0][0])
-    return await page_request.page("search", text=text[:MAX_SEARCH], found=found)
+    return await page.render("search", text=text[:MAX_SEARCH], found=found)

@@ -22,22 +22,20 @@ PAGE_ROWS = 50
 _STATES: dict[str, State] = {state: state for state in get_args(State)}
 
 
-async def apps(page_request: PageRequest) -> web.Response:
-    read = page_request.live.snapshots.read
+async def apps(page: PageRequest) -> web.Response:
+    read = page.live.snapshots.read
     loads, times = await asyncio.gather(read(LOADS), read(RUN_TIMES))
-    async with page_request.connected() as connection:
+    async with page.connected() as connection:
         found, versions = await load_apps(connection), await load_versions(connection)
-    return await page_request.page(
-        "apps", apps=found, versions=versions, loads=loads, times=times, idle=Load()
-    )
+    return await page.render("apps", apps=found, versions=versions, loads=loads, times=times, idle=Load())
 
 
-async def queues(page_request: PageRequest) -> web.Response:
-    loads = await page_request.live.snapshots.read(LOADS)
-    async with page_request.connected() as connection:
+async def queues(page: PageRequest) -> web.Response:
+    loads = await page.live.snapshots.read(LOADS)
+    async with page.connected() as connection:
         found = list((await load_queues(connection)).values())
-        shares = await list_shares(connection, page_request.project, page_request.now)
-    return await page_request.page(
+        shares = await list_shares(connection, page.project, page.now)
+    return await page.render(
         "queues",
         queues=found[:MAX_LOADS],
         shares=sorted(shares, key=lambda row: -row["usage"])[:MAX_LOADS],
@@ -47,45 +45,43 @@ async def queues(page_request: PageRequest) -> web.Response:
     )
 
 
-async def batches(page_request: PageRequest) -> web.Response:
-    before = page_request.number("before", LAST_ID)
-    async with page_request.connected() as connection:
-        found = await batch_progress(connection, page_request.now, before=before, limit=PAGE_ROWS + 1)
-    return await page_request.page("batches", batches=found[:PAGE_ROWS], has_more=len(found) > PAGE_ROWS)
+async def batches(page: PageRequest) -> web.Response:
+    before = page.number("before", LAST_ID)
+    async with page.connected() as connection:
+        found = await batch_progress(connection, page.now, before=before, limit=PAGE_ROWS + 1)
+    return await page.render("batches", batches=found[:PAGE_ROWS], has_more=len(found) > PAGE_ROWS)
 
 
-async def batch(page_request: PageRequest) -> web.Response:
-    async with page_request.connected() as connection:
-        found = await batch_progress(
-            connection, page_request.now, before=LAST_ID, limit=1, ids=[page_request.id]
-        )
+async def batch(page: PageRequest) -> web.Response:
+    async with page.connected() as connection:
+        found = await batch_progress(connection, page.now, before=LAST_ID, limit=1, ids=[page.id])
         if not found:
-            raise Missing(f"there is no batch {page_request.id}; it may have been purged")
-        listing = await _list_jobs(page_request, connection, [page_request.id])
-    return await page_request.page("batch", batch=found[0], **listing)
+            raise Missing(f"there is no batch {page.id}; it may have been purged")
+        listing = await _list_jobs(page, connection, [page.id])
+    return await page.render("batch", batch=found[0], **listing)
 
 
-async def jobs(page_request: PageRequest) -> web.Response:
-    async with page_request.connected() as connection:
-        listing = await _list_jobs(page_request, connection, None)
-    return await page_request.page("jobs", **listing)
+async def jobs(page: PageRequest) -> web.Response:
+    async with page.connected() as connection:
+        listing = await _list_jobs(page, connection, None)
+    return await page.render("jobs", **listing)
 
 
 async def _list_jobs(
-    page_request: PageRequest, connection: Connection, batch_ids: list[int] | None
+    page: PageRequest, connection: Connection, batch_ids: list[int] | None
 ) -> dict[str, Any]:
-    state = page_request.request.query.get("state", "")
+    state = page.request.query.get("state", "")
     if state and state not in _STATES:
         raise MusterdError(f"`state` must be one of {', '.join(_STATES)}")
     chosen = JobFilter(state=_STATES.get(state), batches=batch_ids)
-    ids = await select_jobs(connection, chosen, page_request.number("after", 0), PAGE_ROWS + 1)
-    found = await summarise_jobs(connection, page_request.project, ids[:PAGE_ROWS], page_request.now)
+    ids = await select_jobs(connection, chosen, page.number("after", 0), PAGE_ROWS + 1)
+    found = await summarise_jobs(connection, page.project, ids[:PAGE_ROWS], page.now)
     return {"jobs": found, "has_more": len(ids) > PAGE_ROWS, "state": state, "states": _STATES}
 
 
-async def job(page_request: PageRequest) -> web.Response:
-    async with page_request.connected() as connection:
-        found = await describe_job(connection, page_request.project, page_request.id, page_request.now)
+async def job(page: PageRequest) -> web.Response:
+    async with page.connected() as connection:
+        found = await describe_job(connection, page.project, page.id, page.now)
     if found is None:
-        raise Missing(f"there is no job {page_request.id}; it may have been purged")
-    return await page_request.page("job", job=found)
+        raise Missing(f"there is no job {page.id}; it may have been purged")
+    return await page.render("job", job=found)

@@ -6,10 +6,10 @@ from aiohttp import web
 
 from musterd.web import console
 from musterd.web.console import hosts, overview, sign_in, work
-from musterd.web.console.middleware import HEADERS, PREFIX, Page, for_anyone, for_operators
+from musterd.web.console.middleware import HEADERS, PREFIX, PageHandler, for_anyone, for_operators
 
 _ID = "{id:[0-9]{1,18}}"
-_PAGES: dict[str, Page] = {
+_PAGES: dict[str, PageHandler] = {
     "": overview.overview,
     "figures": overview.figures,
     "apps": work.apps,

@@ -1,19 +1,17 @@
 """The routes for Prometheus, load balancers and service managers."""
 
 import asyncio
-import hashlib
 import time
 from contextlib import suppress
 
 from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
-from musterd.accounts.api_tokens import find_token
+from musterd.accounts.api_tokens import find_token, secret_digest
 from musterd.clock import HOUR
 from musterd.files.faults import list_faults
 from musterd.monitoring.snapshots import JOBS, LOADS, PEOPLE
 from musterd.web.console.access import bearer_of
-from musterd.web.console.queries import ping
 from musterd.web.live_state import LIVE
 from musterd.web.metrics import Scrape
 from musterd.web.services import SERVICES, DatabaseAway, Services
@@ -21,7 +19,7 @@ from musterd.web.services import SERVICES, DatabaseAway, Services
 PROBE_SECONDS = 3.0
 FEEDER_SECONDS = 60.0
 TRUST_SECONDS = HOUR
-"""While the database is away, a token is believed for so long after it was last checked."""
+"""While the database is away, a token is accepted for this long after it was last checked."""
 
 routes = web.RouteTableDef()
 
@@ -38,7 +36,7 @@ async def health(request: web.Request) -> web.Response:
 async def readiness(request: web.Request) -> web.Response:
     try:
         async with asyncio.timeout(PROBE_SECONDS), request.app[SERVICES].briefly_connected() as connection:
-            await ping(connection)
+            await connection.execute("SELECT")
     except (DatabaseAway, TimeoutError):
         raise web.HTTPServiceUnavailable(text="the database does not answer\n", headers=_UNCACHED) from None
     queues_scanned_at = request.app[LIVE].slots.queues_scanned_at
@@ -54,10 +52,10 @@ async def metrics(request: web.Request) -> web.Response:
     if await _admit(services, bearer_of(request)):
         with suppress(DatabaseAway):
             read = live.snapshots.read_recent
-            surveys = await asyncio.gather(read(JOBS), read(LOADS), read(PEOPLE))
+            snapshots = await asyncio.gather(read(JOBS), read(LOADS), read(PEOPLE))
             async with services.briefly_connected() as connection:
                 faults = await list_faults(connection)
-            scrape = Scrape(live, services.clock(), True, *surveys, storage_faults=len(faults))
+            scrape = Scrape(live, services.clock(), True, *snapshots, storage_faults=len(faults))
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     body = await asyncio.to_thread(encode, scrape)
     return web.Response(body=body, headers={"Content-Type": content_type, **_UNCACHED})
@@ -65,7 +63,7 @@ async def metrics(request: web.Request) -> web.Response:
 
 async def _admit(services: Services, secret: str) -> bool:
     """Raises unless it is an operator's token. Returns whether the database answered."""
-    key = hashlib.sha256(secret.encode(errors="replace")).digest()
+    key = secret_digest(secret)
     try:
         async with asyncio.timeout(PROBE_SECONDS), services.briefly_connected() as connection:
             token = await find_token(connection, secret)

@@ -1,4 +1,4 @@
-"""The scheduler's route, for the requests that the front hands over: large ones, and those sent in parts."""
+"""The scheduler's route, for requests that the acceptor hands over: large ones, and those sent in parts."""
 
 import asyncio
 
@@ -11,7 +11,7 @@ from musterd.web.services import SERVICES
 STALL_SECONDS = 60
 BODY_SECONDS = 1800
 MAX_ARRIVING_BYTES = 2**27
-"""Of all the bodies that a worker is reading."""
+"""The total size of the bodies that a worker is reading."""
 MAX_DISCARDED_BYTES = 2**30
 
 

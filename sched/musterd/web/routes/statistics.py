@@ -43,16 +43,12 @@ async def server_status(request: web.Request) -> web.Response:
     daemons = {
         "scheduler": True,
         "feeder": time.monotonic() - live.slots.queues_scanned_at < FEEDER_SECONDS,
-        "backend": jobs.findings.inbox_seconds < STALLED_BACKEND_SECONDS,
+        "backend": jobs.value.inbox_seconds < STALLED_BACKEND_SECONDS,
     }
-    by_app = (
-        _app(app, loads.findings.apps.get(app.name, Load()), times.findings.get(app.id)) for app in apps
-    )
+    by_app = (_app(app, loads.value.apps.get(app.name, Load()), times.value.get(app.id)) for app in apps)
     status = E.server_status(
         E.daemon_status(*(_daemon(*daemon) for daemon in daemons.items())),
-        E.database_file_states(
-            *_totals(jobs.findings, loads.findings, people.findings), E.tasks_by_app(*by_app)
-        ),
+        E.database_file_states(*_totals(jobs.value, loads.value, people.value), E.tasks_by_app(*by_app)),
     )
     body = tostring(status, pretty_print=True, xml_declaration=True, encoding="utf-8")
     return web.Response(body=body, content_type="text/xml", charset="utf-8")

@@ -1,6 +1,6 @@
 """Runs PostgreSQL, and stops it when its last user is gone, even one that was killed.
 
-Run as a bare script, to stay small: keeper.py USERS_LOCK SERVER_LOCK_FD UID GID COMMAND...
+Run as a bare script, to stay small: watchdog.py USERS_LOCK SERVER_LOCK_FD UID GID COMMAND...
 """
 
 import fcntl
@@ -11,7 +11,7 @@ import sys
 import threading
 
 
-def keep(users_lock: str, server_lock: int, uid: int, gid: int, command: list[str]) -> None:
+def run_until_unused(users_lock: str, server_lock: int, uid: int, gid: int, command: list[str]) -> None:
     if os.geteuid() == uid:
         postgres = subprocess.Popen(command, pass_fds=[server_lock])
     else:
@@ -27,4 +27,4 @@ def keep(users_lock: str, server_lock: int, uid: int, gid: int, command: list[st
 
 
 if __name__ == "__main__" and os.fork() == 0:  # it may outlive the process that started it
-    keep(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]), sys.argv[5:])
+    run_until_unused(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]), sys.argv[5:])
