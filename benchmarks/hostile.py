@@ -19,7 +19,7 @@ from rig import MUSTERD, Rig, scratch_rig
 from musterd.accounts.users import create_account
 from musterd.db.connections import Connection
 from musterd.jobs.progress import count_jobs
-from musterd.synthetic.fleet import Fleet, load_fleet, sound_hosts
+from musterd.synthetic.fleet import Fleet, honest_hosts, load_fleet
 from musterd.synthetic.load.plan import Pace, Phase, Plan, Workload
 from musterd.synthetic.load.shard_pool import ShardPool
 from musterd.synthetic.offers import Output
@@ -50,7 +50,7 @@ def in_simulator(fleet: Fleet, arguments: argparse.Namespace) -> Figures:
 def on_server(fleet: Fleet, arguments: argparse.Namespace) -> Figures:
     with scratch_rig() as rig:
         keys = rig.run(lambda connection: sign_up(connection, arguments.hosts))
-        for serial in sound_hosts(fleet.machines(arguments.hosts), arguments.vouched):
+        for serial in honest_hosts(fleet.machines(arguments.hosts), arguments.vouched):
             musterd(rig, "user", "trust", f"host{serial}@example.org")
         rig.add_app("app", [(platform, "") for platform in platforms(fleet, arguments.hosts)])
         # A job takes a second, so that its deadline can pass while we watch.

@@ -108,7 +108,7 @@ def measure(
     counts, (useful, refused) = total(storm.ticks).counts, per_second(storm)
     descriptors, megabytes = zip(*samples, strict=True)
     half = len(megabytes) // 2
-    duplicates = sum(excess for _, excess in repeated_names(crowd.ledgers() + latecomers.ledgers()))
+    duplicates = sum(excess for _, excess in repeated_names(crowd.registries() + latecomers.registries()))
     return {
         "peak, requests a second": peak,
         "calls that the tester made, over the peak": (counts.rpcs + counts.errors) / arguments.seconds / peak,

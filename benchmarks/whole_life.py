@@ -39,7 +39,7 @@ arguments = parser.parse_args()
 class Period:
     rate: float
     backlog: int
-    """The most reports and chores that waited for the backend."""
+    """The most reports and work items that waited for the backend."""
     megabytes: dict[str, float]
 
 

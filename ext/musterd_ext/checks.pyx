@@ -7,11 +7,11 @@ from musterd_ext.layout cimport Detail, Needs, Room, Traits
 
 
 cdef class Candidate:
-    """A host's offer to run one app's jobs with one version.
+    """An app version that a host can run, with what the scan needs to match jobs to it.
 
     `delay` is the time until the version's resource is free; at 0 the deadline is not checked.
     With a `workload`, the EDF simulation replaces the simple deadline check.
-    Second opinions need a `trusted` host. A `throttled` one gets only jobs that no other host can run.
+    Replicas that confirm a result need a `trusted` host. A `throttled` one gets only last-resort jobs.
     """
 
     def __init__(self, int64_t app_id, int64_t version_id, int32_t version_num, int32_t hr_class,
@@ -28,7 +28,7 @@ cdef class Candidate:
 
 
 cdef class Requester:
-    """The host that asks. Not for it are jobs that list `bar` or minus its id, and those in `passed_over`."""
+    """The requesting host. It gets no job in `passed_over`, or that excludes `bar` or minus its id."""
 
     def __init__(self, int64_t host_id, int64_t bar, double now, double disk, double bandwidth,
                  int64_t reliable_priority=0, frozenset keywords_yes=None, frozenset keywords_no=None,

@@ -51,7 +51,7 @@ cdef class Counters:
         self.take_row()
 
     def take_row(self):
-        """For a fork to call before it adds."""
+        """Selects this process's row. A forked child calls it before `add`."""
         self.row = self.shared.rows[<int>os.getpid() % ROWS]
 
     def add(self, int index, int64_t amount):
@@ -70,7 +70,7 @@ cdef class Counters:
         return [self._total(index) for index in range(self.count)]
 
     def sample(self, int64_t millisecond):
-        """Keeps the totals, unless some process has done so in this second."""
+        """Records the totals, unless some process has done so in this second."""
         cdef Sample *sample = &self.shared.samples[millisecond // 1000 % SAMPLES]
         cdef int index
         if load_int64(&sample.millisecond) // 1000 != millisecond // 1000:

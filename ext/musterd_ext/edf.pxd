@@ -5,7 +5,7 @@ cdef enum:
 ctypedef struct Task:
     double deadline
     double duration
-    double limit  # the later of its deadline and its end as things stand
+    double limit  # the later of its deadline and its projected end
 
 
 cdef class Workload:

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False
-"""A look at the slot array for people. It takes no lock, so a count may be a moment out of date."""
+"""A read-only view of the slot array, for monitoring. It takes no lock, so counts may be slightly stale."""
 
 from typing import NamedTuple
 

@@ -41,7 +41,7 @@ ctypedef struct Needs:
     double fpops
     double deadline
 
-# What a host accepts or rejects whole.
+# The properties that a lane's jobs share, so that a host accepts or rejects them all at once.
 ctypedef struct Traits:
     int64_t app_id
     int64_t version_id
@@ -59,7 +59,7 @@ ctypedef struct Lane:
     Needs easiest
     Traits traits
 
-# What is read only of a slot that passed the quick checks.
+# Fields that are read only for a slot that passed the quick checks.
 ctypedef struct Detail:
     int64_t job_id
     int64_t batch_id
@@ -96,7 +96,7 @@ ctypedef struct Room:
     double seconds_per_fpop
     int64_t priority_limit
 
-# A host found nothing in a lane that it accepts, and asks the feeder to look deeper.
+# Asks the feeder to search the database: a host accepts this lane, but no cached job in it fits.
 ctypedef struct RefillRequest:
     int32_t lane
     int32_t generation

@@ -107,7 +107,7 @@ cdef class Scan:
                     return
                 self._scan_page(page, &place, candidate, b, room, lane_score, stage)
                 place.page = load_acquire(&page.next)
-            else:  # recycled under us
+            else:  # the feeder recycled the page during the scan
                 place.page = load_acquire(&lane.first_page)
 
     cdef inline void _scan_page(self, Page *page, Place *place, Candidate candidate, int32_t b,
@@ -189,7 +189,7 @@ cdef class Scan:
         return Refusal.NONE
 
     def refill_like(self, Candidate candidate not None, job):
-        """What the host can take of the jobs that would share a lane with `job`. None if nothing."""
+        """A refill request for the lane that `job` would be in. None if the host rejects that lane."""
         cdef Traits traits
         cdef RefillRequest refill
         read_traits(job, &traits)
@@ -206,7 +206,7 @@ cdef class Scan:
         measure_room(self.requester, candidate, &refill.room)
 
     def ask_feeder(self, list candidates):
-        """Have the feeder look deeper in the lanes that may hold a job for this host. Returns how many."""
+        """Post a refill request for each lane that may have a job for this host. Returns how many."""
         cdef int32_t lanes = load_acquire(&self.array.header.lane_limit), n, posted = 0
         cdef Lane *lane
         cdef Candidate candidate
@@ -223,7 +223,7 @@ cdef class Scan:
                     self.array.post(&refill)
                     posted += 1
                     if candidate.workload is not None and candidate.delay > 0:
-                        # The feeder cannot simulate, so it also seeks jobs that can wait their turn.
+                        # The feeder cannot run the EDF simulation, so also ask for jobs that can wait.
                         refill.room.delay = candidate.delay
                         self.array.post(&refill)
                         refill.room.delay = 0

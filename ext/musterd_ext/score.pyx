@@ -1,4 +1,4 @@
-"""How much a host should be given a job. A dispatch policy is a set of weights."""
+"""Scores a job for a host. A dispatch policy is a set of weights."""
 
 from libc.stdint cimport int32_t
 

@@ -17,7 +17,7 @@ cdef inline int32_t _next_generation(int32_t generation) noexcept:
 
 
 cdef class SlotWriter:
-    """Making one empties the array, whatever state an earlier feeder left it in."""
+    """Creating one empties the array, whatever state an earlier feeder left it in."""
 
     cdef SlotArray array
     cdef Header *header
@@ -232,7 +232,7 @@ cdef class SlotWriter:
 
     @property
     def called(self):
-        """Whether a host has got nothing since the last survey began."""
+        """Whether a host has got no task since the last queue scan began."""
         return bool(load_acquire(&self.header.hungry))
 
     def begin_queue_scan(self):

@@ -134,7 +134,7 @@ cdef class SlotArray:
         self.settle(handles, DROPPED)
 
     def release(self, handles):
-        """These claims never reached the database: the slots are on offer again."""
+        """These claims never reached the database: the slots can be claimed again."""
         self.settle(handles, READY)
 
     def release_owner(self, int32_t pid):

@@ -49,7 +49,7 @@ async def ask_counting_pages(site, host):
 
 
 async def add_each(db, app, needs, priorities=None):
-    """One batch, so that alike jobs share a line. They are named after their positions."""
+    """One batch, so that alike jobs share a job class. They are named after their positions."""
     spec = JobSpec(app_id=app.id, **EASY)
     specs = {}
     new = [

@@ -95,7 +95,7 @@ async def test_a_host_that_cannot_run_the_best_jobs_does_not_demote_them_for_oth
 async def test_the_line_that_is_read_first_does_not_take_the_room(running, monkeypatch):  # noqa: F811
     """In a running server, which ranks afresh only now and then."""
     monkeypatch.setattr(refill, "RANK_SECONDS", 1e9)
-    monkeypatch.setattr(refill._Pace, "is_due", lambda _, seconds, share: seconds < 1e9)
+    monkeypatch.setattr(refill._RateLimiter, "is_due", lambda _, seconds, share: seconds < 1e9)
     async with running("max_running=1") as live:
         live.site.feeder.run_pass = partial(live.site.feeder.run_pass, thorough=False)
         await live.site.feed()

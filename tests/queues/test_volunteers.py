@@ -109,11 +109,13 @@ async def test_a_late_owner_gets_its_share_at_once(project, running, groups, par
 
 async def test_recorded_usage_outlasts_a_restart_and_corrects_estimates(running):
     async with running("fair_share=true") as live:
-        lines = {}
+        classes = {}
         for owner in ("ann", "bob"):
             (first, *_) = await live.submit(owner, 400, owner=owner, fpops=1e14)
-            lines[owner] = await live.connection.fetchval("SELECT line_id FROM open_job WHERE id = $1", first)
-        await fair_share_usage.charge(live.connection, [(lines["ann"], 3e5), (lines["bob"], 1e5)] * 10)
+            classes[owner] = await live.connection.fetchval(
+                "SELECT line_id FROM open_job WHERE id = $1", first
+            )
+        await fair_share_usage.charge(live.connection, [(classes["ann"], 3e5), (classes["bob"], 1e5)] * 10)
         live.restart_feeder()
         assert await live.take(20) == ["bob"] * 20
         assert (await live.take(200)).count("ann") == pytest.approx(50, abs=2)

@@ -45,7 +45,7 @@ def easiest(jobs):
 
 
 def refusal(host, candidate, job):
-    """`host` and `candidate` are the arguments of Asker and Bid, with the bid's other attributes."""
+    """`host` and `candidate` are the arguments of Requester and Candidate, with its other attributes."""
     pinned = job.version_id or job.version_num
     reserved = host.reliable_priority and job.priority >= host.reliable_priority
     first_job, last_job, first_batch, last_batch = candidate.job_range or (0, 2**62, 0, 2**62)
@@ -93,7 +93,7 @@ def score(weights, host, candidate, job):
 
 
 def in_order(weights, host, candidates, ranks):
-    """(bid's index, job) for each job that the host can run, best first. `ranks` maps jobs to their ranks."""
+    """(candidate's index, job) for each job that the host can run, best first. `ranks` is by job."""
     pairs = [
         ((score(weights, host, candidate, job), job.priority, -rank, -index), index, job)
         for index, candidate in enumerate(candidates)

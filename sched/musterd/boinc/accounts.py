@@ -34,7 +34,7 @@ class AccountError(MusterdError):
 
 
 def weak_authenticator(user_id: int, authenticator: str, password_hash: str) -> str:
-    """A key that attaches hosts but changes nothing about the account. It dies with the password."""
+    """A key that attaches hosts but cannot change the account. Changing the password revokes it."""
     return f"{user_id}_{_md5((authenticator + password_hash).encode())}"
 
 

@@ -1,4 +1,4 @@
-"""The description of a host that is stored: bounded in size, and never poorer for a request's gaps."""
+"""The stored description of a host. Its size is bounded, and what a request omits keeps its value."""
 
 from typing import TypeVar
 

@@ -42,7 +42,7 @@ class RunningTask(Struct, gc=False):
     abort: int = 0
     overdue: bool = False
     extension: float = 0.0
-    """Seconds by which sending it again has put off its deadline."""
+    """Seconds by which resending has extended its deadline."""
 
 
 class HostState(Struct, gc=False):
@@ -71,7 +71,7 @@ class HostState(Struct, gc=False):
     # The rest is read only for the requests that need it.
     trickles: tuple[tuple[int, str, float, str], ...] = ()
     """Id, task, time and body of each message that waits for the host."""
-    strays: tuple[RunningTask, ...] = ()
+    foreign_tasks: tuple[RunningTask, ...] = ()
     """Tasks that it reports, but that went to another host of its user."""
     inherited: tuple[RunningTask, ...] = ()
     """Tasks that it got under an earlier id. They are in `running` too."""
@@ -86,7 +86,7 @@ def md5_hex(text: str) -> str:
 
 
 def description(request: SchedulerRequest) -> SchedulerRequest:
-    """The lasting part of a request."""
+    """The part of a request that describes the host, and seldom changes."""
     return SchedulerRequest(
         major_version=request.major_version,
         minor_version=request.minor_version,

@@ -74,7 +74,7 @@ def tidy_signature(signature: str) -> str:
 
 
 def sign_successor(old_key: PrivateKey, new_key_text: str, *, stripped: bool) -> str:
-    """Vouches for a new code-signing key. Clients from 7.0 on check its text stripped, older ones whole."""
+    """Signs a new code-signing key. Clients from 7.0 on check its text stripped, older ones whole."""
     text = new_key_text.strip() if stripped else new_key_text
     return sign(old_key, hashlib.md5(text.encode()).hexdigest())
 

@@ -9,7 +9,6 @@ from musterd.boinc.xml_text import MESSAGE_LIMIT, element
 MAX_HEADER_BYTES = 16 * 1024
 """Of all that precedes the file's own bytes."""
 
-UPLOADED = b"<data_server_reply>\n<status>0</status>\n</data_server_reply>\n"
 
 _DATA_LINE = re.compile(rb"<data>\r?\n")
 _FIELD = re.compile(rb"<(get_file_size|name|xml_signature|max_nbytes|nbytes|md5_cksum|offset)>([^<]*+)</\1>")
@@ -17,6 +16,13 @@ _SIZE = re.compile(rb"([0-9]{1,18})(?:\.0*)?")
 # What `upload_name` gives: the task's name, which ends with its replica number, the job's id and an index.
 _UPLOAD_NAME = re.compile(r"([^/\\\x00-\x1f]+_([0-9]{1,9}))_([0-9]{1,18})_([0-9]{1,9})")
 _MAX_NAME_BYTES = 255
+
+
+def _reply(status: int, content: bytes = b"") -> bytes:
+    return b"<data_server_reply>\n<status>%d</status>\n%b</data_server_reply>\n" % (status, content)
+
+
+UPLOADED = _reply(0)
 
 
 class UploadRefused(Exception):
@@ -28,8 +34,7 @@ class UploadRefused(Exception):
 
     def reply(self) -> bytes:
         status = -1 if self.permanent else 1
-        message = element("message", str(self), MESSAGE_LIMIT)
-        return b"<data_server_reply>\n<status>%d</status>\n%b</data_server_reply>\n" % (status, message)
+        return _reply(status, element("message", str(self), MESSAGE_LIMIT))
 
 
 class UploadName(Struct, frozen=True):
@@ -94,9 +99,7 @@ def parse_header(header: bytes, known: UploadName | None = None) -> SizeQuery | 
 
 
 def size_reply(nbytes: int) -> bytes:
-    return (
-        b"<data_server_reply>\n<status>0</status>\n<file_size>%d</file_size>\n</data_server_reply>\n" % nbytes
-    )
+    return _reply(0, b"<file_size>%d</file_size>\n" % nbytes)
 
 
 def _parse_name(text: bytes) -> UploadName:

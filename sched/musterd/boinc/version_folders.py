@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from musterd.boinc.xml_files import Element, XmlFile, text, texts
 from musterd.errors import MusterdError
@@ -89,12 +90,7 @@ def _read_folder(folder: Path, entries: list[Path]) -> VersionFolder:
         if path.is_file() and path not in described and path.suffix != ".sig"
     ]
     if len(files) == 1:
-        only = files[0]
-        files = [
-            ProgramFile(
-                path=only.path, open_name=only.open_name, main_program=True, copy=False, urls=only.urls
-            )
-        ]
+        files = [replace(files[0], main_program=True, copy=False)]
     mains = [file for file in files if file.main_program]
     if len(mains) != 1:
         raise MusterdError(
@@ -102,17 +98,11 @@ def _read_folder(folder: Path, entries: list[Path]) -> VersionFolder:
         )
     attributes["api_version"] = attributes.get("api_version") or api_version(mains[0].path)
 
-    place = folder.resolve()
+    place, found = folder.resolve(), VersionFolder(files=files, attributes=attributes)
     if not _VERSION_FOLDER.fullmatch(place.parent.name):
-        return VersionFolder(files=files, attributes=attributes)
+        return found
     platform_name, _, plan_class = place.name.partition("__")
-    return VersionFolder(
-        files=files,
-        attributes=attributes,
-        version=place.parent.name,
-        platform=platform_name,
-        plan_class=plan_class,
-    )
+    return replace(found, version=place.parent.name, platform=platform_name, plan_class=plan_class)
 
 
 def _listed_file(xml: XmlFile, element: Element) -> ProgramFile:

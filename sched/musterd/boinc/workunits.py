@@ -108,7 +108,7 @@ def _output(output: OutputFile, reports_status: bool) -> tuple[int, bytes, bytes
         flag(b"gzip_when_done", output.gzip_when_done),
     )
     ref = element("open_name", output.open_name, None)
-    # A task that fails for a missing output would silence its node for minutes, so the server looks instead.
+    # A task that fails for a missing output makes its client back off, so the server checks instead.
     optional = flag(b"optional", output.optional or (reports_status and output.open_name != STATUS_FILE))
     return output.max_nbytes, info, ref + flag(b"copy_file", output.copy) + optional
 

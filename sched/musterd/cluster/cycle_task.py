@@ -21,8 +21,8 @@ from musterd.queues.policy import Policy
 from musterd.results.cancel import fail_jobs
 from musterd.scheduler.catalog_cache import CatalogCache
 
-REST = 0.5
-REST_PER_BUSY_SECOND = 3.0
+PAUSE = 0.5
+PAUSE_PER_BUSY_SECOND = 3.0
 WALLTIME_GRACE = 120.0
 """For downloads, where the server must time a job because no launcher does."""
 LOG_STARTS, LOG_REASONS = 8, 64
@@ -37,8 +37,8 @@ class ClusterTask(BackgroundTask):
         super().__init__(backend)
         self._watch = PolicyWatch(backend.project)
         self._timeout = self.settings.queues.node_timeout
-        self._keeper = CatalogCache(backend.project)
-        self._candidates = placements.Candidates(self._keeper)
+        self._catalogs = CatalogCache(backend.project)
+        self._candidates = placements.Candidates(self._catalogs)
         self._comments: dict[int, str] = {}
         self._count = -1
         self._stepped_at = self._listening_since = -math.inf
@@ -53,14 +53,14 @@ class ClusterTask(BackgroundTask):
             await fair_share_usage.decay_usage(connection, now, policy.half_life)
             if queues := [queue for queue in (await load_queues(connection)).values() if queue.cluster]:
                 await self._cycle(connection, policy, queues, now)
-        return max(REST, REST_PER_BUSY_SECOND * (time.monotonic() - began))
+        return max(PAUSE, PAUSE_PER_BUSY_SECOND * (time.monotonic() - began))
 
     async def _cycle(self, connection: Connection, policy: Policy, queues: list[Queue], now: float) -> None:
         count_before, self._count = self._count, -1
         async with connection.transaction():
-            if not (turn := await placements.take_turn(connection)):
+            if not (locked := await placements.lock_cycle(connection)):
                 return
-            count, position = turn
+            count, position = locked
             nodes = await load_nodes(connection)
             with_beta = any(node.allows_beta for node in nodes)
             waiting = await self._candidates.load(connection, now, with_beta=with_beta)
@@ -72,7 +72,9 @@ class ClusterTask(BackgroundTask):
                 queues=queues,
                 waiting=[job for job in waiting if job.id not in unsendable],
                 running=_running(nodes, queues),
-                nodes=[node.for_cycle(now, self._timeout, node.arch(self._keeper.catalog)) for node in nodes],
+                nodes=[
+                    node.for_cycle(now, self._timeout, node.arch(self._catalogs.catalog)) for node in nodes
+                ],
                 usage=_with_running_time(await fair_share_usage.load_usage(connection), nodes, now),
                 node_position=position,
             )
@@ -94,13 +96,13 @@ class ClusterTask(BackgroundTask):
             await wait_reasons.forget_purged_jobs(connection)
 
     def _unsendable(self, waiting: Sequence[QueuedJob]) -> dict[int, str]:
-        """Placed, these would hold a node's CPUs and never reach it."""
+        """The jobs that cannot be sent now, with the reason. If placed, they would hold CPUs for nothing."""
         if self.settings.server.maintenance:
             return {job.id: Reason.MAINTENANCE for job in waiting}
         if self.settings.dispatch.dont_send_jobs:
             return {job.id: Reason.NOT_SENDING for job in waiting}
         unsendable: dict[int, str] = {}
-        if not self._keeper.catalog.takes_uploads:
+        if not self._catalogs.catalog.takes_uploads:
             unsendable = {job.id: Reason.STORAGE for job in waiting if job.has_outputs}
         return unsendable | {job.id: Reason.NO_VERSION for job in waiting if job.arch is None}
 

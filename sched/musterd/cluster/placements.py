@@ -44,8 +44,8 @@ WHERE (job_id, replica) IN (
 """
 
 
-async def take_turn(connection: Connection) -> tuple[int, int] | None:
-    """Locks the cycle until the transaction ends. Gives its count and node position, unless it is taken."""
+async def lock_cycle(connection: Connection) -> tuple[int, int] | None:
+    """Locks the cycle for this transaction. Returns its count and node position, or None if it is locked."""
     if not await connection.fetchval(f"SELECT pg_try_advisory_xact_lock({CYCLE_LOCK})"):
         return None
     row = (await connection.fetch("UPDATE cycle SET count = count + 1 RETURNING count, node_position"))[0]
@@ -59,12 +59,12 @@ async def save_node_position(connection: Connection, position: int) -> None:
 class Candidates:
     """The cluster jobs that wait for a node. What cannot change about them is read once."""
 
-    def __init__(self, keeper: CatalogCache) -> None:
-        self._keeper = keeper
+    def __init__(self, catalogs: CatalogCache) -> None:
+        self._catalogs = catalogs
         self._known: dict[int, tuple[QueuedJob, tuple[int, int]]] = {}
 
     async def load(self, connection: Connection, now: float, *, with_beta: bool) -> list[QueuedJob]:
-        """In the order of submission. The keeper's catalog is then no older than they are.
+        """In the order of submission. Afterwards the cached catalog is at least as new as the jobs.
 
         A job that no version could run has no `arch`.
         """
@@ -73,7 +73,7 @@ class Candidates:
         if new := waiting.keys() - self._known.keys():
             await self._read(connection, new)
         self._known = {job_id: self._known[job_id] for job_id in sorted(waiting) if job_id in self._known}
-        platforms = _platforms(await self._keeper.refresh(connection, now), with_beta) if waiting else {}
+        platforms = _platforms(await self._catalogs.refresh(connection, now), with_beta) if waiting else {}
         for job, program in self._known.values():
             job.priority, job.arch = waiting[job.id], platforms.get(program)
         return [job for job, _ in self._known.values()]
@@ -101,7 +101,7 @@ def _platforms(catalog: Catalog, with_beta: bool) -> dict[tuple[int, int], froze
 
 
 async def place_jobs(connection: Connection, hosts: Mapping[int, int]) -> set[int]:
-    """Takes hosts by job. Returns the jobs that were still waiting."""
+    """Places each job on its host. Returns the jobs that were still waiting."""
     return {row["id"] for row in await connection.fetch(_PLACE, list(hosts), list(hosts.values()))}
 
 

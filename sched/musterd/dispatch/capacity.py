@@ -6,7 +6,7 @@ from musterd.boinc.host_state import availability
 from musterd.boinc.preferences import ProjectPreferences
 from musterd.boinc.request import Preferences, SchedulerRequest
 from musterd.clock import DAY
-from musterd.dispatch.catalog import Census
+from musterd.dispatch.catalog import HostStats
 from musterd.settings.dispatch import DispatchSettings
 
 CPU = ""
@@ -50,7 +50,7 @@ def measure_capacity(
     preferences: Preferences,
     choices: ProjectPreferences,
     settings: DispatchSettings,
-    census: Census,
+    host_stats: HostStats,
 ) -> Capacity:
     host = request.host_info
     cpus = host.p_ncpus
@@ -85,7 +85,7 @@ def measure_capacity(
     busy, idle = preferences.ram_max_used_busy_pct, preferences.ram_max_used_idle_pct
     if busy > 0 and idle > 0:
         memory *= min(1.0, max(busy, idle) / 100)
-    speed = min(host.p_fpops, census.top_speed) if host.p_fpops >= 1 else census.median_speed
+    speed = min(host.p_fpops, host_stats.top_speed) if host.p_fpops >= 1 else host_stats.median_speed
     return Capacity(demands, cpus, gpus, speed, memory, _free_disk(request, preferences, settings))
 
 

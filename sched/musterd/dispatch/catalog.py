@@ -40,10 +40,10 @@ class Version(Struct, frozen=True, gc=False):
     job_range: tuple[int, int, int, int] | None
 
 
-class Census(Struct, frozen=True):
+class HostStats(Struct, frozen=True):
     median_speed: float = _USUAL_SPEED
     top_speed: float = 1.1 * _USUAL_SPEED
-    """No host's claim to more is believed."""
+    """The cap on the speed that a host may claim."""
     size_bounds: tuple[float, ...] = ()
     version_records: dict[int, VersionRecord] = {}
 
@@ -51,19 +51,19 @@ class Census(Struct, frozen=True):
         return bisect_right(self.size_bounds, speed) if self.size_bounds else -1
 
 
-def take_census(
+def summarise_hosts(
     hosts: Sequence[tuple[float, float]], size_classes: int, version_records: dict[int, VersionRecord]
-) -> Census:
+) -> HostStats:
     """`hosts` is a sample of (FLOPS, availability)."""
     hosts = [host for host in hosts if host[0] >= 1]
     usable = sorted(speed * share for speed, share in hosts)
     bounds = tuple(usable[len(usable) * n // size_classes] for n in range(1, size_classes)) if hosts else ()
     if len(hosts) < _FEW_HOSTS:
-        return Census(size_bounds=bounds, version_records=version_records)
+        return HostStats(size_bounds=bounds, version_records=version_records)
     speeds = sorted(speed for speed, _ in hosts)
     # The floor keeps a crowd of new hosts that claim to be slow from slowing everybody's estimates.
     top = max(speeds[(len(speeds) - 1) * 95 // 100], _USUAL_SPEED)
-    return Census(speeds[len(speeds) // 2], 1.1 * top, bounds, version_records)
+    return HostStats(speeds[len(speeds) // 2], 1.1 * top, bounds, version_records)
 
 
 def _addressable(platform: str) -> float:
@@ -78,19 +78,19 @@ class Catalog:
         apps: Iterable[App],
         versions: Iterable[AppVersion],
         plan_classes: PlanClasses,
-        census: Census = Census(),  # noqa: B008 (frozen)
+        host_stats: HostStats = HostStats(),  # noqa: B008 (frozen)
     ) -> None:
         self.apps = {app.id: app for app in apps}
         self.plan_classes = plan_classes
-        self.census = census
+        self.host_stats = host_stats
         self.only_slots_until = 0.0
-        """Until then, empty slots are taken to mean that nothing waits for any host."""
+        """Until this time, an empty slot array means that no job waits for any host."""
         self.takes_uploads = True
-        """False while some machine cannot store them."""
+        """False while some machine cannot store uploads."""
         self.closed_queues: set[str] = set()
         """No job of these may start now."""
         self.queues_in_turn: set[str] = set()
-        """Their jobs, unless targeted, come from the slots alone."""
+        """Queues whose jobs, unless targeted, are sent only from the slots, to keep the policy's order."""
         self.versions: dict[int, Version] = {}
         self.offered: dict[tuple[int, str], list[Version]] = {}
         """By app id and platform, newest first."""

@@ -64,7 +64,7 @@ class Decision(Struct, gc=False):
     new_cross_project_id: str | None = None
     selection: Selection | None = None
     starved: bool = False
-    """It asked for work, might have had some, and got none."""
+    """The host asked for work and was allowed some, but got none."""
 
     @property
     def handles(self) -> dict[int, int]:
@@ -134,7 +134,7 @@ class Dispatcher:
             return Decision(request, host, short, now)
         reply = Reply(host=host, acks_trickles=bool(request.trickles))
         decision = Decision(request, host, reply, now, _sent_today(host, now))
-        preferences = self._settle_account(decision, weak_key)
+        preferences = self._sync_account(decision, weak_key)
         running = self._take_reports(decision) if request.reports else host.running
         if request.held and self._settings.send_result_abort:
             reply.aborts, reply.aborts_if_not_started = reports.needless_tasks(request, host)
@@ -154,7 +154,7 @@ class Dispatcher:
         if lost and self._reconcile(decision, lost, selection):
             return decision
         if selection and not self._is_too_soon(decision, asks):
-            if lost:  # its counts are out of date, since some tasks were let go
+            if lost:  # the selection counted the lost tasks, which have now ended
                 gone = {task.name for task in lost}
                 running = {name: task for name, task in running.items() if name not in gone}
                 selection = decision.selection = self._select(decision, preferences, running, claim, taken)
@@ -171,9 +171,9 @@ class Dispatcher:
         before = Decision(decision.request, host, Reply(), now, _sent_today(host, now))
         gone = {task.name for task in (*decision.forgotten, *(ended.task for ended in decision.ended))}
         running = {name: task for name, task in host.running.items() if name not in gone}
-        return self._select(before, self._settle_account(before, weak_key=True), running, False, ())
+        return self._select(before, self._sync_account(before, weak_key=True), running, False, ())
 
-    def _settle_account(self, decision: Decision, weak_key: bool) -> Preferences:
+    def _sync_account(self, decision: Decision, weak_key: bool) -> Preferences:
         request, account = decision.request, decision.host.account
         if not weak_key and request.cross_project_id not in ("", account.cross_project_id):
             decision.new_cross_project_id = account.cross_project_id = request.cross_project_id[:32]
@@ -190,15 +190,14 @@ class Dispatcher:
     def _take_reports(self, decision: Decision) -> dict[str, RunningTask]:
         """Returns the tasks that are still running."""
         request, host, settings = decision.request, decision.host, self._settings
-        accepted = request.reports[
-            : min(settings.max_results_accepted or reports.MAX_REPORTS, reports.MAX_REPORTS)
-        ]
-        running, strays = host.running.copy(), {task.name: task for task in host.strays}
+        most = min(settings.max_results_accepted or reports.MAX_REPORTS, reports.MAX_REPORTS)
+        accepted = request.reports[:most]
+        running, foreign = host.running.copy(), {task.name: task for task in host.foreign_tasks}
         ncpus = max(1, request.host_info.p_ncpus)
         for report in accepted:
-            if task := running.pop(report.name, None) or strays.pop(report.name, None):
+            if task := running.pop(report.name, None) or foreign.pop(report.name, None):
                 ended = reports.ended_by_report(task, report, ncpus, decision.now)
-                if host.strays and ended.outcome != Outcome.SUCCESS and task.name not in host.running:
+                if host.foreign_tasks and ended.outcome != Outcome.SUCCESS and task.name not in host.running:
                     continue  # a clone gave it up, but its own host may yet finish it
                 if settings.dont_store_success_stderr and ended.outcome == Outcome.SUCCESS:
                     ended.report = replace(report, stderr="")
@@ -212,9 +211,8 @@ class Dispatcher:
         unused = [
             kind or "CPU" for kind in sorted(kinds) if not any(classes.runs_on(c, kind) for c in in_use)
         ]
-        return (
-            unused if len(unused) < len(kinds) else []
-        )  # a client with nothing left to ask for stops calling
+        # If every resource were listed, the client would stop contacting the project.
+        return unused if len(unused) < len(kinds) else []
 
     def _may_get_work(self, decision: Decision, asks: bool) -> bool:
         request, reply = decision.request, decision.reply
@@ -255,7 +253,7 @@ class Dispatcher:
     ) -> Selection:
         request, host, settings, catalog = decision.request, decision.host, self._settings, self.catalog
         choices = project_preferences(host.account.project_prefs, host.venue)
-        capacity = measure_capacity(request, preferences, choices, settings, catalog.census)
+        capacity = measure_capacity(request, preferences, choices, settings, catalog.host_stats)
         yes, no = request.keywords_yes, request.keywords_no
         if not (yes or no):
             yes, no = choices.keywords_yes, choices.keywords_no
@@ -285,7 +283,7 @@ class Dispatcher:
         )
 
     def _reconcile(self, decision: Decision, lost: list[RunningTask], selection: Selection | None) -> bool:
-        """Sends lost tasks again, or lets them go. Returns whether any was sent, which is work enough."""
+        """Resends lost tasks, or ends them. Returns whether any was resent; the reply then gets no others."""
         jobs = {job.id: job for job in decision.host.lost_jobs}
         most = self._settings.max_wus_to_send or MAX_TASKS_PER_REPLY
         decision.forgotten = [task for task in lost if task.overdue]

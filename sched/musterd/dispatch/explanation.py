@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from musterd.boinc.reply import Task
 from musterd.dispatch.catalog import ANONYMOUS, Catalog
 from musterd.dispatch.decide import Decision
 from musterd.dispatch.reasons import rejection_of
@@ -40,9 +39,9 @@ def explain_decision(decision: Decision, before: Selection, waiting: Mapping[int
     verdicts: list[Verdict] = []
     for app in before.chooser.catalog.apps.values():
         for choice in before.choices(app.id):
-            jobs = [
-                without_tag(task.job.name.decode()) for task in decision.reply.tasks if _is_of(task, choice)
-            ]
+            wanted = choice.candidate.version_id, choice.program.text
+            tasks = (task for task in decision.reply.tasks if (task.version_id, task.program.text) == wanted)
+            jobs = [without_tag(task.job.name.decode()) for task in tasks]
             verdicts.append(
                 Verdict(
                     app=app.name,
@@ -66,10 +65,6 @@ def explain_decision(decision: Decision, before: Selection, waiting: Mapping[int
         messages=messages,
         versions=verdicts,
     )
-
-
-def _is_of(task: Task, choice: Choice) -> bool:
-    return task.version_id == choice.candidate.version_id and task.program.text == choice.program.text
 
 
 def _reason(decision: Decision, before: Selection, choice: Choice, waiting: int) -> str:

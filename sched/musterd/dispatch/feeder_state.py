@@ -1,7 +1,7 @@
-"""The feeder's books: which waiting jobs are in the slot array, and how many more of each kind should be.
+"""The feeder's state: which waiting jobs are cached in the slot array, and how many more to load.
 
-A shelf is the waiting jobs of one line that share a stage, an HR class and a pinned version. They are read
-in order, from a cursor. Shelves that a host cannot tell apart share a lane.
+A subqueue is the waiting jobs of one job class that share a stage, an HR class and a pinned version. They are
+read in order, from a cursor. Subqueues that look the same to a host share a lane.
 """
 
 import heapq
@@ -17,12 +17,12 @@ from musterd.queues.offers import Conditions, RankingSlotWriter
 from musterd_ext.slots import BYTES_PER_SLOT, MAX_LANES, SlotArray
 
 Position = tuple[int, int]
-"""Minus the priority, and the job's id."""
+"""A job's place in the dispatch order: its negated priority, then its id."""
 
 T = TypeVar("T")
 
 MOST_PER_READ = 2000
-_FILL = 0.9  # the rest is kept for jobs that hosts ask for
+_FILL = 0.9  # the rest of the slots are kept for refill requests
 _MANY_SUBQUEUES = 32
 _SECONDS_CACHED = 2.0
 _LEAST_CACHED = 500
@@ -37,7 +37,7 @@ class Needs(NamedTuple):
     deadline: float
 
 
-class Line(Struct, frozen=True, gc=False):
+class JobClass(Struct, frozen=True, gc=False):
     id: int
     app_id: int
     queue: str
@@ -52,13 +52,13 @@ class Line(Struct, frozen=True, gc=False):
 
 
 class SubqueueKey(NamedTuple):
-    line_id: int
+    class_id: int
     stage: int
     hr_class: int
     version_id: int
     first_place: int = -(2**31)
     last_place: int = 2**31 - 1
-    """Where priority does not decide the order, each band of priorities has a shelf of its own."""
+    """Where priority does not decide the order, each band of priorities has a subqueue of its own."""
 
 
 class LaneKey(NamedTuple):
@@ -82,42 +82,40 @@ class Lane(Struct, eq=False):
 
 class Subqueue(Struct, eq=False):
     key: SubqueueKey
-    line: Line
+    job_class: JobClass
     lane: Lane
     tag: int
     cursor: Position
     cached: dict[int, int] = {}
     """Job id -> minus its priority."""
     exhausted: bool = False
-    """The last read found no more. The next survey clears this."""
+    """The last read found no more. The next queue scan clears this."""
     has_gaps: bool = False
-    """A waiting job at or before the cursor may be unstocked."""
+    """A waiting job at or before the cursor may not be cached."""
     waiting: bool = True
     demand: float = 0.0
-    """Its jobs that were sent lately: halved at each turn."""
+    """How many of its jobs were sent recently. It is halved at each turn."""
     bulk: int = 1
     """How many slots' worth of payload its jobs take each."""
 
 
-def _lane_key(key: SubqueueKey, line: Line) -> LaneKey:
+def _lane_key(key: SubqueueKey, job_class: JobClass) -> LaneKey:
     return LaneKey(
-        line.app_id,
+        job_class.app_id,
         key.version_id,
-        line.version_num,
+        job_class.version_num,
         key.hr_class,
         key.stage,
-        line.size_class,
-        line.keywords,
-        line.memory_class,
-        line.disk_class,
-        line.outputs,
+        job_class.size_class,
+        job_class.keywords,
+        job_class.memory_class,
+        job_class.disk_class,
+        job_class.outputs,
     )
 
 
 def _easiest(subqueues: Iterable[Subqueue]) -> Needs:
-    memory, disk, bandwidth, fpops, deadline = zip(
-        *(subqueue.line.easiest for subqueue in subqueues), strict=True
-    )
+    memory, disk, bandwidth, fpops, deadline = zip(*(s.job_class.easiest for s in subqueues), strict=True)
     return Needs(min(memory), min(disk), min(bandwidth), min(fpops), max(deadline))
 
 
@@ -127,9 +125,9 @@ class Subqueues:
         self.by_key: dict[SubqueueKey, Subqueue] = {}
         self.lanes: dict[int, Lane] = {}
         self.turn = 0
-        """Raise it now and then: shelves take turns when they outnumber the slots or the lanes."""
+        """Raised periodically by the feeder: subqueues take turns when they outnumber the slots or lanes."""
         self.part = WHOLE
-        """The jobs that are read from the cursors. Others are stocked only when a host wants them."""
+        """This feeder's partition of the jobs. Others are loaded only for a refill request."""
         self._capacity = slots.capacity
         self._lanes_by_key: dict[LaneKey, Lane] = {}
         self._by_tag: dict[int, Subqueue] = {}
@@ -139,7 +137,7 @@ class Subqueues:
         self._allotment: tuple[float, float] | None = None
 
     def sweep(self) -> int:
-        """Takes sent and dropped jobs off the books, and returns how many."""
+        """Forgets the jobs that were sent or dropped, and returns how many."""
         gone = self.slot_writer.sweep()
         for tag, job_id, was_sent in gone:
             subqueue = self._by_tag[tag]
@@ -152,43 +150,43 @@ class Subqueues:
             self._changed.update(self._by_tag[tag] for tag, _, _ in gone)
         return len(gone)
 
-    def survey(
+    def apply_scan(
         self,
-        heads: Mapping[SubqueueKey, Position],
-        lines: Mapping[int, Line],
+        first_jobs: Mapping[SubqueueKey, Position],
+        classes: Mapping[int, JobClass],
         conditions: Conditions | None = None,
     ) -> None:
-        """`heads` has the first waiting job of every shelf. Without `conditions`, no queue policy applies."""
+        """Takes each subqueue's first waiting job. Without `conditions`, no queue policy applies."""
         if conditions:
             policy, now = conditions.policy, conditions.now
             running = {queue.name for queue in conditions.queues if not policy.exclusion(queue, now)}
-            heads = {key: head for key, head in heads.items() if lines[key.line_id].queue in running}
+            first_jobs = {
+                key: first for key, first in first_jobs.items() if classes[key.class_id].queue in running
+            }
         self._allotment = None
-        owners = {lines[key.line_id].owner for key in heads}
-        if len(heads) > MAX_LANES:
-            heads = self._taking_turns(heads, lines)
-        fading, self._halved_in = 1.0 if self._halved_in == self.turn else 0.5, self.turn
+        owners = {classes[key.class_id].owner for key in first_jobs}
+        if len(first_jobs) > MAX_LANES:
+            first_jobs = self._taking_turns(first_jobs, classes)
+        decay, self._halved_in = 1.0 if self._halved_in == self.turn else 0.5, self.turn
         for subqueue in self.by_key.values():
-            subqueue.waiting, subqueue.exhausted = subqueue.key in heads, False
-            subqueue.demand *= fading
+            subqueue.waiting, subqueue.exhausted = subqueue.key in first_jobs, False
+            subqueue.demand *= decay
             if not subqueue.waiting and subqueue.cached:
                 self.evict(subqueue, subqueue.cached)
             elif subqueue.waiting:
-                self._check_head(subqueue, heads[subqueue.key])
+                self._check_first_job(subqueue, first_jobs[subqueue.key])
         if conditions:
-            self._follow(conditions, owners)
+            self._apply_policy(conditions, owners)
         self.sweep()
-        finished = [
-            subqueue for subqueue in self.by_key.values() if not (subqueue.waiting or subqueue.cached)
-        ]
+        finished = [s for s in self.by_key.values() if not (s.waiting or s.cached)]
         for subqueue in finished:
             self._remove(subqueue)
-        added = [self._add(key, lines[key.line_id]) for key in heads if key not in self.by_key]
+        added = [self._add(key, classes[key.class_id]) for key in first_jobs if key not in self.by_key]
         for lane in {*added, *(subqueue.lane for subqueue in finished)}:
             if lane and lane.subqueues:
                 self.slot_writer.set_easiest(lane.index, _easiest(lane.subqueues))
 
-    def _follow(self, conditions: Conditions, owners: set[str]) -> None:
+    def _apply_policy(self, conditions: Conditions, owners: set[str]) -> None:
         was_plain = self.slot_writer.plain
         self.slot_writer.update(conditions, owners)
         if self.slot_writer.plain != was_plain:
@@ -206,48 +204,48 @@ class Subqueues:
         self.slot_writer.withdraw(subqueue.lane.index, subqueue.tag, job_ids)
 
     def _taking_turns(
-        self, heads: Mapping[SubqueueKey, Position], lines: Mapping[int, Line]
+        self, first_jobs: Mapping[SubqueueKey, Position], classes: Mapping[int, JobClass]
     ) -> dict[SubqueueKey, Position]:
-        lanes = {key: _lane_key(key, lines[key.line_id]) for key in heads}
+        lanes = {key: _lane_key(key, classes[key.class_id]) for key in first_jobs}
         chosen = set(self._window(sorted(set(lanes.values())), MAX_LANES))
-        return {key: head for key, head in heads.items() if lanes[key] in chosen}
+        return {key: first for key, first in first_jobs.items() if lanes[key] in chosen}
 
     def _window(self, items: list[T], size: int) -> list[T]:
         start = self.turn * size % len(items) if len(items) > size else 0
         return (items[start:] + items[:start])[:size]
 
-    def _check_head(self, subqueue: Subqueue, head: Position) -> None:
-        stale = takewhile(lambda job_id: (subqueue.cached[job_id], job_id) < head, subqueue.cached)
+    def _check_first_job(self, subqueue: Subqueue, first: Position) -> None:
+        stale = takewhile(lambda job_id: (subqueue.cached[job_id], job_id) < first, subqueue.cached)
         if job_ids := set(stale):  # cancelled, or sent from another machine
             self.evict(subqueue, job_ids)
-        if head <= subqueue.cursor and head[1] not in subqueue.cached and self.part.holds(head[1]):
+        if first <= subqueue.cursor and first[1] not in subqueue.cached and self.part.holds(first[1]):
             subqueue.has_gaps = True
 
-    def _add(self, key: SubqueueKey, line: Line) -> Lane | None:
-        lane_key = _lane_key(key, line)
+    def _add(self, key: SubqueueKey, job_class: JobClass) -> Lane | None:
+        lane_key = _lane_key(key, job_class)
         if (lane := self._lanes_by_key.get(lane_key)) is None:
-            if (index := self.slot_writer.open_lane(lane_key, line.easiest)) is None:
+            if (index := self.slot_writer.open_lane(lane_key, job_class.easiest)) is None:
                 return None
             lane = self._lanes_by_key[lane_key] = self.lanes[index] = Lane(lane_key, index)
-        subqueue = Subqueue(key, line, lane, next(self._tags), cursor=(key.first_place, 0))
-        self.slot_writer.lines[subqueue.tag] = line.owner, line.easiest.fpops
+        subqueue = Subqueue(key, job_class, lane, next(self._tags), cursor=(key.first_place, 0))
+        self.slot_writer.charges[subqueue.tag] = job_class.owner, job_class.easiest.fpops
         self.by_key[key] = self._by_tag[subqueue.tag] = subqueue
         lane.subqueues.append(subqueue)
         return lane
 
     def _remove(self, subqueue: Subqueue) -> None:
         lane = subqueue.lane
-        del self.by_key[subqueue.key], self._by_tag[subqueue.tag], self.slot_writer.lines[subqueue.tag]
+        del self.by_key[subqueue.key], self._by_tag[subqueue.tag], self.slot_writer.charges[subqueue.tag]
         lane.subqueues.remove(subqueue)
         if not lane.subqueues:
             self.slot_writer.close_lane(lane.index)
             del self._lanes_by_key[lane.key], self.lanes[lane.index]
 
     def shortfalls(self) -> dict[Subqueue, int]:
-        """How many jobs to read for each shelf that is running low.
+        """How many jobs to read for each subqueue that is running low.
 
-        Deep shelves share the slots equally. If they are many, up to half the slots go where the demand is,
-        and between surveys only those that have changed are looked at.
+        Subqueues with more to read share the slots equally. If they are many, up to half the slots go by
+        demand, and between queue scans only those that have changed are checked.
         """
         changed, self._changed = self._changed, set()
         if self._allotment:
@@ -263,12 +261,9 @@ class Subqueues:
                 budget, sharers = budget - size, sharers - 1
         if budget < sharers:
             return {subqueue: 1 for subqueue in self._window(deep, max(1, budget)) if not subqueue.cached}
-        if (
-            self.slot_writer.is_dynamic
-        ):  # stock only seconds of demand, since it is gone through again and again
-            budget = min(
-                budget, max(_LEAST_CACHED, _LEAST_PER_SUBQUEUE * sharers, int(_SECONDS_CACHED * demand))
-            )
+        if self.slot_writer.is_dynamic:  # cached jobs are ranked again and again, so keep few
+            enough = max(_LEAST_CACHED, _LEAST_PER_SUBQUEUE * sharers, int(_SECONDS_CACHED * demand))
+            budget = min(budget, enough)
         if len(deep) <= _MANY_SUBQUEUES:
             return self._short(deep, budget / sharers, 0.0)
         self._allotment = budget / sharers / 2, min(_SECONDS_CACHED, budget / 2 / max(demand, 1))
@@ -290,13 +285,13 @@ class Subqueues:
             subqueue.cursor = (-jobs[-1].priority, jobs[-1].id)
 
     def rewind(self, subqueue: Subqueue, position: Position) -> None:
-        """Gives up what is stocked past `position`, to go on reading from there."""
+        """Evicts the jobs past `position`, and moves the cursor there."""
         later = {job_id for job_id, place in subqueue.cached.items() if (place, job_id) > position}
         self.evict(subqueue, later)
         subqueue.cursor, subqueue.exhausted = position, False
 
     def load(self, found: Mapping[Subqueue, list[DispatchJob]], keep: Collection[int] = ()) -> None:
-        """Makes room if need be, at the cost of the fullest shelves but not of the jobs in `keep`."""
+        """Caches the jobs. To make room it evicts from the fullest subqueues, but no job in `keep`."""
         by_lane: dict[Lane, list[tuple[DispatchJob, int, int, bytes]]] = {}
         for subqueue, jobs in found.items():
             cached, tag = subqueue.cached, subqueue.tag
@@ -314,24 +309,17 @@ class Subqueues:
                 self._by_tag[tag].cached[job.id] = -job.priority
             for job, _, tag, _ in entries[added:]:
                 self._unread(self._by_tag[tag], (-job.priority, job.id))
-            if (
-                added < len(entries) and self.slot_writer.occupied < self._capacity
-            ):  # out of room for payloads
-                bulkiest = max(
-                    self.by_key.values(), key=lambda subqueue: subqueue.bulk * len(subqueue.cached)
-                )
+            if added < len(entries) and self.slot_writer.occupied < self._capacity:  # no room for payloads
+                bulkiest = max(self.by_key.values(), key=lambda s: s.bulk * len(s.cached))
                 self._trim(bulkiest, len(bulkiest.cached) // 2, keep)
 
     def _make_room(self, slots: int, keep: Collection[int]) -> None:
-        # Among equals, shelves take turns to give way.
-        sizes = [
-            (-len(s.cached), (s.tag + self.turn) % len(self.by_key), s.tag) for s in self.by_key.values()
-        ]
+        subqueues = self.by_key.values()
+        # Subqueues of equal size take turns to be trimmed.
+        sizes = [(-len(s.cached), (s.tag + self.turn) % len(subqueues), s.tag) for s in subqueues]
         heapq.heapify(sizes)
         cuts: dict[int, int] = {}
-        kept = (
-            {s.tag: sum(job_id in s.cached for job_id in keep) for s in self.by_key.values()} if keep else {}
-        )
+        kept = {s.tag: sum(job_id in s.cached for job_id in keep) for s in subqueues} if keep else {}
         while slots and sizes:
             size, age, tag = heapq.heappop(sizes)
             if -size > kept.get(tag, 0):
@@ -342,10 +330,8 @@ class Subqueues:
         self.sweep()
 
     def _trim(self, subqueue: Subqueue, jobs: int, keep: Collection[int]) -> None:
-        last = heapq.nlargest(
-            jobs, ((place, job) for job, place in subqueue.cached.items() if job not in keep)
-        )
-        if last:
+        evictable = ((place, job) for job, place in subqueue.cached.items() if job not in keep)
+        if last := heapq.nlargest(jobs, evictable):
             self.evict(subqueue, {job_id for _, job_id in last})
             self._unread(subqueue, last[-1])
 

@@ -15,7 +15,7 @@ _OTHER_SYSTEM = 128
 _SYSTEMS = (("linux", 256), ("windows", 384), ("darwin", 512), ("freebsd", 640), ("android", 768))
 
 _OTHER_CPU, _INTEL, _AMD, _POWER_MAC, _ARM = 1, 2, 3, 4, 22
-_APPLE_SILICON, _OTHER_X86 = 23, 24  # ours
+_APPLE_SILICON, _OTHER_X86 = 23, 24  # BOINC has no such classes
 
 _CELERONS = ((" m ", 18), (" d ", 17), ("iii", 15))
 _PENTIUMS = (("iii", 15), ("ii", 14), (" 4 ", 16), (" d ", 17), (" m ", 18))

@@ -19,7 +19,7 @@ def quota_day(host_id: int, time: float) -> int:
 
 
 def daily_limit(quota: int, processors: int) -> int:
-    """A host that is down to one task a day gets one in all."""
+    """A quota that has fallen to 1 means one task a day, however many processors the host has."""
     return quota if quota == 1 else quota * processors
 
 
@@ -38,7 +38,7 @@ def configured_limits(settings: DispatchSettings) -> list[JobLimit]:
 
 
 class InProgress:
-    """Counts a host's tasks against each limit. The count starts from the database, not the host's word."""
+    """Counts a host's tasks against each limit, starting from the database and not from its request."""
 
     def __init__(
         self, limits: list[JobLimit], running: Iterable[RunningTask], capacity: Capacity, catalog: Catalog

@@ -1,4 +1,4 @@
-"""A job's needs as one key, whose order lets a search leap over the jobs that a host cannot run.
+"""Encodes a job's needs as one key, whose order lets a search skip the jobs that a host cannot run.
 
 The key is in Z-order: the first bit of each need, then the second of each, and so on. So the keys that share
 a prefix form a box, and the prefix itself is the easiest corner of that box.

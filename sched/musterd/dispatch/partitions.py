@@ -1,9 +1,9 @@
-"""Deals the waiting jobs among the feeders of several machines, so that they seldom offer the same one."""
+"""Partitions the waiting jobs among the feeders of several machines, so that few are cached twice."""
 
 from typing import NamedTuple
 
 PRIME, MULTIPLIER = 65521, 40503
-"""They scramble ids, of which a line may hold every second or third."""
+"""They hash job ids, since a job class may hold only every second or third id."""
 
 HANDOVER_SECONDS = 60
 
@@ -16,7 +16,7 @@ class Part(NamedTuple):
         return job_id * MULTIPLIER % PRIME % self.of == self.number
 
     def at(self, now: float) -> "Part":
-        """Parts go round, or the jobs of a machine that no host calls would wait as long as others came."""
+        """Partitions rotate, or the jobs of a machine that no host contacts could wait for ever."""
         return Part((self.number + int(now / HANDOVER_SECONDS)) % self.of, self.of)
 
 

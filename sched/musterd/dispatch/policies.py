@@ -1,11 +1,16 @@
 """The three ways to choose among the jobs that a host can run. Each is only a set of weights for the scan."""
 
+from functools import partial
+
 from msgspec import Struct
 
 from musterd.settings.dispatch import DispatchSettings
 from musterd_ext.score import Weights
 
 _ABOVE_ANY_PRIORITY = 1e10
+_scores = partial(
+    Weights, reliable=_ABOVE_ANY_PRIORITY, started=1, keyword=1, size_equal=5, size_larger=-2, size_smaller=-1
+)
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -17,12 +22,12 @@ class Policy(Struct, frozen=True, kw_only=True):
     per_gflops: float = 0.0
     resource_by_resource: bool = False
     second_look: Weights | None = None
-    """For a host that found nothing within a limit on slots, so that the limit starves nobody."""
+    """Weights for a second scan, with no limit on slots, for a host that found nothing within the limit."""
 
 
 def policy_for(settings: DispatchSettings) -> Policy:
     if settings.policy == "array":
-        # Each weight outweighs all those after it together, which makes them passes.
+        # Each weight outweighs all later ones together, so the scan acts like a series of passes.
         weights = Weights(
             reliable=8000, started=2000, keyword=1, size_equal=50, size_larger=-20, size_smaller=-10
         )
@@ -38,18 +43,4 @@ def policy_for(settings: DispatchSettings) -> Policy:
         unselected=-1,
         per_gflops=1,
         second_look=_scores(min_slots=1) if settings.mm_max_slots else None,
-    )
-
-
-def _scores(priority: float = 0, min_slots: int = 0, max_slots: int = 0) -> Weights:
-    return Weights(
-        reliable=_ABOVE_ANY_PRIORITY,
-        started=1,
-        priority=priority,
-        keyword=1,
-        size_equal=5,
-        size_larger=-2,
-        size_smaller=-1,
-        min_slots=min_slots,
-        max_slots=max_slots,
     )

@@ -84,19 +84,13 @@ def _limit_reason(selection: Selection, choice: Choice, obstacle: Cause) -> str:
     return f"runs on {choice.usage.coproc or 'CPU':.40}, for which no work was requested"
 
 
-def refusals_of(selection: Selection, choice: Choice) -> list[tuple[Refusal, dict[str, float]]]:
-    """One for each kind of job in the slots, and for each job that is targeted at the host."""
-    refusals = selection.scan.refusals(choice.candidate)
+def rejection_of(selection: Selection, choice: Choice) -> Rejection | None:
+    """The reason for refusing the waiting job that came closest to fitting. None if no job waits."""
+    refusals = selection.scan.refusals(choice.candidate)  # one for each lane
     for job in selection.chooser.host.targeted_jobs:
         if job.app_id == choice.app.id:
             needs = {name: getattr(job, name) for name in _NEEDS}
             refusals.append((selection.scan.judge(choice.candidate, job)[0], needs))
-    return refusals
-
-
-def rejection_of(selection: Selection, choice: Choice) -> Rejection | None:
-    """The binding reason: that of the waiting job that came closest. None if no job waits for the version."""
-    refusals = refusals_of(selection, choice)
     if choice.candidate.pinned_only:
         refusals = [found for found in refusals if found[0] != Refusal.PINNED_VERSION]
     if not refusals:

@@ -36,8 +36,8 @@ def ended_as_lost(task: RunningTask) -> EndedTask:
     return EndedTask(task, Outcome.PROJECT_ABORT if task.abort else Outcome.LOST, Report())
 
 
-def stray_names(request: SchedulerRequest, host: HostState) -> list[str]:
-    """What it reports or holds, but was not sent."""
+def foreign_task_names(request: SchedulerRequest, host: HostState) -> list[str]:
+    """The names of the tasks that the host reports or holds, but that were not sent to it."""
     names = [report.name for report in request.reports[:MAX_REPORTS]]
     names += [held.name for held in (request.held or ())[:MAX_REPORTS]]
     return [name for name in names if name not in host.running]

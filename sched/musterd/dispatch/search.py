@@ -1,7 +1,7 @@
-"""Finds jobs that one host can run, behind any number that it cannot.
+"""Finds jobs that one host can run, however many that it cannot run come before them.
 
-No one index suits every obstacle, so the search goes down several in step, and ends with the first that ends.
-In each it reads a few entries, and leaps from the last over all that must be refused for the same reason.
+No one index suits every reason for refusal, so the search reads several in step, and stops when one runs out.
+In each it reads a few entries, then skips all that would be refused for the same reason as the last.
 """
 
 from collections import Counter
@@ -77,9 +77,9 @@ class Criteria(Struct, frozen=True, kw_only=True):
 
 
 class Search:
-    """Of the jobs that share `scope`, none of which is easier than `easiest`.
+    """A search among the jobs that share `scope`, none of which needs less than `easiest`.
 
-    A scope is a line, a stage, an HR class and a pinned version. For targeted jobs, the target goes first.
+    A scope is a job class, a stage, an HR class and a pinned version, after the target if there is one.
     """
 
     def __init__(
@@ -113,7 +113,7 @@ class Search:
         return _FIRST_IN_TURN if self._is_first and order is Order.IN_TURN else _STEP_ENTRIES
 
     def advance(self, order: Order, entries: Sequence[Entry]) -> None:
-        """Takes what was read from `starts[order]`."""
+        """Processes the entries that were read from `starts[order]`."""
         refused = None
         for entry in entries:
             if entry.needs != refused and self._is_new_and_allowed(entry):
@@ -171,7 +171,7 @@ class Search:
                 return (*key[:n], allowed, *_least(order)[n + 1 :])
         if order is Order.BY_NEEDS and self._found_by_needs[entry.needs] >= self._most:
             spent = 1
-        # Nothing more is wanted that shares the first `spent` columns.
+        # Skip the remaining entries that share the first `spent` columns.
         for n in reversed(range(spent)):
             if (following := _successor(order.value[n], key[n])) is not None:
                 return (*key[:n], following, *_least(order)[n + 1 :])

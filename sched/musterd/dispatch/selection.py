@@ -24,7 +24,7 @@ from musterd_ext.scan import Scan
 from musterd_ext.slots import SlotArray
 
 MAX_REPLY_BYTES = 8 * 2**20
-"""Of job descriptions; the task that passes it is the last."""
+"""Counts job descriptions. The task that crosses the limit is the reply's last."""
 
 _NO_FLOOR = float("-inf")
 
@@ -112,7 +112,7 @@ class Selection:
             choice.candidate.delay = choice.demand.delay
 
     def obstacle(self, choice: Choice) -> Cause:
-        """What keeps a version that the host can run from getting another task."""
+        """Why a version that the host can run gets no further task, or `Cause.NONE`."""
         demand, version_id = choice.demand, choice.candidate.version_id
         if demand.seconds <= 0 and demand.idle <= 0 and not choice.app.non_cpu_intensive:
             return Cause.NOT_REQUESTED
@@ -233,7 +233,7 @@ class Selection:
         return local is not None
 
     def _is_barred(self, job: DispatchJob) -> bool:
-        """A slot holds only the first few of a job's bars."""
+        """Checks the job's whole list of excluded users and hosts, since a slot holds only the first few."""
         return self.requester.bar in job.barred or -self.requester.host_id in job.barred
 
     def _best_local(self, candidates: list[Candidate]) -> tuple[float, Candidate, DispatchJob] | None:
@@ -259,7 +259,7 @@ class Selection:
             choice.candidate.throttled = True
 
     def _reduced_bound(self, choice: Choice, job: DispatchJob) -> float:
-        """Hurries a job that needs a reliable host, if this host can still make it."""
+        """A shorter deadline for a job that needs a reliable host, if this host can still meet it."""
         fraction = self.chooser.settings.reliable_reduced_delay_bound
         if fraction <= 0.01:
             return job.deadline

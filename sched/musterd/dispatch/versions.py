@@ -1,6 +1,7 @@
 """Which versions of an app a host can run, how fast, and why not the others."""
 
 import random
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,7 +30,7 @@ from musterd_ext.checks import Candidate
 
 RELIABLE_STREAK = 10
 MAX_SPEED_UP = 250
-"""Over the planned speed, whatever a host's reports say."""
+"""The most that a version's speed may be over its planned speed, whatever a host reports."""
 
 _ENOUGH_HOST_SAMPLES = 10
 _ENOUGH_VERSION_SAMPLES = 100
@@ -89,12 +90,12 @@ class VersionChooser(Struct, gc=False):
     def choose(self, app: App) -> list[Choice]:
         """The best first."""
         is_anonymous = self.request.platform_name == ANONYMOUS
-        choices = self._hosts_own(app) if is_anonymous else self._projects(app)
+        choices = self._anonymous_versions(app) if is_anonymous else self._project_versions(app)
         if len(choices) > 1:
-            choices.sort(key=_flops if is_anonymous else self._promise, reverse=True)
+            choices.sort(key=attrgetter("flops") if is_anonymous else self._noisy_speed, reverse=True)
         return choices
 
-    def _projects(self, app: App) -> list[Choice]:
+    def _project_versions(self, app: App) -> list[Choice]:
         choices: list[Choice] = []
         request, found = self.request, False
         for platform in dict.fromkeys((request.platform_name, *request.alt_platforms)):
@@ -148,7 +149,7 @@ class VersionChooser(Struct, gc=False):
         is_plain = isinstance(usage, str) or (usage.ncpus == 1 and not usage.coproc)
         return usage if is_plain or self.request.client_cap_plan_class else "needs a newer BOINC client"
 
-    def _hosts_own(self, app: App) -> list[Choice]:
+    def _anonymous_versions(self, app: App) -> list[Choice]:
         listed = [version for version in self.request.app_versions if version.app_name == app.name]
         reason = ""
         if app.deprecated:
@@ -160,9 +161,9 @@ class VersionChooser(Struct, gc=False):
         if reason:
             self.rejections.append(Rejection(app, None, reason, Cause.VERSION, notice=not app.deprecated))
             return []
-        return [choice for version in listed if (choice := self._try_own(app, version))]
+        return [choice for version in listed if (choice := self._try_anonymous(app, version))]
 
-    def _try_own(self, app: App, version: HostVersion) -> Choice | None:
+    def _try_anonymous(self, app: App, version: HostVersion) -> Choice | None:
         if version.version_num < app.min_version:
             reason = f"is older than {version_text(app.min_version)}, the oldest that is accepted"
             self.rejections.append(Rejection(app, version, reason, Cause.VERSION, notice=True))
@@ -220,7 +221,7 @@ class VersionChooser(Struct, gc=False):
             source.job_range if isinstance(source, Version) else None,
         )
         candidate.reserved_too = candidate.reliable or app.beta
-        candidate.fast = candidate.reliable and capacity.speed >= self.catalog.census.median_speed
+        candidate.fast = candidate.reliable and capacity.speed >= self.catalog.host_stats.median_speed
         candidate.trusted = self.host.account.vouched or record.confirmed >= CONFIRMED_FOR_TRUST
         if record.strikes >= STRIKES_TO_THROTTLE:
             candidate.throttled = self.now < record.resume_at or any(
@@ -236,7 +237,7 @@ class VersionChooser(Struct, gc=False):
         return Choice(app, source, usage, demand, candidate, program, record, flops, limit)
 
     def _holds_enough(self, version_id: int, demand: Demand) -> bool:
-        """For a host that has shown nothing yet: a few such could otherwise take a whole batch and vanish."""
+        """Caps an unproven host's tasks: a few such hosts could otherwise take a whole batch and vanish."""
         if self.host.account.vouched or self.host.node:
             return False
         reported = {report.name for report in self.request.reports}
@@ -245,14 +246,14 @@ class VersionChooser(Struct, gc=False):
         return held >= max(UNPROVEN_TASKS, UNPROVEN_PER_PROCESSOR * demand.processors)
 
     def _size_class(self, demand: Demand) -> int:
-        """By the speed that it claims, as in the census: a cap would put all fast hosts in one class."""
+        """Uses the uncapped speed, as the host sample does: a cap would put all fast hosts in one class."""
         claimed = max(self.request.host_info.p_fpops, self.capacity.speed)
-        return self.catalog.census.size_class(claimed * demand.availability)
+        return self.catalog.host_stats.size_class(claimed * demand.availability)
 
     def _projected_flops(self, version_id: int, usage: Usage, record: TrackRecord) -> float:
         if record.speed_samples > _ENOUGH_HOST_SAMPLES and record.seconds_per_fpop > 0:
             return min(1 / record.seconds_per_fpop, MAX_SPEED_UP * usage.flops)
-        overall = self.catalog.census.version_records.get(version_id)
+        overall = self.catalog.host_stats.version_records.get(version_id)
         if overall and overall.samples > _ENOUGH_VERSION_SAMPLES and overall.peak_ratio > 0:
             return min(usage.peak_flops / overall.peak_ratio, MAX_SPEED_UP * usage.flops)
         return usage.flops
@@ -263,8 +264,8 @@ class VersionChooser(Struct, gc=False):
             return False
         return not 0 < record.quota < self.settings.daily_result_quota
 
-    def _promise(self, choice: Choice) -> float:
-        """Its speed, blurred while little is measured, so that every version gets tried."""
+    def _noisy_speed(self, choice: Choice) -> float:
+        """The version's speed, with random noise while it has few samples, so that each gets tried."""
         record = choice.record
         samples = max(1, record.speed_samples)
         measured = 1 / record.seconds_per_fpop if record.seconds_per_fpop > 0 else choice.flops
@@ -280,7 +281,3 @@ def _supersedes(newer: Version | HostVersion, older: Version) -> bool:
         return False
     new, old = newer.definition, older.definition
     return (new.platform, new.plan_class) == (old.platform, old.plan_class)
-
-
-def _flops(choice: Choice) -> float:
-    return choice.flops

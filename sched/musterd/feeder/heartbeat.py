@@ -1,6 +1,6 @@
-"""Tells a feeder which part of the waiting jobs is its own.
+"""Tells a feeder which partition of the waiting jobs is its own, by counting the live feeders.
 
-A session's lock would not do: a machine that is cut off keeps it until TCP gives up.
+A session-level lock would not do: a machine that is cut off keeps it until TCP times out.
 """
 
 import time
@@ -29,12 +29,12 @@ FROM feeder WHERE name <> $1 AND seen_at > {_NOW} - {ALIVE_SECONDS}
 class Heartbeat:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._seat = WHOLE
+        self._assigned = WHOLE
         self._beat_at, self._database_time = float("-inf"), 0.0
 
     async def part(self, connection: Connection) -> Part:
         """Between beats it follows the database's clock, so that all feeders change parts together."""
         if time.monotonic() - self._beat_at >= BEAT_SECONDS:
             [(number, feeders, self._database_time)] = await connection.fetch(_BEAT, self._name)
-            self._seat, self._beat_at = Part(number, feeders), time.monotonic()
-        return self._seat.at(self._database_time + time.monotonic() - self._beat_at)
+            self._assigned, self._beat_at = Part(number, feeders), time.monotonic()
+        return self._assigned.at(self._database_time + time.monotonic() - self._beat_at)

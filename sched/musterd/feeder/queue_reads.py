@@ -1,4 +1,4 @@
-"""The feeder's reads. Each goes down the index of waiting jobs, so their number does not matter."""
+"""The feeder's queries. Each uses the index of waiting jobs, so its cost does not grow with the backlog."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -6,49 +6,41 @@ import asyncpg
 
 from musterd.boinc.workunits import DispatchJob
 from musterd.db.connections import Connection
-from musterd.dispatch.feeder_state import Line, Needs, Position, Subqueue, SubqueueKey
+from musterd.dispatch.feeder_state import JobClass, Needs, Position, Subqueue, SubqueueKey
 from musterd.dispatch.partitions import MULTIPLIER, PRIME, WHOLE, Part
 from musterd.jobs.waiting import COLUMNS, JobReader
 
 _WAITING = "unsent > 0 AND NOT held AND target IS NULL"
 _SUBQUEUE = "line_id, stage, hr_class, version_id"
-_IN_SUBQUEUE = f"{_WAITING} AND ({_SUBQUEUE}) = (s.line, s.shelf_stage, s.class, s.version) {{in_part}}"
+_IN_SUBQUEUE = f"{_WAITING} AND ({_SUBQUEUE}) = (s.line, s.job_stage, s.class, s.version) {{in_part}}"
 _SUBQUEUES = """
 unnest($1::bigint[], $2::smallint[], $3::integer[], $4::bigint[], $5::integer[], $6::integer[],
        $7::integer[], $8::bigint[], $9::integer[])
-WITH ORDINALITY s (line, shelf_stage, class, version, first_place, last_place, at_place, at_id, most, n)
+WITH ORDINALITY s (line, job_stage, class, version, first_place, last_place, at_place, at_id, most, n)
 """
 
-_FIRST_JOBS = f"""
-WITH RECURSIVE head AS (
-    (SELECT {_SUBQUEUE}, place, id FROM open_job WHERE {_WAITING} ORDER BY {_SUBQUEUE}, place, id LIMIT 1)
-    UNION ALL
-    SELECT following.* FROM head h, LATERAL (
-        SELECT {_SUBQUEUE}, place, id FROM open_job
-        WHERE {_WAITING} AND ({_SUBQUEUE}) > (h.line_id, h.stage, h.hr_class, h.version_id)
-        ORDER BY {_SUBQUEUE}, place, id LIMIT 1
-    ) following
-)
-SELECT * FROM head
-"""
-# A band is the places that agree in their four leading bits, so a line has a few hundred at most.
+# A band is the places (negated priorities) that agree in their four leading bits, so a job class has a few
+# hundred at most.
 _SPAN = "((1 << greatest(0, length(ltrim(greatest(place, ~place)::bit(32)::text, '0')) - 4)) - 1)"
 _BAND = f"place & ~{_SPAN} AS first_place, place | {_SPAN} AS last_place"
-_FIRST_JOBS_BY_PRIORITY = f"""
+# A skip scan: one index look-up for each subqueue.
+_SKIP_SCAN = f"""
 WITH RECURSIVE head AS (
-    (SELECT {_SUBQUEUE}, {_BAND}, place, id FROM open_job
-     WHERE {_WAITING} ORDER BY {_SUBQUEUE}, place, id LIMIT 1)
+    (SELECT {_SUBQUEUE}, {{columns}} FROM open_job WHERE {_WAITING} ORDER BY {_SUBQUEUE}, place, id LIMIT 1)
     UNION ALL
     SELECT following.* FROM head h, LATERAL (
-        SELECT {_SUBQUEUE}, {_BAND}, place, id FROM open_job
-        WHERE {_WAITING}
-          AND ({_SUBQUEUE}, place) > (h.line_id, h.stage, h.hr_class, h.version_id, h.last_place)
+        SELECT {_SUBQUEUE}, {{columns}} FROM open_job
+        WHERE {_WAITING} AND ({_SUBQUEUE}{{key}}) > (h.line_id, h.stage, h.hr_class, h.version_id{{after}})
         ORDER BY {_SUBQUEUE}, place, id LIMIT 1
     ) following
 )
 SELECT * FROM head
 """
-_LINES = """
+_FIRST_JOBS = _SKIP_SCAN.format(columns="place, id", key="", after="")
+_FIRST_JOBS_BY_PRIORITY = _SKIP_SCAN.format(
+    columns=f"{_BAND}, place, id", key=", place", after=", h.last_place"
+)
+_JOB_CLASSES = """
 SELECT id, app_id, queue, owner, version_num, size_class, keywords, memory_class, disk_class,
        memory, disk, bandwidth, fpops, deadline, outputs
 FROM line WHERE id = ANY ($1::bigint[])
@@ -70,9 +62,9 @@ SELECT n, {COLUMNS} FROM {_SUBQUEUES}, LATERAL (
 _NAMED = f"""
 SELECT n, {COLUMNS}
 FROM unnest($1::bigint[], $2::smallint[], $3::integer[], $4::bigint[], $5::bigint[], $6::integer[])
-    s (line, shelf_stage, class, version, job_id, n),
+    s (line, job_stage, class, version, job_id, n),
     LATERAL (SELECT * FROM open_job WHERE id = job_id OFFSET 0) o JOIN job ON job.id = ANY (ARRAY[o.id])
-WHERE {_WAITING} AND ({_SUBQUEUE}) = (s.line, s.shelf_stage, s.class, s.version)
+WHERE {_WAITING} AND ({_SUBQUEUE}) = (s.line, s.job_stage, s.class, s.version)
 """
 _STILL_WAITING = "SELECT id FROM open_job WHERE id = ANY ($1::bigint[]) AND unsent + 0 > 0"  # by primary key
 
@@ -82,9 +74,9 @@ async def read_first_jobs(connection: Connection, *, by_priority: bool) -> dict[
     return {SubqueueKey(*row[:-2]): (row[-2], row[-1]) for row in rows}
 
 
-async def read_lines(connection: Connection, line_ids: Collection[int]) -> dict[int, Line]:
-    rows = await connection.fetch(_LINES, list(line_ids))
-    return {row[0]: Line(*row[:6], tuple(row[6]), row[7], row[8], Needs(*row[9:14]), row[14]) for row in rows}  # type: ignore[call-arg]
+async def read_job_classes(connection: Connection, class_ids: Collection[int]) -> dict[int, JobClass]:
+    rows = await connection.fetch(_JOB_CLASSES, list(class_ids))
+    return {r[0]: JobClass(*r[:6], tuple(r[6]), r[7], r[8], Needs(*r[9:14]), r[14]) for r in rows}  # type: ignore[call-arg]
 
 
 async def find_taken(connection: Connection, job_ids: Collection[int]) -> set[int]:
@@ -92,7 +84,7 @@ async def find_taken(connection: Connection, job_ids: Collection[int]) -> set[in
 
 
 class SubqueueReader:
-    """Each read returns the jobs of each shelf in order."""
+    """Each read returns the jobs of each subqueue, in dispatch order."""
 
     def __init__(self, jobs: JobReader) -> None:
         self._jobs = jobs
@@ -105,29 +97,22 @@ class SubqueueReader:
     async def gaps(
         self, connection: Connection, subqueues: Sequence[Subqueue], most: int, part: Part
     ) -> dict[Subqueue, list[DispatchJob]]:
-        """The unstocked jobs behind the cursors."""
-        return await self._read(
-            connection, _within(part, _GAPS), dict.fromkeys(subqueues, most), _cached(subqueues)
-        )
+        """The waiting jobs before the cursors that are not cached."""
+        cached = [job_id for subqueue in subqueues for job_id in subqueue.cached]
+        return await self._read(connection, _within(part, _GAPS), dict.fromkeys(subqueues, most), cached)
 
     async def named(
         self, connection: Connection, job_ids: Mapping[Subqueue, Sequence[int]]
     ) -> dict[Subqueue, list[DispatchJob]]:
-        """Those of these jobs that still wait on their shelves."""
-        asked = [
-            (*subqueue.key[:4], job_id, n)
-            for n, subqueue in enumerate(job_ids, 1)
-            for job_id in job_ids[subqueue]
-        ]
+        """Those of these jobs that still wait in their subqueues."""
+        asked = [(*sub.key[:4], job_id, n) for n, sub in enumerate(job_ids, 1) for job_id in job_ids[sub]]
         rows = await connection.fetch(_NAMED, *zip(*asked, strict=True))
         return await self._by_subqueue(connection, rows, job_ids)
 
     async def _read(
         self, connection: Connection, query: str, counts: Mapping[Subqueue, int], *arguments: object
     ) -> dict[Subqueue, list[DispatchJob]]:
-        columns = zip(
-            *((*subqueue.key, *subqueue.cursor, most) for subqueue, most in counts.items()), strict=True
-        )
+        columns = zip(*((*sub.key, *sub.cursor, most) for sub, most in counts.items()), strict=True)
         rows = await connection.fetch(query, *columns, *arguments)
         return await self._by_subqueue(connection, rows, counts)
 
@@ -145,7 +130,3 @@ class SubqueueReader:
 def _within(part: Part, query: str) -> str:
     condition = f"AND id % {PRIME} * {MULTIPLIER} % {PRIME} % {part.of} = {part.number}"
     return query.replace("{in_part}", "" if part == WHOLE else condition)
-
-
-def _cached(subqueues: Sequence[Subqueue]) -> list[int]:
-    return [job_id for subqueue in subqueues for job_id in subqueue.cached]

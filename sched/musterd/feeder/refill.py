@@ -1,4 +1,4 @@
-"""The feeder: keeps every lane of the slot array stocked from the database."""
+"""The feeder's pass: fills every lane of the slot array from the database."""
 
 import logging
 import time
@@ -7,9 +7,9 @@ from itertools import islice, repeat
 
 from musterd.clock import Clock
 from musterd.db.connections import Connection
-from musterd.dispatch.feeder_state import Line, Subqueues
+from musterd.dispatch.feeder_state import JobClass, Subqueues
 from musterd.dispatch.partitions import WHOLE, Part
-from musterd.feeder.queue_reads import SubqueueReader, find_taken, read_first_jobs, read_lines
+from musterd.feeder.queue_reads import SubqueueReader, find_taken, read_first_jobs, read_job_classes
 from musterd.feeder.refill_requests import RefillServer
 from musterd.jobs.fair_share_usage import load_records
 from musterd.jobs.queues import load_queues, load_running
@@ -23,20 +23,20 @@ from musterd_ext.slots import SlotArray
 
 QUEUE_SCAN_SECONDS = 0.2
 REWIND_SECONDS = 2.0
-"""How often every shelf is checked for jobs that came to lie behind its cursor."""
+"""How often every subqueue is checked for jobs that have appeared before its cursor."""
 TURN_SECONDS = 1.0
 RANK_SECONDS = 0.1
 CORRECT_SECONDS = 1.0
-CONTEST_SECONDS = 0.05
+TAKEN_CHECK_SECONDS = 0.05
 
 _GAP_JOBS = 500
-_CONTESTED_JOBS = 200  # of a shelf: other machines help themselves from its front
+_TAKEN_CHECK_JOBS = 200  # checked in each subqueue; other machines send its first jobs too
 
 log = logging.getLogger(__name__)
 
 
-class _Pace:
-    """Lets a chore run every so often, and less often if it would take more than its share of the time."""
+class _RateLimiter:
+    """Times a periodic step, and runs it less often if it would take more than `share` of the time."""
 
     def __init__(self) -> None:
         self.began = self._ended = float("-inf")
@@ -63,68 +63,64 @@ class Feeder:
         self._policy = policy or repeat(make_policy(settings.queues)).__next__
         self._reader = SubqueueReader(JobReader())
         self._clock = clock
-        self._lines: dict[int, Line] = {}
-        self._surveys, self._rewinds, self._refills = _Pace(), _Pace(), _Pace()
-        self._rankings, self._corrections, self._contests = _Pace(), _Pace(), _Pace()
+        self._job_classes: dict[int, JobClass] = {}
+        self._queue_scans, self._rewinds, self._refills = _RateLimiter(), _RateLimiter(), _RateLimiter()
+        self._rankings, self._corrections, self._taken_checks = _RateLimiter(), _RateLimiter(), _RateLimiter()
         self._refill_server = RefillServer(self._subqueues, self._reader, slots.capacity)
         self._recently_refilled = self._refill_server.recently_cached
         self._is_filling = False
 
     async def run_pass(self, connection: Connection, *, thorough: bool = True, part: Part = WHOLE) -> None:
-        """A pass that is not `thorough` leaves out the chores that were done lately."""
+        """A pass that is not `thorough` skips the periodic steps that ran recently."""
         subqueues, slot_writer = self._subqueues, self._subqueues.slot_writer
         if is_new_part := part != subqueues.part:
-            log.log(
-                logging.DEBUG if part.of == subqueues.part.of else logging.INFO,
-                "machines at work: %d",
-                part.of,
-            )
+            level = logging.DEBUG if part.of == subqueues.part.of else logging.INFO
+            log.log(level, "machines at work: %d", part.of)
             subqueues.take_part(part)
-        if part != WHOLE and (thorough or self._contests.is_due(CONTEST_SECONDS, 0.02)):
-            with self._contests:
+        if part != WHOLE and (thorough or self._taken_checks.is_due(TAKEN_CHECK_SECONDS, 0.02)):
+            with self._taken_checks:
                 await self._evict_taken(connection)
         changed = subqueues.sweep() > 0 or self._is_filling
-        called = is_new_part or (slot_writer.called and self._surveys.is_due(0, 0.3))
-        if thorough or called or self._surveys.is_due(QUEUE_SCAN_SECONDS, 0.05):
-            with self._surveys:
-                await self._survey(connection, thorough)
+        called = is_new_part or (slot_writer.called and self._queue_scans.is_due(0, 0.3))
+        if thorough or called or self._queue_scans.is_due(QUEUE_SCAN_SECONDS, 0.05):
+            with self._queue_scans:
+                await self._scan_queues(connection, thorough)
             await self._fill_gaps(connection, thorough)
             changed = True
-        bare = {index for index, lane in subqueues.lanes.items() if not any(s.cached for s in lane.subqueues)}
+        empty = {n for n, lane in subqueues.lanes.items() if not any(s.cached for s in lane.subqueues)}
         if changed:
             await self._read_onward(connection)
         is_due = thorough or self._refills.is_due(0, 0.3)
         if is_due and ((refills := slot_writer.take_refills()) or self._refill_server.unfinished):
             with self._refills:
-                await self._refill_server.serve(connection, refills, bare, thorough=thorough)
+                await self._refill_server.serve(connection, refills, empty, thorough=thorough)
         if slot_writer.ranking.stale and (thorough or self._rankings.is_due(RANK_SECONDS, 0.1)):
             with self._rankings:
                 slot_writer.rank_afresh()
-        slot_writer.end_pass(self._surveys.began)
+        slot_writer.end_pass(self._queue_scans.began)
 
     async def _evict_taken(self, connection: Connection) -> None:
         """Withdraws the jobs that other machines have sent."""
         subqueues = [subqueue for subqueue in self._subqueues.by_key.values() if subqueue.cached]
-        if fronts := {
-            job_id for subqueue in subqueues for job_id in islice(subqueue.cached, _CONTESTED_JOBS)
-        }:
-            taken = await find_taken(connection, fronts.union(self._recently_refilled))
+        if first := {job_id for sub in subqueues for job_id in islice(sub.cached, _TAKEN_CHECK_JOBS)}:
+            taken = await find_taken(connection, first.union(self._recently_refilled))
             for subqueue in subqueues:
                 if job_ids := subqueue.cached.keys() & taken:
                     self._subqueues.evict(subqueue, job_ids)
 
-    async def _survey(self, connection: Connection, thorough: bool) -> None:
+    async def _scan_queues(self, connection: Connection, thorough: bool) -> None:
         self._subqueues.slot_writer.begin_queue_scan()
         policy, now = self._policy(), self._clock()
-        heads = await read_first_jobs(connection, by_priority=not follows_priority(policy.options_at(now)))
-        line_ids = {key.line_id for key in heads}
-        if unknown := line_ids - self._lines.keys():
-            known = {line_id: line for line_id, line in self._lines.items() if line_id in line_ids}
-            self._lines = known | await read_lines(connection, unknown)
+        by_priority = not follows_priority(policy.options_at(now))
+        first_jobs = await read_first_jobs(connection, by_priority=by_priority)
+        class_ids = {key.class_id for key in first_jobs}
+        if unknown := class_ids - self._job_classes.keys():
+            known = {class_id: self._job_classes[class_id] for class_id in class_ids - unknown}
+            self._job_classes = known | await read_job_classes(connection, unknown)
         self._subqueues.turn = int(now / TURN_SECONDS)
-        self._subqueues.survey(
-            {key: head for key, head in heads.items() if key.line_id in self._lines},
-            self._lines,
+        self._subqueues.apply_scan(
+            {key: first for key, first in first_jobs.items() if key.class_id in self._job_classes},
+            self._job_classes,
             await self._conditions(connection, policy, now, thorough),
         )
 
@@ -148,7 +144,7 @@ class Feeder:
             return
         for subqueue in gapped:
             subqueue.has_gaps = False
-        with self._rewinds if rewinding else _Pace():
+        with self._rewinds if rewinding else _RateLimiter():
             found = await self._reader.gaps(connection, gapped, _GAP_JOBS, self._subqueues.part)
         for subqueue, jobs in found.items():
             if len(jobs) == _GAP_JOBS:  # many jobs of a higher priority

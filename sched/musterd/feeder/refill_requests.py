@@ -1,4 +1,4 @@
-"""Stocks jobs for hosts that can run none of those in the slots."""
+"""Serves refill requests: searches the database for hosts that can run none of the cached jobs."""
 
 import time
 from collections import deque
@@ -16,7 +16,7 @@ from musterd.feeder.search import take_step, with_job_range
 from musterd.queues.offers import RefillRequest
 
 PASS_SECONDS = 0.02
-"""After so long, a pass begins no further search. Requests that were not served ask again."""
+"""After this long a pass starts no new search. Hosts whose requests were not served post them again."""
 SEARCH_SECONDS = 0.2
 """A search that takes longer goes on in later passes, for its host's next request."""
 MOST_UNFINISHED = 64
@@ -29,32 +29,32 @@ class RefillServer:
     def __init__(self, subqueues: Subqueues, reader: SubqueueReader, capacity: int) -> None:
         self._subqueues, self._reader = subqueues, reader
         self.recently_cached: deque[int] = deque(maxlen=max(1, min(capacity // 10, 200)))
-        """These jobs are the last to give way to others."""
+        """These jobs are evicted last."""
         self.unfinished: dict[_Key, list[Search]] = {}
         self._most = min(REFILL_JOBS, self.recently_cached.maxlen or 1)
 
     async def serve(
-        self, connection: Connection, refills: Sequence[RefillRequest], bare: set[int], *, thorough: bool
+        self, connection: Connection, refills: Sequence[RefillRequest], empty: set[int], *, thorough: bool
     ) -> None:
-        """`bare` are the lanes that were empty when the pass began. A `thorough` pass has no time limit."""
+        """`empty` are the lanes that had no job when the pass began. A `thorough` pass has no time limit."""
         slot_writer, lanes = self._subqueues.slot_writer, self._subqueues.lanes
-        slot_writer.make_way(refills)
-        patience = float("inf") if thorough else 1.0
-        until = time.monotonic() + PASS_SECONDS * patience
+        slot_writer.prefer_jobs_for(refills)
+        time_factor = float("inf") if thorough else 1.0
+        until = time.monotonic() + PASS_SECONDS * time_factor
         for key, refill in {self._key(lanes[refill["lane"]], refill): refill for refill in refills}.items():
             lane = key[0]
-            just_cached = lane.index in bare and any(subqueue.cached for subqueue in lane.subqueues)
+            just_cached = lane.index in empty and any(subqueue.cached for subqueue in lane.subqueues)
             if (just_cached and not thorough) or time.monotonic() >= until:
                 continue
             searches = self.unfinished.pop(key, None) or await self._begin(connection, *key, refill)
-            await self._go_on(connection, key, searches, time.monotonic() + SEARCH_SECONDS * patience)
+            await self._continue(connection, key, searches, time.monotonic() + SEARCH_SECONDS * time_factor)
         while self.unfinished and time.monotonic() < until:
             key = next(iter(self.unfinished))
-            await self._go_on(connection, key, self.unfinished.pop(key), until)
+            await self._continue(connection, key, self.unfinished.pop(key), until)
 
     def _key(self, lane: Lane, refill: RefillRequest) -> _Key:
         criteria = Criteria.of(refill)
-        return lane, criteria if lane.key.stage else replace(criteria, bars=())  # nobody has had a fresh job
+        return lane, criteria if lane.key.stage else replace(criteria, bars=())  # fresh jobs exclude nobody
 
     async def _begin(
         self, connection: Connection, lane: Lane, room: Criteria, refill: RefillRequest
@@ -70,8 +70,8 @@ class RefillServer:
         return [
             Search(
                 scope,
-                replace(room, memory=min(room.memory, slot_writer.most_memory(bands[0].line.queue))),
-                bands[0].line.easiest,
+                replace(room, memory=min(room.memory, slot_writer.most_memory(bands[0].job_class.queue))),
+                bands[0].job_class.easiest,
                 self._most,
                 orders=orders,
                 is_known=partial(_is_cached, bands),
@@ -81,9 +81,11 @@ class RefillServer:
             if not any(subqueue.tag in held_back for subqueue in bands)
         ]
 
-    async def _go_on(self, connection: Connection, key: _Key, searches: list[Search], until: float) -> None:
-        while going := [search for search in searches if search.starts]:
-            await take_step(connection, going)
+    async def _continue(
+        self, connection: Connection, key: _Key, searches: list[Search], until: float
+    ) -> None:
+        while active := [search for search in searches if search.starts]:
+            await take_step(connection, active)
             if time.monotonic() >= until:
                 break
         await self._load(connection, key[0], searches)
@@ -114,7 +116,7 @@ def _is_cached(subqueues: list[Subqueue], job_id: int) -> bool:
 
 
 def _by_scope(subqueues: Iterable[Subqueue]) -> dict[tuple[int, ...], list[Subqueue]]:
-    """Shelves that differ only in their band of priorities are searched as one."""
+    """Groups the subqueues that differ only in their band of priorities, to be searched as one."""
     groups: dict[tuple[int, ...], list[Subqueue]] = {}
     for subqueue in sorted(subqueues, key=lambda subqueue: subqueue.key):
         if subqueue.waiting:

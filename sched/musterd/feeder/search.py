@@ -1,4 +1,4 @@
-"""The reads of a search for jobs that one host can run."""
+"""The queries behind `dispatch.search`, which looks for jobs that one host can run."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -76,10 +76,10 @@ async def targeted_scopes(
 
 
 async def take_step(connection: Connection, searches: Sequence[Search]) -> None:
-    """Reads on, with one statement for each order. All or none of `searches` are of targeted jobs."""
+    """Advances each search, with one statement per index. All or none of `searches` are of targeted jobs."""
     for order in Order:
-        if going := [search for search in searches if order in search.starts]:
-            scope = _SUBQUEUE if len(going[0].scope) == len(_SUBQUEUE) else _TARGETED_SUBQUEUE
+        if active := [search for search in searches if order in search.starts]:
+            scope = _SUBQUEUE if len(active[0].scope) == len(_SUBQUEUE) else _TARGETED_SUBQUEUE
             arguments = [
                 (
                     *s.scope,
@@ -88,12 +88,12 @@ async def take_step(connection: Connection, searches: Sequence[Search]) -> None:
                     s.size(order),
                     *_plain(s.starts[order]),
                 )
-                for s in going
+                for s in active
             ]
-            entries: list[list[Entry]] = [[] for _ in going]
+            entries: list[list[Entry]] = [[] for _ in active]
             for n, *entry in await connection.fetch(_statement(order, scope), *zip(*arguments, strict=True)):
                 entries[n - 1].append(Entry(*entry))
-            for search, read in zip(going, entries, strict=True):
+            for search, read in zip(active, entries, strict=True):
                 search.advance(order, read)
 
 

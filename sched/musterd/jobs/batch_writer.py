@@ -51,7 +51,7 @@ class Batch(Struct):
 class _StoredSpec(Struct, gc=False):
     spec: JobSpec
     """As its queue admitted it."""
-    line_id: int
+    class_id: int
     needs: bytes
     id: int = 0
 
@@ -73,7 +73,7 @@ async def _take_job_ids(connection: Connection, count: int) -> range:
 
 
 class _InputUses:
-    """Holds inputs as late as memory allows, since that locks rows which the backend needs too."""
+    """Counts the uses of inputs, and writes them as late as possible: that locks rows the backend needs."""
 
     def __init__(self, connection: Connection, files: FileStore | None, now: float) -> None:
         self._connection, self._files, self._now = connection, files, now
@@ -108,7 +108,7 @@ class BatchWriter:
     ) -> None:
         self._connection, self._spec, self._batch = connection, spec, batch
         self._first_number, self._uses = first_number, uses
-        self._lines = JobClassFinder(connection)
+        self._job_classes = JobClassFinder(connection)
         self._admission = Admission(connection)
         self._specs: dict[JobSpec, _StoredSpec] = {}
 
@@ -151,10 +151,10 @@ class BatchWriter:
         return batch
 
     async def _store_specs(self, jobs: Sequence[NewJob]) -> list[_StoredSpec]:
-        """Returns each job's."""
+        """Returns each job's stored spec."""
         if len(self._specs) >= _REMEMBERED_SPECS:
             self._specs.clear()
-        self._lines.expect([job.spec for job in jobs if job.spec])
+        self._job_classes.expect([job.spec for job in jobs if job.spec])
         specs: list[_StoredSpec] = []
         new: list[_StoredSpec] = []
         previous = None
@@ -178,12 +178,11 @@ class BatchWriter:
             await check_target(self._connection, spec)
         except MusterdError as error:
             raise refusal(job, error) from None
-        return _StoredSpec(admitted, await self._lines.class_for(admitted), needs_key(admitted))
+        return _StoredSpec(admitted, await self._job_classes.class_for(admitted), needs_key(admitted))
 
     async def _write_specs(self, new: list[_StoredSpec]) -> None:
-        for stored, spec_id in zip(
-            new, await self._connection.fetchval(_NEW_SPEC_IDS, len(new)), strict=True
-        ):
+        ids = await self._connection.fetchval(_NEW_SPEC_IDS, len(new))
+        for stored, spec_id in zip(new, ids, strict=True):
             stored.id = spec_id
         records = [(stored.id, self._batch.id, _json(stored.spec)) for stored in new]
         await self._connection.copy_records_to_table(
@@ -216,18 +215,8 @@ class BatchWriter:
                 self._uses.add(inputs)
                 sticky = [file.name for file in inputs if file.sticky] or None
             place = -(priority if job.priority is None else job.priority)
-            target_id = None if spec.target is None else spec.target_id
+            target = spec.target, None if spec.target is None else spec.target_id
             records.append(
-                (
-                    job_id,
-                    stored.line_id,
-                    place,
-                    spec.replicas,
-                    spec.broadcast,
-                    spec.target,
-                    target_id,
-                    sticky,
-                    stored.needs,
-                )
+                (job_id, stored.class_id, place, spec.replicas, spec.broadcast, *target, sticky, stored.needs)
             )
         await self._connection.copy_records_to_table("open_job", records=records, columns=_OPEN_COLUMNS)

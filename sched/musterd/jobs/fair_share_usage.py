@@ -29,7 +29,7 @@ FROM unnest($1::text[], $2::float8[]) new (owner, seconds) WHERE owner_usage.own
 
 
 async def charge(connection: Connection, tasks: Iterable[tuple[int, float]]) -> None:
-    """Takes the line and the CPU seconds of each task that has ended."""
+    """Takes the job class id and the CPU seconds of each task that has ended."""
     if columns := list(zip(*tasks, strict=True)):
         await connection.execute(_CHARGE, *columns)
 

@@ -1,4 +1,4 @@
-"""Puts submitted jobs in lines: groups that are alike enough to share a lane of the slot array."""
+"""Groups submitted jobs into job classes (the table `line`): jobs alike enough to share a lane."""
 
 import math
 from collections import Counter
@@ -39,7 +39,7 @@ def _size_class(amount: float) -> int:
 
 
 class JobClassFinder:
-    """Lives for one transaction. A committed line never changes, so submitters never wait for each other."""
+    """Lives for one transaction. A committed class never changes, so submitters do not block each other."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -50,8 +50,8 @@ class JobClassFinder:
     def expect(self, specs: Collection[JobSpec]) -> None:
         """Notes the amounts that many of these share, though their other needs differ.
 
-        Such jobs get a line whose bound is that very amount. A host that falls just short of it then skips
-        the line, where a search would have to tell apart all their other needs.
+        Such jobs get a class whose bound is exactly that amount. A host that falls just short of it then
+        skips the class, instead of searching through all their other needs.
         """
         different = set(map(_needs, specs))
         counts = Counter(amount for needs in different for amount in enumerate(needs))
@@ -81,12 +81,12 @@ class JobClassFinder:
         needs = _needs(spec)
         exact = self._exact_bounds(needs)
         if (key, exact) in self._made:
-            line_id, easiest = self._made[key, exact]
+            class_id, easiest = self._made[key, exact]
             widened = (*map(min, easiest[:-1], needs), max(easiest[-1], spec.deadline))
             if widened != easiest:
-                await self._connection.execute(_WIDEN, line_id, *widened)
-                self._made[key, exact] = line_id, widened
-            return line_id
+                await self._connection.execute(_WIDEN, class_id, *widened)
+                self._made[key, exact] = class_id, widened
+            return class_id
         found: int | None = await self._connection.fetchval(_FIND, *key, *needs, *exact)
         if found is None:
             found = await self._connection.fetchval(_ADD, *key, *needs)

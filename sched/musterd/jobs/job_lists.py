@@ -84,7 +84,7 @@ def read_field(field: str, text: str) -> Any:
 
 
 def read_job_list(file: io.BufferedIOBase, label: str) -> Iterator[tuple[str, JobEntry]]:
-    """Yields each job after the place where it stands."""
+    """Yields each job's origin (file and line), and the job."""
     lines = ("\n" if line.startswith("```") else line for line in read_lines(file, label))  # pasted Markdown
     head = list(itertools.islice(lines, _TITLE_LINES))
     everything = itertools.chain(head, lines)
@@ -216,7 +216,7 @@ def _read_csv(
 
 
 def _with_plain_numbers(rows: Iterator[_Row]) -> Iterator[_Row]:
-    """Reads 3,600 as the list's other numbers show, if they agree. Some are read ahead for that."""
+    """Resolves an ambiguous 3,600 by the decimal mark of the other numbers, reading ahead for them."""
     marks: set[str] = set()
     while block := _next_block(rows):
         marked = [

@@ -44,7 +44,7 @@ LEFT JOIN open_job o ON o.id = j.id LEFT JOIN ended_job e ON e.job_id = j.id
 LEFT JOIN LATERAL (SELECT kind, error FROM chore WHERE job_id = j.id AND error IS NOT NULL LIMIT 1) c ON true
 WHERE j.id = ANY ($1::bigint[]) ORDER BY j.id
 """
-# A task may be in several of these tables at once; its latest news counts.
+# A task may be in several of these tables at once; the latest row counts.
 _TASKS = f"""
 WITH wanted AS (
     SELECT j.id AS job_id, least(coalesce(sent, ended.tasks, 0) - {_NEWEST_TASKS}, canonical) AS oldest
@@ -85,9 +85,9 @@ async def select_jobs(connection: Connection, chosen: JobFilter, after: int, lim
         query += " WHERE id BETWEEN $1 AND $2 AND id > $1 ORDER BY id LIMIT $3"
         rows = await connection.fetch(query, after, LAST_ID, limit)
     else:
-        batches, first, last = (
-            await connection.fetch(_CHOSEN_BATCHES, chosen.batches, chosen.app, chosen.owner)
-        )[0]
+        [(batches, first, last)] = await connection.fetch(
+            _CHOSEN_BATCHES, chosen.batches, chosen.app, chosen.owner
+        )
         query += " JOIN job USING (id) WHERE s.id BETWEEN $1 AND $2 AND job.id BETWEEN $1 AND $2"
         query += " AND batch_id = ANY ($3::bigint[]) ORDER BY id LIMIT $4"
         rows = await connection.fetch(query, max(first or 0, after + 1), last, batches, limit)
@@ -103,7 +103,7 @@ def outcome_of(job: asyncpg.Record) -> tuple[State, str]:
 
 
 def submitted_args(spec: JobSpec, stored: str) -> str:
-    """Without what a cluster queue has put before them."""
+    """The job's arguments, without the launcher's word that a cluster queue put before them."""
     return stored.removeprefix(job_args(spec, "")).lstrip()
 
 

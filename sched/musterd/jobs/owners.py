@@ -1,4 +1,4 @@
-"""Each owner's queues and ceilings."""
+"""Stores each owner's limits: the queues that it may use, and the most that a job may ask for."""
 
 from collections.abc import Mapping
 from typing import Any

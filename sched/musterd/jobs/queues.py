@@ -11,7 +11,7 @@ from musterd.model import limits
 from musterd.model.apps import AppVersion
 from musterd.model.jobs import JobSpec
 from musterd.queues import admission
-from musterd.queues.model import Limits, Queue, Running
+from musterd.queues.model import Queue, Running
 
 MAX_QUEUES = 10_000
 
@@ -47,16 +47,8 @@ WHERE id IN (SELECT id FROM open_job WHERE id = ANY ($1) AND held <> $2 ORDER BY
 async def load_queues(connection: Connection) -> dict[str, Queue]:
     """In the server's order."""
     rows = await connection.fetch("SELECT name, cluster, priority, started, limits FROM queue ORDER BY id")
-    return {
-        name: Queue(
-            name=name,
-            cluster=cluster,
-            priority=priority,
-            started=started,
-            limits=msgspec.json.decode(stored, type=Limits),
-        )
-        for name, cluster, priority, started, stored in rows
-    }
+    queues = (msgspec.convert(dict(row, limits=msgspec.json.decode(row["limits"])), Queue) for row in rows)
+    return {queue.name: queue for queue in queues}
 
 
 async def add_queue(connection: Connection, queue: Queue) -> None:
@@ -89,8 +81,8 @@ def _columns(queue: Queue) -> tuple[object, ...]:
 async def count_by_queue(connection: Connection) -> dict[str, tuple[int, int, int]]:
     """The waiting, held and running jobs of each."""
     return {
-        row["queue"]: (row["waiting"], row["held"], row["running"])
-        for row in await connection.fetch(_COUNT_JOBS)
+        queue: (waiting, held, running)
+        for queue, waiting, held, running in await connection.fetch(_COUNT_JOBS)
     }
 
 

@@ -28,7 +28,7 @@ SELECT id, name, owner FROM batch WHERE (name = $1 OR id = $2) AND ($3::text IS 
 ORDER BY id
 """
 _OWNERS = "SELECT count(DISTINCT owner) FROM batch WHERE id = ANY ($1)"
-_NAMESAKES = """
+_DUPLICATE_NAMES = """
 SELECT id, name, batch_owner AS owner FROM job
 WHERE batch_id = ANY ($1) AND name = (
     SELECT j.name FROM unnest($1::bigint[], $2::bigint[]) chosen (batch_id, after)
@@ -113,7 +113,7 @@ async def refuse_shared_names(connection: Connection, after: dict[int, int]) -> 
     """For results that go to one folder by job name. `after` has the last position to skip in each batch."""
     if await connection.fetchval(_OWNERS, list(after)) < 2:
         return
-    if found := await connection.fetch(_NAMESAKES, list(after), list(after.values())):
+    if found := await connection.fetch(_DUPLICATE_NAMES, list(after), list(after.values())):
         raise MusterdError(
             f"one folder cannot hold {_candidates('job', found)}; fetch each owner's with --owner"
         )

@@ -1,4 +1,4 @@
-"""Refuses a job that is meant for somebody who cannot ask for it, since it would wait for ever."""
+"""Refuses a job whose target does not exist or was merged, since the job would wait for ever."""
 
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError

@@ -61,7 +61,7 @@ async def forget_purged_jobs(connection: Connection) -> None:
 async def explain_jobs(
     connection: Connection, project: Project, job_ids: Sequence[int], now: float
 ) -> dict[int, str]:
-    """A cluster job's comment is the cycle's. Volunteer jobs are too many: theirs are worked out here."""
+    """Each job's comment. The cycle stores those of cluster jobs; the rest are computed on demand."""
     stored = await load_comments(connection, job_ids)
     done = await connection.fetch(
         "SELECT job_id FROM ended_job WHERE job_id = ANY ($1) AND canonical IS NOT NULL", list(stored)
@@ -78,11 +78,11 @@ async def explain_jobs(
         for row in rows:
             spec = specs.get(row["spec_id"])
             if spec and (comment := _comment(row, job_of(spec), queues[spec.queue], policy, tally, now)):
-                comments[row["id"]] = "; ".join(filter(None, (_opinion_wanted(row, spec), comment)))
+                comments[row["id"]] = "; ".join(filter(None, (_awaited_confirmation(row, spec), comment)))
     return comments
 
 
-def _opinion_wanted(row: asyncpg.Record, spec: JobSpec) -> str:
+def _awaited_confirmation(row: asyncpg.Record, spec: JobSpec) -> str:
     if not (spec.default_quorum and (users := row["unconfirmed"])):
         return ""
     remedy = f"`musterd user trust {users[0]}` accepts that user's"

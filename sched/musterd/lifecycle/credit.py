@@ -30,7 +30,7 @@ def job_credit(job: JobState, valid: Sequence[Task], records: Mapping[tuple[int,
     claims = (_claim(task, records[task.host_id, task.version_id], spec.fpops) for task in valid)
     operations = min(spec.fpops_bound, *claims)
     if len(valid) == 1:
-        # Nobody vouches for a lone claim, so long tasks can only earn what the host's short ones left over.
+        # A lone claim cannot be checked, so long tasks earn only what the host's short ones left over.
         record = records[valid[0].host_id, valid[0].version_id]
         allowed = spec.fpops + record.unclaimed
         operations = min(operations, allowed)

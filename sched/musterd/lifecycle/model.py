@@ -10,7 +10,7 @@ from musterd.model.result_options import Handling
 from musterd.model.tasks import Ending, Outcome, Stage, Verdict
 
 IN_TOUCH_SECONDS = DAY
-"""A host that has not called for so long, and has no task, is not counted on."""
+"""A host with no task and no request for this long is taken to be gone."""
 FLEET_SAMPLE = 64
 
 
@@ -55,7 +55,7 @@ class JobState(Struct, gc=False):
     ending: Ending | None = None
     canonical: int | None = None
     trusted_host: int | None = None
-    """The host whose answer was taken unchecked, on the trust that it had earned."""
+    """The trusted host whose result was accepted without replication."""
 
     @property
     def outstanding(self) -> int:
@@ -63,7 +63,7 @@ class JobState(Struct, gc=False):
 
     @property
     def adaptive(self) -> bool:
-        """A job for one host or user, such as a cluster's, could never get a second opinion."""
+        """A job for one host or user, such as a cluster job, could never be confirmed by another."""
         spec = self.spec
         return (
             self.handling.adaptive_quorum > 1
@@ -81,7 +81,7 @@ class JobState(Struct, gc=False):
         return [task for task in self.tasks.values() if task.verdict in verdicts]
 
     def give_up(self, ending: Ending) -> None:
-        """End it without an answer."""
+        """End it without a canonical result."""
         self.ending, self.unsent = ending, 0
         for task in self.judged(Verdict.PENDING, Verdict.INCONCLUSIVE):
             task.verdict = Verdict.NONE
@@ -115,9 +115,9 @@ class Retry(Struct, gc=False):
     boost: int
     """Added to its priority."""
     barred: list[int]
-    """Who may not have the task: user ids, and host ids negated."""
+    """The users and hosts that may not have the task: user ids, and host ids negated."""
     keeps_bars: bool
-    """Those who are barred already stay so, since some of them have a task out."""
+    """Existing exclusions stay, since some of those users or hosts still have a task of the job."""
     reserved_for: float | None
     """Seconds for which the task waits for the hosts that it is meant for. None: it is meant for any."""
     unpin: bool
@@ -125,7 +125,7 @@ class Retry(Struct, gc=False):
 
 
 class Fleet(Struct, frozen=True, gc=False):
-    """The hosts that are in touch and could run a job, or a sample of them if they are many."""
+    """The active hosts that could run a job, or a sample of them if they are many."""
 
     hosts: dict[int, list[int]] = {}
     """By user."""

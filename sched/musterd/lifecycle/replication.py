@@ -8,25 +8,25 @@ from musterd.model.tasks import Ending, Verdict
 
 STRANGERS_TO_AGREE = 3
 """The most results that must agree if a job names no quorum."""
-_EXCUSED_FACTOR = 5  # times max_tasks, so that a job ends even if no task counts against it
+_EXEMPT_FACTOR = 5  # times max_tasks, so that a job ends even if no task counts against it
 
 
 def consensus(
-    candidates: Sequence[Task], quorum: int, findings: ValidationResult, voter: Callable[[Task], int]
+    candidates: Sequence[Task], quorum: int, validation: ValidationResult, voter: Callable[[Task], int]
 ) -> Task | None:
-    """Once there is a quorum of sound results: the first that more than half of a quorum agree with."""
+    """Once a quorum of results are well-formed: the first that more than half of a quorum match."""
     if len(set(map(voter, candidates))) >= quorum:
         for task in candidates:
-            if len({voter(other) for other in candidates if findings.agree(task, other)}) > quorum // 2:
+            if len({voter(other) for other in candidates if validation.agree(task, other)}) > quorum // 2:
                 return task
     return None
 
 
-def tasks_to_send(job: JobState, excused: Collection[Task] = ()) -> int | Ending:
-    """How many unsent tasks a job without an answer should have, or why it can get no answer.
+def tasks_to_send(job: JobState, exempt: Collection[Task] = ()) -> int | Ending:
+    """How many unsent tasks a job with no canonical result needs, or why it can never get one.
 
-    A limit only stops new tasks: the job lives while those already out could still settle it.
-    Tasks that are `excused` count against no limit.
+    A limit only stops new tasks: the job goes on while those in progress could still complete it.
+    `exempt` tasks count against no limit.
     """
     spec = job.spec
     undecided = len(job.judged(Verdict.INCONCLUSIVE))
@@ -35,10 +35,10 @@ def tasks_to_send(job: JobState, excused: Collection[Task] = ()) -> int | Ending
     hopeful = undecided + len(job.judged(Verdict.PENDING)) + job.outstanding
     least = STRANGERS_TO_AGREE if job.needs_trust and undecided else 0
 
-    errors = sum(task.is_error for task in job.tasks.values()) - sum(task.is_error for task in excused)
-    results = max(spec.max_successes + 1, quorum, least) + sum(not task.failed for task in excused)
+    errors = sum(task.is_error for task in job.tasks.values()) - sum(task.is_error for task in exempt)
+    results = max(spec.max_successes + 1, quorum, least) + sum(not task.failed for task in exempt)
     tasks = max(spec.max_tasks, least)
-    tasks = min(tasks + len(excused), _EXCUSED_FACTOR * tasks, MAX_TASKS)
+    tasks = min(tasks + len(exempt), _EXEMPT_FACTOR * tasks, MAX_TASKS)
     limits = {
         Ending.TOO_MANY_ERRORS: 0 if errors > spec.max_errors else needed + spec.replicas,
         Ending.NO_AGREEMENT: max(0, results - hopeful),

@@ -4,16 +4,16 @@ from musterd.model.tasks import TrackRecord, VersionRecord
 
 CONFIRMED_FOR_TRUST = 10
 CONFIRMED_AFTER_MISMATCH = -20
-"""Where the count starts again, or a host that lies half of the time would now and then reach trust."""
+"""The count's value after a wrong result, or a host that is wrong half the time could reach trust."""
 STRIKES_PER_FAILURE = 3
 """A result that waits to be confirmed is one strike."""
 STRIKES_TO_DOUBT = 3 * STRIKES_PER_FAILURE
 STRIKES_TO_THROTTLE = 20 * STRIKES_PER_FAILURE
 UNPROVEN_TASKS, UNPROVEN_PER_PROCESSOR = 20, 2
-"""A stranger's host with no streak or confirmed result gets no work while it holds the larger of these."""
+"""An unvouched host with no streak or confirmed result may hold no more than the larger of these."""
 FIRST_PAUSE, LONGEST_PAUSE = 60.0, 3600.0
 OUTLIER_FACTOR = 10.0
-"""No sample counts as further than this from the mean so far."""
+"""A sample further than this from the current mean is clamped."""
 
 _HOST_WINDOW = (20, 0.01)  # a plain mean of so many samples, then this weight for each
 _VERSION_WINDOW = (100, 0.001)
@@ -56,7 +56,7 @@ def note_invalid(record: TrackRecord, full_quota: int) -> None:
 
 
 def note_mismatch(record: TrackRecord, full_quota: int) -> None:
-    """Unlike a failure, it cannot be the job's fault."""
+    """For a result that differs from the canonical one. Unlike a failure, that is never the job's fault."""
     if full_quota:
         record.quota = max(1, min(record.quota or full_quota, full_quota) // 2)
 
@@ -103,5 +103,5 @@ def is_trusted(record: TrackRecord) -> bool:
 
 
 def chance_unchecked(confirmed: int) -> float:
-    """That a result is accepted with no second opinion, from a host with so many confirmed ones."""
+    """The chance that a result is accepted without replication, given its host's confirmed results."""
     return 1 - 1 / confirmed if confirmed >= CONFIRMED_FOR_TRUST else 0.0

@@ -44,10 +44,10 @@ def plan_tasks(job: JobState, fleet: Fleet, records: Records, bar: Callable[[Tas
     for kept_out, witness in choices:
         if kept_out and fleet.has_others(barred := list(dict.fromkeys(with_results + kept_out))):
             credible = [task for task in failed if not in_doubt(task)]
-            if job.needs_trust:  # it needs more tasks, so meets more bad luck: each result offsets a failure
+            if job.needs_trust:  # more tasks mean more chance failures, so each result offsets one
                 credible = credible[len(waiting) :]
             return Plan(
-                tasks_to_send(job, doubtful + _excused(failed, credible, witness)), Stage.RETRY, barred
+                tasks_to_send(job, doubtful + _exempt(failed, credible, witness)), Stage.RETRY, barred
             )
 
     unsent = tasks_to_send(job, doubtful)
@@ -58,8 +58,8 @@ def plan_tasks(job: JobState, fleet: Fleet, records: Records, bar: Callable[[Tas
     return Plan(unsent, Stage.LAST_RESORT, with_results)
 
 
-def _excused(failed: list[Task], credible: list[Task], witness: Callable[[Task], int | None]) -> list[Task]:
-    """Each independent witness counts once, and a lone one not at all."""
+def _exempt(failed: list[Task], credible: list[Task], witness: Callable[[Task], int | None]) -> list[Task]:
+    """How many failures are exempt from the limits. Each independent host counts once, a lone one never."""
     counted = {witness(task): task.replica for task in sorted(credible, key=lambda task: task.is_error)}
     counted.pop(None, None)
     return [task for task in failed if len(counted) < 2 or task.replica not in counted.values()]

@@ -9,7 +9,7 @@ from musterd.lifecycle.credit import job_credit
 from musterd.lifecycle.model import Fleet, JobState, Retry, Task, ValidationResult
 from musterd.lifecycle.replication import consensus
 from musterd.lifecycle.retries import plan_tasks
-from musterd.lifecycle.trust import confirmed_answer
+from musterd.lifecycle.trust import confirmed_result
 from musterd.model.jobs import Target
 from musterd.model.tasks import Ending, Outcome, Stage, TrackRecord, Verdict, VersionRecord
 from musterd.settings import Settings
@@ -28,8 +28,8 @@ def fleet_key(job: JobState) -> FleetKey:
 class Lifecycle:
     """Changes jobs, tasks and records in place.
 
-    For each task that ends, call `record`. While a job has pending tasks, give `judge` a validator's
-    findings. After either, call `replenish`.
+    For each task that ends, call `record`. While a job has pending tasks, give `judge` a
+    `ValidationResult`. After either, call `replenish`.
     """
 
     def __init__(self, settings: Settings, random: Random) -> None:
@@ -45,10 +45,10 @@ class Lifecycle:
         self.fleets: defaultdict[FleetKey, Fleet] = defaultdict(Fleet)
         """Read for a job that has several results or needs another task."""
         self.caught: set[int] = set()
-        """The hosts whose result has differed from a job's answer."""
+        """The hosts that have returned a result which differs from the canonical one."""
 
     def record(self, job: JobState, task: Task) -> bool:
-        """Add an ended task to its job. False if that is old news."""
+        """Add an ended task to its job. False if it was recorded already."""
         earlier = job.tasks.get(task.replica)
         if earlier and (earlier.outcome not in UNREPORTED or task.outcome in UNREPORTED):
             return False
@@ -66,69 +66,74 @@ class Lifecycle:
                 reputation.note_turnaround(record, task.ended_at - task.sent_at)
         return True
 
-    def judge(self, job: JobState, findings: ValidationResult) -> list[Task]:
-        """Give verdicts, and end the job if it has its answer. Returns the tasks that just earned credit."""
-        faults = findings.faults
-        sound = []
+    def judge(self, job: JobState, validation: ValidationResult) -> list[Task]:
+        """Mark tasks valid or invalid, and end the job once it has a canonical result.
+
+        Returns the tasks that just earned credit.
+        """
+        faults = validation.faults
+        well_formed = []
         for task in job.tasks.values():
             if task.verdict == _PENDING and task.replica in faults:
                 if (fault := faults[task.replica]) is None:
-                    sound.append(task)
+                    well_formed.append(task)
                     continue
-                if findings.exit_statuses and task.replica in findings.exit_statuses:
+                if validation.exit_statuses and task.replica in validation.exit_statuses:
                     task.outcome, task.verdict, task.remark = Outcome.ERROR, Verdict.NONE, fault
-                    task.exit_status = findings.exit_statuses[task.replica]
+                    task.exit_status = validation.exit_statuses[task.replica]
                 else:
                     self._reject(task, fault)
                 self._suspect(job, task)
-        if not sound:
-            return sound
+        if not well_formed:
+            return well_formed
         if job.spec.broadcast:
-            for task in sound:
+            for task in well_formed:
                 self._accept(job, task, job_credit(job, [task], self.records), compared=False)
-            return sound
+            return well_formed
         if job.canonical is None:
-            return self._seek_answer(job, sound, findings)
+            return self._seek_canonical(job, well_formed, validation)
         if job.canonical not in faults:
-            return []  # they were examined before there was an answer to compare them with
-        answer = job.tasks[job.canonical]
-        valid = self._matching(job, answer, sound, findings)
+            return []  # they were examined before there was a canonical result to compare with
+        canonical = job.tasks[job.canonical]
+        valid = self._matching(job, canonical, well_formed, validation)
         for task in valid:
-            self._accept(job, task, answer.credit, compared=task.user_id != answer.user_id)
+            self._accept(job, task, canonical.credit, compared=task.user_id != canonical.user_id)
         return valid
 
-    def _seek_answer(self, job: JobState, sound: list[Task], findings: ValidationResult) -> list[Task]:
+    def _seek_canonical(
+        self, job: JobState, well_formed: list[Task], validation: ValidationResult
+    ) -> list[Task]:
         earlier = job.judged(Verdict.INCONCLUSIVE) if len(job.tasks) > 1 else []
-        if earlier and any(task.replica not in findings.faults for task in earlier):
+        if earlier and any(task.replica not in validation.faults for task in earlier):
             return []  # they were not compared with every candidate
-        candidates = earlier + sound
-        if (answer := self._choose_answer(job, candidates, findings)) is None:
-            for task in sound:
+        candidates = earlier + well_formed
+        if (canonical := self._choose_canonical(job, candidates, validation)) is None:
+            for task in well_formed:
                 task.verdict = Verdict.INCONCLUSIVE
                 if job.needs_trust and not self._is_trusted(task):
                     self._strike(task, 1, task.ended_at)
             if job.needs_trust:
-                self._note_disputes(sound, candidates, findings)
+                self._note_disputes(well_formed, candidates, validation)
             return []
 
-        job.ending, job.canonical, job.unsent = _DONE, answer.replica, 0
+        job.ending, job.canonical, job.unsent = _DONE, canonical.replica, 0
         valid, compared = candidates, False
         if len(job.tasks) > 1:
-            self._blame_failures(job, answer.ended_at)
-            valid = self._matching(job, answer, candidates, findings)
-            compared = any(task.user_id != answer.user_id for task in valid)
+            self._blame_failures(job, canonical.ended_at)
+            valid = self._matching(job, canonical, candidates, validation)
+            compared = any(task.user_id != canonical.user_id for task in valid)
         credit = job_credit(job, valid, self.records)
         for task in valid:
             self._accept(job, task, credit, compared=compared)
         return valid
 
-    def _note_disputes(self, new: list[Task], candidates: list[Task], findings: ValidationResult) -> None:
-        """A host starts to earn trust afresh when one that has proved as much contradicts it.
+    def _note_disputes(self, new: list[Task], candidates: list[Task], validation: ValidationResult) -> None:
+        """Resets a host's trust when an equally proven host returns a different result.
 
-        A lie takes longer to settle than the truth. If only verdicts counted, a host that lies at times
-        would be trusted before its first lie was judged.
+        A wrong result takes longer to judge than a right one. If only verdicts counted, a host that is
+        sometimes wrong would be trusted before its first wrong result was judged.
         """
-        disputes = [(one, other) for one in new for other in candidates if not findings.agree(one, other)]
+        disputes = [(one, other) for one in new for other in candidates if not validation.agree(one, other)]
         doubted = [
             self._record_of(task)
             for pair in disputes
@@ -138,8 +143,8 @@ class Lifecycle:
         for record in doubted:
             record.confirmed = min(record.confirmed, 0)
 
-    def _choose_answer(
-        self, job: JobState, candidates: list[Task], findings: ValidationResult
+    def _choose_canonical(
+        self, job: JobState, candidates: list[Task], validation: ValidationResult
     ) -> Task | None:
         quorum, first, is_alone = job.spec.quorum, candidates[0], len(candidates) == 1
         if job.needs_trust:
@@ -148,14 +153,14 @@ class Lifecycle:
                     return task
             if not is_alone:
                 fleet = self.fleets[fleet_key(job)]
-                return confirmed_answer(candidates, findings, fleet, self._voter, self._is_trusted)
+                return confirmed_result(candidates, validation, fleet, self._voter, self._is_trusted)
             return self._on_trust(job, first, self._record_of(first).confirmed)
         if job.adaptive:
             if is_alone:
                 record = self._record_of(first)
                 return self._on_trust(job, first, min(record.streak, record.confirmed))
             quorum = job.handling.adaptive_quorum
-        return first if is_alone and quorum == 1 else consensus(candidates, quorum, findings, self._voter)
+        return first if is_alone and quorum == 1 else consensus(candidates, quorum, validation, self._voter)
 
     def _on_trust(self, job: JobState, task: Task, confirmed: int) -> Task | None:
         if self._random.random() >= reputation.chance_unchecked(confirmed):
@@ -164,14 +169,14 @@ class Lifecycle:
         return task
 
     def _matching(
-        self, job: JobState, answer: Task, tasks: list[Task], findings: ValidationResult
+        self, job: JobState, canonical: Task, tasks: list[Task], validation: ValidationResult
     ) -> list[Task]:
-        """The tasks that agree with the answer. The others are rejected, and their hosts lose all trust."""
+        """The tasks that match the canonical result. The rest are rejected, and their hosts lose trust."""
         for task in tasks:
-            if not findings.agree(answer, task):
+            if not validation.agree(canonical, task):
                 reputation.note_mismatch(self._record_of(task), self._full_quota)
-                self._reject(task, f"it differs from the answer, task {answer.replica}")
-                self._strike(task, reputation.STRIKES_PER_FAILURE, max(task.ended_at, answer.ended_at))
+                self._reject(task, f"it differs from the answer, task {canonical.replica}")
+                self._strike(task, reputation.STRIKES_PER_FAILURE, max(task.ended_at, canonical.ended_at))
                 self.caught.add(task.host_id)
                 for version_id in self.versions:
                     if record := self.records.get((task.host_id, version_id)):
@@ -219,13 +224,13 @@ class Lifecycle:
         return task.user_id in self.vouched or reputation.is_trusted(self._record_of(task))
 
     def _bar(self, task: Task) -> int:
-        """What keeps a second task of a job from the same hands, as `dispatch.decide.bar_of` has it."""
+        """What excludes this user or host from a job's other tasks. See `dispatch.decide.bar_of`."""
         if self._dispatch.one_result_per_user_per_wu:
             return task.user_id
         return -task.host_id if self._dispatch.one_result_per_host_per_wu else 0
 
     def _voter(self, task: Task) -> int:
-        """A late result and its own retry may come from one user, and are then one opinion."""
+        """A late result and its own retry may come from one user, and then count as one vote."""
         return self._bar(task) or -task.replica
 
     def replenish(self, job: JobState, *, expired: bool = False) -> Retry | None:
@@ -252,7 +257,7 @@ class Lifecycle:
 
         stage, undecided = plan.stage, job.judged(Verdict.INCONCLUSIVE)
         if stage is Stage.LAST_RESORT and job.outstanding:
-            stage = Stage.RETRY  # the bars cannot be lifted yet
+            stage = Stage.RETRY  # the exclusions cannot be lifted yet
         elif stage is Stage.STARTED and len(undecided) > 1:
             stage = Stage.RETRY
         reserved_for = self._settings.retry_elsewhere_seconds if plan.stage is Stage.RETRY else None

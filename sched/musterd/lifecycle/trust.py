@@ -1,4 +1,4 @@
-"""Whose word settles a job that names no quorum."""
+"""Chooses the canonical result of a job that sets no quorum, by how far its hosts are trusted."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,26 +6,26 @@ from musterd.lifecycle.model import Fleet, Task, ValidationResult
 from musterd.lifecycle.replication import STRANGERS_TO_AGREE
 
 MANY_USERS = 10
-"""With so many to choose from, two strangers who meet on a job may have arranged it."""
+"""With this many users, two untrusted ones who share a job may be colluding."""
 
 
-def confirmed_answer(
+def confirmed_result(
     candidates: Sequence[Task],
-    findings: ValidationResult,
+    validation: ValidationResult,
     fleet: Fleet,
     voter: Callable[[Task], int],
     is_trusted: Callable[[Task], bool],
 ) -> Task | None:
-    """Two results settle a job if one is trusted. Among many users, or against a trusted one, three must.
+    """Two matching results suffice if one is trusted. Among many users, or against a trusted one, three.
 
     Among many users no two overrule a third, or a pair that has gained trust would never lose it.
     """
     trusted, many = [task for task in candidates if is_trusted(task)], len(fleet.hosts) >= MANY_USERS
-    is_disputed = many and not all(findings.agree(candidates[0], other) for other in candidates)
+    is_disputed = many and not all(validation.agree(candidates[0], other) for other in candidates)
     with_trusted = STRANGERS_TO_AGREE if is_disputed else 2
     strangers = STRANGERS_TO_AGREE if trusted or many else 2
     for tasks, needed in ((trusted, with_trusted), (candidates, strangers)):
         for task in tasks:
-            if len({voter(other) for other in candidates if findings.agree(task, other)}) >= needed:
+            if len({voter(other) for other in candidates if validation.agree(task, other)}) >= needed:
                 return task
     return None

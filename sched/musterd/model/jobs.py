@@ -73,7 +73,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
 
     quorum: int = 1
     default_quorum: bool = False
-    """Its submitter named none, so a result that is not trusted needs another to agree."""
+    """The submitter set no quorum, so a result from an untrusted host must be confirmed by another."""
     replicas: int = 1
     max_errors: int = 3
     max_tasks: int = 10

@@ -1,7 +1,7 @@
 """The names under which hosts know jobs and tasks.
 
-A job's own name is not enough: another owner may use it, and it comes again after a purge or a restore. So
-hosts get it with a random tag. Nothing stored could serve as the tag, since a restore turns that back too.
+A job's name is not enough: another owner may use it, and it can be reused after a purge or a restore. So
+hosts get it with a random tag. A stored counter would not do, since a restore rolls that back too.
 """
 
 import re

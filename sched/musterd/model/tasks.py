@@ -19,10 +19,10 @@ class Stage(IntEnum):
     """Where a job with unsent tasks stands."""
 
     FRESH = 0
-    STARTED = 1  # a replica is out, and more are wanted
-    RETRY = 2  # an earlier task did not settle it
+    STARTED = 1  # a replica is in progress, and more are needed
+    RETRY = 2  # an earlier task gave no canonical result
     URGENT = 3  # an extra task for a batch's end: fast, reliable hosts only
-    SECOND_OPINION = 4  # a result waits for another to agree, or a task timed out: trusted hosts only
+    SECOND_OPINION = 4  # a result needs confirming, or a task timed out: trusted hosts only
     LAST_RESORT = 5  # a retry that only those who have failed it are left to run
 
 
@@ -40,9 +40,9 @@ class Outcome(IntEnum):
 class Verdict(IntEnum):
     """What validation made of a task."""
 
-    NONE = 0  # it was no success, or its job ended without an answer
+    NONE = 0  # it did not succeed, or its job ended without a canonical result
     PENDING = 1
-    INCONCLUSIVE = 2  # sound by itself, but too few others agree so far
+    INCONCLUSIVE = 2  # well-formed, but too few other results match it so far
     VALID = 3
     INVALID = 4
 
@@ -65,7 +65,7 @@ class Ending(IntEnum):
 class WorkKind(IntEnum):
     VALIDATE = 1
     ASSIMILATE = 2
-    DELETE_FILES = 3  # release its inputs, and delete the outputs that are not the answer
+    DELETE_FILES = 3  # release its inputs, and delete all outputs but the canonical result's
 
 
 class Abort(IntEnum):
@@ -87,9 +87,9 @@ class TrackRecord(Struct, gc=False):
     turnaround_samples: int = 0
     turnaround: float = 0.0
     confirmed: int = 0
-    """Results that another user's agreed with, since its last invalid one."""
+    """Results that another user's result matched, since its last invalid one."""
     strikes: int = 0
-    """What speaks against it since its last valid result: failures, and results that nobody has confirmed."""
+    """Failures and unconfirmed results since its last valid result."""
     resume_at: float = 0.0
     """While it is throttled, when it may have its next task."""
     succeeded_at: float = 0.0

@@ -1,4 +1,4 @@
-"""Three-part version numbers, such as a client's. An app's have two parts: see `protocol.apps`."""
+"""Three-part version numbers, such as a client's. An app's have two parts: see `model.apps`."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What a queue takes, and how the cycle sees it."""
+"""Checks a job against its queue at submission, and converts it for the scheduling cycle."""
 
 from collections.abc import Iterable, Mapping
 
@@ -29,7 +29,7 @@ def find_queue(queues: Mapping[str, Queue], name: str) -> Queue:
 def admit(queue: Queue, spec: JobSpec, versions: Iterable[AppVersion]) -> JobSpec:
     """The spec as it is to be stored. `versions` are those of its app."""
     given, spec = spec.given, structs.replace(spec, given=())
-    _refuse_idle_options(queue, spec, given)
+    _refuse_ignored_options(queue, spec, given)
     if "deadline" not in given:
         spec = structs.replace(spec, deadline=max(spec.deadline, 2 * spec.walltime))
     elif spec.deadline < spec.walltime:
@@ -60,25 +60,25 @@ def admit(queue: Queue, spec: JobSpec, versions: Iterable[AppVersion]) -> JobSpe
     )
     if not all(is_launched(version) for version in versions if not version.deprecated):
         return spec
-    # A task that fails would silence its node for minutes, so the program's status comes as an output.
+    # A failed task makes its client back off for minutes, so the exit status is sent as an output file.
     spec = structs.replace(spec, outputs=(*spec.outputs, _STATUS_OUTPUT))
     return structs.replace(spec, args=job_args(spec, spec.args))
 
 
-def _refuse_idle_options(queue: Queue, spec: JobSpec, given: Iterable[str]) -> None:
-    """Each option has a value that asks for nothing."""
-    idle: dict[str, object] = {}
+def _refuse_ignored_options(queue: Queue, spec: JobSpec, given: Iterable[str]) -> None:
+    """Refuses options that would be ignored. `neutral` has the value of each that asks for nothing."""
+    neutral: dict[str, object] = {}
     if queue.cluster:
         kind = f"in the cluster queue {queue.name!r}, where a job runs once, on any node with room"
-        idle = {"bandwidth": 0, "keywords": (), "size_class": -1, "max_errors": 0}
+        neutral = {"bandwidth": 0, "keywords": (), "size_class": -1, "max_errors": 0}
     elif spec.broadcast:
         kind = "on a broadcast, which runs once on each host and is never compared"
-        idle = {"quorum": 1, "replicas": 1, "size_class": -1}
-        idle |= dict.fromkeys(("max_errors", "max_tasks", "max_successes"))
+        neutral = {"quorum": 1, "replicas": 1, "size_class": -1}
+        neutral |= dict.fromkeys(("max_errors", "max_tasks", "max_successes"))
     elif spec.target is not None:
-        kind, idle = "on a job with a target", {"size_class": -1}
+        kind, neutral = "on a job with a target", {"size_class": -1}
     for name in given:
-        if name in idle and getattr(spec, name) != idle[name]:
+        if name in neutral and getattr(spec, name) != neutral[name]:
             raise MusterdError(f"{name} has no effect {kind}; leave it out")
 
 

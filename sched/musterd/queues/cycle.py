@@ -55,8 +55,8 @@ class _Cycle:
         self._boundary_ahead = policy.calendar.boundary(snapshot.now) is not None
         self._running = list(snapshot.running)
         self._tally = Tally(policy, snapshot.queues, self._running)
-        self._booked: Tally | None = None
-        """The same, as if the starving jobs for which the cluster drains were running too."""
+        self._with_reserved: Tally | None = None
+        """Like `_tally`, but also counting the starving jobs for which the cluster is draining."""
         self._draining_for: dict[str, QueuedJob] = {}
         """The first of those jobs in each queue."""
         nodes = snapshot.nodes
@@ -117,19 +117,19 @@ class _Cycle:
         return considered
 
     def _drain_for(self, job: QueuedJob) -> None:
-        """Keeps from later jobs what this one needs: its room under the limits, and then its nodes."""
-        if (self._booked or self._tally).refusal(job):
+        """Reserves what a starving job needs: first its room under the limits, then its nodes."""
+        if (self._with_reserved or self._tally).refusal(job):
             if job.queue in self._draining_for or not self._tally.resource_refusal(job):
                 return
         elif self._pool and not self._pool.reserve(job):
             return
         self._draining_for.setdefault(job.queue, job)
         if self._tally.limited:
-            if self._booked is None:
-                self._booked = Tally(self._policy, self._snapshot.queues, self._running)
+            if self._with_reserved is None:
+                self._with_reserved = Tally(self._policy, self._snapshot.queues, self._running)
                 for start in self._decisions.starts:
-                    self._booked.start(start.job)
-            self._booked.start(job)
+                    self._with_reserved.start(start.job)
+            self._with_reserved.start(job)
 
     def _sorted(self, queued: dict[str, list[QueuedJob]], served: set[int]) -> list[list[QueuedJob]]:
         """A list for each queue, or a single one."""
@@ -177,7 +177,7 @@ class _Cycle:
             return reason
         if self._boundary_ahead and self._overlaps_boundary(job):
             return Reason.BOUNDARY
-        if self._booked and self._booked.refusal(job) and not tally.resource_refusal(job):
+        if self._with_reserved and self._with_reserved.refusal(job) and not tally.resource_refusal(job):
             first = next(iter(self._draining_for.values()))
             return held_back_for(self._draining_for.get(job.queue, first), job)
         chosen = pool.choose(job) if pool else ()
@@ -187,8 +187,8 @@ class _Cycle:
             if reason := tally.resource_refusal(job):
                 return reason
             tally.start(job)
-            if self._booked:
-                self._booked.start(job)
+            if self._with_reserved:
+                self._with_reserved.start(job)
         if self._usage:
             self._usage[job.owner] += job.cput
         self._decisions.starts.append(Start(job, pool.assign(job, chosen) if pool else ()))
@@ -208,12 +208,12 @@ class _Cycle:
 
 
 def _never_runnable(job: QueuedJob) -> str:
-    refills = [f"{job.ncpus} CPU{'s' if job.ncpus != 1 else ''}"]
+    needs = [f"{job.ncpus} CPU{'s' if job.ncpus != 1 else ''}"]
     if job.mem:
-        refills.append(f"{job.mem / 2**20:,.0f} MB of memory")
+        needs.append(f"{job.mem / 2**20:,.0f} MB of memory")
     if job.arch is not None:
-        refills.append(f"one of the platforms {', '.join(sorted(job.arch))}")
+        needs.append(f"one of the platforms {', '.join(sorted(job.arch))}")
     if job.host:
-        refills.append(f"the name {job.host}")
+        needs.append(f"the name {job.host}")
     subject = f"fewer than {job.nodes} nodes have" if job.nodes > 1 else "no node has"
-    return f"can never run: {subject} {' and '.join(refills)}"
+    return f"can never run: {subject} {' and '.join(needs)}"

@@ -82,7 +82,7 @@ class NodePool:
         return chosen
 
     def assign(self, job: QueuedJob, chosen: tuple[int, ...]) -> tuple[str, ...]:
-        """Books what `choose` returned, and gives the nodes' names."""
+        """Allocates the nodes that `choose` returned, and returns their names."""
         if job.nodes:
             self._free &= ~sum(1 << index for index in chosen)
             return tuple(self._nodes[index].name for index in chosen)
@@ -177,7 +177,7 @@ class NodePool:
     def _first(
         self, job: QueuedJob, step: float, nodes: int, ceiling: list[float], under: dict[int, int]
     ) -> tuple[int, ...]:
-        """The first of `nodes` with room, striking those without from the sets that wrongly held them."""
+        """The first of `nodes` with room. Those found to be full are removed from the cached sets."""
         after = self.position + 1 if self._rotate else 0
         while nodes:
             ahead = (nodes >> after << after or nodes) if after else nodes

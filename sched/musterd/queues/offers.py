@@ -1,7 +1,7 @@
-"""Puts the queue policy between the feeder's books and the slot array.
+"""Applies the queue policy to the jobs that the feeder loads into the slot array.
 
-The books stock jobs as ever. Unless the policy is plain, each is kept here too: ranked, and offered to hosts
-only while the limits allow. So the order can be made afresh without reading anything again.
+The feeder still chooses which jobs to load. Unless the policy is plain, this module keeps a copy of each,
+ranks it, and offers it to hosts only while the limits allow. So jobs can be re-ranked with no database read.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from musterd.boinc import workunits
+from musterd.boinc.workunits import DispatchJob
 from musterd.queues.admission import REFERENCE_FLOPS
 from musterd.queues.limits import Tally
 from musterd.queues.model import Queue, QueuedJob, Running
@@ -23,7 +23,7 @@ from musterd_ext.slot_writer import SlotWriter
 from musterd_ext.slots import SlotArray
 
 RefillRequest = Mapping[str, Any]
-"""A host's request for a deeper look in one lane."""
+"""Asks the feeder to search the database for a job of one lane that a host can run."""
 
 PASS_OVER_SECONDS = 2.0
 _ORDER = attrgetter("tier", "rank", "key")
@@ -43,11 +43,11 @@ class Conditions(Struct, frozen=True, kw_only=True):
 class Offer(Candidate, kw_only=True, gc=False, eq=False):
     lane: int
     tag: int
-    slot: workunits.DispatchJob
+    slot: DispatchJob
     payload: bytes
     offered: bool = False
     leaving: bool = False
-    """The books have evicted it."""
+    """The feeder has evicted it."""
 
 
 class RankingSlotWriter(SlotWriter):
@@ -56,8 +56,8 @@ class RankingSlotWriter(SlotWriter):
         self.plain = True
         self.reliable_priority = 0
         """Jobs of at least this priority keep it in their slots, where it marks them for reliable hosts."""
-        self.lines: dict[int, tuple[str, float]] = {}
-        """By tag: the owner, and the fpops at which its tasks are charged. The books keep this."""
+        self.charges: dict[int, tuple[str, float]] = {}
+        """By subqueue tag: the owner, and the fpops at which its tasks are charged. Set by `Subqueues`."""
         self._policy = Policy()
         self._queues: Sequence[Queue] = ()
         self._running: list[Running] = []
@@ -68,14 +68,14 @@ class RankingSlotWriter(SlotWriter):
         self._held_back: set[Offer] = set()
         self._gone: list[tuple[int, int, bool]] = []
         self._preferred: set[Offer] = set()
-        """Jobs that get room out of turn, for hosts that can run no better one, until one is sent."""
+        """Jobs that skip the order until one is sent, for hosts that can run none of the better ones."""
         self._preferred_until = 0.0
         self._arrived: list[Offer] = []
-        self._has_news = False
-        """Under limits: jobs or room have come since the held-back jobs were last gone through."""
+        self._needs_fill = False
+        """Under limits: jobs or room have appeared since the held-back jobs were last checked."""
 
     def update(self, conditions: Conditions, owners: Collection[str]) -> None:
-        """`owners` have waiting jobs. If `plain` changes, all that is stocked must be withdrawn."""
+        """`owners` have waiting jobs. If `plain` changes, the caller must withdraw every cached job."""
         policy, queues, now = conditions.policy, conditions.queues, conditions.now
         self.ranking.stale |= queues != self._queues
         self._policy, self._queues, self._running, self._now = policy, queues, list(conditions.running), now
@@ -91,7 +91,7 @@ class RankingSlotWriter(SlotWriter):
         if policy.calendar.boundary(now) is not None:
             self.ranking.stale |= any(each.offered and self._overlaps(each) for each in self._offers.values())
         if self._tally.limited:
-            self._has_news = True
+            self._needs_fill = True
         elif not self.ranking.stale:
             self._offer(sorted(self._held_back, key=_ORDER))
 
@@ -115,7 +115,7 @@ class RankingSlotWriter(SlotWriter):
         return not self.plain and (self.ranking.takes_turns or self._tally.limited)
 
     def held_back_tags(self, refill: RefillRequest) -> set[int]:
-        """Of the shelves that need no deeper look for this host, since they hold back a job for it."""
+        """The subqueues that need no search for this host, since they hold back a job that it can run."""
         lane = refill["lane"]
         return {each.tag for each in self._held_back if each.lane == lane and self._would_serve(each, refill)}
 
@@ -123,7 +123,7 @@ class RankingSlotWriter(SlotWriter):
         return self._tally.most_memory(queue)
 
     def most_walltime(self) -> float:
-        """That ends before dedicated time next begins or ends."""
+        """The longest walltime that ends before dedicated time next begins or ends."""
         boundary = self._policy.calendar.boundary(self._now)
         return math.inf if boundary is None else boundary - self._now
 
@@ -133,21 +133,21 @@ class RankingSlotWriter(SlotWriter):
         offers = [self._make_offer(index, job, tag, payload) for job, _, tag, payload in entries]
         self._held_back.update(offers)
         self.ranking.rank(offers)
-        if self._tally.limited:  # a better job may yet be stocked in this pass, or be held back
-            self._has_news = True
+        if self._tally.limited:  # a better job may yet be loaded in this pass, or be held back
+            self._needs_fill = True
             self._arrived += offers
         else:
             self._offer(offers)
         return len(entries)
 
     def end_pass(self, queues_scanned_at: float) -> None:
-        if self._has_news:
+        if self._needs_fill:
             self._fill_room()
         super().end_pass(queues_scanned_at)
 
     def _fill_room(self) -> None:
         """Gives the room under the limits to the best jobs, taking it from any that new ones outrank."""
-        self._has_news, arrived, self._arrived = False, self._arrived, []
+        self._needs_fill, arrived, self._arrived = False, self._arrived, []
         if not self.ranking.stale:
             self._offer(sorted(self._held_back, key=_ORDER))
             if waiting := [_ORDER(each) for each in arrived if each in self._held_back]:
@@ -157,8 +157,8 @@ class RankingSlotWriter(SlotWriter):
         elif any(not self._tally.refusal(each.job) for each in self._held_back):
             self.rank_afresh()
 
-    def _make_offer(self, lane: int, job: workunits.DispatchJob, tag: int, payload: bytes) -> Offer:
-        owner, fpops = self.lines[tag]
+    def _make_offer(self, lane: int, job: DispatchJob, tag: int, payload: bytes) -> Offer:
+        owner, fpops = self.charges[tag]
         offer = self._offers[tag, job.id] = Offer(
             job=QueuedJob(
                 id=job.id,
@@ -241,7 +241,7 @@ class RankingSlotWriter(SlotWriter):
                         self._running.append(Running(job.queue, job.owner, 1, job.mem, job.ncpus))
 
     def rank_afresh(self) -> None:
-        """A host that asks meanwhile may find nothing, and then waits for the end of the feeder's pass."""
+        """Re-ranks all offers. A host that finds nothing meanwhile waits for the end of the feeder's pass."""
         self._collect(withdrawing=False)
         by_lane: dict[int, set[int]] = {}
         for offer in self._offers.values():
@@ -255,8 +255,8 @@ class RankingSlotWriter(SlotWriter):
         self._count()
         self._offer(offers)
 
-    def make_way(self, refills: Sequence[RefillRequest]) -> None:
-        """These hosts found nothing. Untaken offers give their room to held-back jobs that they can run."""
+    def prefer_jobs_for(self, refills: Sequence[RefillRequest]) -> None:
+        """For hosts that found nothing: offers held-back jobs that they can run, in place of untaken ones."""
         if not (self._tally.limited and 0 < len(self._held_back) < len(self._offers)):
             return
         by_lane: dict[int, list[RefillRequest]] = {}

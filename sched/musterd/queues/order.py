@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from musterd.queues.model import Queue, QueuedJob
@@ -46,20 +46,18 @@ def by_fair_share(
     jobs: Iterable[QueuedJob], shares: Mapping[str, float], usage: Mapping[str, float]
 ) -> Iterator[QueuedJob]:
     """Yields the first job of the owner with the largest share over usage. Usage may grow meanwhile."""
-    owned: dict[str, deque[tuple[int, QueuedJob]]] = {}
+    owned: defaultdict[str, deque[tuple[int, QueuedJob]]] = defaultdict(deque)
     for position, job in enumerate(jobs):
-        if job.owner not in owned:
-            owned[job.owner] = deque()
         owned[job.owner].append((position, job))
-    heap = [(-shares[owner] / usage[owner], line[0][0], owner) for owner, line in owned.items()]
+    heap = [(-shares[owner] / usage[owner], pending[0][0], owner) for owner, pending in owned.items()]
     heapq.heapify(heap)
     while heap:
         claim, _, owner = heap[0]
-        line = owned[owner]
+        pending = owned[owner]
         if claim == -shares[owner] / usage[owner]:  # else it started a job in another queue
-            yield line.popleft()[1]
-        if line:
-            heapq.heapreplace(heap, (-shares[owner] / usage[owner], line[0][0], owner))
+            yield pending.popleft()[1]
+        if pending:
+            heapq.heapreplace(heap, (-shares[owner] / usage[owner], pending[0][0], owner))
         else:
             heapq.heappop(heap)
 

@@ -1,4 +1,4 @@
-"""The queue policy in force: the defaults, under a `sched_config` file, under the settings."""
+"""The queue policy in force: the defaults, overridden by `sched_config`, overridden by the settings."""
 
 import math
 from typing import Any, TypeVar

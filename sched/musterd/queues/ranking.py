@@ -1,7 +1,7 @@
-"""The order of the cycle, for hosts that pull: a tier and a rank for each job on offer, the lowest first.
+"""Applies the cycle's order to volunteer queues: each cached job gets a tier and a rank, lowest first.
 
-Jobs are ranked as they come, after those already ranked. When that is not where they belong, the ranking is
-marked stale, and its user ranks them all afresh.
+New jobs are ranked after those already ranked. If they belong earlier, the ranking is marked stale, and the
+caller ranks all jobs again.
 """
 
 import bisect
@@ -36,7 +36,7 @@ _C = TypeVar("_C", bound=Candidate)
 
 
 def is_plain(policy: Policy, queues: Collection[Queue], now: float) -> bool:
-    """Whether priority and submission order say all, so that nothing need be ranked or held back."""
+    """Whether priority and submission order alone decide, so that no job is ranked or held back."""
     options = policy.options_at(now)
     return (
         len(queues) <= 1
@@ -101,11 +101,8 @@ class Ranking:
             self.stale |= self.standings.correct(records) and options.fair_share
         moved = self.standings.set_waiting(owners, policy.tree)
         by_share = options.fair_share or "fair_share" in options.sort_keys
-        if (moved and by_share) or (policy, options, positions) != (
-            self._policy,
-            self.options,
-            self._positions,
-        ):
+        changed = (policy, options, positions) != (self._policy, self.options, self._positions)
+        if changed or (moved and by_share):
             self.stale = True
             self._policy, self.options, self._positions = policy, options, positions
             self._keys = order.job_keys(

@@ -1,4 +1,4 @@
-"""Whose turn it is among hosts that pull: fair share as virtual time.
+"""Fair share for volunteer queues, kept as virtual time.
 
 An owner's level is its usage over its share, so the lowest level is the largest share over usage. Usage is
 counted in declared seconds (a job's fpops at the reference speed), which are known when a task is sent.
@@ -72,21 +72,21 @@ class Standings:
             standing.expected *= 0.5**times
 
     def correct(self, records: Mapping[str, Record]) -> bool:
-        """Prices tasks by what they turned out to take.
+        """Corrects each owner's cost per declared second from the CPU time that its tasks reported.
 
-        If a price was far off, all are made good in arrears, and it returns True.
+        If a correction was far off, past charges are adjusted for every owner, and it returns True.
         """
-        news = {}
+        growth = {}
         for owner, standing in self.of.items():
             old, new = self._records.get(owner, _NO_RECORD), records.get(owner, _NO_RECORD)
             if new.seconds > old.seconds and new.declared > old.declared:  # else idle, or just decayed
-                news[standing] = Record(
+                growth[standing] = Record(
                     new.seconds - old.seconds, new.declared - old.declared, new.tasks - old.tasks
                 )
         self._records = records
-        if not news:
+        if not growth:
             return False
-        self._learn(news)
+        self._learn(growth)
         if all(1 / _FAR_OFF < each.correction / each.priced_at < _FAR_OFF for each in self.of.values()):
             return False
         for each in self.of.values():
@@ -94,18 +94,18 @@ class Standings:
             each.priced_at, each.unsettled = each.correction, 0.0
         return True
 
-    def _learn(self, news: Mapping[Standing, Record]) -> None:
+    def _learn(self, growth: Mapping[Standing, Record]) -> None:
         """Owners are compared over the same time, so a fleet that speeds up or slows down favours nobody."""
-        priced = sum(record.declared * standing.correction for standing, record in news.items())
-        latest = sum(record.seconds for record in news.values()) / priced
-        tasks = max(len(news), sum(record.tasks for record in news.values()))
+        priced = sum(record.declared * standing.correction for standing, record in growth.items())
+        latest = sum(record.seconds for record in growth.values()) / priced
+        tasks = max(len(growth), sum(record.tasks for record in growth.values()))
         self._typical += (latest - self._typical) * (min(1, tasks / _RECENT_TASKS) if self._typical else 1)
-        for standing, record in news.items():
+        for standing, record in growth.items():
             standing.used += record.seconds
             standing.expected += record.declared * self._typical
 
     def _from_records(self, owners: list[str]) -> dict[str, Standing]:
-        """Their levels are not yet divided by their weights."""
+        """Initial standings from recorded usage. Their levels are not yet divided by their weights."""
         records = self._records.values()
         typical = (sum(each.seconds for each in records) or 1) / (sum(each.declared for each in records) or 1)
         standings = {}
@@ -120,7 +120,7 @@ class Standings:
     def set_waiting(self, owners: Collection[str], tree: ShareTree) -> bool:
         """Says whether anybody's standing changed.
 
-        Whoever starts waiting is brought level with the waiting owner served last, so nobody saves up turns.
+        A newly waiting owner is raised to the level of the one served last, so idle time earns no turns.
         """
         joined = [owner for owner in owners if owner not in self._waiting]
         stayed, self._waiting = self._waiting.intersection(owners), set(owners)

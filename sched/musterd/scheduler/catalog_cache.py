@@ -5,7 +5,7 @@ from pathlib import Path
 
 from musterd.apps.catalog import load_apps, load_versions
 from musterd.db.connections import Connection
-from musterd.dispatch.catalog import Catalog, Census, take_census
+from musterd.dispatch.catalog import Catalog, HostStats, summarise_hosts
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.plan_classes.reading import MAX_FILE_BYTES
 from musterd.errors import MusterdError
@@ -18,7 +18,7 @@ from musterd.queues.model import Queue
 from musterd.queues.ranking import keeps_turns
 
 PLAN_CLASS_FILE = "plan_class_spec.xml"
-CENSUS_SECONDS = 10.0
+HOST_STATS_SECONDS = 10.0
 FILE_SECONDS = 1.0
 SKIP_SECONDS = 60.0
 
@@ -65,7 +65,7 @@ class CatalogCache:
         self._revision: int | None = None
         self._policy = PolicyWatch(project)
         self._queues: list[Queue] = []
-        self._census_at = self._file_at = float("-inf")
+        self._host_stats_at = self._file_at = float("-inf")
 
     async def refresh(self, connection: Connection, now: float, revision: int | None = None) -> Catalog:
         """`revision` is the catalog's, if the caller has just read it."""
@@ -78,14 +78,16 @@ class CatalogCache:
         if revision != self._revision or plan_classes is not self.catalog.plan_classes:
             self.catalog.plan_classes, self._revision = plan_classes, None
             versions = await load_versions(connection)  # first, so that each one's app is among the apps
-            self.catalog = Catalog(await load_apps(connection), versions, plan_classes, self.catalog.census)
+            self.catalog = Catalog(
+                await load_apps(connection), versions, plan_classes, self.catalog.host_stats
+            )
             self.catalog.takes_uploads = not await list_faults(connection)
             self._queues = list((await load_queues(connection)).values())
             self._mark_queues(now)
             self._revision = revision
-        if abs(now - self._census_at) >= CENSUS_SECONDS:
-            self._census_at = now
-            self.catalog.census = await self._take_census(connection)
+        if abs(now - self._host_stats_at) >= HOST_STATS_SECONDS:
+            self._host_stats_at = now
+            self.catalog.host_stats = await self._read_host_stats(connection)
             if self._may_skip:
                 is_needed = await connection.fetchval(_BESIDE_THE_SLOTS)
                 self.catalog.only_slots_until = 0.0 if is_needed else now + SKIP_SECONDS
@@ -111,7 +113,9 @@ class CatalogCache:
             log.warning("%s", warning)
         return plan_classes
 
-    async def _take_census(self, connection: Connection) -> Census:
+    async def _read_host_stats(self, connection: Connection) -> HostStats:
         hosts = [(row[0], row[1]) for row in await connection.fetch(_NEWEST_HOSTS)]
         rows = await connection.fetch("SELECT version_id, samples, peak_ratio FROM version_record")
-        return take_census(hosts, self._size_classes, {row[0]: VersionRecord(row[1], row[2]) for row in rows})
+        return summarise_hosts(
+            hosts, self._size_classes, {row[0]: VersionRecord(row[1], row[2]) for row in rows}
+        )

@@ -62,7 +62,7 @@ async def _explain(
     now: float,
 ) -> Explanation:
     read_plan_classes(project)  # a server would go on with an earlier file, which we cannot know
-    # The interval would hide every lasting reason from whoever asks just after the host did.
+    # Otherwise "too soon" would hide the real reasons whenever the host has just made a request.
     settings = replace(project.settings.dispatch, min_sendwork_interval=0.0)
     catalog = await CatalogCache(project).refresh(connection, now)
     keys, rng = Keys.load(project.keys_folder), random.Random(_SEED)

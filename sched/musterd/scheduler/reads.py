@@ -19,7 +19,7 @@ from musterd.model.tasks import TrackRecord
 from musterd.settings.dispatch import DispatchSettings
 
 MAX_DIRECT_JOBS = 100
-"""Of each kind, read for one request."""
+"""The most jobs of each kind that are read for one request."""
 MAX_STICKY_FILES = 1000
 
 _TASK = "(r.name, r.job_id, r.replica, r.version_id, r.sent_at, r.deadline, r.abort, r.overdue, r.extension)"
@@ -57,15 +57,15 @@ SELECT host_id, ARRAY(SELECT (id, task, created_at, body) FROM trickle_down t WH
                       ORDER BY id LIMIT 100)
 FROM unnest($1::bigint[]) h (host_id)
 """
-# A copy inherits a task if the id that it went to was shared, or has been silent since a copy turned up.
-_STRAYS = f"""
+# A cloned host inherits a task if the id that it was sent to was shared, or is silent since the cloning.
+_FOREIGN_TASKS = f"""
 SELECT n, {_TASK},
     (SELECT shared_until > r.sent_at
          OR revision = (SELECT seen_revision FROM host_copy WHERE host_id = r.host_id)
      FROM host_state WHERE host_id = r.host_id)
-FROM unnest($1::integer[], $2::bigint[], $3::text[], $4::text[]) stray (n, user_id, job, task),
-    {_row("job", 'name = stray.job COLLATE "C"')} job, {_row("running_task", "job_id = job.id")} r
-WHERE r.name = stray.task COLLATE "C" AND r.user_id = stray.user_id
+FROM unnest($1::integer[], $2::bigint[], $3::text[], $4::text[]) named (n, user_id, job, task),
+    {_row("job", 'name = named.job COLLATE "C"')} job, {_row("running_task", "job_id = job.id")} r
+WHERE r.name = named.task COLLATE "C" AND r.user_id = named.user_id
 """
 _LOST = f"""
 SELECT n, {COLUMNS} FROM unnest($1::integer[], $2::bigint[]) lost (n, id),
@@ -136,7 +136,7 @@ class ExtraReader:
         self._jobs = JobReader()
 
     async def read(self, connection: Connection, snapshot: Snapshot, asking: Asking) -> None:
-        strays: list[tuple[object, ...]] = []
+        foreign: list[tuple[object, ...]] = []
         lost: list[tuple[object, ...]] = []
         targets: list[tuple[object, ...]] = []
         collectors: list[tuple[object, ...]] = []
@@ -150,8 +150,8 @@ class ExtraReader:
                 or request.held is None
                 or len(request.reports) + len(request.held) > len(host.running)
             ):
-                names = reports.stray_names(request, host)
-                strays += [(n, account.id, job, name) for name in names for job in job_names_of(name)]
+                names = reports.foreign_task_names(request, host)
+                foreign += [(n, account.id, job, name) for name in names for job in job_names_of(name)]
             if missing:
                 lost += [(n, task.job_id) for task in missing if not task.overdue][:MAX_TASKS_PER_REPLY]
             if snapshot.any_targeted and (host.node or asks_for_work(request)):
@@ -165,14 +165,16 @@ class ExtraReader:
         if snapshot.any_trickles:
             for host_id, messages in await connection.fetch(_TRICKLES, list(snapshot.hosts)):
                 snapshot.hosts[host_id].trickles = tuple(messages)
-        if strays:
-            for n, fields, is_inherited in await connection.fetch(_STRAYS, *zip(*strays, strict=True)):
+        if foreign:
+            for n, fields, is_inherited in await connection.fetch(
+                _FOREIGN_TASKS, *zip(*foreign, strict=True)
+            ):
                 host, task = asking[n][1], RunningTask(*fields)
                 if is_inherited:
                     host.running[task.name] = task
                     host.inherited += (task,)
                 else:
-                    host.strays += (task,)
+                    host.foreign_tasks += (task,)
         if lost:
             for n, jobs in (await self._read_jobs(connection, _LOST, lost)).items():
                 asking[n][1].lost_jobs = jobs

@@ -14,7 +14,7 @@ from musterd.feeder.search import take_step, targeted_scopes, with_job_range
 from musterd.model.jobs import Target
 from musterd.scheduler.reads import MAX_DIRECT_JOBS, ExtraReader
 
-# Other hosts' requests wait meanwhile.
+# Keep the search short: other hosts' requests wait for it.
 MOST_SCOPES = 100
 MOST_STEPS = 100
 
@@ -37,9 +37,9 @@ async def find_more_targeted(
         return
     searches = await _begin(connection, selection, reader, host)
     for _ in range(MOST_STEPS):
-        if not (going := [search for search in searches if search.starts and not search.found]):
+        if not (active := [search for search in searches if search.starts and not search.found]):
             break
-        await take_step(connection, going)
+        await take_step(connection, active)
     if found := sorted({(place, job_id) for search in searches for job_id, place in search.found.items()}):
         host.targeted_jobs += await reader.jobs(connection, [job_id for _, job_id in found[:MAX_DIRECT_JOBS]])
 

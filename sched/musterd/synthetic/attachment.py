@@ -87,7 +87,7 @@ class Attachment(Struct, eq=False):
         self.debt, self.used = [0.0, 0.0], [0.0, 0.0]
         self.dry_interval, self.dry_until = [0.0, 0.0], [0.0, 0.0]
 
-    def background_task(self, now: float) -> tuple[float, Reason]:
+    def next_required_call(self, now: float) -> tuple[float, Reason]:
         """When the project must next be called even if no work is needed, and why."""
         if self.requested or self.trickles:
             reason = self.requested or Reason.TRICKLE

@@ -1,6 +1,6 @@
 """The model of a BOINC client. It does no I/O, and keeps a clock of its own.
 
-A host meets the world only in its calls, so it can run ahead to the next one: `next_call`, then
+Only its scheduler calls affect anything else, so a host can run ahead to the next one: `next_call`, then
 `request`, then `receive` or `call_failed`.
 """
 
@@ -177,7 +177,7 @@ class Client:
         """The call to make now, or else the time to look again."""
         now, soonest = self.now, self.now + DAY
         for project in self.projects:
-            time, reason = project.background_task(now)
+            time, reason = project.next_required_call(now)
             if time <= now:
                 return self._call(project, reason)
             if time < soonest:
@@ -187,16 +187,16 @@ class Client:
             resource, delay = processor.resource, processor.outlook.delay
             if delay > buffer:
                 soonest = min(soonest, now + delay - buffer + _LEAST_STEP)
-            elif lender := self._lender(processor):
-                return self._call(lender, Reason.WORK)
+            elif chosen := self._project_to_ask(processor):
+                return self._call(chosen, Reason.WORK)
             else:
                 for project in self.projects:
                     time = max(project.quiet_until, project.dry_until[resource])
                     soonest = min(soonest, time) if time > now else soonest
         return soonest
 
-    def _lender(self, processor: Processor) -> Attachment | None:
-        """The project that is owed most, of those that may be asked for this resource."""
+    def _project_to_ask(self, processor: Processor) -> Attachment | None:
+        """The project with the largest debt, of those that may be asked for this resource."""
         resource, now, best = processor.resource, self.now, None
         if len(self.projects) > 1:
             settle_debts(self.projects, resource, now)
@@ -218,7 +218,7 @@ class Client:
             resource = processor.resource
             if reason is Reason.ATTACH:
                 asks[resource] = NOTHING if project.dry_until[resource] > self.now else Ask(1.0)
-            elif project.requested or self._lender(processor) is project:
+            elif project.requested or self._project_to_ask(processor) is project:
                 outlook, buffer = processor.outlook, self._full_buffer
                 asks[resource] = size_request(project, self.projects, resource, outlook, buffer, self.now)
         return Call(project, reason, asks[CPU], asks[GPU])
@@ -445,7 +445,7 @@ class Client:
             processor.tasks.append(task)
 
     def _hurry(self, project: Attachment, got_work: bool) -> None:
-        """Puts the host's own pace in place of every delay and back-off."""
+        """Replaces every delay and back-off with the host's own `call_seconds`."""
         seconds = self.machine.group.call_seconds
         project.quiet_until = self.now + (seconds if got_work else max(seconds, IDLE_CALL_SECONDS))
         project.report_at = self.now if project.finished else inf

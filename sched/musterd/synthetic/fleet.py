@@ -104,8 +104,8 @@ class Group(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return bool(self.abort or self.hoard or self.honest_tasks or self.call_seconds or self.set_size > 1)
 
     @property
-    def is_well_formed(self) -> bool:
-        """Whether an operator would vouch for its hosts."""
+    def is_honest(self) -> bool:
+        """Whether its hosts return correct results, so that an operator would trust them."""
         return not (self.cheat or self.needs_model_client) and self.fail < 0.5
 
 
@@ -204,14 +204,12 @@ def first_of_sets(machines: Sequence[Machine]) -> dict[int, int]:
     }
 
 
-def sound_hosts(machines: Sequence[Machine], count: int) -> set[int]:
-    """The places of the first `count` hosts that an operator would vouch for."""
-    sound = (
-        [serial for serial, machine in enumerate(machines) if machine.group.is_well_formed] if count else []
-    )
-    if len(sound) < count:
-        raise MusterdError(f"only {len(sound):,} of the hosts are sound enough to vouch for, not {count:,}")
-    return set(sound[:count])
+def honest_hosts(machines: Sequence[Machine], count: int) -> set[int]:
+    """The indexes of the first `count` hosts that an operator would trust."""
+    honest = [serial for serial, machine in enumerate(machines) if machine.group.is_honest]
+    if len(honest) < count:
+        raise MusterdError(f"only {len(honest):,} of the hosts are sound enough to vouch for, not {count:,}")
+    return set(honest[:count])
 
 
 def load_fleet(name: str) -> Fleet:

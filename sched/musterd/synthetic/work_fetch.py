@@ -63,7 +63,7 @@ def availability(stats: TimeStats, resource: int) -> float:
 
 
 def look_ahead(tasks: Sequence[Task], instances: int, available: float, now: float) -> Outlook:
-    """Runs the tasks on paper, in their order, each on the instances that come free first."""
+    """Simulates the tasks in order, each on the instances that come free first."""
     free_in = [0.0] * instances
     late = False
     for task in tasks:
@@ -80,7 +80,7 @@ def look_ahead(tasks: Sequence[Task], instances: int, available: float, now: flo
 
 
 def settle_debts(projects: Sequence[Attachment], resource: int, now: float) -> None:
-    """Owes each project its share of the time used, less what it had. The largest debt becomes zero.
+    """Adds to each project's debt its share of the time used, less its own use. The largest becomes 0.
 
     A project that has no work to give earns nothing meanwhile, or it would later shut the others out.
     """

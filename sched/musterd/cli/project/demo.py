@@ -95,7 +95,11 @@ def _work(demo: DemoProject, shard_pool: ShardPool, seconds: float, console: Con
                 break
             else:
                 time.sleep(0.02)
-    if tally.counts.errors or not 0 < tally.counts.tasks <= done or any(repeated_names(shard_pool.ledgers())):
+    if (
+        tally.counts.errors
+        or not 0 < tally.counts.tasks <= done
+        or any(repeated_names(shard_pool.registries()))
+    ):
         notes = "; ".join(tally.notes) or "no error was reported"
         raise MusterdError(f"the demo went wrong, with {done:,} of {jobs:,} jobs done: {notes}")
     console.print(

@@ -15,7 +15,7 @@ from musterd.errors import MusterdError
 from musterd.synthetic.fleet import PRESETS, load_fleet
 from musterd.synthetic.load import report
 from musterd.synthetic.load.plan import Pace, Phase, Plan, Workload
-from musterd.synthetic.load.session import ValidationResult, load_test
+from musterd.synthetic.load.session import LoadResult, load_test
 from musterd.synthetic.load.shard_pool import Stretch, Watcher
 from musterd.synthetic.load.tally import total
 from musterd.text_files import read_text
@@ -143,7 +143,7 @@ def _live_progress(hosts: int) -> Iterator[Watcher]:
         yield show
 
 
-def _print_summary(findings: ValidationResult) -> None:
+def _print_summary(findings: LoadResult) -> None:
     print(f"{printable(findings.url)}: {report.description(findings)}\n")
     counts = [(f"{count:,}", name) for name, count in report.totals(findings).items()]
     notes = [(f"{count:,}", printable(text)) for text, count in findings.notes.items()]

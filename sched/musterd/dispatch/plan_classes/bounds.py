@@ -1,4 +1,4 @@
-"""Reads the versions in hosts' texts, and words a missed bound."""
+"""Parses the version numbers that hosts report, and describes a value that is out of bounds."""
 
 import re
 from collections.abc import Callable

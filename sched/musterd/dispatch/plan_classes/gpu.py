@@ -123,7 +123,7 @@ def _usage(plan: PlanClass, coproc: Coproc, speed: float, utilization: float) ->
     if ngpus > coproc.count:
         return f"needs {ngpus:g} GPUs, and this computer has {coproc.count}"
     gpu_flops = max(1.0, coproc.peak_flops * plan.gpu_peak_flops_scale * ngpus)
-    # The CPU's share of the operations and the GPU's take turns.
+    # The CPU's and the GPU's shares of the work run one after the other, so their times add up.
     cpu_time, gpu_time = plan.cpu_frac / speed, (1 - plan.cpu_frac) / gpu_flops
     ncpus = plan.avg_ncpus or cpu_time / (cpu_time + gpu_time)
     return Usage(

@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass, field
 from random import Random
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -48,37 +47,6 @@ class Site:
     report_templates: dict[object, bytes] = field(default_factory=dict)
 
 
-class Host(Protocol):
-    serial: int
-    wants_work: bool
-
-    @property
-    def hostid(self) -> int: ...
-
-    @property
-    def forger(self) -> int:
-        """Hosts with the same number give the same wrong answers."""
-
-    @property
-    def known_versions(self) -> KnownVersions: ...
-
-    @property
-    def holds_tasks(self) -> bool: ...
-
-    def start_afresh(self, serial: int) -> None:
-        """Becomes a new host on the same machine. The old one's tasks are never reported."""
-
-    def request(self) -> tuple[bytes, list[str]]:
-        """The next request, and the names of the tasks that it reports."""
-
-    def receive(self, reply: SchedulerReply, acked: frozenset[str]) -> tuple[list[Offer], list[Refusal]]: ...
-
-    def call_failed(self) -> None: ...
-
-    def sit_out(self, seconds: float) -> None:
-        """The project has been down for so long."""
-
-
 class FixedHost:
     """Reports all that it got last time and asks for as much again. Its requests are filled-in templates."""
 
@@ -99,6 +67,7 @@ class FixedHost:
         self.start_afresh(serial)
 
     def start_afresh(self, serial: int) -> None:
+        """Becomes a new host on the same machine. The old one's tasks are never reported."""
         self.serial, self.cpid = serial, host_cpid(self.site.name, serial).encode()
         self.known_versions = first_versions(self.known_versions.machine)
         self.hostid = self.rpc_seqno = 0
@@ -108,6 +77,7 @@ class FixedHost:
 
     @property
     def forger(self) -> int:
+        """Hosts with the same number give the same wrong answers."""
         return self.serial
 
     @property
@@ -115,6 +85,7 @@ class FixedHost:
         return bool(self.finished)
 
     def request(self) -> tuple[bytes, list[str]]:
+        """The next request, and the names of the tasks that it reports."""
         site, cpid = self.site, self.cpid
         count = 0 if site.leaving else site.tasks_per_call
         kind = (
@@ -280,4 +251,8 @@ class ModelHost:
         self._client.call_failed(self._call)
 
     def sit_out(self, seconds: float) -> None:
+        """Computes for the length of the project's outage."""
         self._client.compute_until(self._client.now + seconds)
+
+
+Host = FixedHost | ModelHost

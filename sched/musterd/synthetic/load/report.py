@@ -6,14 +6,14 @@ import jinja2
 
 from musterd.synthetic.load import charts
 from musterd.synthetic.load.charts import Chart, Series, chart
-from musterd.synthetic.load.session import ValidationResult
+from musterd.synthetic.load.session import LoadResult
 
 
 def _ms(value: float | None) -> str:
     return "none" if value is None else f"{value:,g} ms"
 
 
-def headline(findings: ValidationResult) -> list[tuple[str, str]]:
+def headline(findings: LoadResult) -> list[tuple[str, str]]:
     """The main figures, each with what it measures."""
     latency = findings.latency_ms
     if findings.highest_rate is not None:
@@ -35,14 +35,14 @@ def headline(findings: ValidationResult) -> list[tuple[str, str]]:
     return [*figures, (_ms(latency["p50"]), "median latency"), (_ms(latency["p99"]), "p99 latency")]
 
 
-def description(findings: ValidationResult) -> str:
+def description(findings: LoadResult) -> str:
     hosts = f"{findings.hosts:,} hosts"
     if findings.registered < findings.hosts:
         hosts += f" ({findings.registered:,} registered in the warm-up)"
     return f"{hosts}, {findings.workload} workload, {findings.mode}, {findings.seconds:.1f} s"
 
 
-def verdict(findings: ValidationResult) -> str:
+def verdict(findings: LoadResult) -> str:
     faults = [f"{name}: {count:,}" for name, count in findings.faults.items() if count]
     return (
         f"The audit found faults. {'; '.join(faults).capitalize()}."
@@ -51,7 +51,7 @@ def verdict(findings: ValidationResult) -> str:
     )
 
 
-def totals(findings: ValidationResult) -> dict[str, int]:
+def totals(findings: LoadResult) -> dict[str, int]:
     always = {
         "replies": findings.rpcs,
         "tasks received": findings.tasks,
@@ -71,7 +71,7 @@ def totals(findings: ValidationResult) -> dict[str, int]:
     return always | {name: count for name, count in if_any.items() if count}
 
 
-def _charts(findings: ValidationResult) -> list[Chart]:
+def _charts(findings: LoadResult) -> list[Chart]:
     def over_time(name: str, style: str, field: str) -> Series:
         return Series(name, style, [(point.seconds, getattr(point, field)) for point in findings.timeline])
 
@@ -93,7 +93,7 @@ def _charts(findings: ValidationResult) -> list[Chart]:
     return drawn
 
 
-def render_html(findings: ValidationResult) -> str:
+def render_html(findings: LoadResult) -> str:
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     return environment.from_string(source).render(

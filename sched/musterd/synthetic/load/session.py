@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from musterd.errors import MusterdError
 from musterd.synthetic.load.plan import Pace, Phase, Plan
 from musterd.synthetic.load.shard_pool import ShardPool, Stretch, Watcher
-from musterd.synthetic.load.tally import Counts, Latencies, Tally, repeated_names, total
+from musterd.synthetic.load.tally import Counts, Tally, repeated_names, total
 
 SETTLING_SECONDS = 120.0
 """The longest that the warm-up may take, and the wind-down too, unless the hosts are many."""
@@ -44,7 +44,7 @@ class Recovery(Struct):
     all_seconds: float | None
 
 
-class ValidationResult(Counts, kw_only=True, gc=True):
+class LoadResult(Counts, kw_only=True, gc=True):
     """Counts cover the whole run. Rates and latencies cover the measured part."""
 
     duplicates: int
@@ -68,7 +68,7 @@ class ValidationResult(Counts, kw_only=True, gc=True):
 
     @property
     def faults(self) -> dict[str, int]:
-        """What a sound server leaves at zero."""
+        """The counts that a correct server leaves at zero."""
         return {
             "errors": self.errors,
             "duplicate tasks": self.duplicates,
@@ -81,7 +81,7 @@ class ValidationResult(Counts, kw_only=True, gc=True):
 
 def load_test(
     plan: Plan, phase: Phase, p99_bound_ms: float | None = None, watch: Watcher = lambda stretch: None
-) -> ValidationResult:
+) -> LoadResult:
     """With a bound, `phase` is split into the steps of a ramp that starts at its rate."""
     settling_seconds = max(SETTLING_SECONDS, plan.hosts / _SLOWEST_REGISTRATION)
     settling = Phase(pace=Pace.WARM_UP, seconds=settling_seconds, concurrency=_SETTLING_CONCURRENCY)
@@ -98,7 +98,7 @@ def load_test(
         wind_down = shard_pool.run(replace(settling, pace=Pace.WIND_DOWN), watch)
         everything = total(tick for stretch in (warm_up, *measured, wind_down) for tick in stretch.ticks)
         duplicates = 0
-        for name, excess in repeated_names(shard_pool.ledgers()):
+        for name, excess in repeated_names(shard_pool.registries()):
             if duplicates < 5:
                 everything.notes[f"duplicate: {name}"] = excess
             duplicates += excess
@@ -113,7 +113,7 @@ def load_test(
 
 
 def _ramp(shard_pool: ShardPool, phase: Phase, bound_ms: float, watch: Watcher) -> list[Stretch]:
-    """Doubles the rate until a step fails, then closes in on the limit."""
+    """Doubles the rate until a step fails, then bisects to find the limit."""
     stretches: list[Stretch] = []
     rate, good, bad = phase.rate, 0.0, 0.0
     while len(stretches) < RAMP_STEPS and sum(stretch.seconds for stretch in stretches) < 2 * phase.seconds:
@@ -170,16 +170,12 @@ def _timeline(stretches: list[Stretch]) -> list[Point]:
     return points
 
 
-def _percentiles(latencies: Latencies) -> dict[str, float | None]:
-    return {"max" if p == 100 else f"p{p}": latencies.percentile_ms(p) for p in PERCENTILES}
-
-
 def _findings(
     plan: Plan, everything: Tally, measured: list[Stretch], registered: int, duplicates: int
-) -> ValidationResult:
+) -> LoadResult:
     tally = total(tick for stretch in measured for tick in stretch.ticks)
     counts, seconds = tally.counts, sum(map(_length, measured))
-    return ValidationResult(
+    return LoadResult(
         **asdict(everything.counts),
         duplicates=duplicates,
         url=plan.url,
@@ -191,7 +187,7 @@ def _findings(
         rpc_per_s=round(counts.rpcs / seconds, 1),
         tasks_per_s=round(counts.tasks / seconds, 1),
         acked_per_s=round(counts.acked / seconds, 1),
-        latency_ms=_percentiles(tally.latencies),
+        latency_ms={"max" if p == 100 else f"p{p}": tally.latencies.percentile_ms(p) for p in PERCENTILES},
         tester_cpu_us_per_rpc=round(1e6 * tally.cpu_seconds / max(counts.rpcs + counts.errors, 1), 1),
         notes=dict(sorted(everything.notes.items(), key=lambda note: -note[1])),
         timeline=_timeline(measured),

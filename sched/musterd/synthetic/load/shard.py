@@ -20,7 +20,7 @@ from musterd.synthetic.offers import Fate, KnownVersions, Offer, Output
 from musterd.synthetic.replies import MalformedReply, SchedulerReply, parse_reply
 
 OUTAGE = DAY
-"""How long hosts have computed unheard when a stampede begins."""
+"""How long hosts have computed without contact when a stampede begins."""
 _STARTS_PER_POLL = 64
 _SWEEP_SECONDS = 0.25
 _NONE: frozenset[str] = frozenset()

@@ -33,7 +33,7 @@ class Stretch(Struct):
 
 
 Watcher = Callable[[Stretch], None]
-"""Is shown the phase so far, after each tick."""
+"""Called after each tick with the phase so far."""
 
 
 class _RemoteShard:
@@ -123,7 +123,7 @@ class ShardPool:
     def registered(self) -> int:
         return sum(shard.registered() for shard in self._shards)
 
-    def ledgers(self) -> list[NameRegistry]:
+    def registries(self) -> list[NameRegistry]:
         return [shard.registry for shard in self._shards]
 
     def run(self, phase: Phase, watch: Watcher = lambda stretch: None) -> Stretch:

@@ -91,9 +91,9 @@ class NameRegistry:
             bins[zlib.crc32(line) & 255] += line
 
 
-def repeated_names(ledgers: list[NameRegistry]) -> Iterator[tuple[str, int]]:
+def repeated_names(registries: list[NameRegistry]) -> Iterator[tuple[str, int]]:
     """Each name that came more than once, and how many times too often."""
-    for bins in zip(*(registry.bins for registry in ledgers), strict=True):
+    for bins in zip(*(registry.bins for registry in registries), strict=True):
         for name, count in Counter(b"".join(bins).split(b"\0")[:-1]).items():
             if count > 1:
                 yield name.decode(), count - 1

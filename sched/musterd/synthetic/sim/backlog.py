@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from musterd.boinc.host_state import RunningTask
 from musterd.boinc.workunits import DispatchJob, JobTemplate
-from musterd.dispatch.feeder_state import Line, Needs, Position, Subqueue, SubqueueKey, Subqueues
+from musterd.dispatch.feeder_state import JobClass, Needs, Position, Subqueue, SubqueueKey, Subqueues
 from musterd.lifecycle import model
 from musterd.model.jobs import JobSpec
 from musterd.queues.ranking import follows_priority
@@ -18,7 +18,7 @@ from musterd_ext.slots import SlotArray
 
 class Batch(Struct, eq=False):
     stream: int
-    line: Line
+    job_class: JobClass
     template: JobTemplate
     submitted_at: float
     size: int
@@ -45,7 +45,7 @@ class OpenJob(model.JobState, kw_only=True, eq=False):
         return self.batch.template.job(self.id, f"j{self.id}", *traits, self.barred)
 
 
-def _mirrored(position: Position) -> Position:
+def _negated(position: Position) -> Position:
     return -position[0], -position[1]
 
 
@@ -57,20 +57,21 @@ class Backlog:
         self._subqueues.slot_writer.reliable_priority = settings.dispatch.reliable_on_priority
         self._accounts = accounts
         self._by_priority = not all(map(follows_priority, (accounts.policy.prime, accounts.policy.non_prime)))
-        self._lines: dict[int, Line] = {}
+        self._classes: dict[int, JobClass] = {}
         self._waiting: dict[SubqueueKey, list[Position]] = {}
-        """Mirrored and sorted, so that a head is at the end, where it is cheap to take off."""
+        """Negated and sorted, so that the first job is at the end, where it is cheap to remove."""
 
-    def add_line(self, spec: JobSpec) -> Line:
+    def add_class(self, spec: JobSpec) -> JobClass:
         needs = Needs(spec.memory, spec.disk, spec.bandwidth, spec.fpops, spec.deadline)
-        classes = math.frexp(spec.memory)[1], math.frexp(spec.disk)[1]
-        line = Line(len(self._lines) + 1, spec.app_id, spec.queue, spec.owner, 0, -1, (), *classes, needs)
-        self._lines[line.id] = line
-        return line
+        sizes = math.frexp(spec.memory)[1], math.frexp(spec.disk)[1]
+        class_id = len(self._classes) + 1
+        job_class = JobClass(class_id, spec.app_id, spec.queue, spec.owner, 0, -1, (), *sizes, needs)
+        self._classes[job_class.id] = job_class
+        return job_class
 
     def _key_of(self, job: OpenJob) -> SubqueueKey:
         band = (-job.priority, -job.priority) if self._by_priority else ()
-        return SubqueueKey(job.batch.line.id, job.stage, job.hr_class, job.version_id, *band)
+        return SubqueueKey(job.batch.job_class.id, job.stage, job.hr_class, job.version_id, *band)
 
     def add(self, jobs: list[OpenJob]) -> None:
         """Takes the jobs of a new batch."""
@@ -83,7 +84,7 @@ class Backlog:
         self.changed = True
 
     def refile(self, job: OpenJob, *, claimed: bool = False) -> None:
-        """Call it after any change to a job. A claim has emptied the job's slot already."""
+        """Moves a job to its subqueue after any change to it. A claim has emptied its slot already."""
         key, position = self._key_of(job), (-job.priority, job.id)
         filed = (key, position) if job.unsent else None
         if filed == job.filed and not claimed:
@@ -91,15 +92,12 @@ class Backlog:
         if job.filed:
             old_key, old_position = job.filed
             waiting = self._waiting[old_key]
-            del waiting[bisect_left(waiting, _mirrored(old_position))]
-            if (
-                not claimed
-                and (subqueue := self._subqueues.by_key.get(old_key))
-                and job.id in subqueue.cached
-            ):
+            del waiting[bisect_left(waiting, _negated(old_position))]
+            subqueue = self._subqueues.by_key.get(old_key)
+            if not claimed and subqueue and job.id in subqueue.cached:
                 self._subqueues.evict(subqueue, {job.id})
         if filed:
-            insort(self._waiting.setdefault(key, []), _mirrored(position))
+            insort(self._waiting.setdefault(key, []), _negated(position))
             if (subqueue := self._subqueues.by_key.get(key)) and position <= subqueue.cursor:
                 subqueue.has_gaps = True
         job.filed, self.changed = filed, True
@@ -109,27 +107,25 @@ class Backlog:
         subqueues, self.changed = self._subqueues, False
         subqueues.sweep()
         subqueues.turn += 1
-        heads = {key: _mirrored(waiting[-1]) for key, waiting in self._waiting.items() if waiting}
-        subqueues.survey(heads, self._lines, self._accounts.conditions(now))
-        subqueues.load(
-            {subqueue: self._gaps(subqueue) for subqueue in subqueues.by_key.values() if subqueue.has_gaps}
-        )
+        first_jobs = {key: _negated(waiting[-1]) for key, waiting in self._waiting.items() if waiting}
+        subqueues.apply_scan(first_jobs, self._classes, self._accounts.conditions(now))
+        subqueues.load({sub: self._gaps(sub) for sub in subqueues.by_key.values() if sub.has_gaps})
         found = {}
         for subqueue, count in subqueues.shortfalls().items():
             waiting = self._waiting[subqueue.key]
-            cursor = bisect_left(waiting, _mirrored(subqueue.cursor))
+            cursor = bisect_left(waiting, _negated(subqueue.cursor))
             found[subqueue] = self._read(waiting[max(0, cursor - count) : cursor])
             subqueues.advance(subqueue, found[subqueue], count)
         subqueues.load(found)
         if refills := subqueues.slot_writer.take_refills():
-            subqueues.slot_writer.make_way(refills)
+            subqueues.slot_writer.prefer_jobs_for(refills)
         if subqueues.slot_writer.ranking.stale:
             subqueues.slot_writer.rank_afresh()
         subqueues.slot_writer.end_pass(now)
 
     def _gaps(self, subqueue: Subqueue) -> list[DispatchJob]:
         waiting, subqueue.has_gaps = self._waiting[subqueue.key], False
-        behind = waiting[bisect_left(waiting, _mirrored(subqueue.cursor)) :]
+        behind = waiting[bisect_left(waiting, _negated(subqueue.cursor)) :]
         return self._read([entry for entry in behind if -entry[1] not in subqueue.cached])
 
     def _read(self, entries: list[Position]) -> list[DispatchJob]:

@@ -10,7 +10,7 @@ from musterd.boinc import reply
 from musterd.boinc.host_state import HostState, RunningTask
 from musterd.boinc.request import Report, SchedulerRequest
 from musterd.boinc.workunits import JobTemplate
-from musterd.dispatch.catalog import Catalog, take_census
+from musterd.dispatch.catalog import Catalog, summarise_hosts
 from musterd.dispatch.decide import Decision, Dispatcher, bar_of
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.reports import EndedTask, lost_tasks
@@ -28,7 +28,7 @@ from musterd.synthetic.sim.hosts import Hosts
 from musterd.synthetic.sim.work import Work
 from musterd_ext.slots import SlotArray
 
-_CENSUS_SIZE = 1000
+_SAMPLED_HOSTS = 1000
 _FLEET_SECONDS = 60.0
 _HANDLING = Handling()
 
@@ -61,7 +61,7 @@ class SimulatedProject:
         self._writer = reply.ReplyWriter(settings, b"")
         by_name = {app.name: app for app in apps}
         self._specs = [stream.spec(by_name[stream.app]) for stream in work.streams]
-        self._lines = [self._backlog.add_line(spec) for spec in self._specs]
+        self._classes = [self._backlog.add_class(spec) for spec in self._specs]
         self._fed_after = 0
         self._hosts = Hosts()
         self._peak_flops: dict[str, float] = {}
@@ -72,7 +72,7 @@ class SimulatedProject:
     def submit(self, stream: int, size: int, now: float) -> None:
         spec, described = self._specs[stream], self._work.streams[stream]
         template = JobTemplate(spec, described.app, len(self.batches) + 1, now)
-        self.batches.append(batch := Batch(stream, self._lines[stream], template, now, size))
+        self.batches.append(batch := Batch(stream, self._classes[stream], template, now, size))
         first = len(self._backlog.jobs) + 1
         self._backlog.add(
             [
@@ -98,11 +98,9 @@ class SimulatedProject:
             self._fed_after = self.totals.requests
             self._backlog.feed(now)
 
-    def take_census(self) -> None:
-        size_classes = self._settings.dispatch.size_classes
-        self._catalog.census = take_census(
-            self._hosts.speeds[-_CENSUS_SIZE:], size_classes, self._lifecycle.versions
-        )
+    def update_host_stats(self) -> None:
+        speeds, size_classes = self._hosts.speeds[-_SAMPLED_HOSTS:], self._settings.dispatch.size_classes
+        self._catalog.host_stats = summarise_hosts(speeds, size_classes, self._lifecycle.versions)
 
     def answer(self, request: SchedulerRequest, now: float) -> bytes:
         self.totals.requests += 1
@@ -126,10 +124,9 @@ class SimulatedProject:
     def _is_worth_waiting(self, decision: Decision) -> bool:
         """Whether the feeder may have something for a host that found nothing."""
         selection = decision.selection
-        candidates = selection.open_candidates(selection.all_choices()) if selection else []
-        return bool(
-            selection and candidates and self._backlog.changed and selection.scan.ask_feeder(candidates)
-        )
+        if not (selection and self._backlog.changed):
+            return False
+        return bool(selection.scan.ask_feeder(selection.open_candidates(selection.all_choices())))
 
     def _commit(self, decision: Decision) -> None:
         host, now = decision.host, decision.now
@@ -156,7 +153,7 @@ class SimulatedProject:
         job.hr_class = task.hr_class or job.hr_class
         job.version_id = task.version_id if task.pins_version else job.version_id
         self._backlog.refile(job, claimed=True)
-        self.accounts.running[job.batch.line] += 1
+        self.accounts.running[job.batch.job_class] += 1
         self.totals.tasks += 1
 
     def _start_task(self, host: HostState, task: reply.Task, now: float) -> None:
@@ -177,12 +174,12 @@ class SimulatedProject:
         origin = running.replica, host.id, host.account.id, running.version_id, running.sent_at
         task = model.Task(*origin, now, ended.elapsed, self._peak_flops[running.name], ended.outcome)
         was_open = not job.ending
-        self.accounts.running[job.batch.line] -= task.replica not in job.tasks
+        self.accounts.running[job.batch.job_class] -= task.replica not in job.tasks
         if not lifecycle.record(job, task):
             return
         host.records[running.version_id] = lifecycle.records[host.id, running.version_id]
         if ended.outcome not in UNREPORTED:
-            self.accounts.charge(job.batch.line, ended.cpu_time)
+            self.accounts.charge(job.batch.job_class, ended.cpu_time)
         if host.account.vouched:
             lifecycle.vouched.add(host.account.id)
         self._refresh_fleet(job, now)

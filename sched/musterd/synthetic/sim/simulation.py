@@ -14,7 +14,7 @@ from musterd.queues.policy import Policy
 from musterd.settings import Settings
 from musterd.synthetic.attachment import CPU, GPU
 from musterd.synthetic.client import Call, Client
-from musterd.synthetic.fleet import Fleet, Machine, first_of_sets, host_cpid, sound_hosts
+from musterd.synthetic.fleet import Fleet, Machine, first_of_sets, honest_hosts, host_cpid
 from musterd.synthetic.offers import Output
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.sim.backlog import Batch
@@ -24,7 +24,7 @@ from musterd.synthetic.sim.work import Work
 
 START = 1_704_672_000.0
 """A Monday at midnight, UTC."""
-WORK_ITEM_SECONDS = 120
+STEP_SECONDS = 120
 _ATTACHING_SECONDS = HOUR
 
 
@@ -37,7 +37,7 @@ class Scenario(Struct, frozen=True):
     settings: Settings = Settings()
     policy: Policy = Policy()
     vouched: int = 0
-    """The operator vouches for the accounts of so many sound hosts."""
+    """How many of the honest hosts belong to users whom the operator trusts."""
     until_ended: bool = False
     """It stops before `days` are over if every job has ended."""
 
@@ -84,7 +84,7 @@ class _Simulation:
         self._clients: list[Client] = []
         self._calls: list[tuple[float, int, Call]] = []
         machines = scenario.fleet.machines(scenario.hosts)
-        firsts, vouched = first_of_sets(machines), sound_hosts(machines, scenario.vouched)
+        firsts, vouched = first_of_sets(machines), honest_hosts(machines, scenario.vouched)
         for serial, machine in enumerate(machines):
             shares_account = machine.group.clones > 1 or machine.group.hoard
             key = f"{VOUCHED}{serial}" if serial in vouched else f"key{serial}" if shares_account else ""
@@ -108,7 +108,7 @@ class _Simulation:
         scenario, project, calls = self._scenario, self._project, self._calls
         seconds, streams = scenario.days * DAY, scenario.work.streams
         due = sorted(((t, n) for n, each in enumerate(streams) for t in each.times(seconds)), reverse=True)
-        for elapsed in range(0, ceil(seconds), WORK_ITEM_SECONDS):
+        for elapsed in range(0, ceil(seconds), STEP_SECONDS):
             now = START + elapsed
             while due and due[-1][0] <= elapsed:
                 _, stream = due.pop()
@@ -118,9 +118,9 @@ class _Simulation:
                 self._end = now
                 return
             if elapsed % HOUR == 0:
-                project.take_census()
+                project.update_host_stats()
                 advance(1)
-            while calls and calls[0][0] < now + WORK_ITEM_SECONDS:
+            while calls and calls[0][0] < now + STEP_SECONDS:
                 _, serial, call = heapq.heappop(calls)
                 self._call(self._clients[serial], call)
 
