@@ -4,7 +4,7 @@ import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
 import typer
@@ -18,6 +18,7 @@ from musterd.settings.loader import load_settings
 if TYPE_CHECKING:
     from musterd.db.connections import Connection
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -75,6 +76,13 @@ def with_connection(project: Project, work: "Callable[[Connection], Awaitable[T]
             return await work(connection)
 
     return run(connected())
+
+
+def in_project(
+    work: "Callable[Concatenate[Connection, P], Awaitable[T]]", /, *args: P.args, **kwargs: P.kwargs
+) -> T:
+    """Calls `work` with a connection to the project's database, then the arguments."""
+    return with_connection(open_project(), lambda connection: work(connection, *args, **kwargs))
 
 
 @contextmanager

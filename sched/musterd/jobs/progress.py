@@ -45,7 +45,7 @@ SELECT sum(jobs)::bigint, (SELECT count(DISTINCT id) FROM {BUSY_JOBS} busy JOIN 
        sum(done)::bigint, sum(failed)::bigint, sum(cancelled)::bigint
 FROM batch LEFT JOIN batch_progress ON batch_id = id
 """
-_TROUBLES = """
+_CODE_FAILURES = """
 SELECT app.name, kind, count(*), max(error) FROM chore JOIN app ON app.id = app_id
 WHERE error IS NOT NULL GROUP BY app.name, kind ORDER BY app.name, kind
 """
@@ -53,7 +53,7 @@ WHERE error IS NOT NULL GROUP BY app.name, kind ORDER BY app.name, kind
 LAST_ID = 2**63 - 1
 
 
-class Trouble(Struct, frozen=True):
+class CodeFailure(Struct, frozen=True):
     """Jobs that wait because an app's validator or assimilator fails."""
 
     app: str
@@ -106,6 +106,6 @@ async def list_batches(
     ]
 
 
-async def list_troubles(connection: Connection) -> list[Trouble]:
-    rows = await connection.fetch(_TROUBLES)
-    return [Trouble(app, WorkKind(kind).name.lower(), jobs, error) for app, kind, jobs, error in rows]
+async def list_code_failures(connection: Connection) -> list[CodeFailure]:
+    rows = await connection.fetch(_CODE_FAILURES)
+    return [CodeFailure(app, WorkKind(kind).name.lower(), jobs, error) for app, kind, jobs, error in rows]

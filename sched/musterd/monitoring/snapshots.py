@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from musterd.clock import DAY
 from musterd.db.connections import Connection
-from musterd.jobs.progress import Trouble, count_jobs, list_troubles
+from musterd.jobs.progress import CodeFailure, count_jobs, list_code_failures
 from musterd.model.tasks import Verdict, WorkKind
 from musterd.model.views import Counts
 
@@ -92,7 +92,7 @@ class Jobs(Struct, frozen=True, kw_only=True):
     """Ended tasks that the backend has yet to deal with."""
     inbox_seconds: float
     work_items: dict[WorkKind, int]
-    troubles: list[Trouble]
+    troubles: list[CodeFailure]
     backlog: list[tuple[float, int, int]]
     """The time, and the waiting and running jobs, of each recent snapshot."""
 
@@ -147,7 +147,7 @@ async def _count_jobs(connection: Connection, now: float, earlier: Jobs | None) 
         inbox=inbox,
         inbox_seconds=inbox_seconds,
         work_items=dict.fromkeys(WorkKind, 0) | {WorkKind(kind): count for kind, count in work_items},
-        troubles=await list_troubles(connection),
+        troubles=await list_code_failures(connection),
         backlog=[*recent, (now, counts.waiting, counts.running)],
     )
 

@@ -102,7 +102,7 @@ def _slots(slots: SlotArray) -> Iterator[Metric]:
 
 def _jobs(jobs: Jobs) -> Iterator[Metric]:
     work_items = {_STEPS[kind]: count for kind, count in jobs.work_items.items()}
-    failing = sum(trouble.jobs for trouble in jobs.troubles)
+    failing = sum(failure.jobs for failure in jobs.troubles)
     yield _gauges("jobs", "Jobs by state, as `musterd status` counts them.", "state", asdict(jobs.counts))
     yield _gauge("backend_inbox_tasks", "Ended tasks that the backend has yet to deal with.", jobs.inbox)
     yield _gauge("backend_lag_seconds", "The age of the oldest of those.", jobs.inbox_seconds)

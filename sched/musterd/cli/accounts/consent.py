@@ -8,30 +8,29 @@ import typer
 from musterd.accounts.admin import find_user_id
 from musterd.accounts.consent import consent_history, record_consent
 from musterd.boinc.accounts import clean_name
-from musterd.cli.common import JsonOption, open_project, with_connection
+from musterd.cli.arguments import UserArgument, for_user
+from musterd.cli.common import JsonOption, in_project
 from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
 from musterd.db.connections import Connection
 
 command = typer.Typer(help="Record who agrees to be in the statistics export.", no_args_is_help=True)
 
-User = Annotated[str, typer.Argument(help="An email address or an id.")]
 Source = Annotated[str, typer.Option(metavar="TEXT", help='How they told you, such as "email of 3 May".')]
 
 
 def _record(user: str, source: str, *, given: bool, hosts: bool) -> int:
     source = clean_name(source, "source")
 
-    async def record(connection: Connection) -> int:
-        user_id = await find_user_id(connection, user)
+    async def record(connection: Connection, user_id: int) -> int:
         await record_consent(connection, user_id, given=given, hosts=hosts, source=source, now=time.time())
         return user_id
 
-    return with_connection(open_project(), record)
+    return for_user(user, record)
 
 
 @command.command()
 def give(
-    user: User,
+    user: UserArgument,
     source: Source,
     hosts: Annotated[bool, typer.Option(help="Whether their hosts are published too.")] = True,
 ) -> None:
@@ -41,7 +40,7 @@ def give(
 
 
 @command.command()
-def withdraw(user: User, source: Source = "the operator") -> None:
+def withdraw(user: UserArgument, source: Source = "the operator") -> None:
     """Take a user and their hosts out of the export, at once."""
     print(f"User {_record(user, source, given=False, hosts=False)} is no longer exported.")
 
@@ -59,4 +58,4 @@ def list_records(
         user_id = None if user is None else await find_user_id(connection, user)
         return await consent_history(connection, user_id, after=after, limit=limit)
 
-    print_page(with_connection(open_project(), read), as_json, limit, time_column="recorded_at")
+    print_page(in_project(read), as_json, limit, time_column="recorded_at")

@@ -10,7 +10,7 @@ from musterd.accounts import admin, bans
 from musterd.accounts.revoke_credit import revoke_host_credit
 from musterd.boinc.preferences import checked_venue
 from musterd.cli.arguments import HostArgument
-from musterd.cli.common import JsonOption, open_project, printable, with_connection
+from musterd.cli.common import JsonOption, in_project, open_project, printable, with_connection
 from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
@@ -40,20 +40,20 @@ def list_hosts(
         user_id = None if user is None else await admin.find_user_id(connection, user)
         return await admin.list_hosts(connection, user_id=user_id, after=after, limit=limit)
 
-    print_page(with_connection(open_project(), read), as_json, limit, time_column="seen")
+    print_page(in_project(read), as_json, limit, time_column="seen")
 
 
 @command.command()
 def ban(host: HostArgument) -> None:
     """Refuse a host's requests, its reports included, and give its tasks to others."""
-    freed = with_connection(open_project(), lambda connection: bans.ban_host(connection, host, time.time()))
+    freed = in_project(bans.ban_host, host, time.time())
     print(f"Banned host {host}. Tasks freed: {freed}.")
 
 
 @command.command()
 def unban(host: HostArgument) -> None:
     """Serve a banned host again."""
-    if user := with_connection(open_project(), lambda connection: bans.unban_host(connection, host)):
+    if user := in_project(bans.unban_host, host):
         print(f"Its user is still banned; `musterd user unban {user}` lifts that.")
 
 
@@ -65,7 +65,7 @@ def release(host: HostArgument) -> None:
         await admin.require_host(connection, host)
         return await release_tasks(connection, [host], time.time())
 
-    print(f"Tasks freed: {with_connection(open_project(), free)}.")
+    print(f"Tasks freed: {in_project(free)}.")
 
 
 @command.command()
@@ -75,9 +75,7 @@ def revoke_credit(
     """Take all of a host's credit from it, its user and their team."""
     if not yes:
         raise MusterdError(f"revoking the credit of host {host} cannot be undone; add --yes to go ahead")
-    lost = with_connection(
-        open_project(), lambda connection: revoke_host_credit(connection, host, time.time())
-    )
+    lost = in_project(revoke_host_credit, host, time.time())
     print(f"Revoked {lost:,.2f} credit.")
 
 
@@ -91,7 +89,7 @@ def unchecked(
         await admin.require_host(connection, host)
         return await list_unchecked(connection, host, time.time(), after=after, limit=limit)
 
-    print_page(with_connection(open_project(), read), as_json, limit, time_column="ended")
+    print_page(in_project(read), as_json, limit, time_column="ended")
 
 
 @command.command()
@@ -112,20 +110,19 @@ def recheck(host: HostArgument) -> None:
 @command.command()
 def venue(host: HostArgument, name: Annotated[str, typer.Argument(help='A venue, or "" for none.')]) -> None:
     """Choose which block of its user's preferences a host follows."""
-    chosen = checked_venue(name)
-    with_connection(open_project(), lambda connection: admin.set_host_venue(connection, host, chosen))
+    in_project(admin.set_host_venue, host, checked_venue(name))
 
 
 @command.command()
 def merge(old: HostArgument, new: HostArgument) -> None:
     """Fold one record of a computer into another of the same user."""
-    with_connection(open_project(), lambda connection: admin.merge_hosts(connection, old, new))
+    in_project(admin.merge_hosts, old, new)
 
 
 @command.command()
 def log(host: HostArgument, kind: Annotated[LogKind, typer.Argument(help="Which log.")]) -> None:
     """Print the latest part of a log that a host sent."""
-    lines = with_connection(open_project(), lambda connection: admin.load_host_log(connection, host, kind))
+    lines = in_project(admin.load_host_log, host, kind)
     if lines is None:
         raise MusterdError(f"host {host} has sent no {kind} log; the setting request_{kind}_log asks for it")
     for line in lines.strip().splitlines():

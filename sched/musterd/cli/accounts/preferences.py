@@ -9,12 +9,10 @@ import typer
 from musterd.accounts import admin
 from musterd.boinc.preferences import MAX_PREFERENCES, checked_venue
 from musterd.boinc.preferences_file import read_preferences
-from musterd.cli.common import open_project, printable, with_connection
-from musterd.db.connections import Connection
+from musterd.cli.arguments import UserArgument, for_user
+from musterd.cli.common import printable
 
 command = typer.Typer(help="See and set a user's preferences.", no_args_is_help=True)
-
-UserArgument = Annotated[str, typer.Argument(help="An email address or an id.")]
 
 
 @command.command("set")
@@ -25,11 +23,7 @@ def set_from_file(
     """Replace a user's project or global preferences. Hosts get them with their next request."""
     with file.open("rb") as opened:
         kind, xml = read_preferences(opened.read(4 * MAX_PREFERENCES + 1), str(file), time.time())
-
-    async def save(connection: Connection) -> None:
-        await admin.save_preferences(connection, await admin.find_user_id(connection, user), kind, xml)
-
-    with_connection(open_project(), save)
+    for_user(user, admin.save_preferences, kind, xml)
 
 
 @command.command()
@@ -39,20 +33,11 @@ def show(
 ) -> None:
     """Print a user's project preferences, in the form that `set` takes."""
     kind: admin.PreferenceKind = "global" if account_wide else "project"
-
-    async def load(connection: Connection) -> str:
-        return await admin.load_preferences(connection, await admin.find_user_id(connection, user), kind)
-
-    lines = map(printable, with_connection(open_project(), load).splitlines())
+    lines = map(printable, for_user(user, admin.load_preferences, kind).splitlines())
     print(f"<{kind}_preferences>", *lines, f"</{kind}_preferences>", sep="\n")
 
 
 @command.command()
 def venue(user: UserArgument, name: Annotated[str, typer.Argument(help='A venue, or "" for none.')]) -> None:
     """Choose the venue that a user's new hosts start with."""
-    chosen = checked_venue(name)
-
-    async def save(connection: Connection) -> None:
-        await admin.set_user_venue(connection, await admin.find_user_id(connection, user), chosen)
-
-    with_connection(open_project(), save)
+    for_user(user, admin.set_user_venue, checked_venue(name))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from musterd.accounts.trickles import delete_trickles, received_trickles, send_trickle
-from musterd.cli.common import JsonOption, open_project, with_connection
+from musterd.cli.common import JsonOption, in_project
 from musterd.cli.listing import MAX_ID, PAGE, AfterOption, LimitOption, print_page
 
 command = typer.Typer(help="Exchange messages with running tasks.", no_args_is_help=True)
@@ -18,9 +18,7 @@ def send(
     text: Annotated[str, typer.Argument(help="The message.")],
 ) -> None:
     """Send a message to a running task, with its host's next request. It is delivered at most once."""
-    host = with_connection(
-        open_project(), lambda connection: send_trickle(connection, task, text, time.time())
-    )
+    host = in_project(send_trickle, task, text, time.time())
     print(f"The message waits for host {host}.")
 
 
@@ -32,10 +30,7 @@ def list_received(
     as_json: JsonOption = False,
 ) -> None:
     """List the messages that tasks have sent."""
-    rows = with_connection(
-        open_project(),
-        lambda connection: received_trickles(connection, variety=variety, after=after, limit=limit),
-    )
+    rows = in_project(received_trickles, variety=variety, after=after, limit=limit)
     print_page(rows, as_json, limit, time_column="written")
 
 
@@ -44,5 +39,5 @@ def delete(
     ids: Annotated[list[int], typer.Argument(metavar="ID...", min=1, max=MAX_ID, help="Their ids.")],
 ) -> None:
     """Delete received messages that have been dealt with."""
-    deleted = with_connection(open_project(), lambda connection: delete_trickles(connection, ids))
+    deleted = in_project(delete_trickles, ids)
     print(f"Deleted {deleted} of {len(set(ids))}.")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from musterd.accounts.admin import find_user_id, list_users
+from musterd.accounts.admin import list_users
 from musterd.accounts.bans import ban_user, unban_user
 from musterd.accounts.revoke_credit import revoke_user_credit
 from musterd.accounts.users import (
@@ -18,7 +18,8 @@ from musterd.accounts.users import (
     set_password,
 )
 from musterd.boinc.accounts import MIN_PASSWORD_LENGTH, clean_email, clean_name, login_hash
-from musterd.cli.common import JsonOption, open_project, with_connection
+from musterd.cli.arguments import UserArgument, for_user
+from musterd.cli.common import JsonOption, in_project
 from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
@@ -26,7 +27,6 @@ from musterd.results.trust import set_vouched
 
 command = typer.Typer(help="Manage volunteers' accounts.", no_args_is_help=True)
 
-User = Annotated[str, typer.Argument(help="An email address or an id.")]
 TrustOption = Annotated[bool, typer.Option(help="Whether a result of this user can settle a job alone.")]
 
 
@@ -39,23 +39,19 @@ def add(
     trust: TrustOption = True,
 ) -> None:
     """Make an account and print its key."""
-    project = open_project()
     email = clean_email(email)
     name = name and clean_name(name, "user name")
     team = team and clean_name(team, "team name")
     _check_password(password)
     password_hash = password and hash_password(login_hash(password, email))
-    account = with_connection(
-        project,
-        lambda connection: create_account(
-            connection,
-            email,
-            now=time.time(),
-            name=name,
-            password_hash=password_hash,
-            team=team,
-            vouched=trust,
-        ),
+    account = in_project(
+        create_account,
+        email,
+        now=time.time(),
+        name=name,
+        password_hash=password_hash,
+        team=team,
+        vouched=trust,
     )
     if account is None:
         raise MusterdError(f"{email} already has an account: `musterd user key {email}` prints its key")
@@ -63,15 +59,14 @@ def add(
 
 
 @command.command("trust")
-def vouch(user: User, trust: TrustOption = True) -> None:
+def vouch(user: UserArgument, trust: TrustOption = True) -> None:
     """Vouch for an account, so that its results need no second opinion."""
 
-    async def change(connection: Connection) -> int:
-        user_id = await find_user_id(connection, user)
+    async def change(connection: Connection, user_id: int) -> int:
         await set_vouched(connection, user_id, trust, time.time())
         return user_id
 
-    user_id = with_connection(open_project(), change)
+    user_id = for_user(user, change)
     print(f"Results of user {user_id} now {'settle jobs alone' if trust else 'have to earn trust'}.")
 
 
@@ -82,7 +77,7 @@ def key(
 ) -> None:
     """Print an account's key."""
     email = clean_email(email)
-    account = with_connection(open_project(), lambda connection: find_account(connection, email))
+    account = in_project(find_account, email)
     if account is None:
         raise MusterdError(f"{email} has no account: make one with `musterd user add {email}`")
     print(account.weak_authenticator if weak else account.authenticator)
@@ -91,92 +86,71 @@ def key(
 @command.command("list")
 def list_accounts(after: AfterOption = 0, limit: LimitOption = PAGE, as_json: JsonOption = False) -> None:
     """List accounts."""
-    rows = with_connection(
-        open_project(), lambda connection: list_users(connection, after=after, limit=limit)
-    )
+    rows = in_project(list_users, after=after, limit=limit)
     print_page(rows, as_json, limit)
 
 
 @command.command()
-def rename(user: User, name: Annotated[str, typer.Argument(help="The new name.")]) -> None:
+def rename(user: UserArgument, name: Annotated[str, typer.Argument(help="The new name.")]) -> None:
     """Change the name that the client shows, and the statistics export if the user is in it."""
-    name = clean_name(name, "user name")
-
-    async def change(connection: Connection) -> None:
-        await rename_account(connection, await find_user_id(connection, user), name)
-
-    with_connection(open_project(), change)
+    for_user(user, rename_account, clean_name(name, "user name"))
 
 
 @command.command()
 def reset_password(
-    user: User,
+    user: UserArgument,
     password: Annotated[str, typer.Option(help="Default: a random one, which is printed.")] = "",
 ) -> None:
     """Give an account a new password. Its key stays, and its weak key changes."""
     _check_password(password)
     chosen = password or secrets.token_urlsafe(12)
-
-    async def reset(connection: Connection) -> None:
-        await set_password(connection, await find_user_id(connection, user), chosen)
-
-    with_connection(open_project(), reset)
+    for_user(user, set_password, chosen)
     print("Changed the password." if password else chosen)
 
 
 @command.command()
-def ban(user: User) -> None:
+def ban(user: UserArgument) -> None:
     """Refuse all of a user's hosts, present and future, and give their tasks to others."""
-
-    async def shut_out(connection: Connection) -> int:
-        return await ban_user(connection, await find_user_id(connection, user), time.time())
-
-    print(f"Banned {user}. Tasks freed: {with_connection(open_project(), shut_out)}.")
+    print(f"Banned {user}. Tasks freed: {for_user(user, ban_user, time.time())}.")
 
 
 @command.command()
-def unban(user: User) -> None:
+def unban(user: UserArgument) -> None:
     """Serve a banned user's hosts again, except those with a ban of their own."""
-
-    async def let_in(connection: Connection) -> None:
-        await unban_user(connection, await find_user_id(connection, user))
-
-    with_connection(open_project(), let_in)
+    for_user(user, unban_user)
 
 
 @command.command()
 def revoke_credit(
-    user: User,
+    user: UserArgument,
     yes: Annotated[bool, typer.Option("--yes", help="It cannot be undone.")] = False,
 ) -> None:
     """Take all of a user's credit from them, their hosts and their team."""
 
-    async def revoke(connection: Connection) -> float:
-        user_id = await find_user_id(connection, user)
+    async def revoke(connection: Connection, user_id: int) -> float:
         if not yes:
             raise MusterdError(
                 f"revoking the credit of user {user_id} cannot be undone; add --yes to go ahead"
             )
         return await revoke_user_credit(connection, user_id, time.time())
 
-    print(f"Revoked {with_connection(open_project(), revoke):,.2f} credit.")
+    print(f"Revoked {for_user(user, revoke):,.2f} credit.")
 
 
 @command.command()
 def delete(
-    user: User,
+    user: UserArgument,
     yes: Annotated[bool, typer.Option("--yes", help="It cannot be undone.")] = False,
 ) -> None:
     """Erase a user's personal data and shut their hosts out. Their results and bare credit stay."""
 
-    async def erase(connection: Connection) -> int:
-        user_id = await find_user_id(connection, user)
+    async def erase(connection: Connection, user_id: int) -> int:
         if not yes:
             raise MusterdError(f"erasing user {user_id} cannot be undone; add --yes to go ahead")
         await erase_account(connection, user_id, time.time())
         return user_id
 
-    print(f"Erased user {with_connection(open_project(), erase)}.")
+    print(f"Erased user {for_user(user, erase)}.")
 
 
 def _check_password(password: str) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import asdict
 
-from musterd.cli.common import JsonOption, open_project, print_listing, with_connection
+from musterd.cli.common import JsonOption, in_project, print_listing
 from musterd.errors import MusterdError
 from musterd.jobs.owners import change_limits, list_limits, reset_limits
 from musterd.model.limits import MAX_AMOUNT, MAX_PRIORITY, MAX_TASKS, check_range
@@ -64,18 +64,18 @@ def set_limits(
         raise MusterdError("give something to change, such as --queue NAME or --max-priority 10")
     for name in changes.keys() & _RANGES:
         check_range("--" + name.replace("_", "-"), changes[name], *_RANGES[name])
-    limits = with_connection(open_project(), lambda connection: change_limits(connection, owner, changes))
+    limits = in_project(change_limits, owner, changes)
     _print({owner: limits}, as_json)
 
 
 @command.command("list")
 def list_all(as_json: JsonOption = False) -> None:
     """List the owners who have a token or limits of their own."""
-    _print(with_connection(open_project(), list_limits), as_json)
+    _print(in_project(list_limits), as_json)
 
 
 @command.command()
 def reset(owner: Owner) -> None:
     """Give an owner the default limits again."""
-    changed = with_connection(open_project(), lambda connection: reset_limits(connection, owner))
+    changed = in_project(reset_limits, owner)
     print(f"{owner} has the default limits {'again' if changed else 'already'}.")

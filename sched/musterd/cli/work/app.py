@@ -21,7 +21,15 @@ from musterd.boinc.version_folders import (
     read_version_folders,
     this_platform,
 )
-from musterd.cli.common import JsonOption, open_project, print_json, print_listing, progress, with_connection
+from musterd.cli.common import (
+    JsonOption,
+    in_project,
+    open_project,
+    print_json,
+    print_listing,
+    progress,
+    with_connection,
+)
 from musterd.cli.work import app_results
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
@@ -203,7 +211,7 @@ def set_app(
             _check_progress(context.params, launched == {True})
             await add_app(connection, _changed(app, context.params))
 
-    with_connection(open_project(), change)
+    in_project(change)
     print(f"Changed {name}.")
 
 
@@ -242,7 +250,7 @@ def set_version(
                 await change_version(connection, replace(one, **changes))
             return chosen
 
-    changed = with_connection(open_project(), change)
+    changed = in_project(change)
     if not changed:
         raise MusterdError(f"{name} has no such version; `musterd app list` shows those it has")
     for one in changed:
@@ -267,7 +275,7 @@ def list_apps(as_json: JsonOption = False) -> None:
             (app, [one for one in versions if one.app_id == app.id]) for app in await load_apps(connection)
         ]
 
-    apps = with_connection(open_project(), load)
+    apps = in_project(load)
     if as_json:
         print_json([_describe(app, versions) for app, versions in apps])
         return

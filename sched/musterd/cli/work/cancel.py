@@ -3,7 +3,7 @@
 import time
 
 from musterd.cli.arguments import BatchOption, JobsArgument, OwnerOption
-from musterd.cli.common import JsonOption, open_project, print_json, progress, with_connection
+from musterd.cli.common import JsonOption, in_project, print_json, progress
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.jobs.references import find_batches, find_jobs
@@ -29,7 +29,7 @@ def command(
                 cancelled += await cancel_batch(connection, batch_id, time.time())
         return cancelled
 
-    cancelled = with_connection(open_project(), cancel)
+    cancelled = in_project(cancel)
     if as_json:
         print_json({"cancelled": cancelled})
     else:

@@ -3,7 +3,7 @@
 import sys
 
 from musterd.cli.arguments import BatchOption, JobsArgument, OwnerOption
-from musterd.cli.common import open_project, with_connection
+from musterd.cli.common import in_project
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.jobs.listing import JobFilter, select_jobs
@@ -28,7 +28,7 @@ def change_hold(jobs: list[str] | None, batch: str | None, owner: str | None, he
             count, after = count + await set_held(connection, ids, held), ids[-1]
         return count
 
-    count = with_connection(open_project(), change)
+    count = in_project(change)
     print(f"{'Held' if held else 'Released'} {count} job{'' if count == 1 else 's'}.", file=sys.stderr)
 
 

@@ -11,7 +11,14 @@ from typer import Argument, Option
 
 from musterd.apps.catalog import find_app
 from musterd.cli.arguments import BatchOption, OwnerOption
-from musterd.cli.common import JsonOption, open_project, print_json, print_listing, printable, with_connection
+from musterd.cli.common import (
+    JsonOption,
+    open_project,
+    print_json,
+    print_listing,
+    printable,
+    with_connection,
+)
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.jobs.listing import JobFilter, describe_job, select_jobs, summarise_jobs
@@ -39,13 +46,9 @@ def _row(job: JobSummary) -> dict[str, object]:
 def _print_detail(job: JobDetail) -> None:
     for field, value in asdict(job).items():
         if field not in ("stderr", "history") and value not in (None, "", []):
-            text = (
-                ", ".join(value)
-                if isinstance(value, list)
-                else f"{value:.12g}"
-                if isinstance(value, float)
-                else value
-            )
+            if isinstance(value, list):
+                value = ", ".join(value)
+            text = f"{value:.12g}" if isinstance(value, float) else value
             print(f"{field.replace('_', ' '):12} {printable(str(text))}")
     for task in job.history:
         sent = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(task.sent_at))

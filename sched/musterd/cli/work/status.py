@@ -1,19 +1,24 @@
 """musterd status"""
 
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec.structs import asdict
 from typer import Option
 
 from musterd.cli.arguments import BatchOption, OwnerOption
-from musterd.cli.common import JsonOption, open_project, print_json, print_listing, printable, with_connection
+from musterd.cli.common import (
+    JsonOption,
+    in_project,
+    print_json,
+    print_listing,
+    printable,
+)
 from musterd.db.connections import Connection
-from musterd.files.faults import StorageFault, list_faults
-from musterd.jobs.progress import Trouble, count_jobs, list_batches, list_troubles
+from musterd.files.faults import list_faults
+from musterd.jobs.progress import count_jobs, list_batches, list_code_failures
 from musterd.jobs.references import batches_to_show
-from musterd.model.views import BatchStatus, Counts
-from musterd.results.trust import CaughtHost, caught_hosts
+from musterd.results.trust import caught_hosts
 
 
 def command(
@@ -24,31 +29,22 @@ def command(
 ) -> None:
     """Count the jobs in each state, and show the progress of the newest batches."""
 
-    async def read(
-        connection: Connection,
-    ) -> tuple[Counts, list[BatchStatus], list[Trouble], list[StorageFault], list[CaughtHost]]:
+    async def read(connection: Connection) -> dict[str, Any]:
         async with connection.transaction(isolation="repeatable_read", readonly=True):
             ids = None if batch is None else await batches_to_show(connection, batch, owner)
-            return (
-                await count_jobs(connection, ids, owner),
-                await list_batches(connection, ids, owner, limit=limit or None),
-                await list_troubles(connection),
-                await list_faults(connection),
-                await caught_hosts(connection, time.time()),
-            )
-
-    counts, batches, troubles, faults, caught = with_connection(open_project(), read)
-    if as_json:
-        print_json(
-            {
-                "jobs": counts,
-                "batches": batches,
-                "troubles": troubles,
-                "storage_faults": faults,
-                "caught_hosts": caught,
+            return {
+                "jobs": await count_jobs(connection, ids, owner),
+                "batches": await list_batches(connection, ids, owner, limit=limit or None),
+                "troubles": await list_code_failures(connection),
+                "storage_faults": await list_faults(connection),
+                "caught_hosts": await caught_hosts(connection, time.time()),
             }
-        )
+
+    status = in_project(read)
+    if as_json:
+        print_json(status)
         return
+    counts, batches, failures, faults, caught = status.values()
     print("Jobs:", ", ".join(f"{count:,} {state}" for state, count in asdict(counts).items()), end="\n\n")
     rows = [
         {"batch": one.id, "name": one.name, "app": one.app, "owner": one.owner, "jobs": one.total}
@@ -63,5 +59,5 @@ def command(
     for host in caught:
         print(f"\nHost {host.host} gave a wrong result, and had settled {host.unchecked:,} jobs unchecked.")
         print(f"See `musterd host unchecked {host.host}`. `musterd host recheck {host.host}` reruns them.")
-    for trouble in troubles:
-        print(f"\nCannot {trouble.step} {trouble.jobs:,} of {trouble.app}'s jobs: {printable(trouble.error)}")
+    for failure in failures:
+        print(f"\nCannot {failure.step} {failure.jobs:,} of {failure.app}'s jobs: {printable(failure.error)}")
