@@ -21,7 +21,7 @@ from rig import Rig, options, scratch_rig, spread
 from musterd.server.resources import allow_many_connections
 from musterd.synthetic.fleet import load_fleet
 from musterd.synthetic.load.plan import Pace, Phase, Plan, Workload
-from musterd.synthetic.load.shard_pool import ShardPool, Stretch
+from musterd.synthetic.load.shard_pool import PhaseResult, ShardPool
 from musterd.synthetic.load.tally import repeated_names, total
 
 CALM_SHARE = 0.3
@@ -62,14 +62,14 @@ def sampling(rig: Rig) -> Iterator[list[tuple[int, float]]]:
         thread.join()
 
 
-def per_second(stretch: Stretch) -> tuple[float, float]:
+def per_second(stretch: PhaseResult) -> tuple[float, float]:
     """Calls served, and calls turned away, until the phase's time was up."""
     ticks = stretch.ticks[: int(stretch.phase.seconds / stretch.phase.tick)]
     counts, seconds = total(ticks).counts, len(ticks) * stretch.phase.tick
     return (counts.rpcs - counts.refused - counts.empty) / seconds, counts.refused / seconds
 
 
-def seconds_until_normal(before: Stretch, after: Stretch) -> float:
+def seconds_until_normal(before: PhaseResult, after: PhaseResult) -> float:
     """The end of the last tick with a refusal, or with a median above the p99 of before."""
     bound = total(before.ticks).latencies.percentile_ms(99)
     bad = [
@@ -80,7 +80,7 @@ def seconds_until_normal(before: Stretch, after: Stretch) -> float:
     return max(bad, default=0) * after.phase.tick
 
 
-def run(shard_pool: ShardPool, pace: Pace, seconds: float, concurrency: int, rate: float = 0) -> Stretch:
+def run(shard_pool: ShardPool, pace: Pace, seconds: float, concurrency: int, rate: float = 0) -> PhaseResult:
     return shard_pool.run(
         Phase(pace=pace, seconds=seconds, concurrency=concurrency, rate=rate), lambda _: None
     )

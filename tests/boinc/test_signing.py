@@ -35,7 +35,7 @@ def test_a_signature_is_the_padded_hex_md5(keys):
     signature = signing.sign(keys.private_key(), MD5)
     assert as_a_client_reads(keys.code_sign_public, signature) == MD5
     assert keys.verifies(MD5, signature)
-    assert signing.tidy_signature(signature.replace("\n", "\r\n").upper()) == signature
+    assert signing.normalise_signature(signature.replace("\n", "\r\n").upper()) == signature
     assert not keys.verifies(MD5[::-1], signature)
     assert not keys.verifies(MD5, signing.sign(signing.generate_key(), MD5))
     assert not keys.verifies(MD5, "not hex")

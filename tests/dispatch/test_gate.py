@@ -2,7 +2,7 @@ import pytest
 
 from musterd.boinc.request import ReportedFile
 from musterd.clock import DAY, HOUR
-from musterd.dispatch.client_checks import Gate
+from musterd.dispatch.client_checks import ClientChecks
 from musterd.errors import MusterdError
 from musterd.settings.dispatch import DispatchSettings
 from musterd.settings.loader import load_settings
@@ -10,7 +10,7 @@ from tests.support.requests import request
 
 
 def check(host, now=0, **settings):
-    return Gate(DispatchSettings(**settings)).check(host, now)
+    return ClientChecks(DispatchSettings(**settings)).check(host, now)
 
 
 @pytest.mark.parametrize("minimum", [80100, 801])
@@ -46,7 +46,7 @@ def test_an_undescribed_host_gets_a_notice_and_work():
 
 def test_files_to_delete():
     host = request(sticky_files=tuple(ReportedFile(name) for name in ("old_1", "grid_old_2", "new_1")))
-    assert Gate(DispatchSettings(file_delete_regex=("old_[0-9]$",))).files_to_delete(host) == [
+    assert ClientChecks(DispatchSettings(file_delete_regex=("old_[0-9]$",))).files_to_delete(host) == [
         "old_1",
         "grid_old_2",
     ]

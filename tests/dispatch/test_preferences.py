@@ -3,7 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
-from musterd.boinc.preferences import ProjectPreferences, global_preferences, project_preferences, tidy
+from musterd.boinc.preferences import (
+    ProjectPreferences,
+    global_preferences,
+    normalise_preferences,
+    project_preferences,
+)
 from musterd.boinc.request import Preferences
 from musterd.dispatch.preferences import settle_preferences
 from musterd.model.tasks import Resource
@@ -89,6 +94,6 @@ PIECES = [
 def test_hostile_text_neither_raises_nor_leaves_its_element(xml):
     assert project_preferences(xml, "").max_jobs >= 0
     assert global_preferences(xml, "a").mod_time >= 0
-    stored = tidy(xml, 1.0)
+    stored = normalise_preferences(xml, 1.0)
     assert "</global_preferences>" not in stored and "</scheduler_reply>" not in stored
     assert etree.fromstring(f"<p>{stored}</p>").findtext("mod_time") == "1.000000"

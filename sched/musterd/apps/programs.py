@@ -84,7 +84,7 @@ class ProgramStore:
             raise MusterdError(
                 f"{offline} does not match its file and this project's key; sign the file again"
             )
-        return signing.tidy_signature(signature)
+        return signing.normalise_signature(signature)
 
 
 def _with_unix_lines(source: BinaryIO) -> BinaryIO:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from enum import IntEnum
 
+from musterd.boinc.host_state import md5_hex
 from musterd.boinc.xml_text import MESSAGE_LIMIT, element
 from musterd.errors import MusterdError
 
@@ -35,12 +36,12 @@ class AccountError(MusterdError):
 
 def weak_authenticator(user_id: int, authenticator: str, password_hash: str) -> str:
     """A key that attaches hosts but cannot change the account. Changing the password revokes it."""
-    return f"{user_id}_{_md5((authenticator + password_hash).encode())}"
+    return f"{user_id}_{md5_hex(authenticator + password_hash)}"
 
 
 def login_hash(password: str, email: str) -> str:
     """What clients send in place of a password."""
-    return _md5(password.encode(errors="surrogateescape") + email.encode().lower())
+    return hashlib.md5(password.encode(errors="surrogateescape") + email.encode().lower()).hexdigest()
 
 
 def clean_email(text: str) -> str:
@@ -100,7 +101,3 @@ def project_config(name: str, master_url: str, platforms: list[tuple[str, str]],
 
 def _fits(text: str, max_bytes: int) -> bool:
     return text.isprintable() and len(text.encode()) <= max_bytes
-
-
-def _md5(data: bytes) -> str:
-    return hashlib.md5(data).hexdigest()

@@ -73,7 +73,7 @@ def checked_venue(name: str) -> str:
     return name
 
 
-def tidy(xml: str, mod_time: float | None = None) -> str:
+def normalise_preferences(xml: str, mod_time: float | None = None) -> str:
     """The same preferences, an element to a line, with nothing that could end the element around them."""
     root = _tree(_bounded(xml))
     lines = []

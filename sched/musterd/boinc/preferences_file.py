@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from lxml import etree
 
-from musterd.boinc.preferences import MAX_PREFERENCES, REFUSALS, checked_venue, tidy
+from musterd.boinc.preferences import MAX_PREFERENCES, REFUSALS, checked_venue, normalise_preferences
 from musterd.boinc.request import Preferences
 from musterd.boinc.xml_files import error_at, parse_file
 from musterd.errors import MusterdError
@@ -31,7 +31,7 @@ def read_preferences(data: bytes, source: str, now: float) -> tuple[Literal["glo
         except MusterdError as error:
             raise error_at(source, element, str(error)) from None
     inner = "".join(etree.tostring(child, encoding="unicode") for child in root)
-    xml = tidy(inner, now if root.tag == "global_preferences" else None)
+    xml = normalise_preferences(inner, now if root.tag == "global_preferences" else None)
     if len(inner) > MAX_PREFERENCES or (inner and not xml):
         raise MusterdError(f"{source} comes to more than {MAX_PREFERENCES} characters; shorten it")
     return "global" if root.tag == "global_preferences" else "project", xml

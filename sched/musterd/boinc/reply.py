@@ -165,7 +165,7 @@ class ReplyWriter:
             out.append(b"<project_is_down/>\n")
         if reply.host is not None:
             self._write_host(out, reply, reply.host)
-            _write_orders(out, reply, client_version)
+            _write_instructions(out, reply, client_version)
         if not reply.tasks:
             out.append(b"</scheduler_reply>\n")
             return b"".join(out)
@@ -252,7 +252,7 @@ def _write_version(out: list[bytes], program: Program, is_old: bool) -> None:
     out.append(b"</app_version>\n")
 
 
-def _write_orders(out: list[bytes], reply: Reply, client_version: int) -> None:
+def _write_instructions(out: list[bytes], reply: Reply, client_version: int) -> None:
     for name in reply.acks:
         out.append(b"<result_ack>\n<name>%b</name>\n</result_ack>\n" % escape(name, NAME_LIMIT))
     for name in reply.aborts:

@@ -68,7 +68,7 @@ def verify(key: PublicKey, md5: str, signature: str) -> bool:
     return signed == md5.encode()
 
 
-def tidy_signature(signature: str) -> str:
+def normalise_signature(signature: str) -> str:
     """A verified signature as clients need it, whatever spacing and line ends it was saved with."""
     return _hex_block(_block_bytes(signature))
 

@@ -30,8 +30,8 @@ COUNTS = {
 
 _INPUT_TAGS = ("physical_name", "sticky", "executable", "url", "md5_cksum", "nbytes")
 _OUTPUT_TAGS = ("name", "max_nbytes", "gzip_when_done")
-_IDLE_INPUT_TAGS = ("number", "no_delete", "gzip", "gzip_when_done", "report_on_rpc", "sticky_lifetime")
-_IDLE_OUTPUT_TAGS = ("generated_locally", "upload_when_present", "url", "upload_url", "no_delete")
+_IGNORED_INPUT_TAGS = ("number", "no_delete", "gzip", "gzip_when_done", "report_on_rpc", "sticky_lifetime")
+_IGNORED_OUTPUT_TAGS = ("generated_locally", "upload_when_present", "url", "upload_url", "no_delete")
 
 
 class InputSlot(Struct, frozen=True, kw_only=True):
@@ -89,7 +89,7 @@ def read_input_template(path: Path) -> InputTemplate:
 
 
 def _slot(xml: XmlFile, info: Element, reference: Element) -> InputSlot:
-    xml.expect(info, *_INPUT_TAGS, *_IDLE_INPUT_TAGS)
+    xml.expect(info, *_INPUT_TAGS, *_IGNORED_INPUT_TAGS)
     xml.expect(reference, "open_name", "copy_file", "file_number", "file_name")
     nbytes = xml.number(info, "nbytes")
     slot = InputSlot(
@@ -139,7 +139,7 @@ def _upload_name(xml: XmlFile, parent: Element, tag: str) -> str:
 
 
 def _output(xml: XmlFile, info: Element, reference: Element) -> OutputFile:
-    xml.expect(info, *_OUTPUT_TAGS, *_IDLE_OUTPUT_TAGS)
+    xml.expect(info, *_OUTPUT_TAGS, *_IGNORED_OUTPUT_TAGS)
     xml.expect(reference, "file_name", "open_name", "copy_file", "optional", "no_validate")
     max_nbytes = xml.number(info, "max_nbytes")
     if not max_nbytes:

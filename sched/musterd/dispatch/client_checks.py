@@ -11,7 +11,7 @@ _LOUD_WARNING = 3 * DAY
 _UNDESCRIBED = Message("This computer did not name its operating system or its processor.", notice=True)
 
 
-class Gate:
+class ClientChecks:
     def __init__(self, settings: DispatchSettings) -> None:
         self._minimum = with_release(settings.min_core_client_version)
         self._announced = with_release(settings.min_core_client_version_announced)

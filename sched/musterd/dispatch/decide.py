@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from musterd.boinc.host_state import HostState, RunningTask, md5_hex
 from musterd.boinc.preferences import project_preferences
 from musterd.boinc.reply import Reply, Task, refusal
-from musterd.boinc.request import Preferences, SchedulerRequest
+from musterd.boinc.request import Preferences, Report, SchedulerRequest
 from musterd.clock import DAY
 from musterd.dispatch import reports
 from musterd.dispatch.capacity import CPU, asks_for_work, measure_capacity
 from musterd.dispatch.catalog import ANONYMOUS, Catalog
-from musterd.dispatch.client_checks import Gate
+from musterd.dispatch.client_checks import ClientChecks
 from musterd.dispatch.limits import (
     MAX_TASKS_PER_REPLY,
     InProgress,
@@ -88,7 +88,7 @@ class Dispatcher:
         self._rng = rng
         self._key = code_sign_key.strip()
         self._rotation_signature = rotation_signature
-        self._gate = Gate(settings)
+        self._client_checks = ClientChecks(settings)
         self._policy = policy_for(settings)
         self._limits = configured_limits(settings)
 
@@ -96,7 +96,7 @@ class Dispatcher:
         """The reply to a request that has nothing to store and can get nothing, so needs no database."""
         if request.reports or request.trickles:
             return None
-        message, forbidden = self._gate.check(request, now)
+        message, forbidden = self._client_checks.check(request, now)
         if message and forbidden:
             return Reply([message], DAY)
         if now >= self.catalog.only_slots_until:  # it may be a node, which must be seen to be up
@@ -139,7 +139,7 @@ class Dispatcher:
         if request.held and self._settings.send_result_abort:
             reply.aborts, reply.aborts_if_not_started = reports.needless_tasks(request, host)
         if request.sticky_files:
-            reply.files_to_delete = self._gate.files_to_delete(request)
+            reply.files_to_delete = self._client_checks.files_to_delete(request)
         if request.coprocs and request.platform_name != ANONYMOUS and not host.node:
             reply.resources_without_apps = self._resources_without_apps(request)
         if host.node:
@@ -216,7 +216,7 @@ class Dispatcher:
 
     def _may_get_work(self, decision: Decision, asks: bool) -> bool:
         request, reply = decision.request, decision.reply
-        message, forbidden = self._gate.check(request, decision.now)
+        message, forbidden = self._client_checks.check(request, decision.now)
         if message:
             reply.messages.append(message)
         if forbidden:
@@ -292,7 +292,8 @@ class Dispatcher:
                 continue
             job = None if task.abort else jobs.get(task.job_id)
             if not (selection and job and selection.resend(task, job)):
-                decision.ended.append(reports.ended_as_lost(task))
+                outcome = Outcome.PROJECT_ABORT if task.abort else Outcome.LOST
+                decision.ended.append(EndedTask(task, outcome, Report()))
         if not (selection and selection.tasks):
             return False
         decision.resent = decision.reply.tasks = selection.tasks

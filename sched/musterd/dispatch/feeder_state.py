@@ -176,7 +176,10 @@ class Subqueues:
             elif subqueue.waiting:
                 self._check_first_job(subqueue, first_jobs[subqueue.key])
         if conditions:
-            self._apply_policy(conditions, owners)
+            was_plain = self.slot_writer.plain
+            self.slot_writer.update(conditions, owners)
+            if self.slot_writer.plain != was_plain:
+                self._start_over()
         self.sweep()
         finished = [s for s in self.by_key.values() if not (s.waiting or s.cached)]
         for subqueue in finished:
@@ -185,12 +188,6 @@ class Subqueues:
         for lane in {*added, *(subqueue.lane for subqueue in finished)}:
             if lane and lane.subqueues:
                 self.slot_writer.set_easiest(lane.index, _easiest(lane.subqueues))
-
-    def _apply_policy(self, conditions: Conditions, owners: set[str]) -> None:
-        was_plain = self.slot_writer.plain
-        self.slot_writer.update(conditions, owners)
-        if self.slot_writer.plain != was_plain:
-            self._start_over()
 
     def take_part(self, part: Part) -> None:
         self.part = part

@@ -1,6 +1,6 @@
 """Which copy of a user's global preferences counts: the host's or ours."""
 
-from musterd.boinc.preferences import MAX_PREFERENCES, global_preferences, tidy
+from musterd.boinc.preferences import MAX_PREFERENCES, global_preferences, normalise_preferences
 from musterd.boinc.request import Preferences, SchedulerRequest
 
 
@@ -24,6 +24,6 @@ def settle_preferences(
     may_store = not weak_key and request.global_prefs_source_email_hash == email_hash
     if offered and may_store and (their_time > our_time or not stored):
         # A copy dated in the future is newer at every request, so store it only if it says something new.
-        repeated = theirs.mod_time > now and tidy(offered, our_time) == stored
-        to_store = None if repeated else tidy(offered, their_time) or None
+        repeated = theirs.mod_time > now and normalise_preferences(offered, our_time) == stored
+        to_store = None if repeated else normalise_preferences(offered, their_time) or None
     return working, to_store, stored if our_time > max(their_time, working_time) else None

@@ -32,10 +32,6 @@ def ended_by_report(task: RunningTask, report: Report, ncpus: int, now: float) -
     return EndedTask(task, outcome, report, elapsed, min(cpu_time, elapsed * ncpus))
 
 
-def ended_as_lost(task: RunningTask) -> EndedTask:
-    return EndedTask(task, Outcome.PROJECT_ABORT if task.abort else Outcome.LOST, Report())
-
-
 def foreign_task_names(request: SchedulerRequest, host: HostState) -> list[str]:
     """The names of the tasks that the host reports or holds, but that were not sent to it."""
     names = [report.name for report in request.reports[:MAX_REPORTS]]

@@ -67,14 +67,6 @@ class Criteria(Struct, frozen=True, kw_only=True):
         ranges = {name: refill[name] for name in ("min_job", "max_job", "min_batch", "max_batch")}
         return cls(**refill["room"], **ranges, bars=(refill["bar"], -refill["host_id"]))
 
-    @property
-    def limits_jobs(self) -> bool:
-        return self.min_job > 0 or self.max_job < LAST_ID
-
-    @property
-    def limits_batches(self) -> bool:
-        return self.min_batch > 0 or self.max_batch < LAST_ID
-
 
 class Search:
     """A search among the jobs that share `scope`, none of which needs less than `easiest`.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from musterd.db.connections import Connection
 from musterd.dispatch.feeder_state import Lane, Subqueue, Subqueues
 from musterd.dispatch.partitions import WHOLE
-from musterd.dispatch.search import Criteria, Order, Search
+from musterd.dispatch.search import LAST_ID, Criteria, Order, Search
 from musterd.feeder.queue_reads import SubqueueReader
 from musterd.feeder.search import take_step, with_job_range
 from musterd.queues.offers import RefillRequest
@@ -65,7 +65,7 @@ class RefillServer:
         orders = [Order.IN_TURN, Order.BY_NEEDS]
         if room.bars:
             orders.append(Order.BY_BARS)
-        if room.limits_jobs:
+        if room.min_job > 0 or room.max_job < LAST_ID:
             orders.append(Order.BY_ID)
         return [
             Search(

@@ -56,7 +56,7 @@ def _given(columns: Sequence[str]) -> str:
 
 async def with_job_range(connection: Connection, criteria: Criteria) -> Criteria:
     """Turns a range of batches into one of jobs, which an index can find."""
-    if not criteria.limits_batches:
+    if criteria.min_batch <= 0 and criteria.max_batch >= LAST_ID:
         return criteria
     [(first, last)] = await connection.fetch(_JOBS_OF_BATCHES, criteria.min_batch, criteria.max_batch)
     return replace(

@@ -7,7 +7,7 @@ import msgspec
 
 from musterd.accounts.host_registration import likeness
 from musterd.boinc.accounts import public_name
-from musterd.boinc.preferences import tidy
+from musterd.boinc.preferences import normalise_preferences
 from musterd.boinc.request import HostInfo, SchedulerRequest
 from musterd.importer.boinc_database import BoincDatabase, Row
 from musterd.importer.report import Report
@@ -75,7 +75,7 @@ class People:
 
     def _preferences(self, user: Row, xml: str) -> str:
         inner = _OUTER_TAGS.sub("", xml).strip()
-        cleaned = inner and tidy(inner)
+        cleaned = inner and normalise_preferences(inner)
         if inner and not cleaned:
             self._report.leave_row("the preferences of user", user.id, "they are too long, or not XML")
         return cleaned

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
-from musterd.boinc.signing import tidy_signature
+from musterd.boinc.signing import normalise_signature
 from musterd.errors import MusterdError
 from musterd.files.store import FileStore, OutputKey
 from musterd.importer import documents
@@ -59,7 +59,7 @@ class Transfer:
             sticky=documents.flag(info, "sticky"),
             executable=documents.flag(info, "executable"),
             main_program=documents.flag(reference, "main_program"),
-            signature=signature and tidy_signature(signature),
+            signature=signature and normalise_signature(signature),
             urls=tuple(url.replace("&amp;", "&") for url in documents.blocks(info, "url")),
         )
         # Hosts hold these under their old names, and programs may look for them by those.

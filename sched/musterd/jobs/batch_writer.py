@@ -77,27 +77,23 @@ class _InputUses:
 
     def __init__(self, connection: Connection, files: FileStore | None, now: float) -> None:
         self._connection, self._files, self._now = connection, files, now
-        self._uses: Counter[str] = Counter()
-
-    @property
-    def full(self) -> bool:
-        return len(self._uses) >= _REMEMBERED_INPUTS
+        self.counts: Counter[str] = Counter()
 
     def add(self, inputs: Iterable[InputFile]) -> None:
         for file in inputs:
             if not file.urls:
-                self._uses[file.name] += 1
+                self.counts[file.name] += 1
 
     async def hold(self) -> None:
-        if not self._uses:
+        if not self.counts:
             return
-        await hold_inputs(self._connection, self._uses, self._now)
+        await hold_inputs(self._connection, self.counts, self._now)
         if self._files:
             await asyncio.to_thread(self._look_in, self._files)
-        self._uses.clear()
+        self.counts.clear()
 
     def _look_in(self, files: FileStore) -> None:
-        for name in self._uses:
+        for name in self.counts:
             if not files.stat(name):
                 raise MusterdError(f"the input {name} is no longer stored; submit it again")
 
@@ -134,7 +130,7 @@ class BatchWriter:
         if not batch.jobs:
             batch.first_job, batch.first_name = ids[0], names[0]
         batch.jobs, batch.last_job = batch.jobs + len(jobs), ids[-1]
-        if self._uses.full:
+        if len(self._uses.counts) >= _REMEMBERED_INPUTS:
             await self._uses.hold()
 
     async def finish(self) -> Batch:

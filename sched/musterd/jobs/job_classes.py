@@ -34,10 +34,6 @@ def _needs(spec: JobSpec) -> tuple[float, ...]:
     return spec.memory, spec.disk, spec.bandwidth, spec.fpops, spec.deadline
 
 
-def _size_class(amount: float) -> int:
-    return math.frexp(amount)[1]
-
-
 class JobClassFinder:
     """Lives for one transaction. A committed class never changes, so submitters do not block each other."""
 
@@ -72,10 +68,8 @@ class JobClassFinder:
             spec.version_num,
             spec.size_class,
             tuple(sorted(spec.keywords)),
-            _size_class(spec.memory),
-            _size_class(spec.disk),
-            _size_class(requested_cput(spec)),
-            _size_class(spec.walltime),
+            # Sizes within one power of two share a class.
+            *(math.frexp(size)[1] for size in (spec.memory, spec.disk, requested_cput(spec), spec.walltime)),
             bool(spec.outputs),
         )
         needs = _needs(spec)

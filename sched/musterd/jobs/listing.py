@@ -107,15 +107,12 @@ def submitted_args(spec: JobSpec, stored: str) -> str:
     return stored.removeprefix(job_args(spec, "")).lstrip()
 
 
-def _has_failed(task: asyncpg.Record) -> bool:
-    return bool(task["outcome"] == Outcome.ERROR or task["verdict"] == Verdict.INVALID)
-
-
 def _summary(job: asyncpg.Record, tasks: Sequence[asyncpg.Record], comment: str) -> JobSummary:
     if job["canonical"] is not None:
         shown = next((task for task in tasks if task["replica"] == job["canonical"]), None)
     else:
-        shown = max(filter(_has_failed, tasks), key=lambda task: task["ended_at"], default=None)
+        failed = (t for t in tasks if t["outcome"] == Outcome.ERROR or t["verdict"] == Verdict.INVALID)
+        shown = max(failed, key=lambda task: task["ended_at"], default=None)
     state: State = "running" if job["busy"] else "waiting"
     if job["ending"] is not None:
         state, reason = outcome_of(job)

@@ -33,7 +33,6 @@ LEFT JOIN LATERAL (
 ) task ON true
 WHERE o.id = ANY ($1)
 """
-_FORGET = "DELETE FROM job_comment WHERE NOT EXISTS (SELECT FROM job WHERE id = job_id)"
 _STARTED = "started on "
 
 
@@ -55,7 +54,7 @@ async def save_comments(connection: Connection, comments: Mapping[int, str], now
 
 
 async def forget_purged_jobs(connection: Connection) -> None:
-    await connection.execute(_FORGET)
+    await connection.execute("DELETE FROM job_comment WHERE NOT EXISTS (SELECT FROM job WHERE id = job_id)")
 
 
 async def explain_jobs(

@@ -9,7 +9,7 @@ from musterd.model.jobs import JobSpec, Target
 from musterd.model.result_options import Handling
 from musterd.model.tasks import Ending, Outcome, Stage, Verdict
 
-IN_TOUCH_SECONDS = DAY
+ACTIVE_HOST_SECONDS = DAY
 """A host with no task and no request for this long is taken to be gone."""
 FLEET_SAMPLE = 64
 

@@ -6,7 +6,7 @@ from musterd.lifecycle.model import JobState, Task, ValidationResult
 from musterd.model.limits import MAX_TASKS
 from musterd.model.tasks import Ending, Verdict
 
-STRANGERS_TO_AGREE = 3
+UNTRUSTED_QUORUM = 3
 """The most results that must agree if a job names no quorum."""
 _EXEMPT_FACTOR = 5  # times max_tasks, so that a job ends even if no task counts against it
 
@@ -33,7 +33,7 @@ def tasks_to_send(job: JobState, exempt: Collection[Task] = ()) -> int | Ending:
     quorum = job.handling.adaptive_quorum if job.adaptive and undecided else spec.quorum
     needed = max(quorum, undecided + 1)
     hopeful = undecided + len(job.judged(Verdict.PENDING)) + job.outstanding
-    least = STRANGERS_TO_AGREE if job.needs_trust and undecided else 0
+    least = UNTRUSTED_QUORUM if job.needs_trust and undecided else 0
 
     errors = sum(task.is_error for task in job.tasks.values()) - sum(task.is_error for task in exempt)
     results = max(spec.max_successes + 1, quorum, least) + sum(not task.failed for task in exempt)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from musterd.lifecycle.model import Fleet, Task, ValidationResult
-from musterd.lifecycle.replication import STRANGERS_TO_AGREE
+from musterd.lifecycle.replication import UNTRUSTED_QUORUM
 
 MANY_USERS = 10
 """With this many users, two untrusted ones who share a job may be colluding."""
@@ -22,8 +22,8 @@ def confirmed_result(
     """
     trusted, many = [task for task in candidates if is_trusted(task)], len(fleet.hosts) >= MANY_USERS
     is_disputed = many and not all(validation.agree(candidates[0], other) for other in candidates)
-    with_trusted = STRANGERS_TO_AGREE if is_disputed else 2
-    strangers = STRANGERS_TO_AGREE if trusted or many else 2
+    with_trusted = UNTRUSTED_QUORUM if is_disputed else 2
+    strangers = UNTRUSTED_QUORUM if trusted or many else 2
     for tasks, needed in ((trusted, with_trusted), (candidates, strangers)):
         for task in tasks:
             if len({voter(other) for other in candidates if validation.agree(task, other)}) >= needed:

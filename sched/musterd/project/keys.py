@@ -82,7 +82,7 @@ def _read_rotation_signatures(folder: Path) -> dict[tuple[str, bool], str]:
         old_key = _read(old_path, _normalize_public_key).strip()
         for stripped, name in (False, f"signature_{number}"), (True, f"signature_stripped_{number}"):
             if (folder / name).exists():
-                signatures[old_key, stripped] = _read(folder / name, signing.tidy_signature)
+                signatures[old_key, stripped] = _read(folder / name, signing.normalise_signature)
     return signatures
 
 

@@ -25,10 +25,8 @@ _KEYS: dict[SortKey, JobKey] = {
 
 
 def job_keys(options: Options, shares: Mapping[str, float]) -> list[JobKey]:
-    def larger_share(job: QueuedJob) -> float:
-        return -shares[job.owner]
-
-    return [larger_share if name == "fair_share" else _KEYS[name] for name in options.sort_keys]
+    keys: dict[SortKey, JobKey] = {**_KEYS, "fair_share": lambda job: -shares[job.owner]}
+    return [keys[name] for name in options.sort_keys]
 
 
 def queue_order(queues: Iterable[Queue], options: Options) -> list[Queue]:

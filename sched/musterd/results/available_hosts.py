@@ -7,7 +7,7 @@ import msgspec
 
 from musterd.db.connections import Connection
 from musterd.dispatch.catalog import ANONYMOUS
-from musterd.lifecycle.model import FLEET_SAMPLE, IN_TOUCH_SECONDS, Fleet, JobState
+from musterd.lifecycle.model import ACTIVE_HOST_SECONDS, FLEET_SAMPLE, Fleet, JobState
 from musterd.lifecycle.rules import FleetKey, Lifecycle, fleet_key
 from musterd.model.jobs import Target
 
@@ -67,7 +67,7 @@ async def _read_fleet(connection: Connection, key: FleetKey, now: float) -> Flee
     if cached := await connection.fetchval(_CACHED, topic, now):
         return msgspec.msgpack.decode(cached, type=Fleet)
     user, team = (target_id if target == kind else None for kind in (Target.USER, Target.TEAM))
-    arguments = app_id, now - IN_TOUCH_SECONDS, user, team
+    arguments = app_id, now - ACTIVE_HOST_SECONDS, user, team
     fleet = Fleet(
         {row[0]: row[1] for row in await connection.fetch(_HOSTS, *arguments)},
         [row[0] for row in await connection.fetch(_TRUSTED, *arguments)],

@@ -74,21 +74,21 @@ SELECT n, {COLUMNS} FROM unnest($1::integer[], $2::bigint[]) lost (n, id),
 _TARGETED = f"""
 SELECT n, {COLUMNS}
 FROM unnest($1::integer[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::boolean[])
-    asker (n, host_id, user_id, team_id, bar, node),
+    requester (n, host_id, user_id, team_id, bar, node),
     LATERAL (VALUES (1, host_id), (2, user_id), (3, team_id), (0, 0)) kind (target, id),
     LATERAL (
         SELECT * FROM open_job o
         WHERE o.target = kind.target AND o.target_id = kind.id AND o.target IS NOT NULL
-          AND unsent > 0 AND NOT held AND NOT barred && ARRAY[bar, -asker.host_id]
+          AND unsent > 0 AND NOT held AND NOT barred && ARRAY[bar, -requester.host_id]
           AND (kind.target = 1 OR NOT node)
           AND NOT (broadcast AND EXISTS (
-              SELECT FROM broadcast_sent b WHERE b.job_id = o.id AND b.host_id = asker.host_id))
+              SELECT FROM broadcast_sent b WHERE b.job_id = o.id AND b.host_id = requester.host_id))
         ORDER BY place, id LIMIT {MAX_DIRECT_JOBS}
     ) o, {_JOB}
 """
 _LOCAL = f"""
 SELECT n, {COLUMNS}
-FROM unnest($1::integer[], $2::bigint[]) asker (n, bar),
+FROM unnest($1::integer[], $2::bigint[]) requester (n, bar),
     LATERAL (
         SELECT o.* FROM unnest($3::integer[], $4::text[]) file (n, name),
             LATERAL (
@@ -96,7 +96,7 @@ FROM unnest($1::integer[], $2::bigint[]) asker (n, bar),
                 WHERE w.name = file.name COLLATE "C" AND bar <> ALL (o.barred)
                 ORDER BY w.job_id LIMIT {MAX_DIRECT_JOBS // 2}
             ) o
-        WHERE file.n = asker.n LIMIT {MAX_DIRECT_JOBS}
+        WHERE file.n = requester.n LIMIT {MAX_DIRECT_JOBS}
     ) o, {_JOB}
 """
 
@@ -139,7 +139,7 @@ class ExtraReader:
         foreign: list[tuple[object, ...]] = []
         lost: list[tuple[object, ...]] = []
         targets: list[tuple[object, ...]] = []
-        collectors: list[tuple[object, ...]] = []
+        with_files: list[tuple[object, ...]] = []
         files: list[tuple[object, ...]] = []
         for n, (request, host) in enumerate(asking):
             account = host.account
@@ -159,16 +159,15 @@ class ExtraReader:
                     (n, host.id, account.id, account.team_id, bar_of(self._settings, host), host.node)
                 )
             if request.sticky_files and self._settings.locality_scheduling and asks_for_work(request):
-                collectors.append((n, bar_of(self._settings, host)))
+                with_files.append((n, bar_of(self._settings, host)))
                 files += [(n, f.name) for f in request.sticky_files[:MAX_STICKY_FILES] if f.status >= 0]
 
         if snapshot.any_trickles:
             for host_id, messages in await connection.fetch(_TRICKLES, list(snapshot.hosts)):
                 snapshot.hosts[host_id].trickles = tuple(messages)
         if foreign:
-            for n, fields, is_inherited in await connection.fetch(
-                _FOREIGN_TASKS, *zip(*foreign, strict=True)
-            ):
+            rows = await connection.fetch(_FOREIGN_TASKS, *zip(*foreign, strict=True))
+            for n, fields, is_inherited in rows:
                 host, task = asking[n][1], RunningTask(*fields)
                 if is_inherited:
                     host.running[task.name] = task
@@ -182,7 +181,7 @@ class ExtraReader:
             for n, jobs in (await self._read_jobs(connection, _TARGETED, targets)).items():
                 asking[n][1].targeted_jobs = jobs
         if files:
-            for n, jobs in (await self._read_jobs(connection, _LOCAL, collectors, files)).items():
+            for n, jobs in (await self._read_jobs(connection, _LOCAL, with_files, files)).items():
                 asking[n][1].local_jobs = jobs
 
     async def jobs(self, connection: Connection, job_ids: Sequence[int]) -> tuple[DispatchJob, ...]:

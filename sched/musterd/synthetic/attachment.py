@@ -80,12 +80,12 @@ class Attachment(Struct, eq=False):
     used: list[float] = []
     """Instance-seconds since the debts were last settled."""
     dry_interval: list[float] = []
-    dry_until: list[float] = []
+    back_off_until: list[float] = []
     """The resource is not asked for before then; never, if the project has no app for it."""
 
     def __post_init__(self) -> None:
         self.debt, self.used = [0.0, 0.0], [0.0, 0.0]
-        self.dry_interval, self.dry_until = [0.0, 0.0], [0.0, 0.0]
+        self.dry_interval, self.back_off_until = [0.0, 0.0], [0.0, 0.0]
 
     def next_required_call(self, now: float) -> tuple[float, Reason]:
         """When the project must next be called even if no work is needed, and why."""
@@ -106,7 +106,7 @@ class Attachment(Struct, eq=False):
 
     def got_no_work(self, resource: int, now: float, random: Random) -> None:
         self.dry_interval[resource] = min(max(600.0, 2 * self.dry_interval[resource]), DAY)
-        self.dry_until[resource] = now + self.dry_interval[resource] * random.uniform(0.5, 1.5)
+        self.back_off_until[resource] = now + self.dry_interval[resource] * random.uniform(0.5, 1.5)
 
     def clear_back_off(self, resource: int) -> None:
-        self.dry_interval[resource] = self.dry_until[resource] = 0.0
+        self.dry_interval[resource] = self.back_off_until[resource] = 0.0

@@ -60,7 +60,7 @@ class Call(Struct, gc=False):
 
 class Client:
     __slots__ = (
-        *("cpid", "dawn", "forger", "global_preferences", "machine", "now", "output", "preferences_time"),
+        *("cpid", "on_at", "forger", "global_preferences", "machine", "now", "output", "preferences_time"),
         *("processors", "projects", "random", "serial", "started", "tasks_taken", "trickle_at"),
     )
 
@@ -73,7 +73,7 @@ class Client:
         """Hosts with the same number give the same wrong answers."""
         self.tasks_taken = 0
         self.now = self.started = now
-        self.dawn = now - random.uniform(0, DAY)
+        self.on_at = now - random.uniform(0, DAY)
         """The host is on for its fraction of each day, from this time of day."""
         self.projects: list[Attachment] = []
         self.processors = [Processor(CPU, machine.info.p_ncpus, availability(machine.time_stats, CPU))]
@@ -83,7 +83,7 @@ class Client:
         self.trickle_at = now + (machine.group.trickle_hours * HOUR or inf)
         for number in range(machine.group.other_projects):
             other = self.attach(f"other-{number}", "")
-            other.stand_in, other.dry_until[GPU] = True, inf
+            other.stand_in, other.back_off_until[GPU] = True, inf
 
     def attach(self, url: str, authenticator: str, share: float = 100.0) -> Attachment:
         self.projects.append(Attachment(url, authenticator, first_versions(self.machine), share))
@@ -144,13 +144,13 @@ class Client:
 
     def uptime(self, time: float) -> float:
         """A clock that stands still while the host is off."""
-        days, rest = divmod(time - self.dawn, DAY)
+        days, rest = divmod(time - self.on_at, DAY)
         daily = DAY * self.processors[CPU].available
         return days * daily + (rest if rest < daily else daily)
 
     def _time_at(self, uptime: float) -> float:
         days, rest = divmod(uptime + 1e-4, DAY * self.processors[CPU].available)
-        return self.dawn + days * DAY + rest
+        return self.on_at + days * DAY + rest
 
     def _schedule(self) -> float:
         first_end = inf
@@ -191,7 +191,7 @@ class Client:
                 return self._call(chosen, Reason.WORK)
             else:
                 for project in self.projects:
-                    time = max(project.quiet_until, project.dry_until[resource])
+                    time = max(project.quiet_until, project.back_off_until[resource])
                     soonest = min(soonest, time) if time > now else soonest
         return soonest
 
@@ -201,7 +201,7 @@ class Client:
         if len(self.projects) > 1:
             settle_debts(self.projects, resource, now)
         for project in self.projects:
-            may_ask = project.quiet_until <= now and project.dry_until[resource] <= now
+            may_ask = project.quiet_until <= now and project.back_off_until[resource] <= now
             if may_ask and (best is None or project.debt[resource] > best.debt[resource]):
                 best = project
         if best and processor.outlook.delay and overworked(best, resource, self._full_buffer):
@@ -217,7 +217,7 @@ class Client:
         for processor in self.processors:
             resource = processor.resource
             if reason is Reason.ATTACH:
-                asks[resource] = NOTHING if project.dry_until[resource] > self.now else Ask(1.0)
+                asks[resource] = NOTHING if project.back_off_until[resource] > self.now else Ask(1.0)
             elif project.requested or self._project_to_ask(processor) is project:
                 outlook, buffer = processor.outlook, self._full_buffer
                 asks[resource] = size_request(project, self.projects, resource, outlook, buffer, self.now)
@@ -450,15 +450,15 @@ class Client:
         project.quiet_until = self.now + (seconds if got_work else max(seconds, IDLE_CALL_SECONDS))
         project.report_at = self.now if project.finished else inf
         for resource in CPU, GPU:
-            if project.dry_until[resource] < inf:
+            if project.back_off_until[resource] < inf:
                 project.clear_back_off(resource)
 
     def _pace(self, call: Call, reply: SchedulerReply, supplied: set[int]) -> None:
         project, card = call.project, self.machine.card
         for resource, name, ask in (CPU, "CPU", call.cpu), (GPU, card.type if card else "", call.gpu):
             if name in reply.no_rsc_apps:
-                project.dry_until[resource] = inf
-            elif resource in supplied or project.dry_until[resource] == inf:
+                project.back_off_until[resource] = inf
+            elif resource in supplied or project.back_off_until[resource] == inf:
                 project.clear_back_off(resource)
             elif ask.seconds:
                 project.got_no_work(resource, self.now, self.random)

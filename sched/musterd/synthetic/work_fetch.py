@@ -87,7 +87,7 @@ def settle_debts(projects: Sequence[Attachment], resource: int, now: float) -> N
     total_used = total_share = 0.0
     active = []
     for project in projects:
-        if project.used[resource] or project.dry_until[resource] <= now:
+        if project.used[resource] or project.back_off_until[resource] <= now:
             active.append(project)
             total_used += project.used[resource]
             total_share += project.share
@@ -114,12 +114,12 @@ def size_request(
     buffer: float,
     now: float,
 ) -> Ask:
-    if project.dry_until[resource] > now:
+    if project.back_off_until[resource] > now:
         return NOTHING
     idle = float(outlook.idle)
     seconds = 0.0
     if not overworked(project, resource, buffer):
-        fetchable = sum([other.share for other in projects if other.dry_until[resource] <= now])
+        fetchable = sum([other.share for other in projects if other.back_off_until[resource] <= now])
         share = project.share / fetchable if fetchable else 1.0
         seconds = min(share * len(outlook.free_in) * buffer, outlook.shortfall(buffer))
     return Ask(max(seconds, 1.0), idle, outlook.delay) if seconds or idle else NOTHING

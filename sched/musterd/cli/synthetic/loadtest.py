@@ -16,7 +16,7 @@ from musterd.synthetic.fleet import PRESETS, load_fleet
 from musterd.synthetic.load import report
 from musterd.synthetic.load.plan import Pace, Phase, Plan, Workload
 from musterd.synthetic.load.session import LoadResult, load_test
-from musterd.synthetic.load.shard_pool import Stretch, Watcher
+from musterd.synthetic.load.shard_pool import PhaseResult, Watcher
 from musterd.synthetic.load.tally import total
 from musterd.text_files import read_text
 
@@ -130,7 +130,7 @@ def _live_progress(hosts: int) -> Iterator[Watcher]:
     with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
         task = bar.add_task("", figures="")
 
-        def show(stretch: Stretch) -> None:
+        def show(stretch: PhaseResult) -> None:
             phase, recent = stretch.phase, total(stretch.ticks[-4:])
             counts = total(stretch.ticks).counts
             timed = phase.pace in (Pace.CLOSED, Pace.OPEN)

@@ -113,9 +113,8 @@ def _user_refusal(plan: PlanClass, user_id: int, project_prefs: str, venue: str)
         return "is reserved for another account"
     if plan.project_prefs_tag and plan.project_prefs_regex:
         value = preference(project_prefs, venue, plan.project_prefs_tag)
-        if not (
-            plan.project_prefs_default_true if value is None else plan.project_prefs_regex.occurs_in(value)
-        ):
+        matches = plan.project_prefs_regex.occurs_in
+        if not (plan.project_prefs_default_true if value is None else matches(value)):
             wanted = plan.project_prefs_regex.text
             return f"needs the project preference {plan.project_prefs_tag} to match '{wanted}'"
     return ""

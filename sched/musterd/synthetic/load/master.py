@@ -11,15 +11,8 @@ from musterd.synthetic.load.network import Exchange, Network
 _SCHEDULER = re.compile(r'<scheduler>\s*([^<\s]+)\s*</scheduler>|<link rel="boinc_scheduler" href="([^"]+)"')
 
 
-class _Page(Exchange):
-    error = ""
-
-    def finished(self, error: str) -> None:
-        self.error = error
-
-
 def find_scheduler(master_url: str, addresses: AddressBook, timeout: float) -> str:
-    page = _Page(addresses.locate(master_url), None)
+    page = Exchange(addresses.locate(master_url), None)
     with closing(Network(addresses, timeout)) as network:
         network.start(page)
         while network.busy:

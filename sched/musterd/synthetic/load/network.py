@@ -32,17 +32,18 @@ _BLOCK = 2**16
 
 
 class Exchange:
-    """One request and its response. A GET has no `parts`. Its owner overrides `finished`."""
+    """One request and its response. A GET has no `parts`. A subclass may override `finished`."""
 
     __slots__ = (
         *("address", "chunks", "complete", "deadline", "ended_at", "inflater", "location", "parser", "parts"),
-        *("redirects", "size", "sock", "unsent", "waits_for"),
+        *("error", "redirects", "size", "sock", "unsent", "waits_for"),
     )
 
     chunks: list[bytes]
     complete: bool
     deadline: float
     ended_at: float
+    error: str
     inflater: Any
     location: bytes
     parser: httptools.HttpResponseParser
@@ -61,7 +62,7 @@ class Exchange:
 
     def finished(self, error: str) -> None:
         """`error` is empty after a whole response with status 200."""
-        raise NotImplementedError
+        self.error = error
 
     @property
     def body(self) -> bytes:

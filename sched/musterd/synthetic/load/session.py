@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from musterd.errors import MusterdError
 from musterd.synthetic.load.plan import Pace, Phase, Plan
-from musterd.synthetic.load.shard_pool import ShardPool, Stretch, Watcher
+from musterd.synthetic.load.shard_pool import PhaseResult, ShardPool, Watcher
 from musterd.synthetic.load.tally import Counts, Tally, repeated_names, total
 
 SETTLING_SECONDS = 120.0
@@ -80,7 +80,7 @@ class LoadResult(Counts, kw_only=True, gc=True):
 
 
 def load_test(
-    plan: Plan, phase: Phase, p99_bound_ms: float | None = None, watch: Watcher = lambda stretch: None
+    plan: Plan, phase: Phase, p99_bound_ms: float | None = None, watch: Watcher = lambda result: None
 ) -> LoadResult:
     """With a bound, `phase` is split into the steps of a ramp that starts at its rate."""
     settling_seconds = max(SETTLING_SECONDS, plan.hosts / _SLOWEST_REGISTRATION)
@@ -96,7 +96,7 @@ def load_test(
         else:
             measured = _ramp(shard_pool, phase, p99_bound_ms, watch)
         wind_down = shard_pool.run(replace(settling, pace=Pace.WIND_DOWN), watch)
-        everything = total(tick for stretch in (warm_up, *measured, wind_down) for tick in stretch.ticks)
+        everything = total(tick for result in (warm_up, *measured, wind_down) for tick in result.ticks)
         duplicates = 0
         for name, excess in repeated_names(shard_pool.registries()):
             if duplicates < 5:
@@ -105,48 +105,48 @@ def load_test(
     findings = _findings(plan, everything, measured, registered, duplicates)
     if p99_bound_ms is not None:
         findings.mode, findings.p99_bound_ms = "ramp", p99_bound_ms
-        findings.ramp = [_step(stretch, p99_bound_ms) for stretch in measured]
+        findings.ramp = [_step(result, p99_bound_ms) for result in measured]
         findings.highest_rate = max((step.rate for step in findings.ramp if step.passed), default=0.0)
     elif phase.pace is Pace.STAMPEDE:
         findings.stampede = _recovery(measured[0], plan.hosts)
     return findings
 
 
-def _ramp(shard_pool: ShardPool, phase: Phase, bound_ms: float, watch: Watcher) -> list[Stretch]:
+def _ramp(shard_pool: ShardPool, phase: Phase, bound_ms: float, watch: Watcher) -> list[PhaseResult]:
     """Doubles the rate until a step fails, then bisects to find the limit."""
-    stretches: list[Stretch] = []
+    results: list[PhaseResult] = []
     rate, good, bad = phase.rate, 0.0, 0.0
-    while len(stretches) < RAMP_STEPS and sum(stretch.seconds for stretch in stretches) < 2 * phase.seconds:
-        stretches.append(shard_pool.run(replace(phase, rate=rate, seconds=phase.seconds / RAMP_STEPS), watch))
-        if _step(stretches[-1], bound_ms).passed:
+    while len(results) < RAMP_STEPS and sum(result.seconds for result in results) < 2 * phase.seconds:
+        results.append(shard_pool.run(replace(phase, rate=rate, seconds=phase.seconds / RAMP_STEPS), watch))
+        if _step(results[-1], bound_ms).passed:
             good = rate
         else:
             bad = rate
         rate = float(f"{sqrt(good * bad) if good and bad else 2 * good or bad / 2:.3g}")
-    return stretches
+    return results
 
 
 def _failures(counts: Counts) -> int:
     return counts.errors + counts.refused
 
 
-def _step(stretch: Stretch, bound_ms: float) -> Step:
-    tally = total(stretch.ticks)
+def _step(result: PhaseResult, bound_ms: float) -> Step:
+    tally = total(result.ticks)
     p99, failures = tally.latencies.percentile_ms(99), _failures(tally.counts)
     passed = p99 is not None and p99 <= bound_ms and failures <= _TOLERATED_FAILURES * tally.counts.rpcs
-    return Step(stretch.phase.rate, round(tally.counts.rpcs / _length(stretch), 1), p99, failures, passed)
+    return Step(result.phase.rate, round(tally.counts.rpcs / _length(result), 1), p99, failures, passed)
 
 
-def _length(stretch: Stretch) -> float:
+def _length(result: PhaseResult) -> float:
     """An open loop is over at its last answer, which can come before its time is up."""
-    return max(stretch.seconds, stretch.phase.seconds if stretch.phase.pace is Pace.OPEN else 1e-3)
+    return max(result.seconds, result.phase.seconds if result.phase.pace is Pace.OPEN else 1e-3)
 
 
-def _recovery(stretch: Stretch, hosts: int) -> Recovery:
+def _recovery(result: PhaseResult, hosts: int) -> Recovery:
     recovery = Recovery(0, None, None)
-    for number, tick in enumerate(stretch.ticks, 1):
+    for number, tick in enumerate(result.ticks, 1):
         recovery.served += tick.counts.rpcs - tick.counts.refused - tick.counts.lost_replies
-        elapsed = round(min(number * stretch.phase.tick, stretch.seconds), 2)
+        elapsed = round(min(number * result.phase.tick, result.seconds), 2)
         if recovery.half_seconds is None and 2 * recovery.served >= hosts:
             recovery.half_seconds = elapsed
         if recovery.all_seconds is None and recovery.served >= hosts:
@@ -154,26 +154,26 @@ def _recovery(stretch: Stretch, hosts: int) -> Recovery:
     return recovery
 
 
-def _timeline(stretches: list[Stretch]) -> list[Point]:
+def _timeline(results: list[PhaseResult]) -> list[Point]:
     points, start = [], 0.0
-    for stretch in stretches:
-        for number, tick in enumerate(stretch.ticks):
-            begun = number * stretch.phase.tick
-            length = min(stretch.phase.tick, stretch.seconds - begun)
-            if number == 0 or length > stretch.phase.tick / 2:  # a sliver at the end is only noise
+    for result in results:
+        for number, tick in enumerate(result.ticks):
+            begun = number * result.phase.tick
+            length = min(result.phase.tick, result.seconds - begun)
+            if number == 0 or length > result.phase.tick / 2:  # a sliver at the end is only noise
                 counts, latencies = tick.counts, tick.latencies
                 rates = [round(n / length, 1) for n in (counts.rpcs, counts.tasks, _failures(counts))]
                 time = round(start + begun + length, 2)
                 p50, p99 = latencies.percentile_ms(50), latencies.percentile_ms(99)
                 points.append(Point(time, rates[0], rates[1], rates[2], p50, p99))
-        start += stretch.seconds
+        start += result.seconds
     return points
 
 
 def _findings(
-    plan: Plan, everything: Tally, measured: list[Stretch], registered: int, duplicates: int
+    plan: Plan, everything: Tally, measured: list[PhaseResult], registered: int, duplicates: int
 ) -> LoadResult:
-    tally = total(tick for stretch in measured for tick in stretch.ticks)
+    tally = total(tick for result in measured for tick in result.ticks)
     counts, seconds = tally.counts, sum(map(_length, measured))
     return LoadResult(
         **asdict(everything.counts),

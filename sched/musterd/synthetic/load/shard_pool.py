@@ -24,7 +24,7 @@ from musterd.synthetic.load.tally import NameRegistry, Tally, total
 _SPARE_FILES = 64
 
 
-class Stretch(Struct):
+class PhaseResult(Struct):
     """What happened in one phase, tick by tick."""
 
     phase: Phase
@@ -32,7 +32,7 @@ class Stretch(Struct):
     seconds: float = 0.0
 
 
-Watcher = Callable[[Stretch], None]
+Watcher = Callable[[PhaseResult], None]
 """Called after each tick with the phase so far."""
 
 
@@ -126,14 +126,14 @@ class ShardPool:
     def registries(self) -> list[NameRegistry]:
         return [shard.registry for shard in self._shards]
 
-    def run(self, phase: Phase, watch: Watcher = lambda stretch: None) -> Stretch:
-        stretch, start = Stretch(phase, []), time.monotonic()
+    def run(self, phase: Phase, watch: Watcher = lambda result: None) -> PhaseResult:
+        result, start = PhaseResult(phase, []), time.monotonic()
         runs = [shard.run(self._part(phase, number)) for number, shard in enumerate(self._shards)]
         for tallies in zip_longest(*runs):
-            stretch.ticks.append(total(tally for tally in tallies if tally is not None))
-            stretch.seconds = time.monotonic() - start
-            watch(stretch)
-        return stretch
+            result.ticks.append(total(tally for tally in tallies if tally is not None))
+            result.seconds = time.monotonic() - start
+            watch(result)
+        return result
 
     def _part(self, phase: Phase, number: int) -> Phase:
         count = len(self._shards)

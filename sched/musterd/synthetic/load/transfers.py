@@ -20,7 +20,6 @@ _OPENING = "<data_server_request>\n" + elements(
 
 
 class _Step(Exchange):
-    error = ""
     then: Callable[[], None]
 
     def finished(self, error: str) -> None:

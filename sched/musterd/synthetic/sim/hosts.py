@@ -5,7 +5,7 @@ from itertools import islice
 
 from musterd.boinc.host_state import Account, HostState, availability
 from musterd.boinc.request import SchedulerRequest
-from musterd.lifecycle.model import FLEET_SAMPLE, IN_TOUCH_SECONDS, Fleet
+from musterd.lifecycle.model import ACTIVE_HOST_SECONDS, FLEET_SAMPLE, Fleet
 from musterd.lifecycle.reputation import is_trusted
 
 VOUCHED = "vouched"
@@ -47,7 +47,7 @@ class Hosts:
         hosts: dict[int, list[int]] = {}
         trusted = set()
         for host in self._states:
-            if host.rpc_at > now - IN_TOUCH_SECONDS or any(not t.overdue for t in host.running.values()):
+            if host.rpc_at > now - ACTIVE_HOST_SECONDS or any(not t.overdue for t in host.running.values()):
                 hosts.setdefault(host.account.id, []).append(host.id)
                 records = (record for key, record in host.records.items() if key in version_ids)
                 if host.account.vouched or any(map(is_trusted, records)):
