@@ -13,7 +13,8 @@ from musterd.clock import DAY, HOUR
 from musterd.cluster.nodes import NodeSizes, add_node
 from musterd.model.tasks import Outcome
 from musterd.results.release_tasks import release_tasks
-from musterd.scheduler import admission
+from musterd.scheduler import admission, batch
+from musterd.synthetic.replies import parse_reply
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import known_host
 from tests.support.scheduler import Host, report
@@ -171,3 +172,80 @@ async def test_a_restored_node_stays_in_its_cluster(site, db):
     restored = clone(node)
     await node.call()
     assert (await restored.call()).next_rpc_delay == 10 and restored.id == node.id
+
+
+def time_out(host, jobs=1):
+    """The body of a request whose reply the client no longer waits for."""
+    body = host.body(jobs)
+    host.request.rpc_seqno += 1
+    return body
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_lost_late_and_reordered_requests_make_no_new_host_and_strand_no_task(site, start, db, seed):
+    rng, servers = random.Random(seed), [site, await start()]
+    hosts = [await site.host(info=NAMED)]
+    if seed % 2:
+        await hosts[0].call()
+        await hosts[0].call()
+        hosts.append(clone(hosts[0]))
+        for host in hosts * 3:
+            await host.call()
+    late = []
+    for _ in range(40):
+        host, event = rng.choice(hosts), rng.choice(["lost", "late", "late", "no reply", "call", "call"])
+        host.post = rng.choice(servers).post
+        if event == "lost":
+            time_out(host)
+        elif event == "late":
+            late.append(time_out(host))
+        else:
+            rng.shuffle(late)
+            arriving = [rng.choice(servers).post(late.pop()) for _ in range(rng.randint(0, len(late)))]
+            await asyncio.gather(host.call(1, lose_reply=event == "no reply"), *arriving)
+    for body in late:
+        await site.post(body)
+    for host in hosts:
+        await host.call()
+    assert await db.fetchval("SELECT count(*) FROM host") == len(hosts)
+    await assert_each_task_is_on_its_own_host(db, hosts)
+
+
+async def test_a_request_that_loses_to_its_successor_delays_no_lost_task(site, start, db, monkeypatch):
+    host, other = await known_host(site, info=NAMED), await start()
+    late, commit = time_out(host), batch.commit_decisions
+
+    async def commit_after_the_successor(*arguments):
+        monkeypatch.setattr(batch, "commit_decisions", commit)
+        assert (await host.call(1, lose_reply=True)).results
+        return await commit(*arguments)
+
+    await other.feed()
+    monkeypatch.setattr(batch, "commit_decisions", commit_after_the_successor)
+    await other.post(late)
+    assert (await host.call()).results
+    await assert_each_task_is_on_its_own_host(db, [host])
+
+
+async def test_a_clone_that_starts_at_a_skipped_number_gets_its_own_id(site, db):
+    original = await known_host(site, info=NAMED)
+    twin = clone(original)
+    time_out(original)
+    for host in [original, twin] * 3:
+        await host.call(1)
+    await assert_each_task_is_on_its_own_host(db, [original, twin])
+
+
+async def test_a_request_that_is_overtaken_while_it_waits_for_the_feeder_changes_nothing(site, start, db):
+    host, other = await known_host(site, info=NAMED), await start()
+
+    async def let_the_successor_call():
+        await db.execute("UPDATE open_job SET held = false")
+        assert (await host.call(1)).results
+
+    await other.feed()
+    await db.execute("UPDATE open_job SET held = true")  # so its claim is refused, and it tries again
+    other.scheduler._feeder_pass = let_the_successor_call
+    assert not parse_reply(await other.post(time_out(host))).results
+    assert host.held
+    await assert_each_task_is_on_its_own_host(db, [host])

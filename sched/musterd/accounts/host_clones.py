@@ -9,16 +9,17 @@ from musterd.clock import DAY
 from musterd.db.connections import Connection
 
 SILENT_IDS = 2
-"""The most that one machine gets by being restored again and again."""
+"""The most ids that one machine gets by being restored again and again."""
 IDS_PER_CLONE = 16
-"""Further silent ones for each that is known to run beside another, since clones start in crowds."""
+"""Further silent ids allowed for each proven clone, since clones often start many at once."""
 SILENCE = DAY
-"""After which a copy's machine is taken to be gone, and its tasks lost."""
-_CLONE_SILENCE = 7 * DAY  # after which the id of a known clone may be taken over
+"""After this long without a call, a copy's machine is taken to be gone and its tasks lost."""
+_CLONE_SILENCE = 7 * DAY  # after this long, the id of a proven clone may be taken over too
 
 _JOIN = "INSERT INTO host_copy VALUES ($1, $2) ON CONFLICT DO NOTHING"
 _ORIGINAL = "SELECT coalesce((SELECT original_id FROM host_copy WHERE host_id = $1), $1)"
 _LOCK = "SELECT pg_advisory_xact_lock('host_copy'::regclass::oid::integer, hashint8($1))"
+# An id that has called since the last copy turned up is a proven clone.
 _NOTE_REVISIONS = """
 UPDATE host_copy c
 SET seen_revision = s.revision, concurrent = concurrent OR (s.revision > seen_revision) IS TRUE
@@ -40,29 +41,31 @@ _HAS_CLONES = """
 SELECT EXISTS (SELECT FROM host_copy mine JOIN host_copy other USING (original_id)
                WHERE mine.host_id = $1 AND other.concurrent)
 """
-_NOTE_TWIN = f"""
+_MARK_SHARED = f"""
 UPDATE host_state SET shared_until = $3::float8 + {SILENCE} WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM host_state WHERE host_id = $1 AND rpc_seqno > $2 FOR NO KEY UPDATE SKIP LOCKED
+    SELECT ctid FROM host_state WHERE host_id = $1 AND rpc_seqno - 1 = $2 FOR NO KEY UPDATE SKIP LOCKED
 ))
 """
-# The second kind never used the id that it was given: its request had been overtaken, perhaps.
+# Silent since a copy turned up, or never used because the reply that assigned the id was lost.
 _ABANDONED = f"""
 SELECT host_id FROM host_copy JOIN host_state USING (host_id)
 WHERE rpc_at < $1::float8 - {SILENCE} AND (revision = seen_revision OR rpc_seqno = 0)
 """
 
 
-async def silent_copy(connection: Connection, host_id: int, likeness: int | None, now: float) -> int | None:
-    """The id that a copy of the host is to take over. If None, make one and `add_copy` before the commit."""
+async def id_to_take_over(
+    connection: Connection, host_id: int, likeness: int | None, now: float
+) -> int | None:
+    """A silent id for a copy of the host. If None, register a host and `add_copy` before the commit."""
     original = await connection.fetchval(_ORIGINAL, host_id)
     await connection.execute(_LOCK, original)
     await connection.execute(_JOIN, host_id, original)
     await connection.execute(_NOTE_REVISIONS, original, host_id)
     clones, silent = 0, []
-    for copy_id, concurrent, rpc_at, look in await connection.fetch(_COPIES, original):
+    for copy_id, concurrent, rpc_at, its_likeness in await connection.fetch(_COPIES, original):
         if concurrent and rpc_at > now - _CLONE_SILENCE:
             clones += 1
-        elif look == likeness or 0 < rpc_at < now - SILENCE:
+        elif its_likeness == likeness or 0 < rpc_at < now - SILENCE:
             silent.append(copy_id)
     if len(silent) < SILENT_IDS + IDS_PER_CLONE * clones:
         return None
@@ -78,9 +81,9 @@ async def has_clones(connection: Connection, host_id: int) -> bool:
     return bool(await connection.fetchval(_HAS_CLONES, host_id))
 
 
-async def note_twin(connection: Connection, host_id: int, rpc_seqno: int, now: float) -> None:
-    """For a request that lost its turn. If the winner used its number, they may be of two machines."""
-    await connection.execute(_NOTE_TWIN, host_id, rpc_seqno, now)
+async def mark_if_shared(connection: Connection, host_id: int, rpc_seqno: int, now: float) -> None:
+    """For a request that lost a race. If the winner had the same number, two machines share the id."""
+    await connection.execute(_MARK_SHARED, host_id, rpc_seqno, now)
 
 
 async def abandoned_copies(connection: Connection, now: float) -> list[int]:

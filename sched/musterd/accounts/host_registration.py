@@ -2,12 +2,12 @@
 
 import hashlib
 import hmac
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
+from operator import attrgetter
 
 import asyncpg
 import msgspec
-from msgspec import Struct
 
 from musterd.accounts import host_clones
 from musterd.boinc.accounts import weak_authenticator
@@ -18,19 +18,19 @@ from musterd.db.connections import Connection
 
 MAX_MERGES = 100
 MAX_IDLE_HOSTS = 256
-"""With neither tasks nor credit, of an account that the operator does not vouch for."""
+"""The most hosts with neither tasks nor credit, for an account that the operator does not vouch for."""
 IDLE_PER_WORKING_HOST = 10
-"""Further ones."""
+"""Further idle hosts allowed for each that has tasks or credit."""
 
 _ACCOUNT = "SELECT id, authenticator, password_hash, venue, banned_at FROM account"
 _BY_KEY = f"{_ACCOUNT} WHERE authenticator = $1"
 _BY_ID = f"{_ACCOUNT} WHERE id = $1"
-_NAMED = """
-SELECT user_id, merged_into, rpc_seqno, venue, banned, node,
+_HOST = """
+SELECT user_id, rpc_seqno, skipped_seqnos, venue, banned, node,
     (SELECT likeness FROM host_description WHERE host_id = $1)
 FROM host, host_state WHERE id = $1 AND host_id = $1
 """
-_ROOM = f"""
+_HOSTS_ALLOWED = f"""
 CASE WHEN vouched THEN {MAX_IDLE_HOSTS} ELSE (
     SELECT {MAX_IDLE_HOSTS} + coalesce(sum(CASE
         WHEN total_credit > 0 OR EXISTS (SELECT FROM running_task WHERE host_id = host.id OFFSET 0)
@@ -38,6 +38,7 @@ CASE WHEN vouched THEN {MAX_IDLE_HOSTS} ELSE (
     FROM host WHERE user_id = account.id
 ) END
 """
+_MERGED_INTO = "SELECT merged_into FROM host WHERE id = $1"
 _DESCRIPTION = "SELECT request FROM host_description WHERE host_id = $1"
 # The `+ 0` keeps the planner from walking the primary key backwards, through every host.
 _BY_CPID = """
@@ -45,10 +46,6 @@ SELECT host_id, request FROM host_description WHERE user_id = $1 AND host_cpid =
 ORDER BY host_id + 0 DESC LIMIT 1
 """
 _BY_LIKENESS = "SELECT max(host_id + 0) FROM host_description WHERE user_id = $1 AND likeness = $2"
-_REGISTER = """
-WITH new AS (INSERT INTO host (user_id, venue, created_at) VALUES ($1, $2, $3) RETURNING id)
-INSERT INTO host_state (host_id, fingerprint) SELECT id, $4 FROM new RETURNING host_id
-"""
 _DESCRIBE = """
 INSERT INTO host_description (host_id, user_id, host_cpid, likeness, fpops, request)
 VALUES ($1, $2, $3, $4, $5, $6)
@@ -57,22 +54,22 @@ SET host_cpid = excluded.host_cpid, likeness = excluded.likeness, fpops = exclud
     request = excluded.request
 """
 _BY_KEYS = f"""
-SELECT authenticator, id FROM account
-WHERE authenticator = ANY ($1::text[]) AND banned_at IS NULL AND {_ROOM} >= cardinality($1)
+SELECT authenticator, id, venue FROM account
+WHERE authenticator = ANY ($1::text[]) AND banned_at IS NULL AND {_HOSTS_ALLOWED} >= cardinality($1)
 """
 _LOCK = "SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) key"
-_REGISTER_UNLIKE_ANY = """
+_REGISTER = """
 WITH new AS (
     SELECT nextval(pg_get_serial_sequence('host', 'id')) AS id, u.*
-    FROM unnest($2::bigint[], $3::text[], $4::bigint[], $5::float8[], $6::text[], $7::bigint[])
-        WITH ORDINALITY u (user_id, host_cpid, likeness, fpops, request, fingerprint, n)
-    WHERE NOT EXISTS (SELECT FROM host_description d
-                      WHERE d.host_cpid = u.host_cpid COLLATE "C" AND d.user_id = u.user_id OFFSET 0)
-      AND NOT EXISTS (SELECT FROM host_description d
-                      WHERE d.likeness = u.likeness AND d.user_id = u.user_id OFFSET 0)
+    FROM unnest($3::bigint[], $4::text[], $5::text[], $6::bigint[], $7::float8[], $8::text[], $9::bigint[])
+        WITH ORDINALITY u (user_id, venue, host_cpid, likeness, fpops, request, fingerprint, n)
+    WHERE NOT $2 OR (
+        NOT EXISTS (SELECT FROM host_description d
+                    WHERE d.host_cpid = u.host_cpid COLLATE "C" AND d.user_id = u.user_id OFFSET 0)
+        AND NOT EXISTS (SELECT FROM host_description d
+                        WHERE d.likeness = u.likeness AND d.user_id = u.user_id OFFSET 0))
 ), hosts AS (
-    INSERT INTO host (id, user_id, venue, created_at)
-    SELECT id, user_id, (SELECT venue FROM account WHERE id = user_id), $1 FROM new
+    INSERT INTO host (id, user_id, venue, created_at) SELECT id, user_id, venue, $1 FROM new
 ), states AS (
     INSERT INTO host_state (host_id, fingerprint) SELECT id, fingerprint FROM new
 ), descriptions AS (
@@ -82,18 +79,20 @@ WITH new AS (
 SELECT n, id FROM new
 """
 
+_hardware = attrgetter("p_ncpus", "p_vendor", "p_model", "os_name", "os_version")
+
 
 class Refusal(Enum):
     BAD_KEY = auto()
     BANNED = auto()
     TOO_MANY_HOSTS = auto()
+    OVERTAKEN = auto()
+    """A later request of the host came first, so nobody waits for the reply."""
 
 
-class Key(Struct, gc=False):
-    is_weak: bool
-
-
-STRONG, WEAK = Key(False), Key(True)
+class Key(Enum):
+    STRONG = auto()
+    WEAK = auto()
 
 
 def match_key(given: str, user_id: int, authenticator: str, password_hash: str) -> Key | None:
@@ -101,7 +100,7 @@ def match_key(given: str, user_id: int, authenticator: str, password_hash: str) 
     expected = weak_authenticator(user_id, authenticator, password_hash) if is_weak else authenticator
     if not hmac.compare_digest(given.encode(), expected.encode()):
         return None
-    return WEAK if is_weak else STRONG
+    return Key.WEAK if is_weak else Key.STRONG
 
 
 async def describe_host(
@@ -145,65 +144,75 @@ async def identify(connection: Connection, request: SchedulerRequest, now: float
         await connection.execute(_LOCK, [_hash(user_id, info.host_cpid)])
         venue = account["venue"]
         if known := await known_host(connection, request, user_id):
-            (host,) = await connection.fetch(_NAMED, known)
-            if not await _is_copy(connection, request, known, host):
+            (host,) = await connection.fetch(_HOST, known)
+            is_behind = request.hostid == known and request.rpc_seqno < host["rpc_seqno"]
+            if is_behind and request.rpc_seqno in (host["skipped_seqnos"] or ()):
+                return Refusal.OVERTAKEN
+            # A copy does not escape a ban, and a restored node stays in its cluster.
+            if host["banned"] or (host["node"] and host["likeness"] == likeness(info)):
                 return known
-            if silent := await host_clones.silent_copy(connection, known, likeness(info), now):
+            if not (is_behind if request.hostid else await host_clones.has_clones(connection, known)):
+                return known
+            if silent := await host_clones.id_to_take_over(connection, known, likeness(info), now):
                 return silent
             venue = host["venue"]
-        if await connection.fetchval(f"SELECT {_ROOM} FROM account WHERE id = $1", user_id) <= 0:
+        if await connection.fetchval(f"SELECT {_HOSTS_ALLOWED} FROM account WHERE id = $1", user_id) <= 0:
             return Refusal.TOO_MANY_HOSTS
-        host_id = await connection.fetchval(_REGISTER, user_id, venue, now, fingerprint(request))
-        await connection.execute(_DESCRIBE, host_id, user_id, *_described(request))
+        (host_id,) = (await _register(connection, [(user_id, venue, request)], now)).values()
         if known:
             await host_clones.add_copy(connection, host_id, known)
-        return int(host_id)
-
-
-async def _is_copy(
-    connection: Connection, request: SchedulerRequest, host_id: int, host: asyncpg.Record
-) -> bool:
-    """A copy does not escape a ban, and a restored node stays in its cluster."""
-    if host["banned"] or (host["node"] and host["likeness"] == likeness(request.host_info)):
-        return False
-    if not request.hostid:
-        return await host_clones.has_clones(connection, host_id)
-    return request.hostid == host_id and bool(request.rpc_seqno < host["rpc_seqno"])
+        return host_id
 
 
 async def register_new_hosts(
     connection: Connection, requests: Sequence[SchedulerRequest], now: float
 ) -> dict[int, int]:
-    """Host ids by place in `requests`, for those that are plainly new. The rest need `identify`."""
-    accounts = await connection.fetch(_BY_KEYS, [request.authenticator for request in requests])
-    users = {account["authenticator"]: account["id"] for account in accounts}
-    places, rows, locks, looks = [], [], set(), set()
-    for place, request in enumerate(requests):
-        if request.hostid or (user_id := users.get(request.authenticator)) is None:
+    """Host ids by index in `requests`, for those that resemble no other host. The rest need `identify`."""
+    rows = await connection.fetch(_BY_KEYS, [request.authenticator for request in requests])
+    accounts = {key: (user_id, venue) for key, user_id, venue in rows}
+    new, locks, seen = {}, set(), set()
+    for index, request in enumerate(requests):
+        if request.hostid or request.authenticator not in accounts:
             continue
-        host_cpid, look, *rest = _described(request)
-        lock = _hash(user_id, host_cpid)
-        if lock not in locks and (look is None or (user_id, look) not in looks):
-            places.append(place)
-            rows.append((user_id, host_cpid, look, *rest, fingerprint(request)))
+        user_id, venue = accounts[request.authenticator]
+        lock, similar = _hash(user_id, request.host_info.host_cpid), likeness(request.host_info)
+        if lock not in locks and (similar is None or (user_id, similar) not in seen):
+            new[index] = user_id, venue, request
             locks.add(lock)
-            looks.add((user_id, look))
-    if not rows:
+            seen.add((user_id, similar))
+    if not new:
         return {}
     async with connection.transaction():
         await connection.execute(_LOCK, sorted(locks))
-        made = await connection.fetch(_REGISTER_UNLIKE_ANY, now, *zip(*rows, strict=True))
-    return {places[n - 1]: host_id for n, host_id in made}
+        made = await _register(connection, new.values(), now, skip_known=True)
+    return {index: made[n] for n, index in enumerate(new, 1) if n in made}
+
+
+async def _register(
+    connection: Connection,
+    hosts: Iterable[tuple[int, str, SchedulerRequest]],
+    now: float,
+    skip_known: bool = False,
+) -> dict[int, int]:
+    """Each of `hosts` is a user id, a venue and a request. Returns their ids by position, from 1."""
+    rows = [(user, venue, *_described(request), fingerprint(request)) for user, venue, request in hosts]
+    made = await connection.fetch(_REGISTER, now, skip_known, *zip(*rows, strict=True))
+    return {row["n"]: row["id"] for row in made}
 
 
 async def known_host(connection: Connection, request: SchedulerRequest, user_id: int) -> int | None:
-    found = await _recognise(connection, request, user_id)
-    return await _successor(connection, found) if found else None
+    """The host that the request seems to come from, or the one that it was merged into."""
+    host_id = await _recognise(connection, request, user_id)
+    for _ in range(MAX_MERGES):
+        if not (host_id and (merged_into := await connection.fetchval(_MERGED_INTO, host_id))):
+            return host_id
+        host_id = merged_into
+    return None
 
 
 async def _recognise(connection: Connection, request: SchedulerRequest, user_id: int) -> int | None:
     info = request.host_info
-    named = await connection.fetchrow(_NAMED, request.hostid) if request.hostid else None
+    named = await connection.fetchrow(_HOST, request.hostid) if request.hostid else None
     if named and named["user_id"] == user_id:
         return request.hostid
     if not named and info.host_cpid and (row := await connection.fetchrow(_BY_CPID, user_id, info.host_cpid)):
@@ -217,20 +226,8 @@ async def _recognise(connection: Connection, request: SchedulerRequest, user_id:
     return lookalike
 
 
-async def _successor(connection: Connection, host_id: int) -> int | None:
-    for _ in range(MAX_MERGES):
-        merged_into = await connection.fetchval("SELECT merged_into FROM host WHERE id = $1", host_id)
-        if merged_into is None:
-            return host_id
-        host_id = merged_into
-    return None
-
-
-def _hardware(info: HostInfo) -> tuple[object, ...]:
-    return info.p_ncpus, info.p_vendor, info.p_model, info.os_name, info.os_version
-
-
 def likeness(info: HostInfo) -> int | None:
+    """A hash by which a machine is recognised after a reinstallation."""
     texts = (info.domain_name, info.ip_addr, info.os_name, info.p_model)
     return _hash(*texts, info.m_nbytes) if all(texts) else None
 

@@ -283,7 +283,7 @@ class Scheduler:
             while self._host_lookup.waiting:
                 rpcs = self._host_lookup.take_next()
                 try:
-                    if short := await self._host_lookup.receive(rpcs):
+                    if short := await self._host_lookup.resolve(rpcs):
                         self._answer(rpcs[0], short)
                 except Locked:
                     self._block(rpcs[0])

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from musterd.accounts.host_clones import note_twin
-from musterd.accounts.host_registration import WEAK, match_key
+from musterd.accounts.host_clones import mark_if_shared
+from musterd.accounts.host_registration import Key, match_key
 from musterd.boinc.host_state import HostState
 from musterd.boinc.reply import Reply, refusal
 from musterd.clock import Clock
@@ -37,6 +37,10 @@ log = logging.getLogger(__name__)
 
 def _fault() -> Reply:
     return refusal("The server could not handle this request.", FAULT_SECONDS)
+
+
+def host_is_busy() -> Reply:
+    return refusal("Another request of this computer is being handled.", BUSY_HOST_SECONDS)
 
 
 class Outcomes(Struct):
@@ -94,10 +98,12 @@ class BatchRunner:
                 or (request.rpc_seqno < host.rpc_seqno and not (rpc.identified or rpc.earlier))
             ):
                 outcomes.unknown_hosts.append(rpc)
+            elif rpc.earlier and not rpc.identified and host.rpc_seqno > request.rpc_seqno + 1:
+                outcomes.replies.append((rpc, host_is_busy()))  # overtaken while it waited for the feeder
             elif key := match_key(
                 request.authenticator, host.account.id, host.account.authenticator, host.account.password_hash
             ):
-                known.append((rpc, host, key is WEAK))
+                known.append((rpc, host, key is Key.WEAK))
             else:
                 outcomes.unknown_hosts.append(rpc)
         await self._extras.read(connection, snapshot, [(rpc.request, host) for rpc, host, _ in known])
@@ -203,13 +209,12 @@ class BatchRunner:
                 self._conclude(rpc, decision, outcomes)
             else:
                 self._release(decision)
-                busy = refusal("Another request of this computer is being handled.", BUSY_HOST_SECONDS)
-                outcomes.replies.append((rpc, busy))
+                outcomes.replies.append((rpc, host_is_busy()))
                 if not (rpc.identified or rpc.earlier):
                     losers.append(decision)
         with suppress(Locked):
             for decision in losers:
-                await note_twin(connection, decision.host.id, decision.request.rpc_seqno, decision.now)
+                await mark_if_shared(connection, decision.host.id, decision.request.rpc_seqno, decision.now)
 
     def _release(self, decision: Decision) -> None:
         self._slots.release(decision.handles.values())

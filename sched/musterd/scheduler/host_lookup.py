@@ -8,11 +8,11 @@ from musterd.boinc.reply import Reply, refusal
 from musterd.clock import DAY, HOUR, Clock
 from musterd.db.sessions import KeyedSessions, was_rolled_back
 from musterd.model.messages import Cause
-from musterd.scheduler.batch import BatchRunner
+from musterd.scheduler.batch import BatchRunner, host_is_busy
 from musterd.scheduler.rpc import Rpc
 
 MAX_NEW_HOSTS = 32
-"""Registered together. Each takes a place in PostgreSQL's table of locks."""
+"""The most that are registered in one statement. Each takes an entry in PostgreSQL's lock table."""
 
 _BAD_KEY = "The account key is not valid for this project. Remove the project and add it again."
 _TOO_MANY_HOSTS = (
@@ -23,6 +23,7 @@ _REFUSALS = {
     Refusal.BAD_KEY: refusal(_BAD_KEY, HOUR, notice=True),
     Refusal.BANNED: refusal("This account is banned from the project.", DAY, cause=Cause.BANNED),
     Refusal.TOO_MANY_HOSTS: refusal(_TOO_MANY_HOSTS, HOUR, notice=True),
+    Refusal.OVERTAKEN: host_is_busy(),
 }
 
 
@@ -32,12 +33,12 @@ class HostLookup:
         self._sessions, self._runner, self._clock = sessions, runner, clock
 
     def take_next(self) -> list[Rpc]:
-        """Several that may be new, or else one."""
+        """Several requests whose hosts may be new, or else a single request."""
         new_hosts = list(takewhile(self._may_be_new, islice(self.waiting, MAX_NEW_HOSTS)))
         return [self.waiting.popleft() for _ in range(len(new_hosts) or 1)]
 
-    async def receive(self, rpcs: list[Rpc]) -> Reply | None:
-        """Each is then identified, or waiting again. Only a single request can get a refusal."""
+    async def resolve(self, rpcs: list[Rpc]) -> Reply | None:
+        """Gives each request a host id, or queues it to be looked up alone. Only then can it be refused."""
         if len(rpcs) == 1:
             return await self._look_up(rpcs[0])
         try:
@@ -47,9 +48,9 @@ class HostLookup:
             if not was_rolled_back(error):
                 raise
             made = {}  # so that one bad request fails alone
-        for place, rpc in enumerate(rpcs):
-            if place in made:
-                rpc.host_id, rpc.identified = made[place], True
+        for index, rpc in enumerate(rpcs):
+            if index in made:
+                rpc.host_id, rpc.identified = made[index], True
             else:
                 rpc.needs_own_look_up = True
         self.waiting.extendleft(rpc for rpc in reversed(rpcs) if rpc.needs_own_look_up)
@@ -70,7 +71,7 @@ class HostLookup:
         if isinstance(host_id, Refusal):
             return _REFUSALS[host_id]
         if host_id == request.hostid:
-            # A later request has overtaken it, perhaps. It would then seem to have lost that one's tasks.
+            # A copy that keeps the id has an old list of tasks, which must not make the others seem lost.
             request.held = None
         rpc.host_id, rpc.identified = host_id, True
         return None

@@ -14,6 +14,8 @@ from musterd.settings.dispatch import DispatchSettings
 MAX_LOG_CHARACTERS = 2**16
 MAX_REPORTED_FILES = 320
 """Of one task. No job's description has room for so many outputs."""
+MAX_SKIPPED_SEQNOS = 32
+"""Remembered of each host. A request that is later than that is taken for a copy's."""
 
 _TASK_COLUMNS = (
     "job_id, replica, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate"
@@ -26,6 +28,10 @@ _COMMIT = f"""
 WITH turn AS (
     UPDATE host_state s
     SET revision = s.revision + 1, rpc_at = $1, rpc_seqno = least(u.seqno, {2**31 - 2}) + 1,
+        skipped_seqnos = CASE WHEN u.seqno <= s.rpc_seqno THEN s.skipped_seqnos ELSE (
+            ARRAY(SELECT generate_series(u.seqno - 1, s.rpc_seqno, -1) LIMIT {MAX_SKIPPED_SEQNOS})
+            || s.skipped_seqnos
+        )[:{MAX_SKIPPED_SEQNOS}] END,
         fingerprint = u.fingerprint, sent_today = u.sent_today,
         -- What a request leaves out stays as it was.
         disk_free = coalesce(u.disk_free, s.disk_free),
