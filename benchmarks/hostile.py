@@ -1,4 +1,4 @@
-"""What the `hostile` fleet does to one batch of good jobs: the table in docs/simulation.md.
+"""What the `hostile` fleet does to one batch of good jobs: the table in docs/guides/simulation.md.
 
 python benchmarks/hostile.py [--jobs 10000] [--hosts 500] [--seeds 5] [--vouched 0] [--fleet hostile]
                              [--only simulator|server] [--json]

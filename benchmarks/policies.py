@@ -1,4 +1,4 @@
-"""Compares the dispatch policies and the two deadline checks: the table in docs/simulation.md.
+"""Compares the dispatch policies and the two deadline checks: the table in docs/guides/simulation.md.
 
 python benchmarks/policies.py [--hosts 300] [--days 7] [--seeds 5]
 

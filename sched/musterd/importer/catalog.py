@@ -38,7 +38,7 @@ def read_apps(source: BoincDatabase, folder: OldFolder, report: Report) -> dict[
             if getattr(row, column, 0):
                 report.leave(f"{column} of the app {row.name}", why)
     if len({row.weight for row in rows if not row.deprecated}) > 1:
-        report.leave("the apps' weights", "share hosts with queues or fair share (docs/queues.md)")
+        report.leave("the apps' weights", "share hosts with queues or fair share (docs/guides/queues.md)")
     return apps
 
 
