@@ -2,7 +2,7 @@
 
     python benchmarks/backend.py [--history 100000 1000000] [--jobs 50000] [--hosts 1000] [--runs 5]
 
-Each run fills the inbox, starts the whole backend, and stops the clock when the last job is validated,
+Each run fills ended_task, starts the whole backend, and stops the clock when the last job is validated,
 credited and committed. Its jobs are then deleted, so that every run starts from the same history.
 """
 

@@ -47,10 +47,10 @@ async def test_outputs_reach_the_validator_the_assimilator_and_the_api(in_bucket
     jobs = await add_jobs(connection, app, 2, name="job")
     async with BucketBackend(project, pool) as backend:
         backend.now = time.time()  # the sweep goes by the files' times
-        careless, sound = await backend.add_hosts(2)
+        careless, careful = await backend.add_hosts(2)
         await backend.run(jobs[0], careless, b"bad")
         for job, answer in zip(jobs, ANSWERS, strict=True):
-            await backend.run(job, sound, answer)
+            await backend.run(job, careful, answer)
         assert await backend.verdicts(jobs[0]) == [Verdict.INVALID, Verdict.VALID]
     assert tuple((project.folder / f"job_{number}").read_bytes() for number in range(2)) == ANSWERS
     assert [path for path in project.files_folder.rglob("*") if path.is_file()] == []

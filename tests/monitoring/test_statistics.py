@@ -181,7 +181,7 @@ async def test_no_name_is_made_from_an_address(connection, cli):
     assert await connection.fetchval("SELECT name FROM account WHERE id = 1") == "Ada"
 
 
-async def test_a_survey_is_taken_by_one_process_and_stands_for_many_times_its_cost(pool):
+async def test_a_snapshot_is_taken_by_one_process_and_kept_for_many_times_its_cost(pool):
     async def count(connection, now, earlier):
         await asyncio.sleep(0.05)
         return (earlier or 0) + 1

@@ -174,7 +174,7 @@ class _Host:
         content = output_of(task.job)
         status = await self._upload(task, content)
         if status < 0:
-            self._history.surprises.append(("a sound upload was refused for good", name))
+            self._history.surprises.append(("a well-formed upload was refused for good", name))
             return report(name, -161, stderr=stderr)
         if status > 0:
             self._history.counts["uploads put off"] += 1

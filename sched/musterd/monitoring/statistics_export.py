@@ -4,11 +4,8 @@ import gzip
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from io import BufferedIOBase
 from pathlib import Path
 from typing import get_args
-
-import asyncpg
 
 from musterd.accounts.consent import count_restrictions
 from musterd.apps.catalog import load_apps
@@ -38,10 +35,6 @@ def _elements(values: Iterable[tuple[str, object]]) -> bytes:
         for tag, value in values
         if value is not None
     )
-
-
-def _write_rows(file: BufferedIOBase, tag: bytes, rows: list[asyncpg.Record]) -> None:
-    file.write(b"".join(b"<%b>\n%b</%b>\n" % (tag, _elements(row.items()), tag) for row in rows))
 
 
 def is_current(folder: Path, restrictions: int) -> bool:
@@ -90,7 +83,7 @@ class StatisticsTask(BackgroundTask):
                     rows = await credited(connection, table, after, PAGE)
                 if not rows:
                     break
-                _write_rows(file, tag, rows)
+                file.write(b"".join(b"<%b>\n%b</%b>\n" % (tag, _elements(row.items()), tag) for row in rows))
                 after = rows[-1]["id"]
             file.write(b"</%bs>\n" % tag)
 

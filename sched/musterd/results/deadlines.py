@@ -13,20 +13,21 @@ CARRIED = (
     "job_id, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate, replica, name"
 )
 """The columns that go from running_task to ended_task."""
-_TIME_OUT = f"""
+TIME_OUT = f"""
 WITH late AS (
-    UPDATE running_task SET overdue = true, abort = greatest(abort, {Abort.IF_NOT_STARTED})
-    WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM running_task WHERE deadline < $1 AND NOT overdue
-        ORDER BY deadline LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED
-    ))
+    UPDATE running_task SET overdue = true, abort = greatest(abort, {Abort.IF_NOT_STARTED}){{}}
     RETURNING {CARRIED}
 ), queued AS (
     INSERT INTO ended_task ({CARRIED}, ended_at, outcome)
     SELECT *, greatest(deadline, sent_at), {Outcome.NO_REPLY} FROM late
 )
 SELECT count(*) FROM late
-"""
+""".format
+"""Takes the rest of the UPDATE: any further columns, and its WHERE."""
+_TIME_OUT_LATE = TIME_OUT(""" WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM running_task WHERE deadline < $1 AND NOT overdue
+    ORDER BY deadline LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED
+))""")
 _ABANDON = """
 DELETE FROM running_task WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM running_task r
@@ -39,7 +40,7 @@ DELETE FROM running_task WHERE ctid = ANY (ARRAY(
 async def time_out_tasks(connection: Connection, now: float, limit: int) -> int:
     """Queues a NO_REPLY in ended_task for each overdue task, and returns how many there were."""
     async with keyed_transaction(connection):
-        count: int = await connection.fetchval(_TIME_OUT, now, limit)
+        count: int = await connection.fetchval(_TIME_OUT_LATE, now, limit)
     return count
 
 

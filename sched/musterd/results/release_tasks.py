@@ -1,20 +1,10 @@
 """Takes tasks back from hosts before their deadline."""
 
 from musterd.db.connections import Connection
-from musterd.model.tasks import Abort, Outcome
-from musterd.results.deadlines import CARRIED
+from musterd.model.tasks import Outcome
+from musterd.results.deadlines import CARRIED, TIME_OUT
 
-_RELEASE = f"""
-WITH freed AS (
-    UPDATE running_task
-    SET overdue = true, abort = greatest(abort, {Abort.IF_NOT_STARTED}), deadline = least(deadline, $2)
-    WHERE host_id = ANY ($1) AND NOT overdue RETURNING {CARRIED}
-), queued AS (
-    INSERT INTO ended_task ({CARRIED}, ended_at, outcome)
-    SELECT *, greatest(deadline, sent_at), {Outcome.NO_REPLY} FROM freed
-)
-SELECT count(*) FROM freed
-"""
+_RELEASE = TIME_OUT(", deadline = least(deadline, $2) WHERE host_id = ANY ($1) AND NOT overdue")
 _WITHDRAW = f"""
 WITH gone AS (
     DELETE FROM running_task WHERE host_id = ANY ($1) RETURNING *

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import asyncpg
-import msgspec
 
 from musterd.db.connections import Connection
 from musterd.files.store import FileStore
 from musterd.jobs.specs import load_specs
 from musterd.jobs.submit import Batch, submit
-from musterd.model.jobs import InputFile, JobSpec, NewJob
+from musterd.model.jobs import JobSpec, NewJob, decode_inputs
 from musterd.model.tasks import Ending
 from musterd.queues.admission import as_submitted, own_args
 from musterd.results.trust import take_unchecked
@@ -56,7 +55,7 @@ async def _submit_again(
 
 def _new_jobs(failed: list[asyncpg.Record], specs: dict[int, JobSpec]) -> Iterator[NewJob]:
     for row in failed:
-        inputs = msgspec.json.decode(row["inputs"] or "[]", type=tuple[InputFile, ...])
+        inputs = decode_inputs(row["inputs"] or "[]")
         name, spec = row["name"], specs[row["spec_id"]]
         args = row["args"] and own_args(spec, row["args"])
         yield NewJob(name=name + SUFFIX, args=args, inputs=inputs, spec=as_submitted(spec), origin=name)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 
 from msgspec.structs import asdict
@@ -48,26 +49,28 @@ class Scrape(Collector):
         yield _gauges("survey_age_seconds", "Since the database's rows were counted.", "topic", ages)
 
 
+def _metric(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    text: str,
+    label: str,
+    values: Mapping[str, float],
+) -> Metric:
+    family = kind(f"musterd_{name}", text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+_counters, _gauges = partial(_metric, CounterMetricFamily), partial(_metric, GaugeMetricFamily)
+
+
 def _counter(name: str, text: str, value: float) -> Metric:
     return CounterMetricFamily(f"musterd_{name}", text, value)
 
 
 def _gauge(name: str, text: str, value: float) -> Metric:
     return GaugeMetricFamily(f"musterd_{name}", text, value)
-
-
-def _counters(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
-    return _filled(CounterMetricFamily(f"musterd_{name}", text, labels=[label]), values)
-
-
-def _gauges(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
-    return _filled(GaugeMetricFamily(f"musterd_{name}", text, labels=[label]), values)
-
-
-def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: Mapping[str, float]) -> Metric:
-    for label, value in values.items():
-        family.add_metric([label], value)
-    return family
 
 
 def _requests(totals: Sequence[int]) -> Iterator[Metric]:

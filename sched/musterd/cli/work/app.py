@@ -154,33 +154,29 @@ def add(
             launched = programs.add_ordinary(program, checkpoint) if ordinary else []
             return [launched + [programs.add(one) for one in folder.files] for folder in folders]
 
-    async def register(
-        connection: Connection, stored: list[list[InputFile]]
-    ) -> list[tuple[AppVersion, bool]]:
-        async with connection.transaction():
-            await lock_catalog(connection)
-            app = next((app for app in await load_apps(connection) if app.name == name), App(name=name))
-            app = await add_app(connection, _changed(app, context.params))
-            added = []
-            for folder, files, number in zip(folders, stored, numbers, strict=True):
-                added += await add_versions(
-                    connection,
-                    app,
-                    files,
-                    platform or [folder.platform or this_platform()],
-                    now=time.time(),
-                    version_num=number,
-                    plan_class=plan_class or folder.plan_class,
-                    checkpoint=checkpoint,
-                    **folder.attributes,
-                )
-            return added
-
-    async def store_and_register(connection: Connection) -> list[tuple[AppVersion, bool]]:
+    async def register(connection: Connection) -> list[tuple[AppVersion, bool]]:
         async with storing_inputs(connection, time.time()) as names:
-            return await register(connection, store(names.add))
+            stored = store(names.add)
+            async with connection.transaction():
+                await lock_catalog(connection)
+                app = next((app for app in await load_apps(connection) if app.name == name), App(name=name))
+                app = await add_app(connection, _changed(app, context.params))
+                added = []
+                for folder, files, number in zip(folders, stored, numbers, strict=True):
+                    added += await add_versions(
+                        connection,
+                        app,
+                        files,
+                        platform or [folder.platform or this_platform()],
+                        now=time.time(),
+                        version_num=number,
+                        plan_class=plan_class or folder.plan_class,
+                        checkpoint=checkpoint,
+                        **folder.attributes,
+                    )
+                return added
 
-    for added, new in with_connection(project, store_and_register):
+    for added, new in with_connection(project, register):
         print(f"Added {name} {added.label}." if new else f"{name} {added.label} is there already.")
 
 
