@@ -20,6 +20,7 @@ def amount(rng, least):
 def random_spec(rng, app, **fields):
     needs = {name: amount(rng, 1024) for name in ("memory", "disk", "fpops", "deadline")}
     needs |= {name: rng.choice([0, amount(rng, 1024)]) for name in ("bandwidth", "walltime")}
+    needs["deadline"] = max(needs["deadline"], 2 * needs["walltime"])  # as admission would raise it
     return JobSpec(app_id=app.id, **needs, **fields)
 
 
