@@ -20,7 +20,7 @@ from musterd.boinc.templates import (
 from musterd.errors import MusterdError
 from musterd.model.amounts import parse_number, parse_whole_number
 from musterd.model.jobs import InputFile, JobSpec, NewJob
-from musterd.model.submission import JobOptions, Offer, join_args, make_spec
+from musterd.model.submission import AppWithVersions, JobOptions, join_args, make_spec
 
 _TEXTS = ("appname", "wu_name", "wu_template", "result_template", "batch", "config_dir", "owner", "d")
 _SWITCHES = ("stdin", "continue_on_error", "verbose")
@@ -111,7 +111,9 @@ def _remote_file(urls: tuple[str, ...], nbytes: int, md5: str) -> InputFile:
 class WorkMaker:
     """Applies templates. They are looked for in the current folder, then in the project's `folder`."""
 
-    def __init__(self, offer: Offer, owner: str, folder: Path, add_input: Callable[[str], InputFile]) -> None:
+    def __init__(
+        self, offer: AppWithVersions, owner: str, folder: Path, add_input: Callable[[str], InputFile]
+    ) -> None:
         self._offer, self._owner, self._folder, self._add_input = offer, owner, folder, add_input
         self._always_copy = offer.ordinary  # such a program cannot follow the client's link files
         self._input_template = lru_cache(maxsize=100)(self._read_input_template)

@@ -29,7 +29,7 @@ MAX_ADMITTED = 2048
 MAX_ADMITTED_WITHOUT_REPORTS = 1024
 """The rest of the room is kept for requests that bring results."""
 REPORTS_PER_PLACE = 4
-"""So many reports cost about what a request does. Counting them keeps the queue to a second or two."""
+"""This many reports cost about as much as a request. Counting them bounds the queue to a second or two."""
 MAX_ADMITTED_BYTES = 2**27
 QUEUE_SECONDS = 20.0
 """A request that has waited longer is turned away, well before its host could give up and send another."""
@@ -40,7 +40,7 @@ DATABASE_SECONDS = 30.0
 LOCK_SECONDS = 0.1
 """The longest that a batch waits for a lock. The requests that need it are then tried apart from the rest."""
 BLOCKED_SECONDS = 10.0
-"""After which such a request is turned away."""
+"""How long a request that needs a locked row is retried before it is turned away."""
 FEEDER_SECONDS = 0.5
 """The longest that a request waits for the feeder at a time."""
 
@@ -99,7 +99,7 @@ class Scheduler:
         self._is_away = self._is_retrying = False
         self._bytes_left = 0 if server.maintenance else max(MAX_ADMITTED_BYTES, 2 * self.max_request_bytes)
         self._excuse = _MAINTENANCE if server.maintenance else _BUSY
-        # The same for every client version, and written ahead: this must cost least when it is needed most.
+        # Rendered once for all client versions, since it must be cheapest under overload.
         self._excuses = cycle([self._writer.render(self._later(self._excuse), 0, b"") for _ in range(256)])
 
     def submit(self, body: bytes, master_url: bytes, respond: Callable[[bytes], object]) -> None:
@@ -264,7 +264,7 @@ class Scheduler:
                 self._enqueue(rpc)
 
     async def _next_feeder_pass(self) -> None:
-        """Two ends of passes, since the one under way may have begun before we asked."""
+        """Waits for two passes to end, since the current one may have begun before the refill request."""
         seen, until = self._slots.passes, time.monotonic() + FEEDER_SECONDS
         while 0 <= self._slots.passes - seen < 2 and time.monotonic() < until:
             await asyncio.sleep(0.004)

@@ -29,7 +29,7 @@ from musterd_ext.slots import SlotArray
 MAX_WAITS = 3
 BUSY_HOST_SECONDS = 60.0
 FAULT_SECONDS = 600.0
-_FRESH_QUEUE_SCAN = 0.03  # seconds within which no newer look at the queue is worth waiting for
+_FRESH_QUEUE_SCAN = 0.03  # seconds for which a queue scan is too recent to wait for another
 _ALL_TAKEN = Message("The tasks that were chosen for this computer have just gone to others.")
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class BatchRunner:
         self._catalog = CatalogCache(project)
         self._extras = ExtraReader(self._settings)
         self._locked_jobs: set[int] = set()
-        """Passed over until they are free, or each would block every host that is offered it."""
+        """Locked jobs. They are skipped until free, or each would block every host that is offered it."""
         self.dispatcher = Dispatcher(
             self._settings, self._catalog.catalog, slots, rng, keys.code_sign_public, keys.rotation_signature
         )
@@ -118,7 +118,7 @@ class BatchRunner:
                 await self._commit(connection, decided, outcomes)
         except Locked:
             await self._commit_around_locks(connection, decided, outcomes)
-        finally:  # whatever is still claimed has an unknown fate
+        finally:  # the outcome of any remaining claim is unknown
             for _, decision in decided:
                 if decision.handles:
                     self._slots.drop(decision.handles.values())
@@ -149,7 +149,7 @@ class BatchRunner:
         return decided
 
     def _is_worth_waiting(self, rpc: Rpc, decision: Decision) -> bool:
-        """An empty reply sends a client away for ten minutes or more, so the feeder first gets its chance."""
+        """An empty reply makes a client back off for ten minutes or more, so wait for the feeder first."""
         selection = decision.selection
         if rpc.waits >= MAX_WAITS or selection is None:
             return False

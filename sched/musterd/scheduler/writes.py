@@ -1,4 +1,4 @@
-"""What a batch of RPCs writes. The database has the last word on each host's turn and on each claim."""
+"""What a batch of RPCs writes. Conditional updates decide which requests and which claims take effect."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from musterd.settings.dispatch import DispatchSettings
 
 MAX_LOG_CHARACTERS = 2**16
 MAX_REPORTED_FILES = 320
-"""Of one task. No job's description has room for so many outputs."""
+"""The most for one task. No job's description has room for so many outputs."""
 MAX_SKIPPED_SEQNOS = 32
 """Remembered of each host. A request that is later than that is taken for a copy's."""
 
