@@ -1,14 +1,13 @@
 """A client for the HTTP API: submit a batch, then iterate over its results as they finish."""
 
-import http.client
 import io
 import itertools
 import os
 import secrets
+import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import lru_cache, partial
 from http import HTTPStatus
 from pathlib import Path
@@ -16,6 +15,9 @@ from typing import BinaryIO, Self, TypeVar
 from urllib.parse import quote, urlsplit
 
 import msgspec
+import tenacity
+import urllib3
+from urllib3.exceptions import HTTPError
 
 from musterd.errors import MusterdError
 from musterd.model import api
@@ -26,7 +28,7 @@ from musterd.saving import Saver, check_content
 T = TypeVar("T")
 
 _SILENCE_SECONDS = 900  # a large submission is answered only once it is stored
-_LONGEST_PAUSE = 5.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 _CHUNK_BYTES = 2**16
 _PASSING_FAILURES = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
 
@@ -40,31 +42,15 @@ class Job(JobOptions, frozen=True, kw_only=True):
     """The name by which the program opens each file, and its path or content."""
 
 
-def _pauses() -> Iterator[float]:
-    pause = 0.05
-    while True:
-        yield pause
-        pause = min(2 * pause, _LONGEST_PAUSE)
-
-
-class _LocalFailure(Exception):
-    """Carries an OSError of this machine's files past the handler for those of the network."""
-
-    def __init__(self, error: OSError) -> None:
-        self.error = error
-
-
-@contextmanager
-def _locally() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise _LocalFailure(error) from None
+class _UnreadableFile(Exception):
+    """Carries an OSError past urllib3, which would take it for the network's."""
 
 
 def _chunks(file: BinaryIO) -> Iterator[bytes]:
-    with _locally():
+    try:
         yield from iter(partial(file.read, _CHUNK_BYTES), b"")
+    except OSError as error:
+        raise _UnreadableFile(error) from None
 
 
 class _Connection:
@@ -76,12 +62,17 @@ class _Connection:
             raise MusterdError(f"{url!r} is not a project's address, such as http://127.0.0.1:8000/")
         if not (token.strip().isascii() and token.strip().isprintable()):
             raise MusterdError("that is not a token; `musterd token add` makes one")
-        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        self.connection = kind(parts.hostname, parts.port, timeout=_SILENCE_SECONDS)
-        self._url, self._base = url, parts.path.rstrip("/") + api.PREFIX
+        self.pool = urllib3.PoolManager(timeout=_SILENCE_SECONDS, retries=False)
+        self._url, self._base = url, f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}{api.PREFIX}"
         self._headers = {"Authorization": f"Bearer {token.strip()}"}
-        self._patience = patience
-        self._reached = False
+        self._reached = False  # until then, a failure is taken for a wrong address
+        # urllib3's own retries do not cover a download that breaks off, and count tries, not seconds.
+        self._retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(HTTPError),
+            wait=tenacity.wait_exponential(_FIRST_PAUSE, _LONGEST_PAUSE),
+            stop=lambda tries: not self._reached or tries.idle_for >= patience,
+            reraise=True,
+        )
 
     def call(
         self,
@@ -106,53 +97,41 @@ class _Connection:
         body: BinaryIO | None = None,
         headers: Mapping[str, str] = {},
     ) -> None:
-        waited, pauses = 0.0, _pauses()
-        while True:
-            try:
-                return self._attempt(method, path, reply, body, headers)
-            except _LocalFailure as failure:
-                self.connection.close()
-                raise failure.error from None
-            except (OSError, http.client.HTTPException) as error:
-                self.connection.close()
-                if not self._reached or waited >= self._patience:  # a wrong address should fail at once
-                    raise MusterdError(f"no answer from {self._url}: {error}") from error
-            time.sleep(pause := next(pauses))
-            waited += pause
+        try:
+            self._retrying(self._attempt, method, path, reply, body, headers)
+        except _UnreadableFile as failure:
+            raise failure.args[0] from None
+        except HTTPError as error:
+            raise MusterdError(f"no answer from {self._url}: {error.__cause__ or error}") from error
 
     def _attempt(
         self, method: str, path: str, reply: BinaryIO, body: BinaryIO | None, headers: Mapping[str, str]
     ) -> None:
         length = 0
         if body is not None:
-            with _locally():
-                length = body.seek(0, os.SEEK_END)
-                body.seek(0)
-        all_headers = {**self._headers, **headers, "Content-Length": str(length)}
-        self.connection.request(method, self._base + path, body and _chunks(body), all_headers)
-        response = self.connection.getresponse()
-        self._reached = True
-        if response.status != HTTPStatus.OK:
-            try:
-                problem = msgspec.json.decode(response.read(), type=api.Problem).error
-            except msgspec.MsgspecError:
-                problem = f"{self._url} answered {response.status} {response.reason}"
-            raise (ConnectionError if response.status in _PASSING_FAILURES else MusterdError)(problem)
-        with _locally():
+            length = body.seek(0, os.SEEK_END)
+            body.seek(0)
+        headers = {**self._headers, **headers, "Content-Length": str(length)}
+        with self.pool.request(
+            method, self._base + path, body=body and _chunks(body), headers=headers, preload_content=False
+        ) as response:
+            self._reached = True
+            if response.status != HTTPStatus.OK:
+                try:
+                    problem = msgspec.json.decode(response.read(), type=api.Problem).error
+                except msgspec.MsgspecError:
+                    problem = f"{self._url} answered {response.status} {response.reason}"
+                raise (HTTPError if response.status in _PASSING_FAILURES else MusterdError)(problem)
             reply.seek(0)
             reply.truncate()
-        while chunk := response.read(_CHUNK_BYTES):
-            with _locally():
-                reply.write(chunk)
-        if response.length:
-            raise ConnectionError("the answer was cut short")
+            shutil.copyfileobj(response, reply, _CHUNK_BYTES)
 
 
 class Result:
     """A job that has ended. Only one that is "done", or a broadcast, has outputs."""
 
-    def __init__(self, line: _Connection, job: EndedJob) -> None:
-        self._line = line
+    def __init__(self, connection: _Connection, job: EndedJob) -> None:
+        self._connection = connection
         self._outputs = {output.name: output for output in job.outputs}
         self._unread = set(self._outputs)
         self._is_saved = not job.outputs
@@ -189,7 +168,7 @@ class Result:
 
     def _copy(self, output: Output, file: BinaryIO) -> None:
         if output.content is None:
-            self._line.transfer("GET", f"/jobs/{self.id}/outputs/{quote(output.name)}", file)
+            self._connection.transfer("GET", f"/jobs/{self.id}/outputs/{quote(output.name)}", file)
         else:
             file.write(output.content)
 
@@ -206,8 +185,8 @@ class _Streak:
 
 
 class Batch:
-    def __init__(self, line: _Connection, status: BatchStatus) -> None:
-        self._line, self._path = line, f"/batches/{status.id}"
+    def __init__(self, connection: _Connection, status: BatchStatus) -> None:
+        self._connection, self._path = connection, f"/batches/{status.id}"
         self.id: int = status.id
         self.name: str = status.name
         self.total: int = status.total
@@ -218,11 +197,11 @@ class Batch:
 
     def status(self) -> Counts:
         """How many jobs are `waiting`, `running`, `done`, `failed` and `cancelled`."""
-        return self._line.call("GET", self._path, BatchStatus).jobs
+        return self._connection.call("GET", self._path, BatchStatus).jobs
 
     def cancel(self) -> int:
         """Returns how many jobs this has ended."""
-        return self._line.call("POST", f"{self._path}/cancel", api.Cancelled).cancelled
+        return self._connection.call("POST", f"{self._path}/cancel", api.Cancelled).cancelled
 
     def results(self, *, after: int = 0, timeout: float | None = None) -> Iterator[Result]:
         """Yields each job once, as it ends, until all have.
@@ -237,11 +216,11 @@ class Batch:
             self._read = _Streak(after)
         saved, read = self._saved, self._read
         cursor: int | None = after
-        previous, pauses, since = after, _pauses(), time.monotonic()
+        previous, pause, since = after, _FIRST_PAUSE, time.monotonic()
         while cursor is not None:
-            page = self._line.call("GET", f"{self._path}/results?after={cursor}", api.ResultPage)
+            page = self._connection.call("GET", f"{self._path}/results?after={cursor}", api.ResultPage)
             for job in page.results:
-                result = Result(self._line, job)
+                result = Result(self._connection, job)
                 try:
                     yield result
                 finally:  # also after a `break`, since the caller may resume from here
@@ -253,11 +232,12 @@ class Batch:
             self._mark(saved)
             cursor = page.next
             if page.results:
-                pauses, since = _pauses(), time.monotonic()
+                pause, since = _FIRST_PAUSE, time.monotonic()
             elif cursor is not None:
                 if timeout is not None and time.monotonic() - since >= timeout:
                     raise TimeoutError(f"no job of batch {self.id} has ended for {timeout:g} s")
-                time.sleep(next(pauses))
+                time.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
         self._mark(read)
 
     def mark_fetched(self, position: int) -> None:
@@ -270,7 +250,7 @@ class Batch:
             streak.marked = streak.position
 
     def _post_fetched(self, fetched: api.Fetched) -> None:
-        self._line.call(
+        self._connection.call(
             "POST", f"{self._path}/fetched", api.Fetched, io.BytesIO(msgspec.json.encode(fetched))
         )
 
@@ -282,7 +262,7 @@ class Client:
     """
 
     def __init__(self, url: str, token: str, *, patience: float = 300) -> None:
-        self._line = _Connection(url, token, patience)
+        self._connection = _Connection(url, token, patience)
 
     def __enter__(self) -> Self:
         return self
@@ -291,10 +271,10 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._line.connection.close()
+        self._connection.pool.clear()
 
     def batch(self, batch_id: int) -> Batch:
-        return Batch(self._line, self._line.call("GET", f"/batches/{batch_id:d}", BatchStatus))
+        return Batch(self._connection, self._connection.call("GET", f"/batches/{batch_id:d}", BatchStatus))
 
     def submit(
         self,
@@ -328,11 +308,13 @@ class Client:
         with tempfile.TemporaryFile() as body:
             for line in itertools.chain([first], map(entry, listed)):
                 body.write(msgspec.json.encode(line) + b"\n")
-            return Batch(self._line, self._line.call("POST", "/batches", BatchStatus, body, headers))
+            return Batch(
+                self._connection, self._connection.call("POST", "/batches", BatchStatus, body, headers)
+            )
 
     def _upload_path(self, path: Path) -> str:
         with path.open("rb") as file:
             return self._upload(file)
 
     def _upload(self, content: BinaryIO) -> str:
-        return self._line.call("POST", "/inputs", api.Upload, content).id
+        return self._connection.call("POST", "/inputs", api.Upload, content).id
