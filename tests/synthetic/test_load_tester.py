@@ -118,11 +118,19 @@ def test_a_silent_server_cannot_hold_the_test_up():
 def test_a_ramp_stops_below_what_the_server_can_do():
     with StubProject() as stub:
         stub.service_time = 0.02  # one at a time, so at most 50 a second
-        phase = Phase(pace=Pace.OPEN, seconds=3, rate=10, concurrency=100)
-        found = run(stub, phase, bound=300, hosts=100, workload=Workload.IDLE)
-    assert 0 < found.highest_rate < 120  # a short step gets away with a short queue
-    assert any(not step.passed for step in found.ramp)
-    assert all(step.p99_ms <= 300 for step in found.ramp if step.passed)
+        phase = Phase(pace=Pace.OPEN, seconds=10, rate=10, concurrency=100)
+        found = run(stub, phase, bound=200, hosts=100, workload=Workload.IDLE)
+    # In a step of 1 s, 60 calls take the stub 1.2 s, so the last one waits for longer than the bound.
+    assert 20 <= found.highest_rate <= 60
+    assert {step.passed for step in found.ramp if step.rate > 60} == {False}
+
+
+def test_quick_failures_pass_no_step_of_a_ramp():
+    with StubProject(http_error=10**6) as stub:
+        phase = Phase(pace=Pace.OPEN, seconds=1, rate=200, concurrency=4)
+        found = run(stub, phase, bound=60_000, workload=Workload.IDLE)
+    assert found.ramp[0].failures > 0
+    assert found.highest_rate == 0
 
 
 def test_a_stampede_honours_the_delay_and_ends_when_all_are_served():
