@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from random import Random
+from types import SimpleNamespace
 
 import msgspec
 
@@ -10,38 +11,31 @@ from musterd.accounts.host_registration import describe_host
 from musterd.accounts.users import create_account
 from musterd.admin.check import find_violations
 from musterd.background import BackendContext
+from musterd.boinc.host_state import Account, HostState, RunningTask, fingerprint
+from musterd.boinc.reply import Reply, Task
+from musterd.boinc.request import Report, ReportedFile, SchedulerRequest
+from musterd.dispatch.decide import Decision
+from musterd.dispatch.reports import EndedTask
 from musterd.files.open import open_files
 from musterd.files.store import OutputKey
 from musterd.model.jobs import upload_name
 from musterd.model.tasks import Ending, Outcome, Verdict, WorkKind
 from musterd.project.folder import Project
+from musterd.scheduler.writes import commit_decisions
 from musterd.server.backend import BACKGROUND_TASKS
+from musterd.settings.dispatch import DispatchSettings
 from musterd.validation.work_item_task import WorkItemTask
 from tests.support.scheduler import first_request
 
 START = 1_800_000_000.0
+_DISPATCH = DispatchSettings(one_result_per_user_per_wu=True, report_grace_period=0)
 
-_SEND = """
-WITH claimed AS (
-    UPDATE open_job SET unsent = unsent - (NOT broadcast)::integer, sent = sent + 1,
-        stage = greatest(stage, 1), barred = barred || host.user_id
-    FROM host WHERE open_job.id = $1 AND host.id = $2 AND unsent > 0
-        AND NOT barred && ARRAY[host.user_id, -host.id]
-    RETURNING user_id, line_id, sent - 1 AS replica, broadcast
-), noted AS (
-    INSERT INTO broadcast_sent SELECT $1, $2 FROM claimed WHERE broadcast
-)
-INSERT INTO running_task (job_id, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops,
-                          estimate, replica, name)
-SELECT $1, $2, user_id, line_id, 1, $3, $3::float8 + 1000, 1e9, 3600, replica, name || '_' || replica
-FROM claimed, job WHERE job.id = $1 RETURNING job_id, replica, name
+_HOST = """
+SELECT user_id, team_id, revision, rpc_seqno, sent_today
+FROM host JOIN host_state ON host_id = host.id JOIN account ON account.id = user_id WHERE host.id = $1
 """
-_CARRIED = "job_id, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate, replica"
-_REPORT = f"""
-WITH reported AS (DELETE FROM running_task WHERE job_id = $1 AND replica = $2 RETURNING {_CARRIED})
-INSERT INTO ended_task ({_CARRIED}, ended_at, outcome, elapsed, outputs)
-SELECT *, $3, $4, $5, $6 FROM reported
-"""
+_JOB = "SELECT name, broadcast FROM open_job JOIN job USING (id) WHERE id = $1"
+_RUNNING = "SELECT * FROM running_task WHERE job_id = $1 AND replica = $2"
 
 
 class Backend:
@@ -110,9 +104,33 @@ class Backend:
                 await describe_host(connection, ids[-1], account.id, first_request(account.authenticator))
         return ids
 
+    async def _commit(self, host_id, **decided):
+        """Writes, as the scheduler does, an RPC of this host with these fields of a Decision."""
+        async with self.pool.acquire() as connection:
+            while True:  # another call of the same host may take the turn
+                row = await connection.fetchrow(_HOST, host_id)
+                request = SchedulerRequest(rpc_seqno=row["rpc_seqno"] - 1)
+                host = HostState(
+                    host_id,
+                    Account(row["user_id"], team_id=row["team_id"]),
+                    revision=row["revision"],
+                    fingerprint=fingerprint(request),
+                    targeted_jobs=tuple(task.job for task in decided.get("claims", ()) if task.job.broadcast),
+                )
+                sent_today = msgspec.msgpack.decode(row["sent_today"] or b"\x80")
+                decision = Decision(request, host, Reply(), self.now, sent_today, **decided)
+                if await commit_decisions(connection, [decision], _DISPATCH):
+                    return
+
     async def send(self, job_id, host_id):
         """A task that is due in 1000 s, or None if the job has none for this host."""
-        return await self.pool.fetchrow(_SEND, job_id, host_id, self.now)
+        if not (row := await self.pool.fetchrow(_JOB, job_id)):
+            return None
+        job = SimpleNamespace(id=job_id, name=row["name"].encode(), broadcast=row["broadcast"])
+        terms = {"deadline": self.now + 1000, "estimate": 3600, "peak_flops": 1e9, "bounds": b""}
+        task = Task(job, None, 1, hr_class=0, pins_version=False, report_immediately=False, **terms)
+        await self._commit(host_id, claims=[task])
+        return await self.pool.fetchrow(_RUNNING, job_id, task.replica)
 
     def upload(self, task, number, content):
         path = self.files.path(OutputKey(task["job_id"], task["replica"], number))
@@ -123,11 +141,12 @@ class Backend:
         listed = []
         for number, content in enumerate(contents):
             name = upload_name(task["name"], task["job_id"], number)
-            listed.append((name, len(content), hashlib.md5(content).hexdigest()))
+            listed.append(ReportedFile(name, len(content), hashlib.md5(content).hexdigest()))
             if upload:
                 self.upload(task, number, content)
-        outputs = msgspec.msgpack.encode(listed) if listed else None
-        await self.pool.execute(_REPORT, task["job_id"], task["replica"], self.now, outcome, elapsed, outputs)
+        running = RunningTask(*(task[name] for name in RunningTask.__struct_fields__[:6]))
+        ended = EndedTask(running, outcome, Report(files=tuple(listed)), elapsed)
+        await self._commit(task["host_id"], ended=[ended])
 
     async def run(self, job_id, host_id, *contents, **report):
         """Sends a task, reports it and settles."""
