@@ -23,8 +23,17 @@ RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 def measure(hosts: int, workload: Workload, seconds: int) -> dict[str, float]:
     with demo_project() as demo:
         demo.submit(hosts * TASKS_PER_HOST[workload] + seconds * MOST_TASKS_PER_SECOND)
-        with serving(demo.project.folder, "--no-backend") as url:
-            command = [sys.executable, "-m", "musterd", "loadtest", url, "--json", "--workload", workload]
+        with serving(demo.project.folder, "--no-backend") as server:
+            command = [
+                sys.executable,
+                "-m",
+                "musterd",
+                "loadtest",
+                server.url,
+                "--json",
+                "--workload",
+                workload,
+            ]
             command += [f"--hosts={hosts}", f"--seconds={seconds}", *(f"--key={key}" for key in demo.keys)]
             with subprocess.Popen(command, stdout=subprocess.PIPE) as tester:
                 assert tester.stdout

@@ -28,8 +28,8 @@ from musterd.model.apps import App, AppVersion
 from musterd.model.jobs import InputFile, JobSpec, OutputFile
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
+from musterd.synthetic.server_process import MUSTERD, ServerProcess, serve_command
 
-MUSTERD = (sys.executable, "-m", "musterd")
 LINUX = "x86_64-pc-linux-gnu"
 USERS = 500
 HOSTS = 2000
@@ -46,7 +46,7 @@ class Rig:
         self.key_file = project.folder / "account-keys.txt"
         self.key_file.write_text("\n".join(self.run(_add_users)))
         self.input = self.store_file("input.txt", b"A small input file.\n")
-        self.server: subprocess.Popen[str] | None = None
+        self.server: ServerProcess | None = None
 
     def run(self, work: Callable[[Connection], Awaitable[T]]) -> T:
         async def connected() -> T:
@@ -92,19 +92,10 @@ class Rig:
     @contextmanager
     def serving(self, *flags: str, **settings: object) -> Iterator[str]:
         """Yields the master URL."""
-        command = [*MUSTERD, "-C", str(self.project.folder), "serve", "--port", "0", *flags]
-        command += [f"--set={name}={value}" for name, value in settings.items()]
-        log_path = self.project.folder / "serve.log"
-        with (
-            log_path.open("w") as log,
-            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as self.server,
-        ):
-            try:
-                if not (address := re.search(r"http://\S+/", self.server.stdout.readline())):
-                    sys.exit(log_path.read_text())
-                yield address[0]
-            finally:
-                self.server.terminate()
+        log = self.project.folder / "serve.log"
+        log.unlink(missing_ok=True)  # `processes` must not find an earlier server's
+        with ServerProcess(serve_command(self.project.folder, *flags, **settings), log) as self.server:
+            yield self.server.url
 
     def processes(self) -> dict[str, list[psutil.Process]]:
         log = (self.project.folder / "serve.log").read_text()

@@ -9,7 +9,6 @@ For `api`, a server with one worker runs, and a probe times its answers to other
 import argparse
 import http.client
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -22,19 +21,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from musterd import Client, Job
+from musterd.synthetic.server_process import MUSTERD, ServerProcess, serve_command
 
 Figures = dict[str, float]
-
-
-def start(project: Path, *words: object, **options: int) -> subprocess.Popen[str]:
-    command = [sys.executable, "-m", "musterd", "-C", project, *map(str, words)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
 
 
 def run(project: Path, *words: object) -> tuple[str, float, float]:
     """What the command printed, its seconds and its megabytes."""
     began = time.perf_counter()
-    with start(project, *words) as process:
+    command = [*MUSTERD, "-C", project, *map(str, words)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -95,10 +91,8 @@ def time_results(port: int, token: str, jobs: int) -> float:
 
 def time_api(project: Path, jobs: int) -> Figures:
     token = run(project, "token", "add", "benchmark")[0]
-    server = start(project, "serve", "--port", 0, "--workers", 1, stderr=subprocess.STDOUT)
-    try:
-        addresses = (re.search(r"Serving .*:(\d+)/", line) for line in server.stdout)
-        port = int(next(filter(None, addresses))[1])
+    with ServerProcess(serve_command(project, "--workers", 1), project / "serve.log") as server:
+        port = server.port
         probe, waits = http.client.HTTPConnection("127.0.0.1", port), []
         probe.request("GET", "/download/none")
         probe.getresponse().read()
@@ -116,9 +110,6 @@ def time_api(project: Path, jobs: int) -> Figures:
             "probe's longest, ms": max(waits),
             "iterating over the cancelled jobs, s": time_results(port, token, jobs),
         }
-    finally:
-        server.terminate()
-        server.communicate()
 
 
 WAYS = {"count": time_count, "list": time_list, "api": time_api}

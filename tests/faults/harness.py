@@ -8,7 +8,6 @@ import re
 import signal
 import socket
 import struct
-import subprocess
 import sys
 import tempfile
 import time
@@ -26,6 +25,7 @@ from musterd.db.embedded.cluster import PORT, ROLE
 from musterd.db.sessions import DATABASE_ERRORS
 from musterd.errors import MusterdError
 from musterd.project.folder import Project
+from musterd.synthetic.server_process import ServerProcess
 from tests.faults.delivery import Submissions, check_delivery
 from tests.faults.disk import Disk
 from tests.faults.syncs import CAN_RECORD, SYNCS, SyncRecord
@@ -93,21 +93,16 @@ class Site:
 
     async def start(self):
         arguments = (self._project.folder, self._link.dsn, self._folder / "clock", *self._options)
-        with (self._folder / "serve.log").open("a") as log:
-            self._supervisor = await asyncio.create_subprocess_exec(
-                sys.executable,
-                *("-m", "tests.faults.serve", *arguments),
-                cwd=Path(__file__).parents[2],
-                stdout=subprocess.PIPE,
-                stderr=log,
-            )
-        if not await self._supervisor.stdout.readline():
-            raise MusterdError(self.log[-1000:])
+        command = [sys.executable, "-m", "tests.faults.serve", *arguments]
+        # In a thread, since the link to the database runs in this loop.
+        server = await asyncio.to_thread(
+            ServerProcess, command, self._folder / "serve.log", cwd=Path(__file__).parents[2]
+        )
+        self._supervisor = server.process
 
     async def stop(self):
-        with suppress(ProcessLookupError):
-            self._supervisor.terminate()
-        await self._supervisor.wait()
+        self._supervisor.terminate()
+        await asyncio.to_thread(self._supervisor.wait)
 
     def faults(self):
         """Each is over when it returns."""
@@ -168,7 +163,7 @@ class Site:
         self._orphans = list(filter(psutil.Process.is_running, self._orphans))
         self._orphans += psutil.Process(self._supervisor.pid).children(recursive=True)
         self._supervisor.kill()
-        await self._supervisor.wait()
+        await asyncio.to_thread(self._supervisor.wait)
         await self.start()
 
     async def _pause(self, role):
@@ -203,7 +198,7 @@ class Site:
         children = [child for parent in parents for child in parent.children(recursive=True)]
         _signal(processes := [*children, *self._orphans, *parents], signal.SIGSTOP)
         _signal(processes, signal.SIGKILL)
-        await self._supervisor.wait()
+        await asyncio.to_thread(self._supervisor.wait)
         while any(map(_is_alive, processes)):
             await asyncio.sleep(0.01)
         await asyncio.to_thread(self._restore_power)

@@ -66,7 +66,10 @@ def main(folder, dsn, clock_file, *options):
         recording = SyncRecord(root, notes).recording(without)
     with recording:
         supervise(
-            opener, roles, partial(print, flush=True), lambda: time.time() + struct.unpack("d", offset)[0]
+            opener,
+            roles,
+            partial(print, "Serving at", flush=True),
+            lambda: time.time() + struct.unpack("d", offset)[0],
         )
 
 

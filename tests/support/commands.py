@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-import sys
 import tempfile
 import time
 import urllib.error
@@ -11,7 +10,8 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
-MUSTERD = (sys.executable, "-m", "musterd")
+from musterd.errors import MusterdError
+from musterd.synthetic.server_process import MUSTERD, ServerProcess, serve_command
 
 
 def wait_for(condition, seconds=60):
@@ -47,27 +47,24 @@ class Cli:
         return result.stderr.strip()
 
 
-class Server:
+class Server(ServerProcess):
     """A running `musterd serve`, on a free port unless the flags name one. `url` ends with a slash."""
 
     def __init__(self, folder, *flags, **settings):
-        command = [*MUSTERD, "-C", str(folder), "serve", "--port", "0", "--workers", "1", *map(str, flags)]
-        for name, value in settings.items():
-            command += ["--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}"]
         with tempfile.NamedTemporaryFile(dir=folder, prefix="serve-", suffix=".log", delete=False) as output:
             self._log = Path(output.name)
-            self.process = subprocess.Popen(command, stdout=output, stderr=output, process_group=0)
-        self.pid = self.process.pid
         try:
-            self.url, port = wait_for(self._address).groups()
+            super().__init__(
+                serve_command(folder, "--workers", 1, *flags, **settings), self._log, process_group=0
+            )
+        except MusterdError:
+            print(self.log)
+            raise
+        try:
             wait_for(self._is_ready)
         except BaseException:
             self.stop()
             raise
-        self.port = int(port)
-
-    def __enter__(self):
-        return self
 
     def __exit__(self, *exception):
         self.stop()
@@ -81,20 +78,8 @@ class Server:
         """Every process that has been started as "worker", "feeder" or "backend", oldest first."""
         return [int(pid) for pid in re.findall(rf"started {role} (\d+)", self.log)]
 
-    def stop(self):
-        """Returns the exit status."""
-        self.process.terminate()
-        try:
-            return self.process.wait(60)
-        finally:
-            self.process.kill()
-
     def _is_ready(self):
         """On a slow machine, a call before the feeder's first pass would get no work."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with suppress(urllib.error.HTTPError), opener.open(f"{self.url}readyz", timeout=60):
             return True
-
-    def _address(self):
-        assert self.process.poll() is None, self.log
-        return re.search(r"Serving .* at (http://\S+:(\d+)/)", self.log)

@@ -1,8 +1,5 @@
 """A throwaway project with a running server, for `musterd demo`."""
 
-import re
-import subprocess
-import sys
 import tempfile
 import time
 from asyncio import Runner
@@ -19,7 +16,6 @@ from musterd.apps.catalog import add_app
 from musterd.apps.programs import ProgramStore, add_versions
 from musterd.boinc.version_folders import this_platform
 from musterd.db.connections import Connection, connect
-from musterd.errors import MusterdError
 from musterd.files.open import open_files
 from musterd.jobs.progress import count_jobs
 from musterd.jobs.submit import copies, submit
@@ -30,10 +26,10 @@ from musterd.model.views import Counts
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
 from musterd.synthetic.hardware import SYSTEMS
+from musterd.synthetic.server_process import ServerProcess, serve_command
 
 USERS = 50
 _PROGRAM = '#!/bin/sh\necho "Hello from $(uname -n)"\n'
-_STOP_SECONDS = 40
 
 
 @dataclass
@@ -89,27 +85,5 @@ async def _add_users(connection: Connection) -> tuple[str, ...]:
     return tuple(account.authenticator for account in accounts if account)
 
 
-@contextmanager
-def serving(folder: Path, *flags: str) -> Iterator[str]:
-    """Runs `musterd serve` on a free port, and yields its master URL."""
-    command = [sys.executable, "-m", "musterd", "-C", str(folder), "serve", "--port", "0", *flags]
-    log = folder / "serve.log"
-    with (
-        log.open("wb") as errors,
-        subprocess.Popen(
-            [*command, "--set", "daily_result_quota=0"], stdout=subprocess.PIPE, stderr=errors, text=True
-        ) as server,
-    ):
-        try:
-            assert server.stdout
-            address = re.search(r"http://\S+/", server.stdout.readline())
-            if not address:
-                last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise MusterdError(f"the server did not start: {last_line}")
-            yield address[0]
-        finally:
-            server.terminate()
-            try:
-                server.wait(_STOP_SECONDS)
-            finally:
-                server.kill()
+def serving(folder: Path, *flags: str) -> ServerProcess:
+    return ServerProcess(serve_command(folder, *flags, daily_result_quota=0), folder / "serve.log")

@@ -54,7 +54,7 @@ def command(
             demo.submit(JOBS)
         console.print(f"[green]*[/] Made a temporary project: one app, {USERS} users, {JOBS:,} jobs")
         with console.status("Starting the server"):
-            url = stack.enter_context(serving(demo.project.folder))
+            url = stack.enter_context(serving(demo.project.folder)).url
         console.print(f"[green]*[/] Serving it at [cyan]{url}[/]")
         console.print(f"  Watch it in the console: [cyan]{url}console/#token={demo.add_token()}[/]")
         if seconds:

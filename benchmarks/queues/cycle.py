@@ -1,6 +1,6 @@
 """Times one PBS cycle over many waiting cluster jobs, at a quarter, a half and the whole of the given size.
 
-python benchmarks/cycle.py [--jobs 100000] [--nodes 1000] [--runs 5]
+python benchmarks/queues/cycle.py [--jobs 100000] [--nodes 1000] [--runs 5]
 
 The nodes are of mixed sizes and start a quarter full. Every job has a memory request of its own.
 """

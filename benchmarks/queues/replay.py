@@ -1,6 +1,6 @@
 """Compares queue policies on a Standard Workload Format trace, and times each replay.
 
-python benchmarks/replay.py TRACE [--cpus 128 64]
+python benchmarks/queues/replay.py TRACE [--cpus 128 64]
 """
 
 import argparse
