@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from contextlib import nullcontext
 from random import Random
 from types import SimpleNamespace
 
@@ -106,7 +107,8 @@ class Backend:
 
     async def _commit(self, host_id, **decided):
         """Writes, as the scheduler does, an RPC of this host with these fields of a Decision."""
-        async with self.pool.acquire() as connection:
+        is_pool = hasattr(self.pool, "acquire")  # a test may put one connection in its place
+        async with self.pool.acquire() if is_pool else nullcontext(self.pool) as connection:
             while True:  # another call of the same host may take the turn
                 row = await connection.fetchrow(_HOST, host_id)
                 request = SchedulerRequest(rpc_seqno=row["rpc_seqno"] - 1)
