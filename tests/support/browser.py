@@ -24,3 +24,15 @@ async def open_page(**options):
         page = await browser.new_page(**options)
         page.set_default_timeout(60_000)
         yield page
+
+
+async def line_sizes(page):
+    """The width and height, in pixels, of each line of each chart."""
+    return await page.evaluate("""() => Object.values(Chart.instances).flatMap(chart =>
+        chart.getSortedVisibleDatasetMetas().map(line => {
+            const extent = axis => {
+                const places = line.data.filter(point => !point.skip).map(point => point[axis]);
+                return Math.max(...places) - Math.min(...places);
+            };
+            return {width: extent("x"), height: extent("y")};
+        }))""")

@@ -1,4 +1,6 @@
-from tests.support.browser import open_page
+from playwright.async_api import expect
+
+from tests.support.browser import line_sizes, open_page
 from tests.support.commands import Cli
 from tests.synthetic.stub_project import StubProject
 
@@ -18,12 +20,10 @@ async def test_the_report_renders_in_a_browser(tmp_path):
         assert fetched == [report.as_uri()]
         assert "Missing acknowledgements: 3" in await page.inner_text(".verdict")
         assert "<img src=x> from the server" in await page.inner_text("body")
-        assert (await page.locator("svg").count(), await page.locator("img").count()) == (3, 0)
-        lines = await page.locator("polyline").evaluate_all(
-            "lines => lines.map(line => line.getBBox().width)"
-        )
+        assert (await page.locator("canvas").count(), await page.locator("img").count()) == (3, 0)
+        lines = [line["width"] for line in await line_sizes(page)]
         assert len(lines) == 5
         assert min(lines) > 50
         for width in 1200, 400:
             await page.set_viewport_size({"width": width, "height": 800})
-            assert await page.evaluate("document.documentElement.scrollWidth") <= width
+            await expect(page.locator("html")).to_have_js_property("scrollWidth", width)

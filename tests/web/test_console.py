@@ -11,7 +11,7 @@ from playwright.async_api import expect
 from musterd.accounts.api_tokens import add_token, revoke_token
 from musterd.accounts.console_sessions import MAX_PER_TOKEN, is_open, open_session
 from musterd.db.connections import connect
-from tests.support.browser import open_page
+from tests.support.browser import line_sizes, open_page
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import Server
 from tests.support.postgres import run_apart
@@ -114,7 +114,7 @@ async def test_an_operator_signs_in_watches_the_work_and_opens_a_job_and_a_host(
             await expect(page.locator("#batches tr", has_text="many")).to_contain_text("in about")
         finally:
             work.cancel()
-        assert await page.locator(".line.teal").evaluate("line => line.getBBox().height") > 20
+        assert (await line_sizes(page))[0]["height"] > 20
         assert await page.evaluate("window.notReloaded")
 
         await page.get_by_text("Jobs failed").click()

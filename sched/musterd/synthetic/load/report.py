@@ -1,12 +1,28 @@
 """A load test's findings for people: a few lines of text, or one HTML page that needs no other file."""
 
+import secrets
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
+import msgspec
 
-from musterd.synthetic.load import charts
-from musterd.synthetic.load.charts import Chart, Series, chart
+from musterd.charts import CHART_JS
 from musterd.synthetic.load.session import LoadResult
+
+
+class Series(msgspec.Struct):
+    name: str
+    style: str
+    points: Sequence[tuple[float | str, float | None]]
+
+
+class Chart(msgspec.Struct):
+    title: str
+    x_title: str
+    series: list[Series]
+    y_scale: str = "logarithmic"
+    x_scale: str = "linear"
 
 
 def _ms(value: float | None) -> str:
@@ -79,17 +95,17 @@ def _charts(findings: LoadResult) -> list[Chart]:
     if findings.errors or findings.refused:
         rates.append(over_time("failed or turned away", "bad", "failures_per_s"))
     latencies = [over_time("p99", "second", "p99_ms"), over_time("median", "first", "p50_ms")]
-    spread = [Series("latency", "first", list(enumerate(findings.latency_ms.values())))]
+    spread = [Series("latency", "first", list(findings.latency_ms.items()))]
     drawn = [
-        chart("Each second", "seconds", rates),
-        chart("Latency, ms", "seconds", latencies, logarithmic=True),
-        chart("Latency by percentile, ms", "", spread, logarithmic=True, x_labels=list(findings.latency_ms)),
+        Chart("Each second", "seconds", rates, y_scale="linear"),
+        Chart("Latency, ms", "seconds", latencies),
+        Chart("Latency by percentile, ms", "", spread, x_scale="category"),
     ]
     if findings.ramp:
         steps = sorted((step.rate, step.p99_ms) for step in findings.ramp if step.p99_ms)
         bound = [(rate, findings.p99_bound_ms) for rate in (0, max(step.rate for step in findings.ramp))]
         lines = [Series("p99", "first", steps), Series("bound", "limit", bound)]
-        drawn[2] = chart("Latency by rate, ms", "requests a second", lines, logarithmic=True)
+        drawn[2] = Chart("Latency by rate, ms", "requests a second", lines)
     return drawn
 
 
@@ -102,6 +118,7 @@ def render_html(findings: LoadResult) -> str:
         headline=headline(findings),
         verdict=verdict(findings),
         totals=totals(findings),
-        charts=_charts(findings),
-        frame=charts,
+        charts=msgspec.to_builtins(_charts(findings)),
+        chart_js=CHART_JS.read_text(encoding="utf-8"),
+        nonce=secrets.token_hex(16),
     )

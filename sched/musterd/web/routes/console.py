@@ -4,6 +4,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from musterd.charts import CHART_JS
 from musterd.web import console
 from musterd.web.console import hosts, overview, sign_in, work
 from musterd.web.console.middleware import HEADERS, PREFIX, PageHandler, for_anyone, for_operators
@@ -23,6 +24,7 @@ _PAGES: dict[str, PageHandler] = {
     "search": sign_in.search,
 }
 _ASSETS = {path.name: path for path in Path(console.__file__).with_name("static").iterdir()}
+_ASSETS["chart.js"] = CHART_JS
 
 routes = web.RouteTableDef()
 for _path, _page in _PAGES.items():
