@@ -87,6 +87,7 @@ async def test_revoked_credit_leaves_host_user_and_team_and_still_adds_up(cli, b
     sibling = await connection.fetchval(
         "INSERT INTO host (user_id, created_at) VALUES ($1, 0) RETURNING id", user
     )
+    await connection.execute("INSERT INTO host_state (host_id, rpc_at) VALUES ($1, 0)", sibling)
     ids = await add_jobs(connection, await add_app(connection), 4, quorum=1, credit=10.0)
     for job_id, host in zip(ids, (cheat, sibling, honest), strict=False):
         await backend.run(job_id, host)
