@@ -178,7 +178,7 @@ def load_test(url: str, key_file: Path, workload: str, seconds: float, *flags: s
 def drive(
     driver: Path, url: str, key_file: Path, workload: str, seconds: float, state: Path, *flags: str
 ) -> Run:
-    """With a driver that is independent of musterd. docs/performance.md gives its interface."""
+    """With a driver that is independent of musterd. docs/design/performance.md gives its interface."""
     command = [
         sys.executable,
         str(driver),
