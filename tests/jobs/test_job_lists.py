@@ -4,8 +4,8 @@ import pytest
 
 from musterd.errors import MusterdError
 from musterd.jobs.job_lists import read_job_list
-from musterd.model.amounts import parse_bytes, parse_number, parse_seconds
 from musterd.model.submission import JobEntry
+from musterd.settings.units import parse_duration, parse_number, parse_size
 
 JOBS = [
     JobEntry(name="a", args='-x 1,2 "é b"', inputs={"In.dat": "a.dat"}, fpops=1.5e12, memory=2e6),
@@ -160,5 +160,5 @@ def test_jobs_that_resemble_totals_are_jobs(text):
 def test_amounts():
     numbers = ("0.125", "0,125", "1,234.5", "1.234,5", "1'234", "-3", "1E+3")
     assert list(map(parse_number, numbers)) == [0.125, 0.125, 1234.5, 1234.5, 1234, -3, 1000]
-    assert list(map(parse_bytes, ("5", "1e3", "2k", "1.5 GB", "1MiB"))) == [5, 1000, 2048, 1.5 * 2**30, 2**20]
-    assert list(map(parse_seconds, ("5", "90m", "2 h", "1d", "1:00:30"))) == [5, 5400, 7200, 86400, 3630]
+    assert list(map(parse_size, ("5", "1e3", "2k", "1.5 GB", "1MiB"))) == [5, 1000, 2048, 1.5 * 2**30, 2**20]
+    assert list(map(parse_duration, ("5", "90m", "2 h", "1d", "1:00:30"))) == [5, 5400, 7200, 86400, 3630]

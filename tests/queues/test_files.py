@@ -79,7 +79,7 @@ def test_settings_override_the_file_and_a_period_overrides_both(tmp_path):
             "\n\nstrict_fiffo: true",
             ":3: 'strict_fiffo' is not an option; did you mean strict_fifo?",
         ),
-        ("sched_config", "max_starve: 24h", ":1: '24h' is not a duration; write H:M:S, M:S or seconds"),
+        ("sched_config", "max_starve: 24x", ":1: '24x' is not a duration, such as 3600"),
         ("sched_config", "by_queue: true primetime", ":1: 'primetime' is not a period"),
         ("sched_config", "by_queue:", ":1: write `by_queue: VALUE`"),
         ("sched_config", "key: multi_sort", ":1: 'multi_sort' is not a sort key"),
@@ -127,6 +127,27 @@ def test_a_running_server_follows_good_edits_and_outlasts_bad_ones(project, capl
 
 
 def test_durations_and_sizes():
-    assert [parse_duration(text) for text in ("100:01:02", "90:30", "45", 1.5)] == [360_062, 5430, 45, 1.5]
-    assert [parse_size(text) for text in ("7", "7b", "2KB", "3gb", "2kw")] == [7, 7, 2048, 3 << 30, 16_384]
-    assert parse_size("8e9") == 8e9
+    assert [parse_duration(text, pbs=True) for text in ("100:01:02", "90:30", "45", 1.5)] == [
+        360_062,
+        5430,
+        45,
+        1.5,
+    ]
+    assert [parse_size(text, pbs=True) for text in ("7", "7b", "2KB", "3gb", "2kw")] == [
+        7,
+        7,
+        2048,
+        3 << 30,
+        16_384,
+    ]
+    assert parse_size("8e9", pbs=True) == 8e9
+
+
+def test_only_pbs_settles_ambiguous_amounts():
+    for parse, text, value in (parse_size, "1.250kb", 1280), (parse_duration, "1:30", 90):
+        assert parse(text, pbs=True) == value
+        with pytest.raises(MusterdError):
+            parse(text)
+    for text in "-1", "1e999", "3,600", "":
+        with pytest.raises(ValueError, match="is not a size"):
+            parse_size(text, pbs=True)

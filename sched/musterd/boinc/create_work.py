@@ -18,9 +18,9 @@ from musterd.boinc.templates import (
     read_output_template,
 )
 from musterd.errors import MusterdError
-from musterd.model.amounts import parse_number, parse_whole_number
 from musterd.model.jobs import InputFile, JobSpec, NewJob
 from musterd.model.submission import AppWithVersions, JobOptions, join_args, make_spec
+from musterd.settings.units import parse_number, parse_whole_number
 
 _TEXTS = ("appname", "wu_name", "wu_template", "result_template", "batch", "config_dir", "owner", "d")
 _SWITCHES = ("stdin", "continue_on_error", "verbose")

@@ -15,16 +15,16 @@ import msgspec
 
 from musterd.errors import MusterdError
 from musterd.jobs.totals_row import Totals
-from musterd.model.amounts import (
+from musterd.model.limits import MAX_AMOUNT
+from musterd.model.submission import JobEntry
+from musterd.settings.units import (
     decimal_marks,
-    parse_bytes,
+    parse_duration,
     parse_number,
-    parse_seconds,
+    parse_size,
     parse_whole_number,
     with_one_reading,
 )
-from musterd.model.limits import MAX_AMOUNT
-from musterd.model.submission import JobEntry
 from musterd.text_files import MAX_LINE, read_lines
 
 _LOOK_AHEAD_ROWS = 10_000
@@ -55,8 +55,8 @@ def _words(text: str) -> tuple[str, ...]:
 _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("name", "args", "queue", "node", "version", "target"), str),
     **dict.fromkeys(("fpops", "fpops_bound", "credit"), parse_number),
-    **dict.fromkeys(("memory", "disk", "bandwidth"), parse_bytes),
-    **dict.fromkeys(("deadline", "walltime"), parse_seconds),
+    **dict.fromkeys(("memory", "disk", "bandwidth"), parse_size),
+    **dict.fromkeys(("deadline", "walltime"), parse_duration),
     **dict.fromkeys(("priority", "ncpus", "nodes", "quorum", "replicas", "size_class"), parse_whole_number),
     **dict.fromkeys(("max_errors", "max_tasks", "max_successes"), parse_whole_number),
     **dict.fromkeys(("broadcast", "report_immediately"), _flag),
@@ -67,7 +67,7 @@ _SYNONYMS = {"arguments": "args", "command_line": "args", "job_name": "name"}
 _NUMERIC = {
     field
     for field, reader in _READERS.items()
-    if reader in (parse_number, parse_bytes, parse_seconds, parse_whole_number)
+    if reader in (parse_number, parse_size, parse_duration, parse_whole_number)
 }
 
 _Cells = list[tuple[str, Any]]

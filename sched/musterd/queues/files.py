@@ -74,9 +74,9 @@ def parse_sched_config(text: str, place: str) -> Policy:
 
 def _option_value(name: str, word: str) -> object:
     if name in DURATIONS:
-        if name == "half_life" and parse_duration(word) < 1:
+        if name == "half_life" and parse_duration(word, pbs=True) < 1:
             raise ValueError("half_life must be at least a second")
-        return parse_duration(word)
+        return parse_duration(word, pbs=True)
     if name in _COUNTS:
         return _count(word, f"a value for {name}")
     if name == "key":

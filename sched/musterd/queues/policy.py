@@ -86,7 +86,9 @@ def make_policy(
         base = Policy(prime=helping, non_prime=helping)
     base = _overlay(base, settings, _PLAIN)
     durations: dict[str, Any] = {
-        name: parse_duration(given) for name in DURATIONS if (given := getattr(settings, name)) is not None
+        name: parse_duration(given, pbs=True)
+        for name in DURATIONS
+        if (given := getattr(settings, name)) is not None
     }
     names = PeriodSettings.__struct_fields__
     return structs.replace(
@@ -112,5 +114,5 @@ def _overlay(base: _S, settings: Struct, names: tuple[str, ...]) -> _S:
 
 
 def _resources(given: ResourceSettings) -> Resources:
-    mem = None if given.mem is None else parse_size(given.mem)
+    mem = None if given.mem is None else parse_size(given.mem, pbs=True)
     return Resources(mem=mem, ncpus=given.ncpus, nodect=given.nodect)

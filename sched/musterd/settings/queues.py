@@ -32,7 +32,7 @@ class ResourceSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     def __post_init__(self) -> None:
         if self.mem is not None:
-            parse_size(self.mem)
+            parse_size(self.mem, pbs=True)
 
 
 class PeriodSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -73,6 +73,6 @@ class QueueSettings(PeriodSettings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         for duration in (self.max_starve, self.sync_time):
             if duration is not None:
-                parse_duration(duration)
-        if self.half_life is not None and parse_duration(self.half_life) < 1:
+                parse_duration(duration, pbs=True)
+        if self.half_life is not None and parse_duration(self.half_life, pbs=True) < 1:
             raise ValueError("a half-life must be at least a second")

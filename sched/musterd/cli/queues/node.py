@@ -27,7 +27,7 @@ MaxOption = Annotated[int | None, typer.Option(min=1, max=_MAX_CPUS, help="The l
 
 def _sizes(ncpus: int | None, memory: str | None, ideal: int | None, most: int | None) -> nodes.NodeSizes:
     try:
-        mem = None if memory is None else parse_size(memory)
+        mem = None if memory is None else parse_size(memory, pbs=True)
     except ValueError as error:
         raise MusterdError(f"--memory: {error}") from None
     return nodes.NodeSizes(ncpus=ncpus, mem=mem, ideal_load=ideal, max_load=most)

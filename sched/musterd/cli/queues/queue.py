@@ -45,7 +45,7 @@ def _limit_value(name: str, text: str) -> float | None:
     if text.lower() == "none":
         return None
     if name.endswith(".mem"):
-        return parse_size(text)
+        return parse_size(text, pbs=True)
     if not (text.isascii() and text.isdigit() and len(text) < 10):
         raise ValueError(f"write {name}=N with a whole number, or {name}=none")
     return int(text)

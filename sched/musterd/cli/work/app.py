@@ -35,13 +35,13 @@ from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.open import open_files
 from musterd.files.stray_files import storing_inputs
-from musterd.model.amounts import parse_bytes
 from musterd.model.apps import App, AppVersion, parse_version, version_text
 from musterd.model.jobs import InputFile, OutputFile
 from musterd.model.launcher import API_VERSION, is_launched
 from musterd.model.limits import check_app, check_range
 from musterd.model.version_numbers import parse_client_version
 from musterd.project.keys import Keys
+from musterd.settings.units import parse_size
 from musterd.text_files import read_text
 
 command = typer.Typer(help="Add, change and list apps.", no_args_is_help=True, rich_markup_mode=None)
@@ -87,7 +87,7 @@ def _changed(app: App, flags: dict[str, Any]) -> App:
     if not outputs and not flags.get("no_outputs"):
         outputs = list(app.outputs)
     if flags["max_output"] is not None:
-        limit = parse_bytes(flags["max_output"])
+        limit = parse_size(flags["max_output"])
         check_range("--max-output", limit, 1, 2**53)
         changes["max_output"] = int(limit)
         outputs = [replace(output, max_nbytes=int(limit)) for output in outputs]
