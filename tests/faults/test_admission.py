@@ -134,6 +134,7 @@ async def test_a_reply_is_bounded_in_tasks_and_in_bytes(project, connection, arg
     await add_jobs(connection, app, count, args="x" * args, fpops=1e6, disk=1e3)
     async with open_site(project, "max_wus_to_send=1000", "daily_result_quota=0") as site:
         host = await site.host(platform_name="own")
+        await connection.execute("UPDATE account SET vouched = true")  # a stranger may hold only a few
         sent = [len((await host.call(4, cpu_req_secs=1e6)).results)]
         assert len(host.text) < 8 * 2**20 + 200_000
         while len(host.held) < count and len(sent) < 10:

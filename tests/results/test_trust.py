@@ -169,3 +169,45 @@ async def test_earned_trust_is_spot_checked_and_lost_and_its_answers_are_run_aga
     assert await crowd.endings() == {DONE: 50}
     await crowd.work(honest, 40)
     assert await crowd.endings() == {DONE: 50 + unchecked}
+
+
+async def earn_trust(crowd, host, witness):
+    await crowd.submit(10)
+    await crowd.work(host, 10)
+    assert await crowd.work(witness, 10) == 10
+    await crowd.connection.execute("UPDATE host_version SET confirmed = 1e6 WHERE host_id = $1", host.id)
+
+
+@pytest.mark.parametrize("ban", ["host", "user"])
+async def test_no_task_is_kept_for_a_banned_host(crowd, cli, ban):
+    await crowd.submit()
+    banned, first, second = await crowd.join(vouched=True), await crowd.join(), await crowd.join()
+    cli(ban, "ban", banned.id if ban == "host" else "1@example.org")
+    await crowd.work(first)
+    assert await crowd.work(second) == 1
+
+
+@pytest.mark.parametrize("late_is_trusted", [True, False])
+async def test_a_trusted_late_result_exposes_an_unchecked_one(crowd, cli, late_is_trusted):
+    cheat, late = await crowd.join(), await crowd.join(vouched=late_is_trusted)
+    await earn_trust(crowd, cheat, await crowd.join(vouched=True))
+    await crowd.submit(deadline=HOUR, fpops=1e9)
+    [task] = (await late.call(1)).results
+    await crowd.wait(2 * HOUR)
+    assert await crowd.work(cheat, answer=b"wrong") == 1
+    await late.call(0, [await crowd.upload(task.name)])
+    await crowd.wait()
+    caught = [{"host": cheat.id, "unchecked": 1}] if late_is_trusted else []
+    assert cli.json("status")["caught_hosts"] == caught
+    assert ((await crowd.backend.record(cheat.id))["confirmed"] <= 0) == late_is_trusted
+
+
+async def test_a_host_does_not_settle_its_own_recheck(crowd, cli):
+    suspect = await crowd.join()
+    await earn_trust(crowd, suspect, await crowd.join(vouched=True))
+    await crowd.submit()
+    await crowd.work(suspect, answer=b"wrong")
+    assert "Submitted 1 job" in cli("host", "recheck", suspect.id).stdout
+    await crowd.wait(60)
+    assert await crowd.work(suspect, answer=b"wrong") == 1
+    assert await crowd.endings() == {DONE: 11}

@@ -9,7 +9,7 @@ from musterd.files.deletion_lock import deletions_paused
 from musterd.files.input_uses import hold_inputs
 from musterd.model.jobs import OutputFile
 from musterd.model.result_options import Handling
-from musterd.model.tasks import Ending, Stage, Verdict
+from musterd.model.tasks import Ending, Outcome, Stage, Verdict
 from musterd.results.cancel import cancel_jobs
 from musterd.results.delivery import mark_fetched
 from musterd.retention.purge import PurgeTask
@@ -151,3 +151,17 @@ async def test_the_last_jobs_of_a_batch_get_one_extra_task(backend, connection):
     await backend.report(extra)
     await backend.settle()
     assert await backend.ending(straggler) is Ending.DONE
+
+
+async def test_an_extra_task_inherits_no_reservation(backend, connection):
+    """It could never be ended, and enough of them would keep all others from ending."""
+    app = await add_app(connection, handling=Handling(accelerate=True))
+    straggler, *others = await add_jobs(connection, app, 10)
+    broken, slow, fast = await backend.add_hosts(3)
+    await backend.run(straggler, broken, outcome=Outcome.ERROR)
+    assert (await backend.open_job(straggler))["reserved_until"]
+    await backend.send(straggler, slow)
+    for job in others:
+        await backend.run(job, fast)
+    row = await backend.open_job(straggler)
+    assert (row["stage"], row["reserved_until"]) == (Stage.URGENT, None)

@@ -95,6 +95,10 @@ class Lifecycle:
         if job.canonical not in faults:
             return []  # they were examined before there was a canonical result to compare with
         canonical = job.tasks[job.canonical]
+        if job.trusted_host is not None and any(
+            self._is_trusted(task) and not validation.agree(canonical, task) for task in well_formed
+        ):
+            self._catch(canonical.host_id)  # its result was never compared, so it may be the wrong one
         valid = self._matching(job, canonical, well_formed, validation)
         for task in valid:
             self._accept(job, task, canonical.credit, compared=task.user_id != canonical.user_id)
@@ -177,13 +181,16 @@ class Lifecycle:
                 reputation.note_mismatch(self._record_of(task), self._full_quota)
                 self._reject(task, f"it differs from the answer, task {canonical.replica}")
                 self._strike(task, reputation.STRIKES_PER_FAILURE, max(task.ended_at, canonical.ended_at))
-                self.caught.add(task.host_id)
-                for version_id in self.versions:
-                    if record := self.records.get((task.host_id, version_id)):
-                        record.confirmed = min(record.confirmed, 0)
+                self._catch(task.host_id)
                 if job.needs_trust:
                     self._record_of(task).confirmed = reputation.CONFIRMED_AFTER_MISMATCH
         return [task for task in tasks if task.verdict != Verdict.INVALID]
+
+    def _catch(self, host_id: int) -> None:
+        self.caught.add(host_id)
+        for version_id in self.versions:
+            if record := self.records.get((host_id, version_id)):
+                record.confirmed = min(record.confirmed, 0)
 
     def _accept(self, job: JobState, task: Task, credit: float, *, compared: bool) -> None:
         task.verdict, task.credit = _VALID, credit

@@ -11,7 +11,7 @@ SELECT id, first_job, last_job FROM batch JOIN batch_progress ON batch_id = id
 WHERE app_id = ANY ($1) AND done + failed + cancelled BETWEEN jobs * $2::float8 AND jobs - 1
 """
 _ADD_URGENT_TASKS = f"""
-UPDATE open_job o SET unsent = 1, stage = {Stage.URGENT} WHERE ctid = ANY (ARRAY(
+UPDATE open_job o SET unsent = 1, stage = {Stage.URGENT}, reserved_until = NULL WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM open_job o
     WHERE id BETWEEN $2 AND $3 AND unsent = 0 AND stage <> {Stage.URGENT} AND target IS NULL
       AND (SELECT true FROM running_task WHERE job_id = o.id AND NOT overdue LIMIT 1)

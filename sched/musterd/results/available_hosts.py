@@ -17,7 +17,7 @@ _CACHE_FACTOR = 20  # a result is cached for this multiple of the time that its 
 _VERSIONS = "app_version WHERE app_id = $1 AND definition -> 'deprecated' IS DISTINCT FROM 'true'"
 _PLATFORMS = f"ARRAY(SELECT platform FROM {_VERSIONS})"
 _COULD_RUN = f"""
-NOT h.banned AND NOT h.node AND h.merged_into IS NULL
+NOT h.banned AND a.banned_at IS NULL AND NOT h.node AND h.merged_into IS NULL
 AND ((SELECT rpc_at > $2 FROM host_state WHERE host_id = h.id)
      OR (SELECT true FROM running_task WHERE host_id = h.id AND NOT overdue LIMIT 1))
 AND (SELECT request ->> 'platform_name' = ANY ({_PLATFORMS} || '{ANONYMOUS}'::text)

@@ -33,6 +33,7 @@ SELECT host.id, count(*) FROM host JOIN ended_job e ON trusted_host = host.id AN
 WHERE caught_at > $1::float8 - {RETRY_GRACE} AND {_RECENT}
 GROUP BY host.id ORDER BY 2 DESC, 1 LIMIT {MAX_CAUGHT}
 """
+_RESET_TRUST = "UPDATE host_version SET confirmed = 0 WHERE host_id = $1 AND confirmed > 0"
 _TAKE_UNCHECKED = f"""
 UPDATE ended_job e SET trusted_host = NULL WHERE {_RECENT} AND trusted_host = $2 RETURNING job_id
 """
@@ -50,6 +51,11 @@ async def set_vouched(connection: Connection, user_id: int, vouched: bool, now: 
         await connection.execute("UPDATE account SET vouched = $2 WHERE id = $1", user_id, vouched)
         if vouched:
             await connection.execute(_JUDGE_AGAIN, user_id, now)
+
+
+async def reset_trust(connection: Connection, host_id: int) -> None:
+    async with results_transaction(connection):
+        await connection.execute(_RESET_TRUST, host_id)
 
 
 async def caught_hosts(connection: Connection, now: float) -> list[CaughtHost]:
