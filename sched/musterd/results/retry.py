@@ -12,7 +12,7 @@ from musterd.jobs.submit import Batch, submit
 from musterd.model.jobs import JobSpec, NewJob, decode_inputs
 from musterd.model.tasks import Ending
 from musterd.queues.admission import as_submitted, own_args
-from musterd.results.trust import take_unchecked
+from musterd.results.trust import reset_trust, take_unchecked
 
 SUFFIX = ".retry"
 
@@ -38,7 +38,10 @@ async def recheck_host(connection: Connection, files: FileStore, host_id: int, n
     """Runs again the recent jobs whose canonical result came from this host and was not replicated."""
     async with connection.transaction():
         rows = await connection.fetch(_JOBS, await take_unchecked(connection, host_id, now), [], Ending.DONE)
-        return await _submit_again(connection, files, rows, now)
+        batches = await _submit_again(connection, files, rows, now)
+    if batches:  # or the host could settle the new jobs alone too
+        await reset_trust(connection, host_id)
+    return batches
 
 
 async def _submit_again(
