@@ -1,4 +1,4 @@
-"""Steps the backend's duties on a clock that the test sets, with tasks sent and reported by hand."""
+"""Steps the backend's background tasks on the test's clock, with tasks sent and reported by hand."""
 
 import asyncio
 import hashlib

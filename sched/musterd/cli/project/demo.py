@@ -18,7 +18,7 @@ from musterd.synthetic.load.shard_pool import ShardPool
 from musterd.synthetic.load.tally import Tally, repeated_names, total
 
 JOBS, HOSTS, CONCURRENCY = 5000, 500, 64
-PATIENCE = 120.0
+TIMEOUT = 120.0
 """Seconds that the jobs may take before the demo gives up."""
 
 _NEXT_STEPS = """
@@ -74,7 +74,7 @@ def _work(demo: DemoProject, shard_pool: ShardPool, seconds: float, console: Con
             bars.add_task(name, total=JOBS) for name in ("sent", "reported", "validated")
         )
         tally, jobs, done, start = Tally(), JOBS, 0, time.monotonic()
-        while (elapsed := time.monotonic() - start) < seconds + PATIENCE:
+        while (elapsed := time.monotonic() - start) < seconds + TIMEOUT:
             counts = demo.counts()
             done = counts.done
             for bar, count in (sent, tally.counts.tasks), (reported, tally.counts.acked), (validated, done):
