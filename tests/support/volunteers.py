@@ -7,7 +7,7 @@ from musterd.accounts.users import create_account
 from musterd.boinc.request import ReportedFile
 from musterd.jobs import submit
 from musterd.model.jobs import OutputFile
-from musterd.model.submission import AppWithVersions, JobOptions, make_spec
+from musterd.model.submission import JobOptions, VersionedApp, make_spec
 from musterd.model.tasks import Ending
 from tests.support.backend import Backend
 from tests.support.catalog import add_app
@@ -21,7 +21,7 @@ class Volunteers:
 
     async def submit(self, count=1, **options):
         """As `musterd submit` does. Returns the jobs' ids."""
-        spec = make_spec(AppWithVersions(self.app, ()), "operator", JobOptions(**options))
+        spec = make_spec(VersionedApp(self.app, ()), "operator", JobOptions(**options))
         batch = await submit.submit(self.connection, spec, submit.copies(count), now=self.site.now)
         return list(range(batch.first_job, batch.last_job + 1))
 

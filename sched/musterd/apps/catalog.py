@@ -7,7 +7,7 @@ from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.model.apps import App, AppVersion
 from musterd.model.limits import check_app, check_version
-from musterd.model.submission import AppWithVersions
+from musterd.model.submission import VersionedApp
 
 _ADD_APP = """
 INSERT INTO app (name, definition) VALUES ($1, $2)
@@ -64,11 +64,11 @@ async def find_app(connection: Connection, name: str) -> App:
     return apps[name]
 
 
-async def find_offer(connection: Connection, name: str) -> AppWithVersions:
+async def find_offer(connection: Connection, name: str) -> VersionedApp:
     app = await find_app(connection, name)
     if app.deprecated:
         raise MusterdError(f"{name} is deprecated; undo that with `musterd app set {name} --no-deprecated`")
-    return AppWithVersions(app, await load_versions(connection))
+    return VersionedApp(app, await load_versions(connection))
 
 
 async def lock_catalog(connection: Connection) -> None:

@@ -19,7 +19,7 @@ from musterd.boinc.templates import (
 )
 from musterd.errors import MusterdError
 from musterd.model.jobs import InputFile, JobSpec, NewJob
-from musterd.model.submission import AppWithVersions, JobOptions, join_args, make_spec
+from musterd.model.submission import JobOptions, VersionedApp, join_args, make_spec
 from musterd.settings.units import parse_number, parse_whole_number
 
 _TEXTS = ("appname", "wu_name", "wu_template", "result_template", "batch", "config_dir", "owner", "d")
@@ -112,7 +112,7 @@ class WorkMaker:
     """Applies templates. They are looked for in the current folder, then in the project's `folder`."""
 
     def __init__(
-        self, offer: AppWithVersions, owner: str, folder: Path, add_input: Callable[[str], InputFile]
+        self, offer: VersionedApp, owner: str, folder: Path, add_input: Callable[[str], InputFile]
     ) -> None:
         self._offer, self._owner, self._folder, self._add_input = offer, owner, folder, add_input
         self._always_copy = offer.ordinary  # such a program cannot follow the client's link files

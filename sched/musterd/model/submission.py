@@ -74,7 +74,7 @@ class JobEntry(JobOptions, frozen=True, kw_only=True):
     inputs: Annotated[dict[str, str], _about("The name that the program opens, and the upload's id.")] = {}
 
 
-class AppWithVersions:
+class VersionedApp:
     """An app with its versions: what jobs are submitted to."""
 
     def __init__(self, app: App, versions: Iterable[AppVersion]) -> None:
@@ -120,7 +120,7 @@ def given_options(options: JobOptions) -> dict[str, Any]:
     return {name: value for name in OPTION_NAMES if (value := getattr(options, name)) is not None}
 
 
-def make_spec(offer: AppWithVersions, owner: str, options: JobOptions, input_bytes: int = 0) -> JobSpec:
+def make_spec(offer: VersionedApp, owner: str, options: JobOptions, input_bytes: int = 0) -> JobSpec:
     """Fills in what was left out to suit what was given. The result has no arguments or inputs yet."""
     given = given_options(options)
     quorum = given.get("quorum", 1)
@@ -198,12 +198,7 @@ class JobMaker:
     """Turns the entries of one batch into jobs."""
 
     def __init__(
-        self,
-        offer: AppWithVersions,
-        owner: str,
-        shared: JobEntry,
-        inputs: Iterable[InputFile],
-        name: str = "",
+        self, offer: VersionedApp, owner: str, shared: JobEntry, inputs: Iterable[InputFile], name: str = ""
     ) -> None:
         self._offer, self._owner, self._shared = offer, owner, shared
         self._prefix = f"{name}_" if name else ""

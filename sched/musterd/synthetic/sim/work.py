@@ -9,7 +9,7 @@ from musterd.clock import DAY, HOUR
 from musterd.errors import MusterdError
 from musterd.model.apps import App, AppVersion
 from musterd.model.jobs import JobSpec
-from musterd.model.submission import AppWithVersions, JobOptions, make_spec
+from musterd.model.submission import JobOptions, VersionedApp, make_spec
 from musterd.queues.model import Queue
 from musterd.synthetic.descriptions import read_description
 from musterd.synthetic.fleet import Size
@@ -75,7 +75,7 @@ class Stream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             deadline=self.deadline_days * DAY,
             quorum=self.quorum,
         )
-        return make_spec(AppWithVersions(app, ()), self.owner, options)
+        return make_spec(VersionedApp(app, ()), self.owner, options)
 
 
 class Work(Struct, frozen=True, forbid_unknown_fields=True):
