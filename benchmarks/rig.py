@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import re
+import secrets
 import statistics
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from typing import Any, TypeVar
 import psutil
 from msgspec.structs import replace
 
+from musterd import Client, Job
 from musterd.accounts.users import create_account
 from musterd.apps.catalog import add_app, add_version
 from musterd.boinc import signing
@@ -33,6 +35,7 @@ from musterd.synthetic.server_process import MUSTERD, ServerProcess, serve_comma
 LINUX = "x86_64-pc-linux-gnu"
 USERS = 500
 HOSTS = 2000
+BATCH = 10_000
 TASKS_PER_RPC = {"steady": 1, "bulk": 10, "idle": 0}
 
 T = TypeVar("T")
@@ -46,6 +49,7 @@ class Rig:
         self.key_file = project.folder / "account-keys.txt"
         self.key_file.write_text("\n".join(self.run(_add_users)))
         self.input = self.store_file("input.txt", b"A small input file.\n")
+        self._token = ""
         self.server: ServerProcess | None = None
 
     def run(self, work: Callable[[Connection], Awaitable[T]]) -> T:
@@ -83,6 +87,18 @@ class Rig:
         usual = {"inputs": (self.input,), "outputs": app.outputs, "fpops": 1e11, "memory": 1e7, "disk": 1e7}
         spec = JobSpec(app_id=app.id, **usual | fields)
         self.run(lambda connection: submit(connection, spec, copies(count), now=time.time(), name=app.name))
+
+    def _new_token(self) -> str:
+        command = [*MUSTERD, "-C", str(self.project.folder), "token", "add", secrets.token_hex(8)]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    def top_up(self, url: str, app: str, waiting: int) -> None:
+        """Submits through the API until so many jobs wait. Each has a 1 kB input of its own, and earns 1."""
+        self._token = self._token or self._new_token()
+        with Client(url, self._token) as client:
+            for _ in range(self.waiting(), waiting, BATCH):
+                jobs = (Job(inputs={"in": secrets.token_hex(512).encode()}) for _ in range(BATCH))
+                client.submit(app, jobs, shared=Job(credit=1, fpops=1e11, memory=1e7, disk=1e7))
 
     def waiting(self) -> int:
         return self.run(
@@ -165,7 +181,7 @@ class Run:
 
 def load_test(url: str, key_file: Path, workload: str, seconds: float, *flags: str) -> Run:
     command = [*MUSTERD, "loadtest", url, f"--key-file={key_file}", f"--workload={workload}", "--json"]
-    found = _json_of([*command, f"--seconds={seconds}", f"--hosts={HOSTS}", *flags])
+    found = json_of([*command, f"--seconds={seconds}", f"--hosts={HOSTS}", *flags])
     if found["refused"]:
         sys.exit(f"{found['refused']} requests were turned away: {found['notes']}")
     rate = found["rpc_per_s" if workload == "idle" else "tasks_per_s"]
@@ -186,7 +202,7 @@ def drive(
         f"--authenticators={key_file}",
         f"--state={state}",
     ]
-    found = _json_of([*command, f"--workload={workload}", f"--seconds={seconds}", f"--hosts={HOSTS}", *flags])
+    found = json_of([*command, f"--workload={workload}", f"--seconds={seconds}", f"--hosts={HOSTS}", *flags])
     if found["unacked"]:
         sys.exit(f"{found['unacked']} reports were not acknowledged")
     rate, cpu = (
@@ -198,7 +214,7 @@ def drive(
     )
 
 
-def _json_of(command: list[str]) -> dict[str, Any]:
+def json_of(command: list[str]) -> dict[str, Any]:
     """Both drivers fail on an error or a duplicate task."""
     result = subprocess.run(command, capture_output=True, text=True, timeout=3600)
     if result.returncode:

@@ -1,12 +1,13 @@
 """Uploads and downloads, alone or in turn with another BOINC server, and a 2 GB upload beside requests.
 
-python benchmarks/transfers.py [--peer URL --peer-keys FILE --peer-large-file URL]
+python benchmarks/transfers.py [--peer URL --peer-keys FILE --peer-large-file URL --peer-small-files URL]
 """
 
 import asyncio
 import hashlib
 import os
 import secrets
+import statistics
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,43 +19,49 @@ from rig import LINUX, Rig, load_test, options, scratch_rig, spread
 
 from musterd.boinc.request import HostInfo, SchedulerRequest
 from musterd.model.jobs import OutputFile
+from musterd.synthetic.load.address import AddressBook
+from musterd.synthetic.load.network import Exchange, Network
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.writer import render_request
 
 MB = 2**20
-SMALL, LARGE, HUGE = 1000, 4 * MB, 2048 * MB
+SMALL, LARGE, HUGE = 1024, 4 * MB, 2048 * MB
+LARGE_AT_ONCE = 16
 BLOCK = bytes(range(256)) * (MB // 256)
 
 parser = options(__doc__)
-parser.add_argument("--small-files", type=int, default=600, help="in each run")
+parser.add_argument("--small-files", type=int, default=10_000, help="in each run")
 parser.add_argument("--large-files", type=int, default=32)
-parser.add_argument("--at-once", type=int, default=16, help="transfers")
+parser.add_argument("--at-once", type=int, default=64, help="small transfers")
 parser.add_argument("--peer", metavar="URL", help="the other server's master URL, on this machine")
 parser.add_argument("--peer-keys", type=Path, help="its account keys, one a line")
 parser.add_argument("--peer-large-file", metavar="URL", help="a file of 4 MB that it serves")
+parser.add_argument(
+    "--peer-small-files", metavar="URL", help="with 0, 1, ... after it, distinct files of 1 kB"
+)
 parser.add_argument("--skip-huge", action="store_true", help="leave out the 2 GB upload")
 parser.add_argument("--storage", type=Path, help="an empty folder for the files, as on a disk of their own")
 arguments = parser.parse_args()
 
 
-async def get_files(session: aiohttp.ClientSession, url: str, key: str, count: int) -> tuple[list, str]:
-    """The outputs of `count` new tasks, and the address of a small input."""
-    outputs, small = [], ""
+async def get_files(session: aiohttp.ClientSession, url: str, key: str, count: int) -> tuple[list, list[str]]:
+    """The outputs of `count` new tasks, and the addresses of their inputs."""
+    outputs, inputs = [], []
     for _ in range(10 * count):
         info = HostInfo(host_cpid=secrets.token_hex(16), p_ncpus=16, m_nbytes=1e11, d_total=1e13, d_free=1e13)
         info.p_vendor, info.os_name = "GenuineIntel", "Linux"
         asking = {
             "work_req_seconds": 1,
             "cpu_req_secs": 1,
-            "cpu_req_instances": min(50, count - len(outputs)),
+            "cpu_req_instances": min(150, count - len(outputs)),
         }
         request = SchedulerRequest(key, major_version=8, platform_name=LINUX, host_info=info, **asking)
         async with session.post(f"{url}cgi", data=render_request(request)) as response:
             files = parse_reply(await response.read()).files
         outputs += [file for file in files if file.upload_url]
-        small = next((file.download_url for file in files if 0 < file.nbytes < 25), small)
+        inputs += [file.download_url for file in files if file.nbytes == SMALL]
         if len(outputs) >= count:
-            return outputs[:count], small
+            return outputs[:count], inputs[:count]
         await asyncio.sleep(0 if files else 0.2)
     raise SystemExit(f"{url} has too few jobs")
 
@@ -70,21 +77,24 @@ def md5_of(size: int) -> str:
     return digest.hexdigest()
 
 
-async def upload(session: aiohttp.ClientSession, file, size: int, md5: str) -> None:
-    head = (
+def upload_head(file, size: int, md5: str) -> bytes:
+    return (
         f"<data_server_request>\n<file_upload>\n<file_info>\n<name>{file.name}</name>\n"
         f"<xml_signature>\n{file.xml_signature}\n</xml_signature>\n<max_nbytes>{file.max_nbytes:.0f}</max_nbytes>\n"
         f"</file_info>\n<nbytes>{size}</nbytes>\n<md5_cksum>{md5}</md5_cksum>\n<offset>0</offset>\n<data>\n"
     ).encode()
+
+
+async def upload(session: aiohttp.ClientSession, file, size: int, md5: str) -> None:
+    head = upload_head(file, size, md5)
 
     async def parts():
         yield head
         for block in blocks(size):
             yield block
 
-    body = head + BLOCK[:size] if size <= MB else parts()
     async with session.post(
-        file.upload_url, data=body, headers={"Content-Length": str(len(head) + size)}
+        file.upload_url, data=parts(), headers={"Content-Length": str(len(head) + size)}
     ) as reply:
         assert b"<status>0</status>" in (text := await reply.read()), text
 
@@ -102,7 +112,7 @@ async def per_second(transfer: Callable[..., Awaitable[None]], items: list) -> f
 
     os.sync()  # no figure pays for what an earlier one left unwritten
     left, began = list(items), time.perf_counter()
-    await asyncio.gather(*(work() for _ in range(arguments.at_once)))
+    await asyncio.gather(*(work() for _ in range(LARGE_AT_ONCE)))
     return len(items) / (time.perf_counter() - began)
 
 
@@ -110,19 +120,57 @@ def new_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True), read_bufsize=MB)
 
 
-async def one_run(url: str, key: str, large_url: str) -> dict[str, float]:
+class SmallTransfer(Exchange):
+    def finished(self, error: str) -> None:
+        assert not error and (b"<status>0<" in self.body if self.parts else self.size == SMALL), (
+            error or self.body
+        )
+        self.latencies.append(self.ended_at - self.began)
+        self.start_next()
+
+
+def small_transfers(name: str, requests: list[tuple[str, list[bytes] | None]]) -> dict[str, float]:
+    """Half on kept connections and half on new ones. aiohttp's client would be slower than either server."""
+    figures = {}
+    for kind, share in ("kept", requests[::2]), ("new", requests[1::2]):
+        network, latencies = Network(AddressBook(False), 60, keep_alive=kind == "kept"), []
+        left = [SmallTransfer(network.addresses.locate(url), parts) for url, parts in share]
+
+        def start_next(network=network, latencies=latencies, left=left) -> None:
+            if left:
+                transfer = left.pop()
+                transfer.began, transfer.latencies, transfer.start_next = (
+                    time.monotonic(),
+                    latencies,
+                    start_next,
+                )
+                network.start(transfer)
+
+        os.sync()
+        began = time.perf_counter()
+        for _ in range(arguments.at_once):
+            start_next()
+        while network.busy:
+            network.poll(1)
+        figures[f"{name} a second, {kind} connections"] = len(share) / (time.perf_counter() - began)
+        figures[f"{name}, {kind} connections, p99 in ms"] = 1000 * statistics.quantiles(latencies, n=100)[-1]
+        network.close()
+    return figures
+
+
+async def one_run(url: str, key: str, large_url: str, small_url: str = "") -> dict[str, float]:
     few, many = arguments.large_files, arguments.small_files
     async with new_session() as session:
-        outputs, small_url = await get_files(session, url, key, few + many)
+        outputs, inputs = await get_files(session, url, key, few + many)
+        inputs = [f"{small_url}{number}" for number in range(many)] if small_url else inputs[few:]
         small, large = md5_of(SMALL), md5_of(LARGE)
+        bodies = [(f.upload_url, [upload_head(f, SMALL, small) + BLOCK[:SMALL]]) for f in outputs[few:]]
         return {
-            "small uploads a second": await per_second(
-                lambda f: upload(session, f, SMALL, small), outputs[few:]
-            ),
-            "small downloads a second": await per_second(lambda u: download(session, u), [small_url] * many),
-            "large uploads, MB/s": 4
+            **small_transfers("1 kB downloads", [(address, None) for address in inputs]),
+            **small_transfers("1 kB uploads", bodies),
+            "4 MB uploads, MB/s": 4
             * await per_second(lambda f: upload(session, f, LARGE, large), outputs[:few]),
-            "large downloads, MB/s": 4
+            "4 MB downloads, MB/s": 4
             * await per_second(lambda u: download(session, u), [large_url] * few * 4),
         }
 
@@ -158,16 +206,17 @@ with scratch_rig() as rig:
     if arguments.storage:
         rig.project.files_folder.rename(rig.project.folder / "unused")
         rig.project.files_folder.symlink_to(arguments.storage.resolve())
-    app = rig.add_app("app", outputs=(OutputFile(open_name="out", max_nbytes=2 * HUGE),))
-    rig.submit(app, arguments.runs * (arguments.small_files + arguments.large_files + 3000))
+    rig.add_app("app", outputs=(OutputFile(open_name="out", max_nbytes=2 * HUGE),))
     large_name = rig.store_file("large", BLOCK * (LARGE // MB)).name
     with rig.serving("--no-backend") as url:
+        rig.top_up(url, "app", arguments.runs * (arguments.small_files + arguments.large_files + 3000))
         servers = {"musterd": (url, rig.key_file.read_text().split()[0], f"{url}download/{large_name}")}
         if arguments.peer:
             servers["peer"] = (
                 arguments.peer,
                 arguments.peer_keys.read_text().split()[0],
                 arguments.peer_large_file,
+                arguments.peer_small_files,
             )
         runs = [{name: uvloop.run(one_run(*s)) for name, s in servers.items()} for _ in range(arguments.runs)]
         for figure in runs[0]["musterd"]:

@@ -12,13 +12,13 @@ from musterd.accounts.users import create_account
 from tests.support.commands import MUSTERD, wait_for
 
 
-@pytest.mark.parametrize("workload", ["steady", "fleet"])
+@pytest.mark.parametrize("workload", ["steady", "fleet", "files"])
 async def test_the_load_testers_counts_equal_the_databases(workload, cli, serve, connection, tmp_path):
     (program := tmp_path / "program").write_text("#!/bin/sh\n")
     cli("app", "add", "app", program, "--platform", "x86_64-pc-linux-gnu", "--output", "out")
     (data := tmp_path / "data").write_text("input")
     cli("submit", "app", data, "--count", 3000)
-    key = (await create_account(connection, "load@example.org", now=0)).authenticator
+    key = (await create_account(connection, "load@example.org", now=0, vouched=True)).authenticator
     flags = "--key", key, "--hosts", 5, "--rate", 20, "--seconds", 2, "--workload", workload, "--transfers"
     found = cli.json("loadtest", serve().url, *flags)
     assert found["tasks"] == found["acked"] == found["uploads"] >= 10

@@ -35,7 +35,8 @@ def command(
         Workload,
         typer.Option(
             case_sensitive=False,
-            help="Tasks a call: 1 (steady), 10 (bulk), none (idle), or what a client wants (fleet).",
+            help="Tasks a call: 1 (steady), 10 (bulk), 10 with their files (files), none (idle), "
+            "or what a client wants (fleet).",
         ),
     ] = Workload.STEADY,
     fleet: Annotated[str, typer.Option(help=f"A fleet file, or one of {', '.join(PRESETS)}.")] = "uniform",
@@ -55,7 +56,13 @@ def command(
     stampede: Annotated[bool, typer.Option("--stampede", help="All hosts call as after an outage.")] = False,
     speedup: Annotated[float, typer.Option(min=1, help="Shorten a stampede's back-offs by this factor.")] = 1,
     transfers: Annotated[bool, typer.Option("--transfers", help="Download and upload files too.")] = False,
-    output_bytes: Annotated[int, typer.Option(min=0, max=2**32, help="The size of each output.")] = 16,
+    output_bytes: Annotated[
+        int | None,
+        typer.Option(min=0, max=2**32, help="The size of each output. Default: 16; 1,024 for files."),
+    ] = None,
+    close: Annotated[
+        bool, typer.Option("--close", help="With files: a new connection for every transfer.")
+    ] = False,
     processes: Annotated[int, typer.Option(min=1, max=256, help="Spread the hosts over so many.")] = 1,
     timeout: Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds until a call fails.")] = 30,
     allow_remote: Annotated[
@@ -73,14 +80,16 @@ def command(
         raise MusterdError("--ramp and --stampede are different tests: choose one")
     if html and (html.is_dir() or not html.parent.is_dir()):
         raise MusterdError(f"--html: {html} must be a file in a folder that exists")
+    with_files = workload is Workload.FILES
     plan = Plan(
         url=url if "://" in url else f"http://{url}",
         keys=_keys(key or [], key_file),
         fleet=load_fleet(fleet),
         hosts=hosts,
         workload=workload,
-        transfers=transfers,
-        output_bytes=output_bytes,
+        transfers=transfers or with_files,
+        keep_alive=with_files and not close,
+        output_bytes=(1024 if with_files else 16) if output_bytes is None else output_bytes,
         processes=processes,
         timeout=timeout,
         allow_remote=allow_remote,

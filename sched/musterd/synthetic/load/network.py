@@ -1,4 +1,4 @@
-"""Many HTTP exchanges at once, each on a connection of its own, as hosts that call minutes apart make them.
+"""Many HTTP exchanges at once, each on a connection of its own unless it follows straight on another.
 
 asyncio's set-up for a connection costs more than the server's whole reply, so this polls sockets itself.
 """
@@ -21,12 +21,9 @@ MAX_REPLY_BYTES = 64 * 2**20
 MAX_REDIRECTS = 5
 TIMED_OUT = "timed out"
 
-_HEADERS = (
-    b"User-Agent: BOINC client (musterd loadtest)\r\nAccept: */*\r\n"
-    b"Accept-Encoding: deflate, gzip\r\nConnection: close\r\n"
-)
-_GET = b"GET %b" + _HEADERS + b"\r\n"
-_POST = b"POST %b" + _HEADERS + b"Content-Type: text/xml\r\nContent-Length: %d\r\n\r\n%b"
+_HEADERS = b"User-Agent: BOINC client (musterd loadtest)\r\nAccept: */*\r\nAccept-Encoding: deflate, gzip\r\n"
+_GET = b"GET %b%b\r\n"
+_POST = b"POST %b%bContent-Type: text/xml\r\nContent-Length: %d\r\n\r\n%b"
 _READABLE, _WRITABLE = select.POLLIN, select.POLLOUT  # epoll has the same numbers
 _BLOCK = 2**16
 
@@ -36,7 +33,7 @@ class Exchange:
 
     __slots__ = (
         *("address", "chunks", "complete", "deadline", "ended_at", "inflater", "location", "parser", "parts"),
-        *("error", "redirects", "size", "sock", "unsent", "waits_for"),
+        *("error", "is_kept", "redirects", "size", "sock", "unsent", "waits_for"),
     )
 
     chunks: list[bytes]
@@ -45,6 +42,8 @@ class Exchange:
     ended_at: float
     error: str
     inflater: Any
+    is_kept: bool
+    """The server has left the connection open."""
     location: bytes
     parser: httptools.HttpResponseParser
     size: int
@@ -89,11 +88,16 @@ class Exchange:
 
     def on_message_complete(self) -> None:
         self.complete = self.parser.get_status_code() >= 200
+        self.is_kept = self.complete and self.parser.should_keep_alive()
 
 
 class Network:
-    def __init__(self, addresses: AddressBook, timeout: float) -> None:
+    def __init__(self, addresses: AddressBook, timeout: float, keep_alive: bool = False) -> None:
+        """With `keep_alive`, an exchange that another's `finished` starts takes over its connection."""
         self.addresses = addresses
+        self._keep_alive = keep_alive
+        self._headers = _HEADERS if keep_alive else _HEADERS + b"Connection: close\r\n"
+        self._kept: Exchange | None = None
         self.open: dict[int, Exchange] = {}
         """By file descriptor, oldest first."""
         self._ended: list[tuple[Exchange, str]] = []
@@ -114,15 +118,28 @@ class Network:
     def start(self, exchange: Exchange) -> None:
         address, parts = exchange.address, exchange.parts
         if parts is None:
-            exchange.unsent = [_GET % address.target]
+            exchange.unsent = [_GET % (address.target, self._headers)]
         else:
-            exchange.unsent = [_POST % (address.target, sum(map(len, parts)), parts[0]), *parts[1:]]
-        exchange.chunks, exchange.size, exchange.complete = [], 0, False
+            exchange.unsent = [
+                _POST % (address.target, self._headers, sum(map(len, parts)), parts[0]),
+                *parts[1:],
+            ]
+        exchange.chunks, exchange.size, exchange.complete, exchange.is_kept = [], 0, False, False
         exchange.location, exchange.inflater, exchange.waits_for = b"", None, 0
         exchange.parser = httptools.HttpResponseParser(exchange)
         exchange.deadline = time.monotonic() + self._timeout
+        if (kept := self._kept) and (kept.address.sockaddr, kept.address.tls_name) == (
+            address.sockaddr,
+            address.tls_name,
+        ):
+            exchange.sock, exchange.waits_for, self._kept = kept.sock, kept.waits_for, None
+            self.open[exchange.sock.fileno()] = exchange
+            self._proceed(exchange)
+            return
         exchange.sock = sock = (socket.socket if address.tls_name else socket.SocketType)(address.family)
         sock.setblocking(False)
+        if self._keep_alive:  # or a request in parts would wait for a delayed acknowledgement
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.open[sock.fileno()] = exchange
         status = sock.connect_ex(address.sockaddr)
         if status and status != errno.EINPROGRESS:
@@ -142,7 +159,11 @@ class Network:
             self._proceed(exchange)
         ended, self._ended = self._ended, []
         for exchange, error in ended:
+            self._kept = exchange if exchange.is_kept else None
             exchange.finished(error)
+            if self._kept:
+                self._disconnect(exchange)
+        self._kept = None
 
     def expire(self, now: float) -> None:
         for exchange in [exchange for exchange in self.open.values() if exchange.deadline <= now]:
@@ -203,12 +224,11 @@ class Network:
         exchange.waits_for = event
 
     def _end(self, exchange: Exchange, error: str) -> None:
-        descriptor = exchange.sock.fileno()
-        del self.open[descriptor]
-        if exchange.waits_for and not self._has_epoll:
-            self._poller.unregister(descriptor)
-        exchange.sock.close()
+        del self.open[exchange.sock.fileno()]
         status = exchange.parser.get_status_code()
+        exchange.is_kept &= self._keep_alive and status == 200 and not error
+        if not exchange.is_kept:
+            self._disconnect(exchange)
         del exchange.parser  # it refers back to the exchange
         if not error and status != 200:
             if exchange.location and 300 < status < 309 and exchange.redirects < MAX_REDIRECTS:
@@ -216,6 +236,11 @@ class Network:
             error = f"HTTP {status}" if status else "connection closed without an answer"
         exchange.ended_at = time.monotonic()
         return self._ended.append((exchange, error))
+
+    def _disconnect(self, exchange: Exchange) -> None:
+        if exchange.waits_for and not self._has_epoll:
+            self._poller.unregister(exchange.sock.fileno())
+        exchange.sock.close()
 
     def _redirect(self, exchange: Exchange, status: int) -> None:
         location = exchange.location.decode(errors="replace")

@@ -11,10 +11,11 @@ class Workload(StrEnum):
     STEADY = "steady"
     BULK = "bulk"
     IDLE = "idle"
+    FILES = "files"
     FLEET = "fleet"
 
 
-TASKS_PER_CALL = {Workload.STEADY: 1, Workload.BULK: 10, Workload.IDLE: 0}
+TASKS_PER_CALL = {Workload.STEADY: 1, Workload.BULK: 10, Workload.IDLE: 0, Workload.FILES: 10}
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -26,6 +27,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     hosts: int = 1000
     workload: Workload = Workload.STEADY
     transfers: bool = False
+    keep_alive: bool = False
+    """A host's transfers use the connection of its scheduler call."""
     output_bytes: int = 16
     processes: int = 1
     timeout: float = 30.0

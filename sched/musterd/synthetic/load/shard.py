@@ -41,7 +41,7 @@ class Shard:
     def __init__(self, plan: Plan, scheduler_url: str, site_name: str, number: int) -> None:
         self.registry = NameRegistry()
         self._plan, self._number = plan, number
-        self._network = Network(AddressBook(plan.allow_remote), plan.timeout)
+        self._network = Network(AddressBook(plan.allow_remote), plan.timeout, plan.keep_alive)
         self._scheduler = self._network.addresses.locate(scheduler_url)
         self._transfers = Transfers(self._network, lambda: self._tally)
         random = Random(f"{plan.fleet.seed}/{number}")

@@ -88,6 +88,8 @@ class Transfers:
         if output.nbytes >= _ASK_SIZE_FROM:
             query = f"{_OPENING}{elements(4, get_file_size=file.name)}</data_server_request>\n"
             bodies.insert(0, [query.encode()])
+        else:
+            bodies = [[b"".join(bodies[0])]]
         for body in bodies:
             step = _Step(address, body)
             yield step
