@@ -125,12 +125,12 @@ def test_a_ramp_stops_below_what_the_server_can_do():
     assert {step.passed for step in found.ramp if step.rate > 60} == {False}
 
 
-def test_quick_failures_pass_no_step_of_a_ramp():
-    with StubProject(http_error=10**6) as stub:
-        phase = Phase(pace=Pace.OPEN, seconds=1, rate=200, concurrency=4)
+def test_errors_fail_a_step_whose_other_replies_are_quick():
+    with StubProject(http_error=14) as stub:  # the warm-up meets 8 at most
+        phase = Phase(pace=Pace.OPEN, seconds=1, rate=400, concurrency=4)
         found = run(stub, phase, bound=60_000, workload=Workload.IDLE)
-    assert found.ramp[0].failures > 0
-    assert found.highest_rate == 0
+    assert found.ramp[0].failures > 0 and found.ramp[0].p99_ms < 60_000
+    assert not found.ramp[0].passed
 
 
 def test_a_stampede_honours_the_delay_and_ends_when_all_are_served():
