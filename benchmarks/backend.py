@@ -22,7 +22,7 @@ import uvloop
 
 from musterd.apps.catalog import add_app
 from musterd.db.connections import connect
-from musterd.files.store import FileStore, OutputKey
+from musterd.files.store import FileStore
 from musterd.jobs.submit import copies, submit
 from musterd.model.apps import App
 from musterd.model.jobs import JobSpec, OutputFile, task_name, upload_name
@@ -48,25 +48,24 @@ FROM sent ORDER BY id
 """
 REPORTED = "SELECT ended_task.id, job_id, name FROM ended_task JOIN job ON job.id = job_id"
 DONE = "SELECT done FROM batch_progress WHERE batch_id = $1"
-KEYS = {"job": "id", "ended_job": "job_id", "task": "job_id"}
+KEYS = {"job": "id", "ended_job": "job_id", "task": "job_id", "upload": "job_id"}
 
 
 async def report_jobs(project, connection, spec, count, hosts):
     batch = await submit(connection, spec, copies(count), now=time.time())
     await connection.execute(REPORT_ALL, hosts, time.time())
     if spec.outputs:
-        await upload_outputs(FileStore(project.files_folder), connection)
+        await upload_outputs(connection)
     return batch
 
 
-async def upload_outputs(files, connection):
-    content, reports = bytes(1000), []
-    for inbox_id, job_id, job in await connection.fetch(REPORTED):
-        path = files.path(OutputKey(job_id, 0, 0))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        output = (upload_name(task_name(job, 0), job_id, 0), len(content), hashlib.md5(content).hexdigest())
-        reports.append((inbox_id, msgspec.msgpack.encode([output])))
+async def upload_outputs(connection, content=bytes(1000)):
+    md5, sha256, reports, uploads = hashlib.md5(content).hexdigest(), hashlib.sha256(content).digest(), [], []
+    for row_id, job_id, job in await connection.fetch(REPORTED):
+        uploads.append((job_id, 0, 0, 0, md5, sha256, content))
+        output = (upload_name(task_name(job, 0), job_id, 0), len(content), md5)
+        reports.append((row_id, msgspec.msgpack.encode([output])))
+    await connection.copy_records_to_table("upload", records=uploads)
     await connection.executemany("UPDATE ended_task SET outputs = $2 WHERE id = $1", reports)
 
 

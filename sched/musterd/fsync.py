@@ -1,8 +1,8 @@
 """File operations that survive a power cut once they have returned."""
 
+import ctypes
 import os
 import sys
-from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -35,29 +35,22 @@ def _sync_names(folder: str, top: str) -> None:
         _sync_names(parent, top)
 
 
+def sync_file_system(folder: Path | str) -> None:
+    """Syncs everything on the folder's file system, which for many new files is far quicker. Linux only."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), os.fspath(folder))
+    finally:
+        os.close(descriptor)
+
+
 def make_folder(folder: Path) -> None:
     """Makes `folder` and its parents where they are missing."""
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
         sync_folder(folder.parent)
-
-
-def write_synced(contents: Mapping[str, bytes]) -> None:
-    """Writes files that must not exist yet, by path. Their names are not made durable."""
-    descriptors: list[int] = []
-    try:
-        for path, content in contents.items():
-            descriptors.append(descriptor := os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
-            written = 0
-            while written < len(content):
-                written += os.write(descriptor, content[written:])
-            start_writing_out(descriptor)
-        for descriptor in descriptors:
-            os.fsync(descriptor)
-    finally:
-        for descriptor in descriptors:
-            os.close(descriptor)
 
 
 def start_writing_out(descriptor: int, start: int = 0) -> None:

@@ -3,14 +3,19 @@
 import hashlib
 import os
 import secrets
+import shutil
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from musterd.errors import MusterdError
-from musterd.fsync import sync_folder
+from musterd.fsync import sync_file_system, sync_folder
+
+_SMALLEST_GROUP = 16  # syncing a file system also waits for what other programs have written
+_NO_NAMES = ("", ".", "..")
 
 
 class Conflict(MusterdError):
@@ -81,6 +86,55 @@ class Saver:
         finally:
             partial.unlink(missing_ok=True)
         return True
+
+    def save_new(self, files: Sequence[tuple[str, bytes]]) -> set[int]:
+        """Saves checked contents by name, with one sync for all, and returns the positions of those saved.
+
+        It takes only `<folder>/<file>` in a folder that does not exist yet. Give the others to `save`.
+        """
+        if sys.platform != "linux" or len(files) < _SMALLEST_GROUP:
+            return set()
+        self._make_folder(self._folder)
+        saved: set[int] = set()
+        os.mkdir(staging := f"{self._folder}/.partial-{secrets.token_hex(8)}")
+        try:
+            try:
+                staged = self._stage(staging, files)
+            except OSError:  # `save` meets it too, and names the file
+                return saved
+            if staged:
+                sync_file_system(staging)
+            for folder, positions in staged.items():
+                with suppress(OSError):  # a folder can replace nothing but an empty folder
+                    os.rename(f"{staging}/{folder}", f"{self._folder}/{folder}")
+                    saved.update(positions)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+        self._unsynced.add(self._folder)
+        if self._overwrite:
+            self._own_inodes.update(os.lstat(f"{self._folder}/{files[each][0]}").st_ino for each in saved)
+        return saved
+
+    def _stage(self, staging: str, files: Sequence[tuple[str, bytes]]) -> dict[str, list[int]]:
+        """The positions of the files that it has written, by folder."""
+        staged: dict[str, list[int]] = {}
+        for position, (name, content) in enumerate(files):
+            folder, _, file = name.partition("/")
+            if "/" in file or folder in _NO_NAMES or file in _NO_NAMES:
+                continue
+            if folder not in staged:
+                if os.access(f"{self._folder}/{folder}", os.F_OK):
+                    continue
+                os.mkdir(f"{staging}/{folder}")
+                staged[folder] = []
+            descriptor = os.open(f"{staging}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            try:
+                while content:
+                    content = content[os.write(descriptor, content) :]
+            finally:
+                os.close(descriptor)
+            staged[folder].append(position)
+        return staged
 
     def sync(self) -> None:
         while self._unsynced:

@@ -12,6 +12,7 @@ from musterd.db.embedded import EmbeddedPostgres
 from musterd.errors import MusterdError
 from musterd.files.deletion_lock import may_delete_files
 from musterd.files.store import FileStore
+from musterd.files.upload_rows import last_unlisted_job
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
 from tests.support.catalog import add_app, add_jobs
@@ -37,6 +38,7 @@ async def test_a_backup_taken_during_writes_is_consistent(embedded, tmp_path):
             await add_jobs(connection, app, 50, inputs=(files.add_input(io.BytesIO(content), "in"),))
 
         await submit(b"first")
+        await connection.execute("INSERT INTO upload VALUES (1, 0, 0, 0, 'md5', 'sha', 'a small output')")
         backup = asyncio.create_task(asyncio.to_thread(Cli(embedded.folder), "backup", tmp_path / "backup"))
         batches = 1
         while not (await asyncio.wait([backup], timeout=0.05))[0]:
@@ -58,6 +60,8 @@ async def test_a_backup_taken_during_writes_is_consistent(embedded, tmp_path):
         assert all(FileStore(restored.files_folder).path(name).exists() for (name,) in names)
         for table in ("job", "open_job"):
             assert await connection.fetchval(f"SELECT count(*) FROM {table}") == 50 * len(names)
+        assert await connection.fetchval("SELECT content FROM upload") == b"a small output"
+        assert await last_unlisted_job(connection) == await connection.fetchval("SELECT max(id) FROM job")
         assert (await add_jobs(connection, app))[0] > JOB_ID_GAP
         assert await connection.fetchval("SELECT max(id) FROM batch") > BATCH_ID_GAP
         first_ids = await connection.fetchrow("SELECT max(id), max(batch_id) FROM job")

@@ -12,6 +12,7 @@ from tests.support.catalog import add_app, add_jobs
 DAMAGE = {
     "DELETE FROM open_job WHERE id = 3": "not either open or ended",
     "DELETE FROM job_spec": "description is missing",
+    "UPDATE upload SET job_id = job_id + 99": "missing, but has uploads",
     "UPDATE running_task SET job_id = 99": "missing, but has tasks",
     "UPDATE open_job SET sent = 3 WHERE id = 2": "not those that were sent",
     "UPDATE running_task SET replica = 0": "both running and ended",
@@ -59,7 +60,7 @@ async def test_every_rule_catches_its_damage(backend, connection, cli):
         await connection.execute("ROLLBACK")
 
     backend.files.delete_input(file.name)
-    (backend.project.files_folder / "upload/000/1_0_0").write_bytes(b"43")
+    await connection.execute("UPDATE upload SET content = '43' WHERE job_id = 1")
     result = cli("check", check=False)
     assert result.returncode == 1
     assert result.stdout.splitlines() == [

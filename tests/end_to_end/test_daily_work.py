@@ -22,7 +22,7 @@ async def test_failed_jobs_are_retried_once_with_their_inputs(cli, project, conn
     batch = await submit(connection, JobSpec(app_id=app.id, inputs=(shared,)), jobs, now=now, name="b")
     await fail_jobs(connection, {batch.first_job: "no", batch.first_job + 1: "no"}, now)
     await cancel_jobs(connection, [batch.last_job], now)
-    await delete_job_files(connection, files, app.id, now, 10)
+    await delete_job_files(connection, app.id, now, 10)
     assert await delete_unused_inputs(connection, files, now + 6 * DAY, 10) == 0
 
     assert cli.json("retry", "b_1", "b_2") == {"retried": 1}

@@ -10,6 +10,7 @@ import pytest
 
 from musterd.boinc.request import ReportedFile
 from musterd.clock import DAY, HOUR
+from musterd.files.upload_rows import read_contents
 from musterd.model.jobs import OutputFile
 from musterd.model.result_options import Handling
 from musterd.model.tasks import Ending, Outcome, Verdict
@@ -43,13 +44,13 @@ def right_answer(job_name):
     return f"the answer to {job_name}".encode()
 
 
-def computed(backend, result, content=None, *, upload=True):
+async def computed(backend, result, content=None, *, upload=True):
     """Stores a task's output, and returns its report."""
     content = content or right_answer(untagged(result.wu_name))
     [name] = (file.file_name for file in result.files)
     replica, job_id, _ = map(int, name.split("_")[-3:])
     if upload:
-        backend.upload({"job_id": job_id, "replica": replica}, 0, content)
+        await backend.upload({"job_id": job_id, "replica": replica}, 0, content)
     return report(result.name, files=(ReportedFile(name, len(content), hashlib.md5(content).hexdigest()),))
 
 
@@ -75,18 +76,18 @@ class Volunteer:
             self.host.held.clear()
         for name, result in self.host.held.items():
             if name not in self._finished and self._random.random() < 0.7:
-                self._finished[name] = self._compute(result, habit)
+                self._finished[name] = await self._compute(result, habit)
         reports = [self._finished[name] for name in self.host.held if name in self._finished]
         if habit == "repeat":
             reports = [*self._finished.values(), *reports]
         reply = await self.host.call(2, reports, lose_reply=habit == "repeat")
         self.acknowledged.update(reply.acked)
 
-    def _compute(self, result, habit):
+    async def _compute(self, result, habit):
         if habit in ("fail", "abort"):
             return report(result.name, 1 if habit == "fail" else ABORTED_BY_USER)
         lie = b"%d" % self._random.getrandbits(64) if habit == "cheat" else None
-        return computed(self._backend, result, lie, upload=habit != "skip upload")
+        return await computed(self._backend, result, lie, upload=habit != "skip upload")
 
 
 async def submit_mixed_jobs(backend, connection):
@@ -129,7 +130,8 @@ async def test_unreliable_hosts_get_every_job_ended_rightly_and_credited_once(ba
     assert sorted(answer.job.id for answer in ended) == jobs
     for answer in ended:
         if answer.job.state == "done" and answer.job.name.startswith(("pair", "spare", "tight")):
-            assert backend.files.path(answer.outputs[0].key).read_bytes() == right_answer(answer.job.name)
+            key = answer.outputs[0].output.key
+            assert await read_contents(connection, [key]) == {key: right_answer(answer.job.name)}
     assert sum(answer.job.state == "done" for answer in ended) > 45
 
     tasks = await connection.fetch("SELECT * FROM task")
@@ -174,7 +176,7 @@ async def test_ids_past_32_bits_go_from_submission_to_purge(backend, connection,
             results = (await host.call(4)).results
             backend.now += 100
             await host.call(
-                0, [report(r.name, 1) if outcome == "fail" else computed(backend, r) for r in results]
+                0, [report(r.name, 1) if outcome == "fail" else await computed(backend, r) for r in results]
             )
             await backend.settle()
         assert (await host.call()).user_total_credit > 0
@@ -184,7 +186,9 @@ async def test_ids_past_32_bits_go_from_submission_to_purge(backend, connection,
         await mark_fetched(connection, batch, 2)
     for _ in range(3):
         await backend.settle(31 * DAY)
-    assert await connection.fetchval("SELECT count(*) FROM batch") == 0
+    assert (
+        await connection.fetchval("SELECT count(*) FROM (SELECT FROM batch UNION SELECT FROM upload) t") == 0
+    )
     assert [path for path in backend.project.files_folder.rglob("*") if path.is_file()] == []
     assert await backend.violations() == []
 

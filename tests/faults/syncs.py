@@ -16,9 +16,8 @@ from unittest.mock import patch
 
 CAN_RECORD = os.path.isdir("/proc/self/fd")
 SYNCS = {
-    "small-upload": "write_synced",
     "large-upload": "FolderUpload.stage",
-    "upload-name": "FileStore.sync_outputs",
+    "upload-name": "FileStore.sync_output",
     "input": "FileStore._add",
     "input-name": "FileStore._keep",
     "new-folder": "make_folder",

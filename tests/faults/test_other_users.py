@@ -8,7 +8,7 @@ from musterd.files.store import FileStore, OutputKey
 from musterd.model.jobs import OutputFile
 from tests.support.catalog import add_app, add_jobs
 from tests.support.scheduler import Host, report
-from tests.support.uploads import size_query, upload_body
+from tests.support.uploads import size_query, stored_uploads, upload_body
 
 SECRET = b"the owner's own output"
 
@@ -47,7 +47,7 @@ async def test_another_users_task_is_out_of_reach(project, connection, server, p
     assert await connection.fetchval("SELECT count(*) FROM ended_task WHERE job_id = $1", job_id) == 0
 
     assert b"certificate is not valid" in await upload(body(file.name, others_file, b"forged"))
-    assert stored.read_bytes() == SECRET
+    assert await stored_uploads(connection, FileStore(project.files_folder), job_id) == [SECRET]
 
     assert SECRET not in await upload(size_query(file.name))
     inside = str(stored.relative_to(project.files_folder))

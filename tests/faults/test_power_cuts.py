@@ -10,10 +10,11 @@ from musterd.fsync import write_new
 from tests.faults.disk import Disk
 from tests.faults.harness import POWER_FAULT, run_faults
 from tests.faults.syncs import CAN_RECORD, SYNCS, SyncRecord
+from tests.support.uploads import staged_file
 
 pytestmark = pytest.mark.skipif(not CAN_RECORD, reason="the record of syncs needs /proc")
 
-SMALL, LARGE = OutputKey(1, 0, 0), OutputKey(5000, 0, 0)
+OUTPUT = OutputKey(1, 0, 0)
 CONTENT = b"content"
 
 
@@ -36,32 +37,25 @@ def test_each_sync_of_an_upload_or_input_is_needed(record, root, without):
     with record.recording(without):
         files = FileStore(root / "files")
         name = files.add_input(io.BytesIO(CONTENT)).name
-        files.stage_whole([(SMALL, CONTENT)])[0].publish()
-        upload = files.start_upload(LARGE, 0, len(CONTENT))
-        upload.seal(CONTENT)
-        upload.stage()
-        upload.publish()
-        upload.close()
-        files.sync_outputs([SMALL, LARGE])
+        staged_file(files, OUTPUT, CONTENT).publish()
     record.discard_the_rest()
-    assert all(holds(files, file) for file in (name, SMALL, LARGE)) == (without is None)
+    assert all(holds(files, file) for file in (name, OUTPUT)) == (without is None)
 
 
 @pytest.mark.parametrize("way", ["upload", "size query", "input"])
 def test_nothing_rests_on_the_syncs_of_a_process_that_died(record, root, tmp_path, way):
     """It made the folders, and for a size query the file's name too."""
-    file = FileStore(tmp_path).add_input(io.BytesIO(CONTENT)).name if way == "input" else SMALL
+    file = FileStore(tmp_path).add_input(io.BytesIO(CONTENT)).name if way == "input" else OUTPUT
     with record.recording():
         files = FileStore(root / "files")
         files.check()
         files.path(file).parent.mkdir(parents=True)
         if way == "input":
             files.add_input(io.BytesIO(CONTENT))
+        elif way == "upload":
+            staged_file(files, file, CONTENT).publish()
         else:
-            files.stage_whole([(file, CONTENT)])[0].publish()
-        if way == "upload":
-            files.sync_outputs([file])
-        elif way == "size query":
+            staged_file(files, file, CONTENT)._link()
             assert files.held_bytes(file) == len(CONTENT)
     record.discard_the_rest()
     assert holds(files, file)
@@ -94,7 +88,7 @@ async def test_nothing_is_lost_to_a_power_cut(tmp_path, in_bucket):
 
 
 async def test_an_upload_that_is_not_synced_is_caught(tmp_path):
-    outcome = await run_faults(tmp_path, 1, seed=1, hosts=4, only=POWER_FAULT, without_sync="small-upload")
+    outcome = await run_faults(tmp_path, 1, seed=1, hosts=4, only=POWER_FAULT, without_sync="large-upload")
     # An upload that is lost before its validation makes its task invalid.
     symptoms = {"a completed upload is not whole", "an acknowledged success is not credited"}
     assert symptoms & outcome.problems.keys(), outcome.problems

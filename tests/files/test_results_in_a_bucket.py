@@ -2,13 +2,11 @@
 
 import base64
 import time
-from contextlib import closing
 
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from musterd.accounts.api_tokens import add_token
-from musterd.files.store import OutputKey
 from musterd.model.apps import Handling
 from musterd.model.jobs import OutputFile
 from musterd.model.tasks import Verdict
@@ -27,16 +25,7 @@ def validate(result, other):
 def assimilate(result):
     Path(result.job_name).write_bytes(Path(result.files["out"]).read_bytes())
 """
-ANSWERS = b"small", bytes(range(256)) * 100
-
-
-class BucketBackend(Backend):
-    def upload(self, task, number, content):
-        key = OutputKey(task["job_id"], task["replica"], number)
-        with closing(self.files.start_upload(key, 0, len(content))) as upload:
-            upload.seal(content)
-            upload.stage()
-            upload.publish()
+ANSWERS = b"small", bytes(range(256)) * 300
 
 
 async def test_outputs_reach_the_validator_the_assimilator_and_the_api(in_bucket, connection, pool):
@@ -45,7 +34,7 @@ async def test_outputs_reach_the_validator_the_assimilator_and_the_api(in_bucket
     handling = Handling(validator="science:validate", assimilator="science:assimilate")
     app = await add_app(connection, handling=handling, outputs=(OutputFile(open_name="out"),))
     jobs = await add_jobs(connection, app, 2, name="job")
-    async with BucketBackend(project, pool) as backend:
+    async with Backend(project, pool) as backend:
         backend.now = time.time()  # the sweep goes by the files' times
         careless, careful = await backend.add_hosts(2)
         await backend.run(jobs[0], careless, b"bad")

@@ -23,6 +23,7 @@ from musterd.web.routes import api
 from musterd.web.services import SERVICES, Services
 from tests.support.backend import Backend
 from tests.support.catalog import add_app, add_jobs
+from tests.support.uploads import LARGE, staged_file, store_output
 
 OUTPUTS = (OutputFile(open_name="out"), OutputFile(open_name="extra", optional=True))
 ASSIMILATOR = """
@@ -34,12 +35,19 @@ def take(result):
 
 
 class UploadingBackend(Backend):
-    def stage(self, task, number, content):
-        """An upload that has only its last write to do."""
-        return self.files.stage_whole([(OutputKey(task["job_id"], task["replica"], number), content)])[0]
+    streamed = False
 
-    def upload(self, task, number, content):
-        self.stage(task, number, content).publish()
+    async def upload(self, task, number, content):
+        key = OutputKey(task["job_id"], task["replica"], number)
+        await store_output(self.pool, self.files, key, content, streamed=self.streamed)
+
+    async def damage(self, content):
+        """Changes or deletes the first job's first output."""
+        if not self.streamed:
+            await self.pool.execute("UPDATE upload SET content = $1", content)
+            return
+        [self.damaged] = self.files.versions(OutputKey(1, 0, 0)) or [self.damaged]
+        self.plant(self.damaged, content) if content else self.files.delete_outputs([self.damaged])
 
     def plant(self, key, content):
         """Writes behind the server's back."""
@@ -48,12 +56,13 @@ class UploadingBackend(Backend):
         self.files.import_output(key, source)
 
 
-@pytest.fixture(params=["folder", "bucket"])
+@pytest.fixture(params=["rows", "folder", "bucket"])
 async def backend(request, stored_in, pool):
     stored_in.files_folder.mkdir(exist_ok=True)
     (stored_in.folder / "science.py").write_text(ASSIMILATOR)
     async with UploadingBackend(stored_in, pool) as backend:
         backend.now = time.time()  # the sweep goes by the files' times
+        backend.streamed = request.param != "rows"
         backend.files.check()
         yield backend
 
@@ -94,11 +103,13 @@ async def assert_delivers(content, backend, http, cli, folder):
 
 async def test_writes_that_land_after_the_validation_change_nothing(backend, connection, http, cli, tmp_path):
     task = await one_task(backend, connection)
-    stalled = [backend.stage(task, number, b"forged") for number in (0, 1)]
+    stalled = [staged_file(backend.files, OutputKey(1, 0, number), b"forged") for number in (0, 1)]
     await backend.report(task, b"honest")
     await backend.settle()
     for upload in stalled:
         upload.publish()
+        upload.close()
+    await backend.upload(task, 0, b"forged")
     await assert_delivers(b"honest", backend, http, cli, tmp_path / "here")
 
 
@@ -106,18 +117,28 @@ async def test_writes_that_land_after_the_validation_change_nothing(backend, con
 async def test_the_report_picks_among_uploads(backend, connection, reported):
     task = await one_task(backend, connection, assimilator="science:take")
     for content in (b"first", b"second", b"last"):
-        backend.upload(task, 0, content)
+        await backend.upload(task, 0, content)
     await backend.report(task, *[reported] if reported else [], upload=False)
     await backend.settle()
     assert (backend.project.folder / "taken").read_bytes() == (reported or b"last")
+
+
+@pytest.mark.parametrize("uploads", [(b"small", LARGE), (LARGE, b"small")], ids=["growing", "shrinking"])
+@pytest.mark.parametrize("reported", [0, 1, None])
+async def test_the_report_picks_between_a_small_and_a_large_upload(backend, connection, uploads, reported):
+    task = await one_task(backend, connection, assimilator="science:take")
+    for content in uploads:
+        await backend.upload(task, 0, content)
+    await backend.report(task, *[] if reported is None else [uploads[reported]], upload=False)
+    await backend.settle()
+    assert (backend.project.folder / "taken").read_bytes() == uploads[-1 if reported is None else reported]
 
 
 async def test_a_changed_answer_is_noticed_and_never_delivered(backend, connection, http, cli, tmp_path):
     task = await one_task(backend, connection)
     await backend.report(task, b"honest")
     await backend.settle()
-    [key] = backend.files.versions(OutputKey(1, 0, 0))
-    backend.plant(key, b"forged")
+    await backend.damage(b"forged")
     assert [(one.problem.endswith("changed"), one.examples) for one in await backend.violations()] == [
         (True, [1])
     ]
@@ -135,12 +156,11 @@ async def test_an_assimilator_gets_no_damaged_answer(backend, connection, damage
     task = await one_task(backend, connection, assimilator="later:take")
     await backend.report(task, b"honest")
     await backend.settle()
-    [key] = backend.files.versions(OutputKey(1, 0, 0))
-    backend.plant(key, b"forged") if damage == "changed" else backend.files.delete_outputs([key])
+    await backend.damage(b"forged" if damage == "changed" else None)
     (backend.project.folder / "later.py").write_text(ASSIMILATOR)
     await backend.settle(10)
     assert "out is missing or damaged" in await connection.fetchval("SELECT error FROM chore")
-    backend.plant(key, b"honest")
+    await backend.damage(b"honest")
     await backend.settle(10)
     assert (backend.project.folder / "taken").read_bytes() == b"honest"
 

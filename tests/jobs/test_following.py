@@ -1,11 +1,9 @@
 """status, jobs, fetch and cancel."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 
-from musterd.files.store import OutputKey
 from musterd.model.jobs import OutputFile, Target
 from musterd.model.tasks import Outcome
 from tests.support.catalog import add_app, add_jobs
@@ -106,11 +104,10 @@ async def test_fetch_is_repeatable_and_marks_only_what_it_delivered(musterd, con
     await backend.run(second, host, b"two")
     await backend.run(third, host, b"three")
 
-    stored = backend.files.path(OutputKey(second, 0, 0))
-    shutil.move(stored, "aside")
+    await connection.execute("UPDATE upload SET job_id = 99 WHERE job_id = $1", second)
     assert "such as j_1/out" in await musterd.refused("fetch", "here")
     assert await connection.fetchval("SELECT fetched FROM batch_progress") == 1
-    shutil.move("aside", stored)
+    await connection.execute("UPDATE upload SET job_id = $1 WHERE job_id = 99", second)
 
     assert await musterd.json("fetch", "here") == {"jobs": 3, "copied": 1, "missing": 0, "conflicts": []}
     assert tree("here") == {

@@ -24,7 +24,7 @@ from musterd.web.services import SERVICES, Services
 from tests.support.catalog import add_app, add_jobs
 
 OUTPUTS = (OutputFile(open_name="score"), OutputFile(open_name="model"))
-MODEL = bytes(range(256)) * 100  # too large to come with its page
+MODEL = bytes(range(256)) * 300  # too large to come with its page
 
 
 @pytest.fixture
@@ -178,8 +178,6 @@ async def test_fetch_replaces_a_file_only_when_told_to(batch, backend, musterd, 
     mine = Path("here/j_1/score")
     mine.parent.mkdir(parents=True)
     mine.write_bytes(b"x")
-    written = backend.files.stat(OutputKey(2, 0, 0)).written_at
-    os.utime(mine, (written, written))  # only its content differs
     assert f"such as {mine}" in await musterd.refused("fetch", "here")
     assert (mine.read_bytes(), Path("here/j_2/score").read_bytes(), await fetched()) == (b"x", b"3", 1)
     assert (await musterd.json("fetch", "here", "--overwrite"))["copied"] == 1

@@ -141,7 +141,7 @@ async def test_a_missing_or_altered_output_is_invalid_and_retried(backend, conne
     [host] = await backend.add_hosts(1)
     await backend.run(job, host, b"42", upload=False)
     task = await backend.send(job, host)
-    backend.upload(task, 0, b"41")
+    await backend.upload(task, 0, b"41")
     await backend.report(task, b"42", upload=False)
     await backend.settle()
     await backend.run(job, host, b"42")

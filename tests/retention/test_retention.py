@@ -14,13 +14,34 @@ from musterd.results.cancel import cancel_jobs
 from musterd.results.delivery import mark_fetched
 from musterd.retention.purge import PurgeTask
 from tests.support.catalog import add_app, add_jobs
+from tests.support.uploads import LARGE
 
 OUT = (OutputFile(open_name="out"),)
 JOB_TABLES = ("job", "job_spec", "batch", "batch_progress", "ended_job", "task", "chore", "running_task")
+JOB_TABLES += ("upload", "discarded_output")
 
 
 def stored(backend, folder):
     return sorted(path.name for path in (backend.project.files_folder / folder).glob("*/*"))
+
+
+async def outputs(backend):
+    rows = "SELECT concat_ws('_', job_id, replica, number) FROM upload WHERE md5 IS NOT NULL"
+    return sorted([row[0] for row in await backend.pool.fetch(rows)] + stored(backend, "upload"))
+
+
+@pytest.fixture(params=["rows", "files", "files of the first release"])
+async def answer(request, backend, connection):
+    if request.param == "files of the first release":
+        await connection.execute("UPDATE unlisted_uploads SET last_job = 100")
+        upload = backend.upload
+
+        async def upload_unlisted(*arguments):
+            await upload(*arguments)
+            await connection.execute("DELETE FROM upload")
+
+        backend.upload = upload_unlisted
+    return b"42" if request.param == "rows" else LARGE
 
 
 async def rows_left(connection):
@@ -74,55 +95,55 @@ async def test_an_input_survives_a_submission_that_is_under_way(backend, connect
     assert await connection.fetchval("SELECT uses FROM input_file") == (stage == "held")
 
 
-async def test_only_the_answer_is_kept_after_the_delete_delay(backend, connection):
+async def test_only_the_answer_is_kept_after_the_delete_delay(backend, connection, answer):
     await backend.restart(delete_delay_hours=2)
     [job] = await add_jobs(connection, await add_app(connection), quorum=2, outputs=OUT)
     for host in await backend.add_hosts(2):
-        await backend.run(job, host, b"42")
+        await backend.run(job, host, answer)
     await backend.settle(HOUR)
-    assert len(stored(backend, "upload")) == 2
+    assert len(await outputs(backend)) == 2
     async with deletions_paused(connection):
         await backend.settle(HOUR)
-    assert len(stored(backend, "upload")) == 2
+    assert len(await outputs(backend)) == 2
     await backend.settle()
-    assert stored(backend, "upload") == [f"{job}_0_0"]
+    assert await outputs(backend) == [f"{job}_0_0"]
 
 
-async def test_only_what_is_fetched_and_old_is_purged(backend, connection):
+async def test_only_what_is_fetched_and_old_is_purged(backend, connection, answer):
     first, second = await add_jobs(connection, await add_app(connection), 2, outputs=OUT)
     [host] = await backend.add_hosts(1)
     for job in (first, second):
-        await backend.run(job, host, b"42")
+        await backend.run(job, host, answer)
     await mark_fetched(connection, 1, 1)
     await backend.settle(29 * DAY)
-    assert len(stored(backend, "upload")) == 2
+    assert len(await outputs(backend)) == 2
     await backend.settle(1000 * DAY)
-    assert stored(backend, "upload") == [f"{second}_0_0"]
+    assert await outputs(backend) == [f"{second}_0_0"]
     assert [await backend.ending(job) for job in (first, second)] == [None, Ending.DONE]
     assert await backend.violations() == []
     await mark_fetched(connection, 1, 2)
     await backend.settle()
-    assert (stored(backend, "upload"), await rows_left(connection)) == ([], set())
+    assert (await outputs(backend), await rows_left(connection)) == ([], set())
     assert await backend.violations() == []
 
 
-async def test_purge_waits_for_a_late_host_but_not_for_ever(backend, connection):
+async def test_purge_waits_for_a_late_host_but_not_for_ever(backend, connection, answer):
     await backend.restart(purge_after_days=0, purge_unfetched=True)
     returning, vanishing = await add_jobs(connection, await add_app(connection), 2, outputs=OUT)
     slow, fast = await backend.add_hosts(2)
     late = [await backend.send(job, slow) for job in (returning, vanishing)]
-    backend.upload(late[1], 0, b"never reported")
+    await backend.upload(late[1], 0, answer + b" never reported")
     await backend.settle(1001)
     for job in (returning, vanishing):
-        await backend.run(job, fast, b"42")
-    await backend.report(late[0], b"42")
+        await backend.run(job, fast, answer)
+    await backend.report(late[0], answer)
     await backend.step(PurgeTask)
     await backend.settle(DAY)
     assert await connection.fetchval("SELECT total_credit FROM host WHERE id = $1", slow) > 0
     assert await backend.verdicts(vanishing) == [Verdict.NONE, Verdict.VALID]
     await backend.settle(14 * DAY)
     await backend.settle()
-    assert (stored(backend, "upload"), await rows_left(connection)) == ([], set())
+    assert (await outputs(backend), await rows_left(connection)) == ([], set())
 
 
 async def test_a_result_counts_however_late_while_its_job_needs_it(backend, connection):

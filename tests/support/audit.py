@@ -16,10 +16,10 @@ from collections import Counter, defaultdict
 from musterd.accounts.users import create_account
 from musterd.admin.check import find_violations
 from musterd.files.open import open_files
-from musterd.files.store import OutputKey
 from musterd.model.jobs import OutputFile
 from musterd.model.tasks import Ending, Outcome, Verdict
 from tests.support.catalog import add_app, add_jobs
+from tests.support.uploads import stored_uploads
 
 SETTINGS = {"daily_result_quota": 0, "retry_elsewhere_seconds": 0}
 """For the servers."""
@@ -81,7 +81,7 @@ async def audit(project, connection, history, files=None):
     for problem, name in (
         *history.surprises,
         *_check_tasks(history, tasks),
-        *await asyncio.to_thread(lambda: list(_check_uploads(history, tasks, files))),
+        *[found async for found in _check_uploads(connection, history, tasks, files)],
         *await _check_totals(connection, tasks),
     ):
         problems[problem].append(name)
@@ -109,11 +109,11 @@ def _check_tasks(history, tasks):
             yield "an acknowledged success is not credited", name
 
 
-def _check_uploads(history, tasks, files):
+async def _check_uploads(connection, history, tasks, files):
     for name, (upload_name, md5) in history.uploads.items():
         job_id, replica = int(upload_name.split("_")[-2]), int(name.rpartition("_")[2])
-        versions = files.versions(OutputKey(job_id, replica, 0))
-        digests = [hashlib.md5(files.read(key, 0, 2**20)).hexdigest() for key in versions]
+        contents = await stored_uploads(connection, files, job_id, replica)
+        digests = [hashlib.md5(content).hexdigest() for content in contents]
         if digests and md5 not in digests:
             yield "a completed upload is not whole", name
         # It is rightly gone once another task has given the job's answer.

@@ -27,6 +27,7 @@ from musterd.server.backend import BACKGROUND_TASKS
 from musterd.settings.dispatch import DispatchSettings
 from musterd.validation.work_item_task import WorkItemTask
 from tests.support.scheduler import first_request
+from tests.support.uploads import store_output
 
 START = 1_800_000_000.0
 _DISPATCH = DispatchSettings(one_result_per_user_per_wu=True, report_grace_period=0)
@@ -134,10 +135,8 @@ class Backend:
         await self._commit(host_id, claims=[task])
         return await self.pool.fetchrow(_RUNNING, job_id, task.replica)
 
-    def upload(self, task, number, content):
-        path = self.files.path(OutputKey(task["job_id"], task["replica"], number))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+    async def upload(self, task, number, content):
+        await store_output(self.pool, self.files, OutputKey(task["job_id"], task["replica"], number), content)
 
     async def report(self, task, *contents, outcome=Outcome.SUCCESS, elapsed=3600.0, upload=True):
         listed = []
@@ -145,7 +144,7 @@ class Backend:
             name = upload_name(task["name"], task["job_id"], number)
             listed.append(ReportedFile(name, len(content), hashlib.md5(content).hexdigest()))
             if upload:
-                self.upload(task, number, content)
+                await self.upload(task, number, content)
         running = RunningTask(*(task[name] for name in RunningTask.__struct_fields__[:6]))
         ended = EndedTask(running, outcome, Report(files=tuple(listed)), elapsed)
         await self._commit(task["host_id"], ended=[ended])

@@ -57,7 +57,7 @@ class Volunteers:
 
     async def upload(self, name, answer=b"right"):
         task = await self.connection.fetchrow("SELECT * FROM running_task WHERE name = $1", name)
-        self.backend.upload(task, 0, answer)
+        await self.backend.upload(task, 0, answer)
         md5 = hashlib.md5(answer).hexdigest()
         file = ReportedFile(name=f"{name}_{task['job_id']}_0", nbytes=len(answer), md5_cksum=md5)
         return report(name, files=(file,))

@@ -14,7 +14,9 @@ from tests.support.web import eventually
 async def test_a_bucket_that_refuses_is_a_fault_until_its_machine_stops(in_bucket, pool, connection):
     open_files(in_bucket).probe()
     refusing = Project.open(in_bucket.folder, ["s3_secret_access_key=wrong-secret"])
-    async with StorageWatch(open_files(refusing), pool, time.time).watching(routinely=True):
+    async with StorageWatch(open_files(refusing), refusing.database_folder, pool, time.time).watching(
+        routinely=True
+    ):
         [fault] = await eventually(lambda: list_faults(connection))
         assert "SignatureDoesNotMatch" in fault.error and "wrong-secret" not in fault.error
     assert not await list_faults(connection)
@@ -25,7 +27,7 @@ async def test_storage_that_hangs_is_a_fault_until_it_answers(project, pool, con
     monkeypatch.setattr(storage_watch, "PROBE_SECONDS", 0.05)
     files, answers = open_files(project), threading.Event()
     monkeypatch.setattr(files, "probe", lambda key, nbytes: answers.wait(60))
-    async with StorageWatch(files, pool, time.time).watching(routinely=True):
+    async with StorageWatch(files, project.database_folder, pool, time.time).watching(routinely=True):
         [fault] = await eventually(lambda: list_faults(connection))
         assert "has not answered" in fault.error
         answers.set()

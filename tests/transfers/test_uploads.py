@@ -6,16 +6,20 @@ import random
 import re
 import shutil
 import tracemalloc
+from itertools import starmap
+from types import SimpleNamespace
 
 import pytest
 
 from musterd.boinc.signing import upload_certificate
-from musterd.boinc.uploads import MAX_HEADER_BYTES, UploadName
-from musterd.files.store import MAX_VERSIONS, OutputKey, StagedFile
+from musterd.boinc.uploads import MAX_HEADER_BYTES
+from musterd.files.store import MAX_VERSIONS, FolderUpload, OutputKey
 from musterd.model.jobs import upload_name
 from musterd.server.http import transfers
 from musterd.transfers import commit_uploads
-from tests.support.uploads import size_query, upload_body
+from musterd.transfers.add_uploads import NewUpload
+from tests.support.uploads import size_query, stored_uploads, upload_body
+from tests.support.web import eventually
 
 JOB = 2**32 + 5
 KEY = OutputKey(JOB, 1, 0)
@@ -23,6 +27,13 @@ NAME = upload_name("my_job_1", JOB, 0)
 LIMIT = 10**8
 CONTENT = b"<data>\n</file_upload>\0" + random.Random(1).randbytes(600_000)
 DONE, TRANSIENT, PERMANENT = 0, 1, -1
+IS_WAITING = "SELECT true FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+HOLD_COMMITS = """
+CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql
+AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+CREATE CONSTRAINT TRIGGER wait AFTER INSERT ON upload INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wait();
+SELECT pg_advisory_lock(1)
+"""
 
 of_both_sizes = pytest.mark.parametrize("content", [b"small", CONTENT], ids=["small", "streamed"])
 
@@ -66,6 +77,9 @@ class Host:
     def stored(self):
         return [path for path in self.services.project.files_folder.rglob("*") if path.is_file()]
 
+    async def uploads(self):
+        return await stored_uploads(self.services.pool, self.services.files, JOB, 1)
+
     async def report(self):
         await self.services.pool.execute("DELETE FROM running_task")
 
@@ -96,22 +110,35 @@ async def test_stores_a_file_and_its_corrections_until_the_report(host):
     assert await host.post(host.body()) == PERMANENT
     assert await host.post(host.body(b"small")) == PERMANENT
     assert await host.held() == 0
-    paths = [host.services.files.path(key) for key in host.services.files.versions(KEY)]
-    assert [path.read_bytes() for path in paths] == [b"", CONTENT, b"again"]
-    assert sorted(host.stored()) == paths
-
-
-async def test_a_host_cannot_fill_the_storage_with_corrections(host):
-    answers = [await host.post(host.body(b"%d" % number)) for number in range(MAX_VERSIONS + 2)]
-    assert answers == [DONE] * (MAX_VERSIONS + 1) + [PERMANENT]
-    assert len(host.stored()) == MAX_VERSIONS + 1
+    assert await host.uploads() == [b"", b"again", CONTENT]
+    assert host.stored() == [host.path]
 
 
 @of_both_sizes
-async def test_file_and_folder_are_synced_before_the_answer(host, content, monkeypatch):
+async def test_a_repeated_upload_is_stored_once(host, content):
+    assert [await host.post(host.body(content)) for _ in range(MAX_VERSIONS + 2)] == [DONE] * (
+        MAX_VERSIONS + 2
+    )
+    assert await host.uploads() == [content]
+
+
+async def test_a_host_that_resumes_after_a_small_upload_starts_over(host):
+    assert await host.post(host.body(CONTENT[:10_000])) == DONE
+    assert await host.post(host.body(offset=await host.held())) == TRANSIENT
+    assert await host.held() == 0
+
+
+@of_both_sizes
+async def test_a_host_cannot_fill_the_storage_with_corrections(host, content):
+    answers = [await host.post(host.body(content + b"%d" % number)) for number in range(MAX_VERSIONS + 2)]
+    assert answers == [DONE] * (MAX_VERSIONS + 1) + [PERMANENT]
+    assert len(await host.uploads()) == MAX_VERSIONS + 1
+
+
+async def test_file_and_folder_are_synced_before_the_answer(host, monkeypatch):
     synced, fsync = [], os.fsync
     monkeypatch.setattr(os, "fsync", lambda fd: (fsync(fd), synced.append(os.fstat(fd).st_ino)))
-    assert await host.post(host.body(content)) == DONE
+    assert await host.post(host.body()) == DONE
     assert host.path.parent.stat().st_ino in synced[synced.index(host.path.stat().st_ino) :]
 
 
@@ -139,6 +166,9 @@ async def test_refusals_store_nothing(host):
         "raised limit": upload_body(NAME, host.certificate(limit=10), LIMIT, CONTENT),
         "wrong MD5": host.body(md5_cksum="0" * 32),
         "wrong MD5 of a small file": host.body(b"small", md5_cksum="0" * 32),
+        "a small file's forged certificate": upload_body(NAME, "0" * 32, LIMIT, b"small"),
+        "a small file over its limit": host.body(b"small", limit=4),
+        "a small file of another task": host.body(b"small", name=f"x{NAME}"),
         "over its limit": host.body(limit=len(CONTENT) - 1),
         "longer than it says": host.body(b"12345", limit=5) + b"6",
         "negative size": host.body(nbytes=-1),
@@ -152,7 +182,7 @@ async def test_refusals_store_nothing(host):
     for case, body in refused.items():
         assert await host.post(body) == PERMANENT, case
         assert not any(path.stat().st_size for path in host.stored()), case
-    assert not host.path.exists()
+    assert await host.uploads() == []
     assert await host.post(b"\xff garbage") == TRANSIENT
 
 
@@ -172,25 +202,32 @@ async def test_an_upload_that_outlasts_its_report_changes_nothing(host):
     assert host.stored() == []
 
 
-@of_both_sizes
-async def test_a_file_is_not_published_once_its_task_may_have_been_let_go(host, content, monkeypatch):
-    monkeypatch.setattr(commit_uploads, "LOCK_SECONDS", 0)
-    assert await host.post(host.body(content)) == TRANSIENT
-    assert host.stored() == []
+async def test_a_small_upload_is_answered_after_its_commit_and_before_its_report(host, connection):
+    await connection.execute(HOLD_COMMITS)
+    upload = asyncio.create_task(host.post(host.body(b"small")))
+    await eventually(lambda: connection.fetchval(IS_WAITING))
+    assert not upload.done()
+    assert not await connection.fetchval("SELECT true FROM running_task FOR UPDATE SKIP LOCKED")
+    await connection.execute("SELECT pg_advisory_unlock(1)")
+    assert (await upload, await host.uploads()) == (DONE, [b"small"])
 
 
-@of_both_sizes
-async def test_a_report_waits_while_a_file_is_being_published(host, content, monkeypatch):
-    loop, publish, could_report = asyncio.get_running_loop(), StagedFile.publish, []
+async def test_publishing_holds_no_connection(host, monkeypatch):
+    pool, publish, in_use = host.services.pool, FolderUpload.publish, []
+    monkeypatch.setattr(
+        FolderUpload,
+        "publish",
+        lambda upload: (in_use.append(pool.get_size() - pool.get_idle_size()), publish(upload)),
+    )
+    assert (await host.post(host.body()), in_use) == (DONE, [0])
 
-    def try_to_report_then_publish(upload):
-        query = host.services.pool.fetchval("SELECT true FROM running_task FOR UPDATE SKIP LOCKED")
-        could_report.append(bool(asyncio.run_coroutine_threadsafe(query, loop).result()))
-        publish(upload)
 
-    monkeypatch.setattr(StagedFile, "publish", try_to_report_then_publish)
-    assert await host.post(host.body(content)) == DONE
-    assert could_report == [False]
+async def test_small_uploads_leave_room_on_the_databases_disk(host, monkeypatch):
+    host.services.project.database_folder.mkdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(total=2**40, free=2**20))
+        assert (await host.post(host.body(b"small")), await host.uploads()) == (TRANSIENT, [])
+    assert await host.post(host.body(b"small")) == DONE
 
 
 async def test_disk_trouble_is_transient_and_never_looks_like_a_whole_file(host, monkeypatch):
@@ -200,7 +237,6 @@ async def test_disk_trouble_is_transient_and_never_looks_like_a_whole_file(host,
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fail)
         assert await host.post(host.body()) == TRANSIENT
-        assert await host.post(host.body(b"small")) == TRANSIENT
     assert await host.held() < len(CONTENT)
     too_big = shutil.disk_usage(host.services.project.folder).total
     assert await host.post(host.body(b"", limit=too_big, nbytes=too_big)) == TRANSIENT
@@ -216,36 +252,28 @@ async def test_a_database_outage_is_transient(host):
     assert host.stored() == []
 
 
-async def test_each_file_of_a_group_has_its_own_fate(services, pool, running, monkeypatch):
-    def name(task, number):
-        return UploadName(b"", task, JOB, 1, number)
+async def test_uploads_share_a_commit_and_each_has_its_own_fate(services, pool, running, monkeypatch):
+    def commit(task, number, content):
+        return services.upload_committer.commit(NewUpload(JOB, 1, number, task, "md5", content, content))
 
-    synced = []
-    monkeypatch.setattr(services.files, "sync_outputs", synced.append)
-    blocked = services.files.path(KEY._replace(number=2))
-    blocked.mkdir(parents=True)  # no file can take this name, nor be a version of it
-    blocked.with_name(f"{blocked.name}-versions").symlink_to(os.devnull)
-    names = [name("my_job_1", 0), name("ended_1", 1), name("my_job_1", 2), name("my_job_1", 3)]
-    storing = (services.upload_committer.store(name, b"%d" % name.number) for name in names)
-    first, ended, blocked, last = await asyncio.gather(*storing, return_exceptions=True)
-    assert (first, ended, type(blocked), last) == (True, False, NotADirectoryError, True)
-    assert [keys for keys in synced if keys] == [[KEY, KEY._replace(number=3)]]
-    stored = (path for path in services.project.files_folder.rglob("*") if path.is_file())
-    assert {path.name[-1]: path.read_text() for path in stored} == {"0": "0", "3": "3"}
+    monkeypatch.setattr(commit_uploads, "LARGEST_GROUP", 4)
+    uploads = [("my_job_1", number, b"first") for number in (3, 0, 2)]
+    uploads += [("ended_1", 1, b"late"), ("my_job_1", 4, b"first"), ("my_job_1", 4, b"second")]
+    assert await asyncio.gather(*starmap(commit, uploads)) == [True, True, True, False, True, True]
+    commits = "SELECT array_agg(number ORDER BY number) FROM upload GROUP BY xmin::text ORDER BY 1"
+    assert [row[0] for row in await pool.fetch(commits)] == [[0, 2, 3], [4], [4]]
+    assert sorted(await stored_uploads(pool, services.files, JOB, 1, 4)) == [b"first", b"second"]
 
 
 @pytest.mark.parametrize(("ending", "status"), [("COMMIT", PERMANENT), ("ROLLBACK", DONE)])
 async def test_an_upload_waits_for_a_report_that_is_under_way(host, connection, ending, status):
     await connection.execute("BEGIN; DELETE FROM running_task")
     upload = asyncio.create_task(host.post(host.body(b"small")))
-    is_waiting = (
-        "SELECT true FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"
-    )
-    while not (upload.done() or await connection.fetchval(is_waiting)):
+    while not (upload.done() or await connection.fetchval(IS_WAITING)):
         await asyncio.sleep(0.01)
     await connection.execute(ending)
     assert await upload == status
-    assert host.stored() == [host.path] * (status == DONE)
+    assert await host.uploads() == [b"small"] * (status == DONE)
 
 
 async def test_plain_uploads_never_reach_aiohttp(front, services, running):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from musterd.files.store import OutputKey
 from musterd.model.apps import AppVersion
 from musterd.model.jobs import JobSpec, OutputFile
 from musterd.model.launcher import LAUNCHER_NAME
@@ -22,7 +21,7 @@ async def test_a_cluster_job_fails_without_a_required_output(backend, connection
     outputs = admit(Queue(name="nodes", cluster=True), submitted, [version]).outputs
     [job] = await add_jobs(connection, await add_app(connection), outputs=outputs, max_errors=0, quorum=1)
     task = await backend.send(job, *await backend.add_hosts(1))
-    backend.upload(task, 1, status)
+    await backend.upload(task, 1, status)
     await backend.report(task)
     await backend.settle()
     assert await backend.ending(job) == Ending.TOO_MANY_ERRORS
@@ -36,9 +35,8 @@ async def test_an_optional_output_that_the_host_did_not_report_is_not_delivered(
     outputs = (OutputFile(open_name="out"), OutputFile(open_name="extra", optional=True))
     [job] = await add_jobs(connection, await add_app(connection), outputs=outputs, quorum=1, name="j")
     task = await backend.send(job, *await backend.add_hosts(1))
-    backend.files.check()
     for number, content in (0, b"forged"), (1, b"forged"), (0, b"honest"), (0, b"forged again"):
-        backend.files.stage_whole([(OutputKey(job, 0, number), content)])[0].publish()
+        await backend.upload(task, number, content)
     await backend.report(task, b"honest", upload=False)
     await backend.settle()
     cli("fetch", tmp_path)

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -170,7 +171,7 @@ async def test_validator_scripts_get_boincs_arguments_and_exit_codes(backend, jo
 
 
 async def test_an_assimilator_script_hears_of_every_job_until_it_succeeds(backend, jobs, project, connection):
-    script(project, "take", '[ -e ready ] && echo "$@" >> taken')
+    script(project, "take", '[ -e ready ] && echo "$@" $(cat "$2" 2>/dev/null) >> taken')
     done, failed = await jobs(
         2, {"max_errors": 0}, assimilator="script", assimilate_script="take wu_name files2"
     )
@@ -179,13 +180,14 @@ async def test_an_assimilator_script_hears_of_every_job_until_it_succeeds(backen
     await backend.run(done, host, b"42")
     await backend.run(failed, host, outcome=Outcome.ERROR)
     assert await connection.fetchval("SELECT count(error) FROM chore") == 2
-    [answer] = project.files_folder.glob("upload/*/*")
     (project.folder / "ready").touch()
     await backend.settle(3)
     lines = (project.folder / "taken").read_text().splitlines()
-    assert sorted(lines) == [f"--error 2 j_1 {failed} 1", f"j_0 {answer} out"]
+    [answer] = [Path(line.split()[1]) for line in lines if line.startswith("j_0")]
+    assert sorted(lines) == [f"--error 2 j_1 {failed} 1", f"j_0 {answer} out 42"]
+    assert answer.name == f"{done}_0_0" and not answer.exists()
     await backend.settle()
-    assert not answer.exists()
+    assert await connection.fetchval("SELECT count(*) FROM upload") == 0
 
 
 async def test_a_late_result_during_assimilation_is_credited_and_the_job_taken_once(backend, jobs, project):

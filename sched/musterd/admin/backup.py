@@ -20,6 +20,7 @@ from musterd.db.embedded.cluster import installed_programs, without_postgres_var
 from musterd.errors import MusterdError
 from musterd.files.deletion_lock import deletions_paused
 from musterd.files.store import KEPT_FOLDERS
+from musterd.files.upload_rows import expect_unlisted_files
 from musterd.fsync import sync_folder
 from musterd.project.folder import SETTINGS_FILE, Project
 from musterd.text_files import read_text
@@ -97,6 +98,7 @@ async def restore(backup: Path, destination: Path, on_file: OnFile = lambda: Non
                 await connection.executemany(
                     _SKIP_IDS, [("job", JOB_ID_GAP, gaps), ("batch", BATCH_ID_GAP, gaps)]
                 )
+                await expect_unlisted_files(connection)  # those uploaded after the dump
                 await connection.execute("ANALYZE")
 
 
@@ -123,12 +125,16 @@ def _copy(source: Path, target: Path, left_out: set[Path], on_file: OnFile) -> N
     for path in source.iterdir():
         if path in left_out:
             continue
-        if path.is_dir():
-            _copy(path, target / path.name, left_out, on_file)
-            shutil.copymode(path, target / path.name)
-        elif path.is_file():
-            shutil.copy2(path, target / path.name)
-            on_file()
+        try:
+            if path.is_dir():
+                _copy(path, target / path.name, left_out, on_file)
+                shutil.copymode(path, target / path.name)
+            elif path.is_file():
+                shutil.copy2(path, target / path.name)
+                on_file()
+        except FileNotFoundError:
+            if path.exists():  # else it was discarded before the backup began, and has just been deleted
+                raise
 
 
 def _run(program: str, *arguments: str) -> None:

@@ -2,23 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator
 from functools import partial
-from typing import Any
 
 import asyncpg
 from msgspec import Struct
 
 from musterd.db.connections import Connection
 from musterd.files.deletion_lock import deletions_paused
-from musterd.files.outputs import decode_outputs, validated_outputs
-from musterd.files.store import FileStore
+from musterd.files.outputs import ValidatedOutput, decode_outputs, validated_outputs
+from musterd.files.store import FileStore, OutputKey
 from musterd.files.stray_files import find_strays
+from musterd.files.upload_rows import read_contents
 from musterd.model.tasks import Ending, Outcome, Verdict, WorkKind
 from musterd.settings import Settings
 
 EXAMPLES = 5
-_PAGE = 5000
+_PAGE = 1000
 
 _TASKS = """(
     SELECT job_id, replica, user_id FROM task UNION SELECT job_id, replica, user_id FROM running_task
@@ -41,6 +41,7 @@ _RULES = {
         LEFT JOIN batch ON batch.id = job.batch_id WHERE spec.id IS NULL OR batch.id IS NULL""",
     "the job is missing, but has tasks or chores": f"""
         SELECT job_id FROM {_TASKS} UNION SELECT job_id FROM chore EXCEPT SELECT id FROM job""",
+    "the job is missing, but has uploads": "SELECT job_id FROM upload EXCEPT SELECT id FROM job",
     "the job's tasks are not those that were sent": f"""
         SELECT id FROM open_job LEFT JOIN {_TASKS} ON job_id = id GROUP BY id
         HAVING count(replica) <> sent OR max(replica) <> sent - 1 OR unsent < 0""",
@@ -164,23 +165,30 @@ async def broken_rules(connection: Connection, settings: Settings) -> list[Viola
     return found
 
 
-def _outputs_are_intact(files: FileStore, row: asyncpg.Record) -> bool:
-    job_id, replica, records, count = row
-    outputs = validated_outputs(job_id, replica, decode_outputs(records), count)
-    return all(output.is_intact(files) for output in outputs)
-
-
 async def _check_files(connection: Connection, files: FileStore, settings: Settings) -> list[Violation]:
-    async def check(problem: str, passes: Callable[[asyncpg.Record], object], *query: Any) -> Violation:
-        violation, cursor = Violation(problem), await connection.cursor(*query)
-        while rows := await cursor.fetch(_PAGE):
-            for row, passed in zip(rows, await asyncio.to_thread(files.each, passes, rows), strict=True):
-                if not passed:
-                    violation.add(row[0])
-        return violation
+    missing, damaged = Violation(_MISSING_INPUT), Violation(_DAMAGED_OUTPUT)
+    async for rows in _pages(connection, _USED_INPUTS):
+        names = [row[0] for row in rows]
+        for name, stored in zip(names, await asyncio.to_thread(files.each, files.stat, names), strict=True):
+            if not stored:
+                missing.add(name)
+    async for rows in _pages(connection, _UNDELIVERED, settings.lifecycle.purge_unfetched):
+        outputs = [validated_outputs(row[0], row[1], decode_outputs(row[2]), row[3]) for row in rows]
+        contents = await read_contents(connection, (output.key for of_task in outputs for output in of_task))
+        intact = await asyncio.to_thread(files.each, partial(_are_intact, files, contents), outputs)
+        for row, is_intact in zip(rows, intact, strict=True):
+            if not is_intact:
+                damaged.add(row[0])
+    return [missing, damaged]
 
-    intact, purge_unfetched = partial(_outputs_are_intact, files), settings.lifecycle.purge_unfetched
-    return [
-        await check(_MISSING_INPUT, lambda row: files.stat(row[0]), _USED_INPUTS),
-        await check(_DAMAGED_OUTPUT, intact, _UNDELIVERED, purge_unfetched),
-    ]
+
+def _are_intact(files: FileStore, contents: dict[OutputKey, bytes], outputs: list[ValidatedOutput]) -> bool:
+    return all(output.is_intact(files, contents) for output in outputs)
+
+
+async def _pages(
+    connection: Connection, query: str, *arguments: object
+) -> AsyncIterator[list[asyncpg.Record]]:
+    cursor = await connection.cursor(query, *arguments)
+    while rows := await cursor.fetch(_PAGE):
+        yield rows

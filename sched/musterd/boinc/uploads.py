@@ -16,6 +16,14 @@ _SIZE = re.compile(rb"([0-9]{1,18})(?:\.0*)?")
 # What `upload_name` gives: the task's name, which ends with its replica number, the job's id and an index.
 _UPLOAD_NAME = re.compile(r"([^/\\\x00-\x1f]+_([0-9]{1,9}))_([0-9]{1,18})_([0-9]{1,9})")
 _MAX_NAME_BYTES = 255
+# A header as the stock client writes it for a file that it sends from the start.
+_WHOLE_UPLOAD = re.compile(
+    rb"<data_server_request>\s*+(?:<core_client_[a-z_]++>[0-9]++</core_client_[a-z_]++>\s*+)*+"
+    rb"<file_upload>\s*+<file_info>\s*+<name>([^<\s]{1,255}+)</name>\s*+"
+    rb"<xml_signature>\s*+([^<\s]*+)\s*+</xml_signature>\s*+<max_nbytes>([0-9]{1,18}+)</max_nbytes>\s*+"
+    rb"</file_info>\s*+<nbytes>([0-9]{1,18}+)</nbytes>\s*+<md5_cksum>([0-9a-f]{32})</md5_cksum>\s*+"
+    rb"<offset>0</offset>\s*+<data>\r?\n"
+)
 
 
 def _reply(status: int, content: bytes = b"") -> bytes:
@@ -65,6 +73,24 @@ def split_header(start_of_body: bytes) -> tuple[bytes, bytes] | None:
     return (start_of_body[: line.end()], start_of_body[line.end() :]) if line else None
 
 
+def parse_whole_upload(body: bytes) -> tuple[UploadHeader, bytes] | None:
+    """A quick way to what `parse_header` gives, with the file. None unless the request is usual and whole."""
+    if (match := _WHOLE_UPLOAD.match(body, 0, MAX_HEADER_BYTES)) is None:
+        return None
+    text, certificate, limit, size, md5 = match.groups()
+    content, max_nbytes = body[match.end() :], int(limit)
+    if not (len(content) == int(size) <= max_nbytes and (name := _name(text))):
+        return None
+    return UploadHeader(
+        name=name,
+        certificate=certificate,
+        max_nbytes=max_nbytes,
+        nbytes=len(content),
+        offset=0,
+        md5=md5.decode(),
+    ), content
+
+
 def name_in(header: bytes) -> str:
     """The file's name, whatever its form."""
     fields = dict(_FIELD.findall(header[:MAX_HEADER_BYTES]))
@@ -102,12 +128,18 @@ def size_reply(nbytes: int) -> bytes:
     return _reply(0, b"<file_size>%d</file_size>\n" % nbytes)
 
 
-def _parse_name(text: bytes) -> UploadName:
+def _name(text: bytes) -> UploadName | None:
     match = len(text) <= _MAX_NAME_BYTES and _UPLOAD_NAME.fullmatch(text.decode(errors="replace"))
     if not match:
-        raise UploadRefused("the file's name is not one that this project gives", permanent=True)
+        return None
     task, replica, job_id, number = match.groups()
     return UploadName(text, task, int(job_id), int(replica), int(number))
+
+
+def _parse_name(text: bytes) -> UploadName:
+    if (name := _name(text)) is None:
+        raise UploadRefused("the file's name is not one that this project gives", permanent=True)
+    return name
 
 
 def _parse_size(tag: str, text: bytes) -> int:

@@ -8,7 +8,7 @@ import hashlib
 import io
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -86,8 +86,7 @@ class BucketStore(FileStore):
 
     @contextmanager
     def on_disk(self, keys: Iterable[OutputKey]) -> Iterator[FileStore]:
-        make_folder(self._incoming)
-        with tempfile.TemporaryDirectory(dir=self._incoming) as folder:
+        with self.scratch_folder() as folder:
             copies = FileStore(Path(folder))
             for key in keys:
                 for version, stored in self.versions(key).items():
@@ -121,12 +120,6 @@ class BucketStore(FileStore):
         self._require_room(nbytes)
         return BucketUpload(self._bucket, key, offset, self._incoming)
 
-    def stage_whole(self, outputs: Sequence[tuple[OutputKey, bytes]]) -> list["StagedObject"]:
-        return [StagedObject(self._bucket, key, content) for key, content in outputs]
-
-    def sync_outputs(self, keys: Iterable[OutputKey]) -> None:
-        """An object is durable once it can be seen."""
-
     def sweep(self, written_before: float) -> None:
         super().sweep(written_before)
         listing = self._bucket.list("incoming")
@@ -135,20 +128,6 @@ class BucketStore(FileStore):
     def _keep(self, temporary: Path, file: FileKey) -> None:
         with temporary.open("rb") as content:
             _put(self._bucket, relative_path(file), content)
-
-
-class StagedObject:
-    def __init__(self, bucket: Bucket, key: OutputKey, content: bytes) -> None:
-        earlier = list(_versions(bucket, key))
-        self.key = next_version(key, hashlib.md5(content).hexdigest(), earlier)
-        self._bucket, self._content, self._is_new = bucket, content, self.key not in earlier
-
-    def publish(self) -> None:
-        if self._is_new:
-            _put(self._bucket, relative_path(self.key), io.BytesIO(self._content))
-
-    def close(self) -> None:
-        """Nothing to clean up: the content was only in memory."""
 
 
 class BucketUpload:

@@ -1,12 +1,13 @@
 """A task's list of outputs. Its host reports it and validation corrects it. Only these are delivered."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from msgspec import Struct
 
 from musterd.files.store import FileStore, OutputKey
+from musterd.files.upload_rows import is_in_row
 
 
 class OutputRecord(Struct, array_like=True, frozen=True, order=True, gc=False):
@@ -33,8 +34,10 @@ class ValidatedOutput(Struct, frozen=True, gc=False):
             nbytes += len(chunk)
         return nbytes == self.nbytes and self.md5 in ("", digest.hexdigest())
 
-    def is_intact(self, files: FileStore) -> bool:
-        """Reads the whole file."""
+    def is_intact(self, files: FileStore, contents: Mapping[OutputKey, bytes]) -> bool:
+        """Reads the whole file, unless it is in a row. `contents` is what `read_contents` gave."""
+        if is_in_row(self.key):
+            return self.key in contents and self.matches([contents[self.key]])
         stored = files.stat(self.key)
         try:
             return stored is not None and self.matches(files.chunks(self.key, stored.nbytes))

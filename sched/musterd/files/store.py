@@ -10,7 +10,6 @@ Every method blocks, so the event loop calls them in a thread. What it stores is
 A stored output is never replaced, so no write, however late, changes what has been validated.
 """
 
-import errno
 import fcntl
 import filecmp
 import hashlib
@@ -19,12 +18,15 @@ import re
 import secrets
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import BinaryIO, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from musterd.fsync import make_folder, start_writing_out, sync_folder, sync_path, write_synced
+from musterd.clock import DAY
+from musterd.files.free_space import require_room
+from musterd.fsync import make_folder, start_writing_out, sync_folder, sync_path
 from musterd.model.jobs import InputFile
 
 T = TypeVar("T")
@@ -37,8 +39,9 @@ _OUTPUT_FOLDERS = 1024
 _JOBS_PER_FOLDER = 1024  # consecutive jobs end at about the same time, so they share one folder sync
 KEPT_FOLDERS = ("download", "upload")
 CHUNK_BYTES = 2**20
-_RESERVE_BYTES = 2**28
 MAX_VERSIONS = 10
+SMALL_BYTES = 2**16
+"""A file up to this size is kept in the database, not here."""
 
 
 class OutputKey(NamedTuple):
@@ -96,7 +99,7 @@ def next_version(key: OutputKey, md5: str, earlier: Sequence[OutputKey]) -> Outp
     return key._replace(version=f"{len(earlier):02}-{md5}-{secrets.token_hex(8)}")
 
 
-class TooManyVersions(OSError):
+class TooManyVersions(Exception):
     """The output has been uploaded too often, each time with other content."""
 
 
@@ -108,24 +111,15 @@ class UploadGap(Exception):
     """The upload starts beyond the bytes that are held."""
 
 
-class Staged(Protocol):
-    """A complete output, not yet visible. Call `publish` then `FileStore.sync_outputs`, or else `close`."""
-
-    key: OutputKey
-    """Once it is published, this has its version."""
-
-    def publish(self) -> None:
-        """Makes it visible under its name. Quick, since it is called under a database lock."""
-
-    def close(self) -> None: ...
-
-
-class Upload(Staged, Protocol):
+class Upload(Protocol):
     """One attempt to finish an output: `write`..., `seal`, `stage`, `publish`, and always `close`.
 
     A client that is told a file's full size counts the file as uploaded. So the partial file, whose size
     it is told, never gets the last bytes.
     """
+
+    key: OutputKey
+    """Once it is published, this has its version."""
 
     def write(self, chunk: bytes) -> None:
         """Adds bytes that are not the file's last."""
@@ -135,6 +129,11 @@ class Upload(Staged, Protocol):
 
     def stage(self) -> None:
         """Does the slow part of publishing."""
+
+    def publish(self) -> None:
+        """Makes it visible under its name, durably."""
+
+    def close(self) -> None: ...
 
 
 class FileStore:
@@ -210,6 +209,11 @@ class FileStore:
         """A local store with every version of these outputs, for code that needs their paths."""
         yield self
 
+    def scratch_folder(self) -> "tempfile.TemporaryDirectory[str]":
+        """A folder for copies. `sweep` deletes one that a killed process left."""
+        make_folder(self._incoming)
+        return tempfile.TemporaryDirectory(dir=self._incoming, ignore_cleanup_errors=True)
+
     def path(self, file: FileKey) -> Path:
         return Path(self.location(file))
 
@@ -253,25 +257,13 @@ class FileStore:
         with suppress(FileNotFoundError):
             return self._partial_path(key).stat().st_size
         for last, stored in reversed(self.versions(key).items()):
-            self.sync_outputs([last])  # its upload may have died just before doing so
+            self.sync_output(last)  # its upload may have died just before doing so
             return stored.nbytes
         return 0
 
     def start_upload(self, key: OutputKey, offset: int, nbytes: int) -> Upload:
         self._require_room(nbytes - offset)
         return FolderUpload(self, key, self._partial_path(key), self._temporary(), offset)
-
-    def stage_whole(self, outputs: Sequence[tuple[OutputKey, bytes]]) -> Sequence[Staged]:
-        """Stages files that are too small for their upload to be worth resuming."""
-        self._require_room(sum(len(content) for _, content in outputs))
-        group = {StagedFile(self, key, self._temporary()): content for key, content in outputs}
-        try:
-            write_synced({staged.temporary: content for staged, content in group.items()})
-        except BaseException:
-            for staged in group:
-                staged.close()
-            raise
-        return list(group)
 
     def import_output(self, key: OutputKey, source: Path) -> None:
         """Stores it under its plain name, in place of what an earlier import left there."""
@@ -287,17 +279,20 @@ class FileStore:
         finally:
             temporary.unlink(missing_ok=True)
 
-    def sync_outputs(self, keys: Iterable[OutputKey]) -> None:
-        """Syncs their folders, so that published outputs survive a power cut."""
-        for folder in {os.path.dirname(self.location(key)) for key in keys}:
-            sync_path(folder, self._folder)
+    def sync_output(self, key: OutputKey) -> None:
+        """Syncs its folder, so that its name survives a power cut."""
+        sync_path(os.path.dirname(self.location(key)), self._folder)
 
     def sweep(self, written_before: float) -> None:
         """Deletes abandoned uploads and what killed processes left half written."""
         for path in self._incoming.glob("*"):
             with suppress(FileNotFoundError):
-                if path.stat().st_mtime < written_before:
-                    (shutil.rmtree if path.is_dir() else os.unlink)(path)
+                if (written_at := path.stat().st_mtime) >= written_before:
+                    continue
+                if not path.is_dir():
+                    path.unlink()
+                elif written_at < time.time() - DAY:  # else project code may be reading the copies in it
+                    shutil.rmtree(path)
 
     def _probe_room(self, nbytes: int) -> None:
         """`nbytes` comes from an untrusted host, so a disk with a tenth free never counts as full."""
@@ -305,14 +300,8 @@ class FileStore:
         self._require_room(max(CHUNK_BYTES, min(nbytes, shutil.disk_usage(self._incoming).total // 10)))
 
     def _require_room(self, nbytes: int) -> None:
-        """Fails like a full disk while there is still a little room, which the database may need."""
-        try:
-            disk = shutil.disk_usage(self._incoming)
-        except FileNotFoundError:
-            make_folder(self._incoming)
-            disk = shutil.disk_usage(self._incoming)
-        if disk.free - nbytes < min(_RESERVE_BYTES, disk.total // 50):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        make_folder(self._incoming)
+        require_room(self._incoming, nbytes)
 
     def _add(self, source: BinaryIO, open_name: str, prefix: str, suffix: str) -> InputFile:
         make_folder(self._incoming)
@@ -346,42 +335,9 @@ class FileStore:
         return f"{self._incoming}/{secrets.token_hex(16)}.tmp"
 
 
-class StagedFile:
-    def __init__(self, files: FileStore, key: OutputKey, temporary: str) -> None:
-        self._files, self.key, self.temporary = files, key, temporary
-
-    def publish(self) -> None:
-        try:
-            self._link()
-        except FileExistsError:
-            plain, *later = self._files.versions(self.key) or [self.key]
-            if later or not filecmp.cmp(self.temporary, self._files.location(plain), shallow=False):
-                self.key = next_version(self.key, self._digest(), later)
-                if self.key not in later:
-                    self._link()
-                sync_folder(self._files.path(plain).parent)  # another upload may have made the folder in it
-        os.unlink(self.temporary)
-
-    def _link(self) -> None:
-        """Unlike a rename, it fails if the name is taken."""
-        whole = self._files.location(self.key)
-        try:
-            os.link(self.temporary, whole)
-        except FileNotFoundError:
-            make_folder(Path(whole).parent)
-            os.link(self.temporary, whole)
-
-    def _digest(self) -> str:
-        return hashlib.md5(Path(self.temporary).read_bytes()).hexdigest()
-
-    def close(self) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(self.temporary)
-
-
-class FolderUpload(StagedFile):
+class FolderUpload:
     def __init__(self, files: FileStore, key: OutputKey, partial: Path, sealed: str, offset: int) -> None:
-        super().__init__(files, key, sealed)
+        self._files, self.key, self._sealed = files, key, sealed
         self._partial, self._flushed_to = partial, offset
         self._file = open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o666), "r+b")  # noqa: SIM115
         try:
@@ -403,20 +359,40 @@ class FolderUpload(StagedFile):
             self._flushed_to = end
 
     def seal(self, last_chunk: bytes) -> str:
-        self._partial.rename(self.temporary)
+        self._partial.rename(self._sealed)
         self.write(last_chunk)
-        return self._digest()
-
-    def _digest(self) -> str:
         return self._md5.hexdigest()
 
     def stage(self) -> None:
         os.fsync(self._file.fileno())
 
+    def publish(self) -> None:
+        try:
+            self._link()
+        except FileExistsError:
+            plain, *later = self._files.versions(self.key) or [self.key]
+            if later or not filecmp.cmp(self._sealed, self._files.location(plain), shallow=False):
+                self.key = next_version(self.key, self._md5.hexdigest(), later)
+                if self.key not in later:
+                    self._link()
+                sync_folder(self._files.path(plain).parent)  # another upload may have made the folder in it
+        os.unlink(self._sealed)
+        self._files.sync_output(self.key)
+
+    def _link(self) -> None:
+        """Unlike a rename, it fails if the name is taken."""
+        whole = self._files.location(self.key)
+        try:
+            os.link(self._sealed, whole)
+        except FileNotFoundError:
+            make_folder(Path(whole).parent)
+            os.link(self._sealed, whole)
+
     def close(self) -> None:
         with suppress(OSError):  # a write that failed has been reported already
             self._file.close()
-        super().close()
+        with suppress(FileNotFoundError):
+            os.unlink(self._sealed)
 
     def _lock(self) -> None:
         try:

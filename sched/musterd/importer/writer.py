@@ -12,6 +12,7 @@ from musterd.db.connections import Connection
 from musterd.dispatch.needs import needs_key
 from musterd.errors import MusterdError
 from musterd.files.input_uses import hold_inputs
+from musterd.files.upload_rows import expect_unlisted_files
 from musterd.jobs.job_classes import JobClassFinder
 from musterd.model.apps import App, AppVersion
 from musterd.model.jobs import InputFile, JobSpec
@@ -25,7 +26,8 @@ _REMEMBERED_SPECS = 10_000
 _TABLES = """team, account, consent,
     host, host_state, host_description, host_version, node, app, app_version,
     version_record, batch, batch_name, batch_progress, submission_key, job_spec, job, line, open_job,
-    waiting_file, running_task, ended_task, task, ended_job, chore, input_file, old_upload, old_download"""
+    waiting_file, running_task, ended_task, task, ended_job, chore, input_file, old_upload, old_download,
+    upload, discarded_output"""
 _FOOTPRINT = """
 SELECT concat_ws(' ', (SELECT count(*) FROM account), (SELECT coalesce(sum(revision), 0) FROM host_state),
     (SELECT count(*) FROM app_version), (SELECT count(*) FROM batch))
@@ -252,4 +254,5 @@ async def importing(connection: Connection, now: float, *, whole: bool) -> Async
         writer = ImportWriter(connection, now, earlier_apps)
         yield writer
         await writer.finish()
+        await expect_unlisted_files(connection)
     await connection.execute("ANALYZE job, open_job, running_task, account, host, host_state")

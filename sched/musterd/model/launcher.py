@@ -20,6 +20,8 @@ API_VERSION = "7.5.0"
 """For the app version. With less, clients add arguments, or send commands where sh cannot read them."""
 STATUS_FILE = "musterd_status"
 """The output that a job started with `cluster_args` writes."""
+SUCCESS_STATUS = b"exit 0\n"
+"""What that output holds if the program succeeded."""
 CLIENT_FILES = ("boinc_lockfile", "boinc_mmap_file", "boinc_task_state.xml", "init_data.xml")
 """What the client keeps in a task's folder."""
 OWN_FILES = frozenset(

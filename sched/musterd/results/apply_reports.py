@@ -1,79 +1,54 @@
 """Applies ended tasks and validation results to their jobs, a batch in one transaction."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Mapping
 from random import Random
 
 from musterd.db.connections import Connection
 from musterd.db.transactions import execute_each
-from musterd.files.outputs import decode_outputs
 from musterd.jobs.fair_share_usage import charge
 from musterd.lifecycle.model import JobState, Task, ValidationResult
 from musterd.lifecycle.rules import UNREPORTED, Lifecycle
 from musterd.model.tasks import Verdict
 from musterd.results.available_hosts import load_fleets
+from musterd.results.compare_digests import BUILT_IN_VALIDATORS, validate_by_digests
 from musterd.results.credit import grant_credit, load_records, load_vouched, save_records
 from musterd.results.repository import TASK_COLUMNS, JobRepository, results_transaction
-from musterd.results.work_items import WorkItem
 from musterd.settings import Settings
 
 _MAX_THREADS = 1024  # bounds the CPU time that a host can charge to a job's owner
 
 _ENDED_TASKS = f"""
 SELECT id, job_id, line_id, least(coalesce(nullif(cpu_time, 0), elapsed), elapsed * {_MAX_THREADS}),
-    {TASK_COLUMNS}
+    outputs, {TASK_COLUMNS}
 FROM ended_task WHERE id > $1 ORDER BY id LIMIT $2
 """
 # The two sides match one to one. FULL only rules out a nested loop.
 _MOVE = f"""
 WITH moved AS (DELETE FROM ended_task WHERE id = ANY ($1) RETURNING *)
 INSERT INTO task (job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, name, verdict, credit)
-SELECT job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, name, verdict, credit
-FROM moved FULL JOIN unnest($1::bigint[], $2::smallint[], $3::float8[]) AS u (id, verdict, credit) USING (id)
+SELECT job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr,
+    coalesce(validated, outputs), name, verdict, credit
+FROM moved FULL JOIN unnest($1::bigint[], $2::smallint[], $3::float8[], $4::bytea[])
+    AS u (id, verdict, credit, validated) USING (id)
 """
-_REPORTED = """
-SELECT job_id, (SELECT name FROM job WHERE id = job_id), replica, outputs FROM ended_task
-WHERE id = ANY ($1) AND outputs IS NOT NULL
-"""
-_BUILT_IN_VALIDATORS = frozenset({"bytewise", "numeric", "any"})
-
-QuickCheck = Callable[[list[WorkItem]], Awaitable[Collection[int]]]
-"""Gives the ids of the jobs whose outputs it finds to be as reported. It may leave out any."""
 
 
 def _nothing_to_validate(job: JobState) -> bool:
-    return not job.spec.outputs and job.handling.validator in _BUILT_IN_VALIDATORS
-
-
-def _needs_only_its_files(job: JobState, task: Task) -> bool:
-    """A lone success has nothing to be compared with."""
-    return (
-        task.verdict == Verdict.PENDING
-        and len(job.tasks) == 1
-        and bool(job.spec.outputs)
-        and not job.spec.broadcast
-        and job.handling.validator in _BUILT_IN_VALIDATORS
-    )
+    return not job.spec.outputs and job.handling.validator in BUILT_IN_VALIDATORS
 
 
 async def apply_reports(
-    connection: Connection,
-    settings: Settings,
-    random: Random,
-    now: float,
-    *,
-    after: int = 0,
-    limit: int,
-    check: QuickCheck | None = None,
+    connection: Connection, settings: Settings, random: Random, now: float, *, after: int = 0, limit: int
 ) -> list[int]:
     """Consumes rows of ended_task, and returns their ids in order.
 
-    A job that passes `check` is judged at once, and needs no validation work item.
+    A job whose digests decide it is judged at once, and needs no validation work item.
     """
     async with results_transaction(connection):
         rows = await connection.fetch(_ENDED_TASKS, after, limit)
         if not rows:
             return []
-        arrivals = [(row[0], row[1], Task(*row[4:])) for row in rows]
+        arrivals = [(row[0], row[1], Task(*row[5:])) for row in rows]
         repository = JobRepository(connection)
         await repository.load([row[1] for row in rows])
         # A job with nothing unsent, whose only task is being reported now, has no earlier tasks to load.
@@ -87,7 +62,8 @@ async def apply_reports(
         history = [task for job in repository.jobs.values() for task in job.tasks.values()]
         await load_records(connection, lifecycle, history + [task for _, _, task in arrivals])
 
-        credited = await _record(connection, repository, lifecycle, arrivals, check, now)
+        outputs = {row[0]: row[4] for row in rows}
+        credited = await _record(connection, repository, lifecycle, arrivals, outputs, now)
         await repository.save_jobs(now)
         await save_records(connection, lifecycle, now)
         await grant_credit(connection, credited, now)
@@ -100,7 +76,7 @@ async def _record(
     repository: JobRepository,
     lifecycle: Lifecycle,
     arrivals: list[tuple[int, int, Task]],
-    check: QuickCheck | None,
+    outputs: Mapping[int, bytes | None],
     now: float,
 ) -> list[Task]:
     """Moves the tasks from ended_task to task, and returns those that earned credit."""
@@ -112,17 +88,20 @@ async def _record(
                 recorded.append((row_id, job, task))
                 if late:
                     superseded.append((job_id, task.replica))
-    lone = [row_id for row_id, job, task in recorded if _needs_only_its_files(job, task)]
-    well_formed = await check(await _work_items(connection, repository, lone)) if check and lone else ()
-    validations = {
-        job.id: ValidationResult(dict.fromkeys(job.tasks))
-        for job in jobs.values()
-        if job.id in well_formed or _nothing_to_validate(job)
-    }
+    pending = {(job.id, task.replica): i for i, job, task in recorded if task.verdict == Verdict.PENDING}
+    reported = {task: listed for task, i in pending.items() if (listed := outputs[i])}
+    validations, validated = await validate_by_digests(connection, jobs, reported)
+    for job in jobs.values():
+        if _nothing_to_validate(job):
+            validations[job.id] = ValidationResult(dict.fromkeys(job.tasks))
     credited = await _judge(connection, repository, lifecycle, validations, now)
 
     await execute_each(connection, "DELETE FROM task WHERE job_id = $1 AND replica = $2", superseded)
-    kept = [(i, task.verdict, task.credit) for i, job, task in recorded if job.tasks[task.replica] is task]
+    kept = [
+        (i, task.verdict, task.credit, validated.get((job.id, task.replica)))
+        for i, job, task in recorded
+        if job.tasks[task.replica] is task
+    ]
     if kept:
         await connection.execute(_MOVE, *zip(*kept, strict=True))
     if len(kept) < len(arrivals):
@@ -152,15 +131,6 @@ async def _judge(
     for job in still_open:
         job.retry = lifecycle.replenish(job)
     return credited
-
-
-async def _work_items(
-    connection: Connection, repository: JobRepository, row_ids: list[int]
-) -> list[WorkItem]:
-    return [
-        WorkItem(repository.jobs[job_id], name, "", {replica: decode_outputs(outputs)})
-        for job_id, name, replica, outputs in await connection.fetch(_REPORTED, row_ids)
-    ]
 
 
 async def apply_validations(

@@ -9,10 +9,12 @@ from musterd.db.transactions import keyed_transaction
 from musterd.files.deletion_lock import may_delete_files
 from musterd.files.input_uses import UPLOAD_GRACE, keep_for_retry, release_inputs
 from musterd.files.store import FileStore, OutputKey
+from musterd.files.upload_rows import discard_task_outputs, last_unlisted_job
 from musterd.model.jobs import decode_inputs
 from musterd.model.tasks import Outcome, Verdict, WorkKind
 from musterd.results.repository import JobRepository, StoredJob
 from musterd.results.work_items import due_work_items
+from musterd.retention.output_files import delete_discarded_outputs
 
 BATCH = 2000
 INTERVAL = 1.0
@@ -37,23 +39,29 @@ ORDER BY keep_until LIMIT $2 FOR UPDATE SKIP LOCKED
 _KEEP_LONGER = "UPDATE input_file SET keep_until = $2, held_at = DEFAULT WHERE name = ANY ($1)"
 
 
-def _surplus_outputs(job: StoredJob) -> list[OutputKey]:
+async def _discard_surplus_outputs(connection: Connection, jobs: list[StoredJob]) -> None:
     """A job without a canonical result keeps all its outputs, to show what went wrong."""
-    if job.canonical is None:
-        return []
-    return [
-        OutputKey(job.id, task.replica, number)
+    surplus = [
+        (job, task.replica)
+        for job in jobs
+        if job.canonical is not None
         for task in job.tasks.values()
         if task.replica != job.canonical
         and task.outcome != Outcome.NO_REPLY
         and task.verdict != Verdict.PENDING
-        for number in range(len(job.spec.outputs))
     ]
+    if surplus:
+        last_unlisted = await last_unlisted_job(connection)
+        unlisted = [
+            OutputKey(job.id, replica, number)
+            for job, replica in surplus
+            if job.id <= last_unlisted
+            for number in range(len(job.spec.outputs))
+        ]
+        await discard_task_outputs(connection, [(job.id, replica) for job, replica in surplus], unlisted)
 
 
-async def delete_job_files(
-    connection: Connection, files: FileStore, app_id: int, ended_by: float, limit: int
-) -> int:
+async def delete_job_files(connection: Connection, app_id: int, ended_by: float, limit: int) -> int:
     """Does the app's due file deletions, postponing jobs still in use. Returns how many it looked at."""
     async with keyed_transaction(connection):
         if not await may_delete_files(connection):
@@ -68,7 +76,7 @@ async def delete_job_files(
         failed = (file for job in jobs if job.may_run_again for file in inputs[job.id][0])
         await keep_for_retry(connection, failed, ended_by)
         await repository.load_tasks(job for job in jobs if job.spec.outputs)
-        await asyncio.to_thread(files.delete_outputs, [key for job in jobs for key in _surplus_outputs(job)])
+        await _discard_surplus_outputs(connection, jobs)
         await connection.execute(_FINISH, released)
         await connection.execute(_POSTPONE, [row[0] for row in rows], ended_by)
     return len(rows)
@@ -94,8 +102,9 @@ class FileDeletionTask(BackgroundTask):
         ended_by = self.backend.clock() - self.settings.lifecycle.delete_delay_hours * HOUR
         async with self.backend.connection() as connection:
             counts = [
-                await delete_job_files(connection, files, app_id, ended_by, BATCH)
+                await delete_job_files(connection, app_id, ended_by, BATCH)
                 for _, app_id in await due_work_items(connection, [WorkKind.DELETE_FILES], ended_by)
             ]
             counts.append(await delete_unused_inputs(connection, files, ended_by, BATCH))
+        counts.append(await delete_discarded_outputs(self.backend, BATCH))
         return 0 if BATCH in counts else INTERVAL

@@ -1,7 +1,5 @@
 """Deletes old jobs, with their tasks and outputs, to keep the database at a steady size."""
 
-import asyncio
-
 from msgspec import Struct
 
 from musterd.background import BackendContext, BackgroundTask
@@ -9,9 +7,11 @@ from musterd.clock import DAY
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.files.deletion_lock import may_delete_files
-from musterd.files.store import FileStore, OutputKey
+from musterd.files.store import OutputKey
+from musterd.files.upload_rows import discard_job_outputs, last_unlisted_job
 from musterd.jobs.specs import load_specs
 from musterd.results.repository import load_handlings
+from musterd.retention.output_files import delete_discarded_outputs
 
 BATCH = 2000
 INTERVAL = 10.0
@@ -66,9 +66,7 @@ async def batches_to_purge(connection: Connection, ended_by: float, unfetched: b
     return [PurgeCursor(*row) for row in await connection.fetch(_BATCHES, ended_by, unfetched, assimilating)]
 
 
-async def purge_page(
-    connection: Connection, files: FileStore, cursor: PurgeCursor, ended_by: float, limit: int
-) -> bool:
+async def purge_page(connection: Connection, cursor: PurgeCursor, ended_by: float, limit: int) -> bool:
     """Purges one page and advances the cursor. Returns whether the batch may have more to purge."""
     async with keyed_transaction(connection):
         if not await may_delete_files(connection):
@@ -84,22 +82,23 @@ async def purge_page(
         }
         ids -= {row[0] for row in await connection.fetch(_BUSY, ids)}
         if ids:
-            await _delete(connection, files, cursor.batch_id, list(ids))
+            await _delete(connection, cursor.batch_id, list(ids))
     cursor.after = rows[-1]["position"]
     return len(rows) == limit
 
 
-async def _delete(connection: Connection, files: FileStore, batch_id: int, ids: list[int]) -> None:
-    """Files go before the commit, so that a crash leaves none that nothing points to."""
+async def _delete(connection: Connection, batch_id: int, ids: list[int]) -> None:
     spec_ids = {row[0]: row[1] for row in await connection.fetch(_DELETE_JOBS, ids)}
-    specs = await load_specs(connection, spec_ids.values())
     tasks = await connection.fetch(_DELETE_TASKS, ids)
-    outputs = [
+    last_unlisted = await last_unlisted_job(connection)
+    specs = await load_specs(connection, (spec_ids[job_id] for job_id in ids if job_id <= last_unlisted))
+    unlisted = [
         OutputKey(job_id, replica, number)
         for job_id, replica, _ in tasks
+        if job_id <= last_unlisted
         for number in range(len(specs[spec_ids[job_id]].outputs))
     ]
-    await asyncio.to_thread(files.delete_outputs, outputs)
+    await discard_job_outputs(connection, ids, unlisted)
     await connection.execute("UPDATE purged_credit SET credit = credit + $1", sum(row[2] for row in tasks))
     if await connection.fetchval(_COUNT_PURGED, batch_id, len(ids)):
         await connection.execute(_DELETE_BATCH, batch_id)
@@ -111,13 +110,16 @@ class PurgeTask(BackgroundTask):
         self._remaining: list[PurgeCursor] = []
 
     async def step(self) -> float:
-        settings, files = self.settings.lifecycle, self.backend.files
+        settings = self.settings.lifecycle
         ended_by = self.backend.clock() - settings.purge_after_days * DAY
+        cursor = None
         async with self.backend.connection() as connection:
             if not self._remaining:
                 self._remaining = await batches_to_purge(connection, ended_by, settings.purge_unfetched)
             if self._remaining:
                 cursor = self._remaining.pop()  # one that fails waits for the next round
-                if await purge_page(connection, files, cursor, ended_by, BATCH):
+                if await purge_page(connection, cursor, ended_by, BATCH):
                     self._remaining.append(cursor)
+        if cursor:
+            await delete_discarded_outputs(self.backend, BATCH)
         return 0 if self._remaining else INTERVAL

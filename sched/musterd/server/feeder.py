@@ -26,10 +26,11 @@ async def run(context: ProcessContext) -> None:
     slots = SlotArray.open(context.slots_path)
     feeder = Feeder(slots, context.project.settings, context.clock, PolicyWatch(context.project).current)
     heartbeat = Heartbeat(f"{socket.gethostname()}:{context.slots_path}")
+    files = open_files(context.project)
     async with (
         open_pool(context.project, 2) as pool,
         # Here, since each machine has one feeder.
-        StorageWatch(open_files(context.project), pool, context.clock).watching(routinely=True),
+        StorageWatch(files, context.project.database_folder, pool, context.clock).watching(routinely=True),
     ):
         sessions, is_away = KeyedSessions(pool, DATABASE_SECONDS), False
         try:

@@ -1,109 +1,85 @@
-"""Makes uploads durable, in batches. A row lock blocks each task's report until its file is in place."""
+"""Commits the rows of uploads in groups. Those that arrive during one group's commit form the next."""
 
 import asyncio
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
-from functools import partial
+from pathlib import Path
+from typing import Any
 
-from musterd.boinc.uploads import UploadName
 from musterd.db.connections import Connection
-from musterd.files.store import FileStore, OutputKey, Staged
-from musterd.transfers.upload_rights import LOCK_SECONDS, lock_running_tasks
+from musterd.files.free_space import require_database_room
+from musterd.transfers.add_uploads import NewUpload, add_first_uploads, add_upload
 
-MAX_BATCH = 32  # each holds a descriptor while the batch is written
+LARGEST_GROUP = 256
 
-
-_Outcome = bool | OSError
-"""Whether the task was running, or an error that affects only this file."""
-
-
-def output_key(name: UploadName) -> OutputKey:
-    return OutputKey(name.job_id, name.replica, name.number)
+Outcome = bool | Exception
+"""True once the row is committed, and False if its task is not running."""
+OnOutcome = Callable[[Outcome], object]
+_Waiting = tuple[NewUpload, OnOutcome]
 
 
 class UploadCommitter:
-    """Its methods give True once the file is durable under its name, or False if its task is not running."""
-
     def __init__(
-        self, files: FileStore, connected: Callable[[], AbstractAsyncContextManager[Connection]]
+        self, connected: Callable[[], AbstractAsyncContextManager[Connection]], database_folder: Path
     ) -> None:
-        self._files = files
-        self._connected = connected
-        self._waiting: list[tuple[tuple[UploadName, bytes], asyncio.Future[_Outcome]]] = []
-        self._writer: asyncio.Task[None] | None = None
+        self._connected, self._database_folder = connected, database_folder
+        self._waiting: dict[tuple[int, int, int], _Waiting] = {}
+        self._is_committing = False
+        self._tasks: set[asyncio.Task[None]] = set()
 
-    async def store(self, name: UploadName, content: bytes) -> bool:
-        """Small files share their trips to a thread, their transaction and their folder's sync."""
-        if self._files.is_local:  # a bucket gains nothing from a batch, and is slow for each file
-            loop = asyncio.get_running_loop()
-            self._waiting.append(((name, content), outcome := loop.create_future()))
-            self._writer = self._writer or loop.create_task(self._store_waiting())
-            if await outcome is True:
-                return True
-        return _result((await self._store_batch([(name, content)], wait=True))[0])
+    def submit(self, upload: NewUpload, on_outcome: OnOutcome) -> None:
+        """`on_outcome` is called once, and never before this returns."""
+        if (output := upload[:3]) in self._waiting:
+            self._start(self._commit_alone(upload, on_outcome))
+            return
+        self._waiting[output] = upload, on_outcome
+        if not self._is_committing:
+            self._is_committing = True
+            self._start(self._commit_groups())
 
-    async def publish(self, name: UploadName, staged: Staged) -> bool:
-        return _result((await self._publish([name], [staged], wait=True))[0])
+    async def commit(self, upload: NewUpload) -> bool:
+        """False if its task is not running."""
+        future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self.submit(upload, lambda outcome: None if future.done() else future.set_result(outcome))
+        if isinstance(outcome := await future, Exception):
+            raise outcome
+        return outcome
 
-    async def _store_waiting(self) -> None:
-        """Uploads that arrive while one batch is written form the next."""
-        while self._waiting:
-            batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
-            try:
-                outcomes = await self._store_batch([upload for upload, _ in batch])
-            except Exception as error:
-                # Fail the waiting uploads too: they would only meet the same error later.
-                batch, self._waiting = batch + self._waiting, []
-                for _, future in batch:
-                    if not future.done():
-                        future.set_exception(error)
-            else:
-                for (_, future), outcome in zip(batch, outcomes, strict=True):
-                    if not future.done():
-                        future.set_result(outcome)
-        self._writer = None
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
-    async def _store_batch(
-        self, batch: Sequence[tuple[UploadName, bytes]], wait: bool = False
-    ) -> list[_Outcome]:
-        outputs = [(output_key(name), content) for name, content in batch]
-        staged = await asyncio.to_thread(self._files.stage_whole, outputs)
-        outcomes: list[_Outcome] = [False] * len(batch)
+    async def _commit_groups(self) -> None:
         try:
-            outcomes = await self._publish([name for name, _ in batch], staged, wait=wait)
+            while self._waiting:
+                outputs = sorted([*self._waiting][:LARGEST_GROUP])
+                await self._commit_group([self._waiting.pop(output) for output in outputs])
         finally:
-            for file, outcome in zip(staged, outcomes, strict=True):
-                if outcome is not True:
-                    await asyncio.to_thread(file.close)
-        return outcomes
+            self._is_committing = False
 
-    async def _publish(
-        self, names: list[UploadName], staged: Sequence[Staged], *, wait: bool
-    ) -> list[_Outcome]:
-        async with self._connected() as connection:
-            in_time = partial(_publish_if, until=time.monotonic() + LOCK_SECONDS / 2)
-            async with lock_running_tasks(connection, names, wait=wait) as running:
-                outcomes = await asyncio.to_thread(list, map(in_time, running, staged))
-                keys = [file.key for file, outcome in zip(staged, outcomes, strict=True) if outcome is True]
-                # Awaited only once the locks are released, so that no report waits for the disk.
-                syncing = asyncio.get_running_loop().run_in_executor(None, self._files.sync_outputs, keys)
-        await syncing
-        return outcomes
+    async def _commit_group(self, group: list[_Waiting]) -> None:
+        try:
+            require_database_room(self._database_folder)
+            async with self._connected() as connection:
+                left_out = set(await add_first_uploads(connection, [upload for upload, _ in group]))
+        except Exception as error:
+            # The next groups would only wait their turn to meet the same error.
+            group, self._waiting = [*group, *self._waiting.values()], {}
+            for _, on_outcome in group:
+                on_outcome(error)
+            return
+        for position, (upload, on_outcome) in enumerate(group):
+            if position in left_out:
+                self._start(self._commit_alone(upload, on_outcome))
+            else:
+                on_outcome(True)
 
-
-def _publish_if(is_running: bool, staged: Staged, until: float) -> _Outcome:
-    if is_running and time.monotonic() > until:  # the lock may expire, and let the report in first
-        return TimeoutError("the storage is too slow")
-    try:
-        if is_running:
-            staged.publish()
-    except OSError as error:
-        return error
-    return is_running
-
-
-def _result(outcome: _Outcome) -> bool:
-    if isinstance(outcome, OSError):
-        raise outcome
-    return outcome
+    async def _commit_alone(self, upload: NewUpload, on_outcome: OnOutcome) -> None:
+        outcome: Outcome
+        try:
+            require_database_room(self._database_folder)
+            async with self._connected() as connection:
+                outcome = await add_upload(connection, upload)
+        except Exception as error:
+            outcome = error
+        on_outcome(outcome)

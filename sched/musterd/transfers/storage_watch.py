@@ -7,11 +7,13 @@ import socket
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 from musterd.clock import HOUR, Clock
 from musterd.db.connections import Pool
 from musterd.db.sessions import DATABASE_ERRORS, leased, raise_if_cancelled
 from musterd.files.faults import clear_fault, record_fault
+from musterd.files.free_space import require_database_room
 from musterd.files.store import FileStore, OutputKey
 
 PROBE_SECONDS = 2.0
@@ -29,8 +31,8 @@ log = logging.getLogger(__name__)
 class StorageWatch:
     """A failed upload alone proves nothing, since hosts are untrusted. Only a failed probe is a fault."""
 
-    def __init__(self, files: FileStore, pool: Pool, clock: Clock) -> None:
-        self._files, self._pool, self._clock = files, pool, clock
+    def __init__(self, files: FileStore, database_folder: Path, pool: Pool, clock: Clock) -> None:
+        self._files, self._database_folder, self._pool, self._clock = files, database_folder, pool, clock
         self._name = socket.gethostname(), str(os.getpid())
         self._error = ""
         self._refused: OutputKey | None = None
@@ -88,13 +90,17 @@ class StorageWatch:
             log.info("uploads can be stored again")
         self._error = ""
 
+    def _run_probe(self, refused: OutputKey | None, nbytes: int) -> None:
+        require_database_room(self._database_folder)  # small outputs go there
+        self._files.probe(refused, nbytes)
+
     async def _try_storing(self) -> str:
         """What went wrong, if anything."""
         if time.monotonic() - self._refused_at > REFUSAL_SECONDS:
             self._refused, self._refused_bytes = None, 0
         if self._probe is None:  # otherwise the last probe still hangs, and a new one would too
             self._probe = asyncio.get_running_loop().run_in_executor(
-                None, self._files.probe, self._refused, self._refused_bytes
+                None, self._run_probe, self._refused, self._refused_bytes
             )
         await asyncio.wait([probe := self._probe], timeout=PROBE_TIMEOUT)
         if not probe.done():

@@ -1,12 +1,9 @@
 """Validates and assimilates one job, as its app's `Handling` says."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import ExitStack, asynccontextmanager
 from itertools import combinations
 
 from musterd.exit_status import how_it_ended
-from musterd.files.store import FileStore, OutputKey
 from musterd.lifecycle.model import ValidationResult
 from musterd.model.task_result import TaskResult
 from musterd.model.tasks import Verdict
@@ -15,7 +12,8 @@ from musterd.results.work_items import WorkItem
 from musterd.validation import scripts
 from musterd.validation.code_process import Call, CallFunction, CompareOutputs, Reply, RunScript
 from musterd.validation.comparisons import same_outputs
-from musterd.validation.outputs import Inspection, canonical_paths, inspect_job
+from musterd.validation.local_outputs import LocalOutputs
+from musterd.validation.outputs import canonical_paths, inspect_job
 from musterd.validation.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
 
 
@@ -38,31 +36,14 @@ def _script_failure(reply: Reply) -> str:
     return f"{how}: {reply.output}" if reply.output else how
 
 
-@asynccontextmanager
-async def _on_disk(files: FileStore, item: WorkItem, replicas: Iterable[int]) -> AsyncIterator[FileStore]:
-    if files.is_local:
-        yield files
-        return
-    numbers = range(len(item.job.spec.outputs))
-    keys = [OutputKey(item.job.id, replica, number) for replica in replicas for number in numbers]
-    with ExitStack() as stack:
-        yield await asyncio.to_thread(stack.enter_context, files.on_disk(keys))
-
-
 class Validation:
-    def __init__(self, item: WorkItem, files: FileStore, runner: CodeRunner) -> None:
-        self._item, self._files, self._runner = item, files, runner
+    def __init__(self, item: WorkItem, local: LocalOutputs, runner: CodeRunner) -> None:
+        self._item, self._local, self._runner = item, local, runner
         self._handling = item.job.handling
 
-    async def run(self, inspections: dict[int, Inspection] | None) -> ValidationResult:
+    async def run(self) -> ValidationResult:
         item = self._item
-        if inspections is not None:
-            return await self._examine(inspections)
-        async with _on_disk(self._files, item, (task.replica for task in item.job.to_examine())) as files:
-            return await self._examine(await asyncio.to_thread(inspect_job, files, item))
-
-    async def _examine(self, inspections: dict[int, Inspection]) -> ValidationResult:
-        item = self._item
+        inspections = await asyncio.to_thread(inspect_job, self._local, item)
         faults = {replica: inspection.fault for replica, inspection in inspections.items()}
         ignored = {output.open_name for output in item.job.spec.outputs if output.no_validate}
         well_formed = {}
@@ -148,18 +129,13 @@ class FinalValidation(Validation):
             return False
 
 
-async def assimilate(item: WorkItem, files: FileStore, runner: CodeRunner) -> None:
+async def assimilate(item: WorkItem, local: LocalOutputs, runner: CodeRunner) -> None:
     if item.job.handling.kept:  # the app no longer has an assimilator
         return
-    async with _on_disk(files, item, [] if item.job.canonical is None else [item.job.canonical]) as local:
-        await _assimilate(item, local, runner)
-
-
-async def _assimilate(item: WorkItem, files: FileStore, runner: CodeRunner) -> None:
     job, handling = item.job, item.job.handling
     assert job.ending
     paths = (
-        {} if job.canonical is None else await asyncio.to_thread(canonical_paths, files, item, job.canonical)
+        {} if job.canonical is None else await asyncio.to_thread(canonical_paths, local, item, job.canonical)
     )
     result = _result(item, job.ending.state, job.canonical, paths)
     if ":" in handling.assimilator:

@@ -1,20 +1,20 @@
 """Checks a reported task's stored outputs against its report. These functions block."""
 
 import hashlib
-import math
 import os
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec import Struct
 
 from musterd.files.outputs import OutputRecord, ValidatedOutput, by_number, validated_outputs
 from musterd.files.store import FileStore, OutputKey
+from musterd.files.upload_rows import is_in_row
 from musterd.model.jobs import task_name, upload_name
 from musterd.model.launcher import STATUS_FILE, read_status
 from musterd.model.tasks import Verdict
 from musterd.results.work_items import WorkItem
+from musterd.validation.local_outputs import LocalOutputs
 
 _LONGEST_STATUS = 64
 _CHUNK_BYTES = 2**16
@@ -28,10 +28,6 @@ class Inspection(Struct, gc=False):
     """The status of a program that failed, according to the launcher."""
 
 
-class _TooLarge(Exception):
-    pass
-
-
 def _validated(item: WorkItem, replica: int) -> dict[str, ValidatedOutput]:
     """By open name."""
     files = item.job.spec.outputs
@@ -39,53 +35,38 @@ def _validated(item: WorkItem, replica: int) -> dict[str, ValidatedOutput]:
     return {files[output.key.number].open_name: output for output in outputs}
 
 
-def _validated_paths(files: FileStore, item: WorkItem, replica: int) -> dict[str, str]:
-    paths = {name: files.location(output.key) for name, output in _validated(item, replica).items()}
-    return {name: path for name, path in paths.items() if name != STATUS_FILE and os.path.exists(path)}
+def _validated_paths(local: LocalOutputs, item: WorkItem, replica: int) -> dict[str, str]:
+    paths = {name: local.location(output.key) for name, output in _validated(item, replica).items()}
+    return {
+        name: path for name, path in paths.items() if name != STATUS_FILE and path and os.path.exists(path)
+    }
 
 
-def canonical_paths(files: FileStore, item: WorkItem, replica: int) -> dict[str, str]:
+def canonical_paths(local: LocalOutputs, item: WorkItem, replica: int) -> dict[str, str]:
     """Raises unless every file is just as it was validated."""
     for name, output in _validated(item, replica).items():
-        if not output.is_intact(files):
+        if not _is_intact(output, local.location(output.key)):
             raise OSError(f"the output {name} is missing or damaged in storage")
-    return _validated_paths(files, item, replica)
+    return _validated_paths(local, item, replica)
 
 
-def inspect_job(files: FileStore, item: WorkItem, largest: float = math.inf) -> dict[int, Inspection]:
+def _is_intact(output: ValidatedOutput, path: str | None) -> bool:
+    with suppress(FileNotFoundError):
+        return path is not None and os.stat(path).st_size == output.nbytes and output.md5 in ("", _md5(path))
+    return False
+
+
+def inspect_job(local: LocalOutputs, item: WorkItem) -> dict[int, Inspection]:
     """By replica, for the tasks that a validator must see."""
     return {
-        task.replica: _inspect_task(files, item, task.replica, largest)
+        task.replica: _inspect_task(local, item, task.replica)
         if task.verdict == Verdict.PENDING
-        else Inspection(_validated_paths(files, item, task.replica))
+        else Inspection(_validated_paths(local, item, task.replica))
         for task in item.job.to_examine()
     }
 
 
-def inspect_small_jobs(files: FileStore, items: Iterable[WorkItem]) -> dict[int, dict[int, Inspection]]:
-    """By job id. A thread for each job would cost more than reading it. Slow or failing ones are left out."""
-    inspections = {}
-    for item in items if files.is_local else ():
-        with suppress(_TooLarge, OSError):
-            inspections[item.job.id] = inspect_job(files, item, _CHUNK_BYTES)
-    return inspections
-
-
-def well_formed_jobs(files: FileStore, items: Iterable[WorkItem], until: float) -> set[int]:
-    """The single-task jobs whose small outputs are just as reported. Stops at `until`."""
-    well_formed = set()
-    for item in items:
-        if time.monotonic() >= until:
-            break
-        ((replica, reported),) = item.reported.items()
-        with suppress(_TooLarge, OSError):
-            fault = _inspect_task(files, item, replica, _CHUNK_BYTES).fault
-            if not fault and sorted(item.stored[replica]) == sorted(reported):
-                well_formed.add(item.job.id)
-    return well_formed
-
-
-def _inspect_task(files: FileStore, item: WorkItem, replica: int, largest: float) -> Inspection:
+def _inspect_task(local: LocalOutputs, item: WorkItem, replica: int) -> Inspection:
     """Whether the outputs are those that the host reported. Lists them in `item.stored`."""
     outputs = item.job.spec.outputs
     stored = item.stored[replica] = []
@@ -98,9 +79,7 @@ def _inspect_task(files: FileStore, item: WorkItem, replica: int, largest: float
             upload_name(task_name(item.name, replica), item.job.id, number), 0, ""
         )
         key, found, matches = OutputKey(item.job.id, replica, number, record.version), None, False
-        for version, path, size in _uploads(files, key, first=bool(record.md5)):
-            if size > largest:
-                raise _TooLarge
+        for version, path, size in _uploads(local, key, record.md5):
             md5 = _md5(path)
             found = OutputRecord(record.name, size, record.md5 or md5, version)
             if matches := found.md5.lower() == md5:
@@ -115,8 +94,16 @@ def _inspect_task(files: FileStore, item: WorkItem, replica: int, largest: float
     return _with_status(paths, fault) if STATUS_FILE in paths else Inspection(paths, fault)
 
 
-def _uploads(files: FileStore, key: OutputKey, *, first: bool) -> Iterator[tuple[str, str, int]]:
-    """Each upload's version, path and size, newest first. `first` tries `key` before listing the others."""
+def _uploads(local: LocalOutputs, key: OutputKey, md5: str) -> Iterator[tuple[str, str, int]]:
+    """Each upload's version, path and size. The likeliest to be the reported one comes first."""
+    if not local.is_small(key, md5):
+        yield from _stored_files(local.files, key, first=bool(md5) and not is_in_row(key))
+    for copy in local.small(key):
+        yield copy.version, copy.path, copy.nbytes
+
+
+def _stored_files(files: FileStore, key: OutputKey, *, first: bool) -> Iterator[tuple[str, str, int]]:
+    """Newest first. `first` tries `key` before listing the others."""
     if first:
         path = files.location(key)
         with suppress(FileNotFoundError):

@@ -14,7 +14,7 @@ from musterd.results import work_items
 from musterd.results.apply_reports import apply_validations
 from musterd.results.work_items import WorkItem
 from musterd.validation.handlers import FinalValidation, Validation, assimilate
-from musterd.validation.outputs import Inspection, inspect_small_jobs
+from musterd.validation.local_outputs import CopyGroup
 from musterd.validation.project_code import LONGEST_ERROR, CodeFailed, CodeRunner, Postponed
 
 WINDOW = 1000
@@ -63,7 +63,7 @@ class _AppWorker:
         project = backend.project
         self._runner = CodeRunner(project.folder, project.settings.lifecycle.project_code_processes)
         self.held: dict[int, tuple[WorkItem, asyncio.Task[_Outcome]]] = {}
-        self._disk = _DiskSync()
+        self._disk, self._copy_turn = _DiskSync(), asyncio.Lock()
         self.used_at = self._renewed_at = backend.clock()
 
     @property
@@ -76,22 +76,23 @@ class _AppWorker:
         limits = max(0, WINDOW - (len(self.held) - stalled)), max(0, WINDOW - stalled)
         if any(limits):
             items = await work_items.lease_work_items(connection, self._kind, self._app_id, now, *limits)
-            items = [item for item in items if item.job.id not in self.held]
-            inspected = {}
-            if self._kind is WorkKind.VALIDATE:
-                inspected = await asyncio.to_thread(inspect_small_jobs, self._backend.files, items)
+            group = None
             for item in items:
-                work = self._work_on(item, inspected.get(item.job.id))
-                self.held[item.job.id] = item, asyncio.create_task(work)
+                if item.job.id not in self.held:
+                    if group is None or group.is_full:
+                        group = CopyGroup(self._backend, self._kind, self._copy_turn)
+                    group.add(item)
+                    self.held[item.job.id] = item, asyncio.create_task(self._work_on(item, group))
 
-    async def _work_on(self, item: WorkItem, inspections: dict[int, Inspection] | None) -> _Outcome:
+    async def _work_on(self, item: WorkItem, group: CopyGroup) -> _Outcome:
         """Returns an error as a string, and None for a finished assimilation."""
         try:
-            if self._kind is WorkKind.VALIDATE:
-                attempts = self._backend.project.settings.lifecycle.validator_attempts
-                validation = FinalValidation if 0 < attempts <= item.failed_attempts + 1 else Validation
-                return await validation(item, self._backend.files, self._runner).run(inspections)
-            await assimilate(item, self._backend.files, self._runner)
+            async with group.open(item) as outputs:
+                if self._kind is WorkKind.VALIDATE:
+                    attempts = self._backend.project.settings.lifecycle.validator_attempts
+                    validation = FinalValidation if 0 < attempts <= item.failed_attempts + 1 else Validation
+                    return await validation(item, outputs, self._runner).run()
+                await assimilate(item, outputs, self._runner)
             if not item.job.handling.kept:
                 await self._disk.wait()  # or a power cut could undo a call that is recorded as done
         except Postponed as postponed:

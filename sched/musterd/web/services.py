@@ -41,8 +41,9 @@ class Services:
     throttle: Throttle = field(default_factory=Throttle)
 
     def __post_init__(self) -> None:
-        self.upload_committer = UploadCommitter(self.files, self.briefly_connected)
-        self.storage_watch = StorageWatch(self.files, self.pool, self.clock)
+        database_folder = self.project.database_folder
+        self.upload_committer = UploadCommitter(self.briefly_connected, database_folder)
+        self.storage_watch = StorageWatch(self.files, database_folder, self.pool, self.clock)
         self._long_calls = asyncio.Semaphore(LONG_CALLS)
 
     @asynccontextmanager

@@ -1,6 +1,6 @@
 """musterd fetch"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,9 @@ from musterd.cli.common import JsonOption, open_project, print_json, printable, 
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.open import open_files
-from musterd.files.store import FileStore
+from musterd.files.outputs import ValidatedOutput
+from musterd.files.store import FileStore, OutputKey
+from musterd.files.upload_rows import is_in_row, read_contents
 from musterd.fsync import make_folder
 from musterd.jobs.references import find_batches, refuse_shared_names
 from musterd.results.delivery import (
@@ -56,7 +58,8 @@ class _Fetcher:
         while after < batch.ended and (
             results := await read_results(connection, batch.batch_id, after, _PAGE)
         ):
-            outcomes = iter(self.copy([(one.job.name, named) for one in results for named in one.outputs]))
+            outputs = [(one.job.name, named) for one in results for named in one.outputs]
+            outcomes = iter(await self.copy(connection, outputs))
             for result in results:
                 self.jobs += result.job.state == "done"
                 awaited = result.job.position > batch.fetched
@@ -69,23 +72,46 @@ class _Fetcher:
             advance(results[-1].job.position - after)
             after = results[-1].job.position
 
-    def copy(self, outputs: Sequence[tuple[str, NamedOutput]]) -> list[_Outcome]:
+    async def copy(
+        self, connection: Connection, outputs: Sequence[tuple[str, NamedOutput]]
+    ) -> list[_Outcome]:
         """Takes each with its job's name. The copies are synced on return."""
-        with ThreadPoolExecutor(_THREADS) as threads:
-            outcomes = list(threads.map(lambda output: self._copy(*output), outputs))
+        outcomes = []
+        for start in range(0, len(outputs), _PAGE):
+            group = [(f"{job}/{named.name}", named.output) for job, named in outputs[start : start + _PAGE]]
+            contents = await read_contents(connection, (output.key for _, output in group))
+            outcomes += self._copy_group(group, contents)
         self.saver.sync()
         return outcomes
 
-    def _copy(self, job_name: str, named: NamedOutput) -> _Outcome:
-        output = named.output
+    def _copy_group(
+        self, group: Sequence[tuple[str, ValidatedOutput]], contents: Mapping[OutputKey, bytes]
+    ) -> list[_Outcome]:
+        small = [
+            (position, (name, content))
+            for position, (name, output) in enumerate(group)
+            if (content := contents.get(output.key)) is not None and output.matches([content])
+        ]
+        outcomes: dict[int, _Outcome] = {
+            small[each][0]: True for each in self.saver.save_new([file for _, file in small])
+        }
+        if others := [position for position in range(len(group)) if position not in outcomes]:
+            with ThreadPoolExecutor(_THREADS) as threads:
+                copied = threads.map(lambda position: self._copy(*group[position], contents), others)
+                outcomes.update(zip(others, copied, strict=True))
+        return [outcomes[position] for position in range(len(group))]
 
+    def _copy(self, name: str, output: ValidatedOutput, contents: Mapping[OutputKey, bytes]) -> _Outcome:
         def write(file: BinaryIO) -> None:
-            if (stored := self.files.stat(output.key)) is None:
+            if output.key in contents:
+                file.write(contents[output.key])
+            elif not is_in_row(output.key) and (stored := self.files.stat(output.key)):
+                file.writelines(self.files.chunks(output.key, stored.nbytes))
+            else:
                 raise _Absent
-            file.writelines(self.files.chunks(output.key, stored.nbytes))
 
         try:
-            return self.saver.save(f"{job_name}/{named.name}", output.nbytes, output.md5, write)
+            return self.saver.save(name, output.nbytes, output.md5, write)
         except (Conflict, Damaged) as problem:
             return problem
 
@@ -135,7 +161,9 @@ def command(
             for one in batches:
                 await fetcher.fetch(connection, one, new * one.fetched, advance)
         for broadcast in await read_broadcasts(connection, ids, owner):
-            outcomes = fetcher.copy([(broadcast.job_name, named) for named in broadcast.outputs])
+            outcomes = await fetcher.copy(
+                connection, [(broadcast.job_name, named) for named in broadcast.outputs]
+            )
             for named, outcome in zip(broadcast.outputs, outcomes, strict=True):
                 fetcher.count(f"{broadcast.job_name}/{named.name}", outcome)
 

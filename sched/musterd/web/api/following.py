@@ -10,15 +10,17 @@ from msgspec.structs import replace
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.outputs import ValidatedOutput
-from musterd.files.store import FileStore
+from musterd.files.store import SMALL_BYTES, FileStore, OutputKey
+from musterd.files.upload_rows import is_in_row, read_contents
 from musterd.jobs import listing, progress
 from musterd.model import api
 from musterd.model.views import BatchStatus, EndedJob, JobDetail, Output
 from musterd.results import cancel, delivery
+from musterd.transfers.send_content import send_content
 from musterd.transfers.send_file import send_file
 from musterd.web.api.calls import Call, Refusal
 
-_INLINE_BYTES = 8192
+_INLINE_FILE_BYTES = 8192
 _INLINE_BYTES_PER_PAGE = 8_000_000
 _FILE_HEADERS = {
     "Cache-Control": "no-store",
@@ -85,27 +87,47 @@ async def list_jobs(call: Call) -> api.JobPage:
     return api.JobPage(jobs, page[-1] if page != ids else None)
 
 
-def _with_outputs(files: FileStore, found: list[delivery.JobResult]) -> list[EndedJob]:
-    """Small ones come with their content, which spares the caller a request for each."""
-    small, room = [], _INLINE_BYTES_PER_PAGE
-    for output in (named.output for result in found for named in result.outputs):
-        if output.nbytes <= min(_INLINE_BYTES, room):
-            small.append(output)
-            room -= output.nbytes
+def _fit_page(found: list[delivery.JobResult]) -> tuple[list[delivery.JobResult], list[ValidatedOutput]]:
+    """The results that fit in a page along with their small outputs, and those outputs."""
+    small: list[ValidatedOutput] = []
+    room = _INLINE_BYTES_PER_PAGE
+    for position, result in enumerate(found):
+        for named in result.outputs:
+            output = named.output
+            if output.nbytes <= (SMALL_BYTES if is_in_row(output.key) else _INLINE_FILE_BYTES):
+                if output.nbytes <= room:
+                    small.append(output)
+                    room -= output.nbytes
+                elif position:
+                    return found[:position], small
+    return found, small
+
+
+def _with_outputs(
+    files: FileStore,
+    found: list[delivery.JobResult],
+    small: list[ValidatedOutput],
+    rows: dict[OutputKey, bytes],
+) -> list[EndedJob]:
+    """Small ones come with their content. A damaged one has none, so that asking for it gives the error."""
 
     def read(output: ValidatedOutput) -> bytes | None:
-        """A damaged one is still listed, so that asking for it gives the error."""
         with suppress(FileNotFoundError):
-            content = files.read(output.key, 0, output.nbytes)
-            return content if output.matches([content]) else None
+            return files.read(output.key, 0, output.nbytes)
         return None
 
-    contents = dict(zip(small, files.each(read, small), strict=True))
+    in_files = [output for output in small if not is_in_row(output.key)]
+    stored = rows | dict(zip((output.key for output in in_files), files.each(read, in_files), strict=True))
+    contents = {
+        output.key: content
+        for output in small
+        if (content := stored.get(output.key)) is not None and output.matches([content])
+    }
     return [
         replace(
             result.job,
             outputs=[
-                Output(each.name, each.output.nbytes, contents.get(each.output), each.output.md5)
+                Output(each.name, each.output.nbytes, contents.get(each.output.key), each.output.md5)
                 for each in result.outputs
             ],
         )
@@ -119,9 +141,10 @@ async def list_results(call: Call) -> api.ResultPage:
     async with call.services.briefly_connected() as connection:
         batch_id, size = await _own_batch(call, connection)
         ended = sum(one.ended for one in await delivery.fetch_progress(connection, [batch_id]))
-        found = await delivery.read_results(connection, batch_id, query.after, query.limit)
+        found, small = _fit_page(await delivery.read_results(connection, batch_id, query.after, query.limit))
+        rows = await read_contents(connection, (output.key for output in small))
     position = found[-1].job.position if found else max(query.after, ended)  # past any that are purged
-    results = await asyncio.to_thread(_with_outputs, call.services.files, found)
+    results = await asyncio.to_thread(_with_outputs, call.services.files, found, small, rows)
     return api.ResultPage(results, position if position < size else None)
 
 
@@ -166,15 +189,20 @@ async def get_output(call: Call) -> web.StreamResponse:
     """Download an output of a job that is done."""
     async with call.services.briefly_connected() as connection:
         result = await delivery.read_result(connection, await _own_job(call, connection))
-    for named in result.outputs if result else ():
-        if named.name == call.request.match_info["name"]:
-            if not await asyncio.to_thread(named.output.is_intact, call.services.files):
-                raise Refusal(
-                    HTTPStatus.INTERNAL_SERVER_ERROR,
-                    f"the output {named.name} of job {named.output.key.job_id} is missing or damaged"
-                    " in the project's storage; its operator should run `musterd check`",
-                )
-            response = await send_file(call.request, call.services.files, named.output.key, _FILE_HEADERS)
-            if response is not None:
-                return response
-    raise _absent("output")
+        name = call.request.match_info["name"]
+        output = next((each.output for each in (result.outputs if result else ()) if each.name == name), None)
+        if output is None:
+            raise _absent("output")
+        rows = await read_contents(connection, [output.key])
+    if not await asyncio.to_thread(output.is_intact, call.services.files, rows):
+        raise Refusal(
+            HTTPStatus.INTERNAL_SERVER_ERROR,
+            f"the output {name} of job {output.key.job_id} is missing or damaged"
+            " in the project's storage; its operator should run `musterd check`",
+        )
+    if rows:
+        return send_content(call.request, rows[output.key], output.md5, _FILE_HEADERS)
+    response = await send_file(call.request, call.services.files, output.key, _FILE_HEADERS)
+    if response is None:
+        raise _absent("output")
+    return response

@@ -1,8 +1,9 @@
-"""Resumable uploads of outputs, streamed to the file store."""
+"""Uploads of outputs. A small one goes to a row. A larger one is streamed to the file store."""
 
 import asyncio
 import hashlib
 import hmac
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
@@ -11,19 +12,18 @@ from aiohttp.http import HttpProcessingError
 from musterd.boinc import uploads as wire
 from musterd.boinc.signing import is_certified
 from musterd.boinc.uploads import SizeQuery, UploadHeader, UploadName, UploadRefused
-from musterd.files.store import TooManyVersions, Upload, UploadBusy, UploadGap
-from musterd.transfers.commit_uploads import output_key
+from musterd.files.store import SMALL_BYTES, OutputKey, TooManyVersions, Upload, UploadBusy, UploadGap
+from musterd.transfers.add_uploads import NewUpload, held_in_rows, is_running
+from musterd.transfers.commit_uploads import Outcome
 from musterd.transfers.imported_names import OldUpload, find_old_upload
 from musterd.transfers.send_file import log_storage_error
-from musterd.transfers.upload_rights import is_running
 from musterd.web.services import SERVICES, DatabaseAway, Services
 
 routes = web.RouteTableDef()
+log = logging.getLogger(__name__)
 
 HEADER_SECONDS = 60
 IDLE_SECONDS = 120
-SMALL_BYTES = 2**16
-"""A file up to this size is gathered in memory, and starts over if it is cut."""
 
 Body = Callable[[float], Awaitable[bytes]]
 """Gives the next bytes, or none at the end. Raises OSError if it is cut, or at the loop's time given."""
@@ -47,18 +47,49 @@ async def file_upload_handler(request: web.Request) -> web.Response:
     return web.Response(body=await answer_upload(request.app[SERVICES], body), content_type="text/plain")
 
 
+def take_small_upload(services: Services, body: bytes, respond: Callable[[bytes], object]) -> bool:
+    """Serves a whole request with no task of its own, if it is a small upload and in good order.
+
+    `respond` then gets the reply after the commit. Every other request is left for `answer_upload`.
+    """
+    if (upload := wire.parse_whole_upload(body)) is None:
+        return False
+    header, content = upload
+    name = header.name
+    if not (
+        len(content) <= SMALL_BYTES
+        and is_certified(services.keys.upload_secret, name.text, header.max_nbytes, header.certificate)
+        and (row := _small_upload(name, content)).md5 == header.md5
+    ):
+        return False
+
+    def on_outcome(outcome: Outcome) -> None:
+        if isinstance(outcome, OSError):
+            services.storage_watch.note_refusal(_output_key(name), len(content))
+        respond(wire.UPLOADED if outcome is True else _refusal(outcome or _not_running()))
+
+    services.upload_committer.submit(row, on_outcome)
+    return True
+
+
 async def answer_upload(services: Services, body: Body) -> bytes:
     try:
         return await _serve(services, body)
-    except UploadRefused as refusal:
-        return refusal.reply()
-    except (UploadBusy, UploadGap, DatabaseAway) as error:
-        return UploadRefused(_TRANSIENT[type(error)], permanent=False).reply()
-    except TooManyVersions:
+    except (UploadRefused, OSError, TooManyVersions, UploadBusy, UploadGap, DatabaseAway) as error:
+        return _refusal(error)
+
+
+def _refusal(error: Exception) -> bytes:
+    if isinstance(error, UploadRefused):
+        return error.reply()
+    if isinstance(error, TooManyVersions):
         return UploadRefused("this file has been uploaded too many times", permanent=True).reply()
-    except OSError as error:
+    if isinstance(error, OSError):
         log_storage_error("store an upload", error)
-        return UploadRefused("the project cannot store files just now", permanent=False).reply()
+    elif type(error) not in _TRANSIENT:
+        log.error("an upload failed", exc_info=error)
+    text = _TRANSIENT.get(type(error), "the project cannot store files just now")
+    return UploadRefused(text, permanent=False).reply()
 
 
 async def _serve(services: Services, body: Body) -> bytes:
@@ -67,40 +98,60 @@ async def _serve(services: Services, body: Body) -> bytes:
     known = UploadName(b"", old.task, old.job_id, old.replica, old.number) if old else None
     header = wire.parse_header(text, known)
     if isinstance(header, SizeQuery):
-        if not await _is_running(services, header.name):
-            return wire.size_reply(0)
-        held = await asyncio.to_thread(services.files.held_bytes, output_key(header.name))
-        # What came from BOINC may be only the file's start, and a stored output cannot be resumed.
-        return wire.size_reply(0 if old and held == old.imported_bytes else held)
+        return wire.size_reply(await _held_bytes(services, header.name, old))
     if not _may_upload(services, header, old):
         raise UploadRefused("the upload certificate is not valid", permanent=True)
     chunks = _read_file(body, first_bytes, header.nbytes - header.offset)
     try:
         if header.nbytes <= SMALL_BYTES and not header.offset:
-            content = b"".join([chunk async for chunk in chunks])
-            _check_md5(header, hashlib.md5(content).hexdigest())
-            is_stored = await services.upload_committer.store(header.name, content)
+            row = _small_upload(header.name, b"".join([chunk async for chunk in chunks]))
+            _check_md5(header, row.md5)
+            is_stored = await services.upload_committer.commit(row)
         else:
             is_stored = await _store_streamed(services, header, chunks)
     except OSError:
-        services.storage_watch.note_refusal(output_key(header.name), header.nbytes - header.offset)
+        services.storage_watch.note_refusal(_output_key(header.name), header.nbytes - header.offset)
         raise
     if not is_stored:
-        raise UploadRefused("this file's task is no longer in progress", permanent=True)
+        raise _not_running()
     return wire.UPLOADED
 
 
+def _small_upload(name: UploadName, content: bytes) -> NewUpload:
+    md5, sha256 = hashlib.md5(content).hexdigest(), hashlib.sha256(content).digest()
+    return NewUpload(name.job_id, name.replica, name.number, name.task, md5, sha256, content)
+
+
+async def _held_bytes(services: Services, name: UploadName, old: OldUpload | None) -> int:
+    async with services.briefly_connected() as connection:
+        held = await held_in_rows(connection, name)
+    if held is not None:
+        return held
+    held = await asyncio.to_thread(services.files.held_bytes, _output_key(name))
+    # What came from BOINC may be only the file's start, and a stored output cannot be resumed.
+    return 0 if old and held == old.imported_bytes else held
+
+
 async def _store_streamed(services: Services, header: UploadHeader, chunks: AsyncIterator[bytes]) -> bool:
-    if not await _is_running(services, header.name):
+    """The row comes first, so that no file is stored that retention does not know of."""
+    name = header.name
+    if not await services.upload_committer.commit(
+        NewUpload(name.job_id, name.replica, name.number, name.task)
+    ):
         async for _ in chunks:  # a client that is still sending would miss the answer and try for ever
             await asyncio.sleep(0)
         return False
     upload = await asyncio.to_thread(
-        services.files.start_upload, output_key(header.name), header.offset, header.nbytes
+        services.files.start_upload, _output_key(name), header.offset, header.nbytes
     )
     try:
         await _receive(upload, header, chunks)
-        return await services.upload_committer.publish(header.name, upload)
+        async with services.briefly_connected() as connection:
+            if not await is_running(connection, name):
+                return False
+        # A report may still get ahead of it. That does no harm, since it replaces no file.
+        await asyncio.to_thread(upload.publish)
+        return True
     finally:
         await asyncio.to_thread(upload.close)
 
@@ -136,7 +187,7 @@ async def _receive(upload: Upload, header: UploadHeader, chunks: AsyncIterator[b
     await asyncio.to_thread(upload.stage)
 
 
-def _check_md5(header: UploadHeader, md5: str) -> None:
+def _check_md5(header: UploadHeader, md5: str | None) -> None:
     if header.md5 not in ("", md5):
         # After a resumption the fault may lie in the earlier part, which has now been dropped.
         raise UploadRefused("the file does not match its MD5", permanent=header.offset == 0)
@@ -172,9 +223,12 @@ async def _read(body: Body, deadline: float) -> bytes:
         raise _cut_short() from None
 
 
-async def _is_running(services: Services, name: UploadName) -> bool:
-    async with services.briefly_connected() as connection:
-        return await is_running(connection, name)
+def _output_key(name: UploadName) -> OutputKey:
+    return OutputKey(name.job_id, name.replica, name.number)
+
+
+def _not_running() -> UploadRefused:
+    return UploadRefused("this file's task is no longer in progress", permanent=True)
 
 
 def _cut_short() -> UploadRefused:
