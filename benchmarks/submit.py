@@ -1,7 +1,9 @@
 """Times large submissions, each into a new project on the embedded database, and the listings afterwards.
 
 python benchmarks/submit.py [--jobs 1000000] [--runs 3] [--ways count [list] [api]]
+python benchmarks/submit.py --jobs 100000 --runs 5 --ways list-inputs api-inputs
 
+In the last two ways each job has a 1 kB input of its own: a file in a job list, or bytes in Python.
 A command's time includes starting and stopping PostgreSQL, and its memory is its peak resident size.
 For `api`, a server with one worker runs, and a probe times its answers to other requests meanwhile.
 """
@@ -15,13 +17,16 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from musterd import Client, Job
 from musterd.synthetic.server_process import MUSTERD, ServerProcess, serve_command
+
+INPUT_BYTES = 1024
 
 Figures = dict[str, float]
 
@@ -55,6 +60,7 @@ def time_command(project: Path, jobs: int, *flags: object) -> Figures:
         sys.exit(f"not every job was stored: {status}")
     return {
         "submit, s": seconds,
+        "submit, jobs/s": jobs / seconds,
         "submit, MB": megabytes,
         "status, s": status_seconds,
         "jobs, s": run(project, "jobs", "--after", max(0, jobs - 1000))[1],
@@ -72,10 +78,29 @@ def time_list(project: Path, jobs: int) -> Figures:
     return time_command(project, jobs, "--from", project / "jobs.csv")
 
 
-def submit_through_api(port: int, token: str, jobs: int) -> float:
+def time_list_with_inputs(project: Path, jobs: int) -> Figures:
+    (project / "inputs").mkdir()
+    with (project / "jobs.csv").open("w") as file:
+        file.write("input:in\n")
+        for index in range(jobs):
+            (project / f"inputs/{index}").write_bytes(os.urandom(INPUT_BYTES))
+            file.write(f"inputs/{index}\n")
+    os.sync()  # or the submission's commit would wait for these files
+    return time_command(project, jobs, "--from", project / "jobs.csv")
+
+
+def job_with_args(index: int) -> Job:
+    return Job(args=f"--seed {index}")
+
+
+def job_with_input(index: int) -> Job:
+    return Job(inputs={"in": os.urandom(INPUT_BYTES)})
+
+
+def submit_through_api(port: int, token: str, jobs: int, make_job: Callable[[int], Job]) -> float:
     began = time.perf_counter()
     with Client(f"http://127.0.0.1:{port}/", token) as client:
-        client.submit("app", (Job(args=f"--seed {index}") for index in range(jobs)))
+        client.submit("app", map(make_job, range(jobs)))
     return time.perf_counter() - began
 
 
@@ -89,7 +114,7 @@ def time_results(port: int, token: str, jobs: int) -> float:
     return time.perf_counter() - began
 
 
-def time_api(project: Path, jobs: int) -> Figures:
+def time_api(project: Path, jobs: int, make_job: Callable[[int], Job] = job_with_args) -> Figures:
     token = run(project, "token", "add", "benchmark")[0]
     with ServerProcess(serve_command(project, "--workers", 1), project / "serve.log") as server:
         port = server.port
@@ -97,7 +122,7 @@ def time_api(project: Path, jobs: int) -> Figures:
         probe.request("GET", "/download/none")
         probe.getresponse().read()
         with ProcessPoolExecutor(1) as apart:
-            submission = apart.submit(submit_through_api, port, token, jobs)
+            submission = apart.submit(submit_through_api, port, token, jobs, make_job)
             while not submission.done():
                 began = time.perf_counter()
                 probe.request("GET", "/download/none")
@@ -106,13 +131,20 @@ def time_api(project: Path, jobs: int) -> Figures:
                 time.sleep(0.01)
         return {
             "submit, s": submission.result(),
+            "submit, jobs/s": jobs / submission.result(),
             "probe's median, ms": statistics.median(waits),
             "probe's longest, ms": max(waits),
             "iterating over the cancelled jobs, s": time_results(port, token, jobs),
         }
 
 
-WAYS = {"count": time_count, "list": time_list, "api": time_api}
+WAYS = {
+    "count": time_count,
+    "list": time_list,
+    "api": time_api,
+    "list-inputs": time_list_with_inputs,
+    "api-inputs": partial(time_api, make_job=job_with_input),
+}
 
 
 def main() -> None:
@@ -121,7 +153,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=["count"])
     arguments = parser.parse_args()
-    print(f"{f'{arguments.jobs:,} jobs':45}  median  least..most")
+    print(f"{f'{arguments.jobs:,} jobs':52}  median  least..most")
     for way in arguments.ways:
         samples = defaultdict(list)
         for _ in range(arguments.runs):
@@ -130,7 +162,7 @@ def main() -> None:
                     samples[name].append(figure)
         for name, figures in samples.items():
             spread = f"{min(figures):.1f}..{max(figures):.1f}"
-            print(f"{way:6} {name:38} {statistics.median(figures):7.1f}  {spread}", flush=True)
+            print(f"{way:11} {name:38} {statistics.median(figures):9.1f}  {spread}", flush=True)
 
 
 if __name__ == "__main__":

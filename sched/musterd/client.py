@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache, partial
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
@@ -19,6 +19,7 @@ import tenacity
 import urllib3
 from urllib3.exceptions import HTTPError
 
+from musterd.client_inputs import InputSender
 from musterd.errors import MusterdError
 from musterd.model import api
 from musterd.model.submission import JobEntry, JobOptions, given_options
@@ -291,30 +292,23 @@ class Client:
         A job's arguments and inputs follow the `shared` ones, and its options override them.
         Submitting the same jobs again under the same `key` returns the first batch.
         """
-        upload = lru_cache(maxsize=10_000)(self._upload_path)
+        headers = {"Content-Type": api.JSON_LINES, api.KEY_HEADER: key or secrets.token_hex(16)}
+        # An empty page. It shows a wrong address or token at once, and lets a lost submission be repeated.
+        self._connection.call("GET", "/batches?before=0", api.BatchPage)
+        inputs = InputSender(self._upload)
 
         def entry(job: Job) -> JobEntry:
-            inputs = {
-                open_name: self._upload(io.BytesIO(source))
-                if isinstance(source, bytes)
-                else upload(Path(source))
-                for open_name, source in job.inputs.items()
-            }
-            return JobEntry(name=job.name, args=job.args, inputs=inputs, **given_options(job))
+            return JobEntry(
+                name=job.name, args=job.args, inputs=inputs.send(job.inputs), **given_options(job)
+            )
 
         count, listed = (jobs, ()) if isinstance(jobs, int) else (None, jobs)
         first = api.Submission(app=app, name=name, owner=owner, shared=entry(shared or Job()), count=count)
-        headers = {"Content-Type": api.JSON_LINES, api.KEY_HEADER: key or secrets.token_hex(16)}
         with tempfile.TemporaryFile() as body:
             for line in itertools.chain([first], map(entry, listed)):
                 body.write(msgspec.json.encode(line) + b"\n")
-            return Batch(
-                self._connection, self._connection.call("POST", "/batches", BatchStatus, body, headers)
-            )
-
-    def _upload_path(self, path: Path) -> str:
-        with path.open("rb") as file:
-            return self._upload(file)
+            status = self._connection.call("POST", "/batches", BatchStatus, body, headers)
+        return Batch(self._connection, status)
 
     def _upload(self, content: BinaryIO) -> str:
         return self._connection.call("POST", "/inputs", api.Upload, content).id

@@ -13,6 +13,7 @@ from musterd.errors import MusterdError
 from musterd.files.deletion_lock import may_delete_files
 from musterd.files.store import FileStore
 from musterd.files.upload_rows import last_unlisted_job
+from musterd.model.small_inputs import small_input
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
 from tests.support.catalog import add_app, add_jobs
@@ -35,7 +36,12 @@ async def test_a_backup_taken_during_writes_is_consistent(embedded, tmp_path):
         app = await add_app(connection)
 
         async def submit(content):
-            await add_jobs(connection, app, 50, inputs=(files.add_input(io.BytesIO(content), "in"),))
+            await add_jobs(
+                connection,
+                app,
+                50,
+                inputs=(files.add_input(io.BytesIO(content), "in"), small_input(content, "small")),
+            )
 
         await submit(b"first")
         await connection.execute("INSERT INTO upload VALUES (1, 0, 0, 0, 'md5', 'sha', 'a small output')")
@@ -58,6 +64,8 @@ async def test_a_backup_taken_during_writes_is_consistent(embedded, tmp_path):
         names = await connection.fetch("SELECT definition #>> '{inputs, 0, name}' FROM job_spec")
         assert 1 <= len(names) <= batches
         assert all(FileStore(restored.files_folder).path(name).exists() for (name,) in names)
+        contents = {row[0] for row in await connection.fetch("SELECT content FROM small_input")}
+        assert contents == {b"first", *(b"%d" % number for number in range(2, len(names) + 1))}
         for table in ("job", "open_job"):
             assert await connection.fetchval(f"SELECT count(*) FROM {table}") == 50 * len(names)
         assert await connection.fetchval("SELECT content FROM upload") == b"a small output"

@@ -5,6 +5,7 @@ import io
 from musterd.admin.check import _RULES, broken_rules
 from musterd.clock import DAY
 from musterd.model.jobs import OutputFile
+from musterd.model.small_inputs import small_input
 from musterd.model.tasks import Ending, Outcome
 from tests.support.catalog import add_app, add_jobs
 
@@ -28,6 +29,8 @@ DAMAGE = {
     "UPDATE account SET total_credit = 0": "less credit",
     "UPDATE account SET total_credit = 2 * total_credit": "more credit than tasks earned",
     "UPDATE input_file SET uses = 1": "miscounted",
+    "UPDATE small_input SET content = 'changed'": "missing or changed",
+    "INSERT INTO small_input VALUES ('in_j' || repeat('0', 40), '')": "belongs to nothing",
 }
 
 
@@ -45,7 +48,7 @@ async def test_a_job_may_go_back_to_a_user_who_failed_it(backend, connection):
 async def test_every_rule_catches_its_damage(backend, connection, cli):
     file = backend.files.add_input(io.BytesIO(b"input"), "in")
     app = await add_app(connection, outputs=(OutputFile(open_name="out"),))
-    await add_jobs(connection, app, 3, quorum=2, inputs=(file,))
+    await add_jobs(connection, app, 3, quorum=2, inputs=(file, small_input(b"small", "small")))
     first, second = await backend.add_hosts(2)
     for job, host in ((1, first), (1, second), (2, first)):
         await backend.run(job, host, b"42")

@@ -11,6 +11,7 @@ import pytest
 from musterd.clock import DAY, HOUR
 from musterd.db.migrate import migrations
 from musterd.files.input_uses import hold_inputs
+from musterd.files.store import SMALL_BYTES
 from musterd.model.tasks import Outcome
 from musterd.results.retry import retry_jobs
 from tests.support.catalog import add_app, add_jobs
@@ -76,7 +77,7 @@ async def test_an_interrupted_command_leaves_nothing_for_good(
     backend, connection, pool, tmp_path, command, ending
 ):
     await add_app(connection)
-    (tmp_path / "data").write_text("#!/bin/sh\n")
+    (tmp_path / "data").write_text("#!/bin/sh\n" + "#" * SMALL_BYTES)
     (tmp_path / "data").chmod(0o755)
     waiting = "SELECT true FROM pg_locks WHERE NOT granted AND $1 = ANY (pg_blocking_pids(pid))"
     async with connection.transaction():

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from musterd.files.store import FileStore
+from musterd.files.store import SMALL_BYTES
 from musterd.model.jobs import OutputFile, Target
 from musterd.model.submission import DEFAULT_DISK, default_disk
-from tests.support.catalog import add_app
+from tests.support.catalog import add_app, small_contents
 
 
 @pytest.fixture(autouse=True)
@@ -13,7 +13,7 @@ async def app(connection):
     return await add_app(connection, outputs=(OutputFile(open_name="out"),))
 
 
-async def test_every_job_gets_every_file_under_its_own_name(musterd, project, stored_jobs):
+async def test_every_job_gets_every_file_under_its_own_name(musterd, connection, stored_jobs):
     Path("data").mkdir()
     Path("data/my table.txt").write_text("1 2")
     Path("seeds").write_text("3")
@@ -39,7 +39,7 @@ async def test_every_job_gets_every_file_under_its_own_name(musterd, project, st
         ("my table.txt", True),
         ("seeds", False),
     ]
-    assert FileStore(project.files_folder).path(job.inputs[0].name).read_text() == "1 2"
+    assert await small_contents(connection, job.inputs) == [b"1 2", b"3"]
 
 
 async def test_flags_reach_the_job_and_the_rest_is_set_to_suit(musterd, stored_jobs, backend):
@@ -70,7 +70,8 @@ async def test_a_list_gives_each_job_its_arguments_inputs_and_options(musterd, c
     }
     assert described == {"n_x": ("-v -a", ["common", "in"], 1e12), "n_1": ("-v", ["common", "in"], 1e9)}
     assert await connection.fetchval("SELECT array_agg(place ORDER BY id) FROM open_job") == [-5, 0]
-    assert await connection.fetchval("SELECT array_agg(uses ORDER BY uses) FROM input_file") == [1, 1, 2]
+    assert await connection.fetchval("SELECT array_agg(uses ORDER BY uses) FROM input_file") == [2]
+    assert await small_contents(connection, jobs["n_1"].inputs) == [b"common", b"work/2.dat"]
 
 
 async def test_a_bad_row_names_its_line_and_submits_nothing(musterd, connection):
@@ -89,7 +90,7 @@ async def test_a_bad_row_names_its_line_and_submits_nothing(musterd, connection)
 
 
 async def test_bad_flags_are_refused(musterd, connection):
-    Path("app_program").touch()
+    Path("app_program").write_bytes(bytes(SMALL_BYTES + 1))
     for words, message in [
         (("nothing",), "there is no app 'nothing'; the apps are app"),
         (("app", "absent"), "cannot store absent: No such file"),

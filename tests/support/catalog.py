@@ -3,6 +3,7 @@
 import hashlib
 
 from musterd.apps import catalog
+from musterd.files.small_inputs import read_contents
 from musterd.jobs import submit
 from musterd.model.apps import App, AppVersion
 from musterd.model.jobs import InputFile, JobSpec
@@ -14,6 +15,12 @@ def input_file(name, content=b"", **fields):
     """Describes a file without storing it."""
     fields.setdefault("open_name", name)
     return InputFile(name=name, nbytes=len(content), md5=hashlib.md5(content).hexdigest(), **fields)
+
+
+async def small_contents(connection, files):
+    """What the database holds of each of these inputs, or None."""
+    found = dict(await read_contents(connection, [file.name for file in files]))
+    return [found.get(file.name) for file in files]
 
 
 async def add_version(connection, app, **fields):

@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import json
 import re
 import subprocess
@@ -13,13 +14,15 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from musterd import Client, Job, MusterdError
 from musterd.accounts.api_tokens import add_token
+from musterd.files.store import SMALL_BYTES
 from musterd.model.jobs import OutputFile
+from musterd.model.submission import MAX_INLINE_BYTES
 from musterd.project.keys import Keys
 from musterd.results.cancel import cancel_jobs
 from musterd.web import services
 from musterd.web.routes import api
 from musterd.web.services import SERVICES, Services
-from tests.support.catalog import add_app, add_jobs
+from tests.support.catalog import add_app, add_jobs, small_contents
 
 LARGE = bytes(range(256)) * 100
 
@@ -46,7 +49,7 @@ async def http(project, pool, backend, app, lost_answers):
     @web.middleware
     async def lose_answers(request, handler):
         response = await handler(request)
-        if request.path in lost_answers:
+        if request.path in lost_answers and "before" not in request.query:
             lost_answers.remove(request.path)
             request.transport.abort()
         return response
@@ -274,11 +277,64 @@ async def test_an_upload_that_fails_once_stored_is_left_to_retention(call, backe
         raise OSError
 
     monkeypatch.setattr(backend.files, "add_input", store_then_fail)
-    assert (await call("ann", "POST", "/inputs", data=b"abc"))[0] == 503
+    assert (await call("ann", "POST", "/inputs", data=bytes(SMALL_BYTES + 1)))[0] == 503
     assert (len(list(backend.files.input_names())), await backend.violations()) == (1, [])
     for _ in range(2):
         await backend.settle(86400)
     assert list(backend.files.input_names()) == []
+
+
+async def test_a_small_upload_is_a_row_that_waits_a_day(call, backend, connection, stored_jobs):
+    used, unused = [(await call("ann", "POST", "/inputs", data=data))[1]["id"] for data in (b"used", b"")]
+    await backend.settle(86399)
+    inputs = {"a": used, "b": {"base64": "aGk="}}
+    assert (await call("ann", "POST", "/batches", json={"app": "app", "jobs": [{"inputs": inputs}]}))[
+        0
+    ] == 200
+    assert await connection.fetchval("SELECT count(*) FROM small_input") == 3
+    await backend.settle(1)
+    [job] = (await stored_jobs()).values()
+    assert await small_contents(connection, job.inputs) == [b"used", b"hi"]
+    _, problem = await call(
+        "ann", "POST", "/batches", json={"app": "app", "jobs": [{"inputs": {"a": unused}}]}
+    )
+    assert "no longer stored" in problem["error"]
+    assert (list(backend.files.input_names()), await backend.violations()) == ([], [])
+
+
+async def test_a_bad_inline_input_names_its_job_and_stores_nothing(call, connection):
+    too_large = base64.b64encode(bytes(MAX_INLINE_BYTES + 1)).decode()
+    for source, message in [
+        ({"base64": too_large}, "line 3: the input 'a' has 65537 bytes"),
+        ({"base64": "not base64"}, "line 3: Invalid base64"),
+        ({"text": "hi"}, "line 3: Object contains unknown field `text`"),
+    ]:
+        lines = [{"app": "app"}, {"inputs": {"a": {"base64": "aGk="}}}, {"inputs": {"a": source}}]
+        headers = {"Content-Type": "application/x-ndjson"}
+        status, problem = await call(
+            "ann", "POST", "/batches", headers, data="\n".join(map(json.dumps, lines))
+        )
+        assert status == 400 and message in problem["error"]
+    assert await connection.fetchval("SELECT count(*) FROM small_input") == 0
+
+
+async def test_the_client_uploads_only_what_would_not_fit_or_is_repeated(
+    client, backend, connection, stored_jobs, monkeypatch
+):
+    uploads, upload = [], client._upload
+    monkeypatch.setattr(client, "_upload", lambda content: uploads.append(1) or upload(content))
+    distinct = [{"in": b"%d" % number} for number in range(300)]
+    repeated = [{"in": bytes(50_000)}] * 10
+    many = {str(number): bytes([number]) * MAX_INLINE_BYTES for number in range(20)}
+    given = [*distinct, *repeated, many, {"in": bytes(MAX_INLINE_BYTES + 1)}]
+    submit = partial(client.submit, "app", [Job(inputs=inputs) for inputs in given], key="once")
+    batch = await to_thread(submit)
+    assert len(uploads) == 1 + 14 + 1
+    assert (await to_thread(submit)).id == batch.id
+    *small, large = (await stored_jobs()).values()
+    for job, inputs in zip(small, given[:-1], strict=True):
+        assert await small_contents(connection, job.inputs) == list(inputs.values())
+    assert (list(backend.files.input_names()), await backend.violations()) == ([large.inputs[0].name], [])
 
 
 async def test_the_client_submits_and_collects(client, backend, connection, stored_jobs, tmp_path):
@@ -288,8 +344,8 @@ async def test_the_client_submits_and_collects(client, backend, connection, stor
     batch = await to_thread(client.submit, "app", jobs, shared=shared, name="n")
     job = (await stored_jobs())["n_large"]
     assert (job.owner, job.args, job.fpops) == ("ann", "-v large", 1e9)
-    contents = {file.open_name: backend.files.path(file.name).read_text() for file in job.inputs}
-    assert contents == {"table": "shared", "seed": "large"}
+    assert [file.open_name for file in job.inputs] == ["table", "seed"]
+    assert await small_contents(connection, job.inputs) == [b"shared", b"large"]
 
     [host] = await backend.add_hosts(1)
     await backend.run(2, host, LARGE)

@@ -14,6 +14,7 @@ from musterd.files.outputs import ValidatedOutput, decode_outputs, validated_out
 from musterd.files.store import FileStore, OutputKey
 from musterd.files.stray_files import find_strays
 from musterd.files.upload_rows import read_contents
+from musterd.model.small_inputs import OWN_PREFIX, SHARED_PREFIX
 from musterd.model.tasks import Ending, Outcome, Verdict, WorkKind
 from musterd.settings import Settings
 
@@ -29,6 +30,10 @@ _DIFFER = "abs({0} - {1}) > 1e-6 * greatest({0}, {1})".format
 
 _USER_CREDIT = "(a.total_credit - least(credit_without_host, 0))"
 _HOSTS_CREDIT = "(coalesce(sum(host.total_credit), 0) + greatest(credit_without_host, 0))"
+
+_HOLDING_INPUTS = f"""(
+    SELECT id FROM open_job UNION ALL SELECT job_id FROM chore WHERE kind = {WorkKind.DELETE_FILES}
+)"""
 
 _ONE_PER_USER = "the job is done, but too few different users back its answer"
 _RULES = {
@@ -98,21 +103,31 @@ _RULES = {
         WHERE {_DIFFER("held", "earned")}""",
     "the input's uses are miscounted": f"""
         WITH users AS (
-            SELECT spec_id, inputs FROM job
-            WHERE id IN (SELECT id FROM open_job
-                         UNION ALL SELECT job_id FROM chore WHERE kind = {WorkKind.DELETE_FILES})
+            SELECT spec_id, inputs FROM job WHERE id IN {_HOLDING_INPUTS}
         ), lists AS (
             SELECT inputs, 1 AS jobs FROM users WHERE inputs IS NOT NULL UNION ALL
             SELECT definition -> 'inputs', count(*) FROM users JOIN job_spec ON id = spec_id GROUP BY id
         ), needed AS (
             SELECT file ->> 'name' AS name, sum(jobs) AS jobs FROM lists, jsonb_array_elements(inputs) file
-            WHERE NOT file ? 'urls' GROUP BY 1
+            WHERE NOT file ? 'urls' AND NOT file ->> 'name' ^@ '{OWN_PREFIX}' GROUP BY 1
         )
         SELECT name FROM needed FULL JOIN input_file USING (name)
         WHERE coalesce(jobs, 0) <> coalesce(uses, 0) AND (jobs > 0 OR name LIKE 'in\\_%')""",
+    "the small input is in use, but missing or changed": f"""
+        SELECT name FROM input_file WHERE uses > 0 AND name ^@ '{SHARED_PREFIX}'
+        UNION SELECT file ->> 'name' FROM job, jsonb_array_elements(inputs) file
+        WHERE id IN {_HOLDING_INPUTS} AND NOT file ? 'urls' AND file ->> 'name' ^@ '{OWN_PREFIX}'
+        EXCEPT SELECT name FROM small_input
+        WHERE right(name, 24) = substr(encode(sha256(content), 'hex'), 17, 24)""",
+    "the small input belongs to nothing, so it will never be deleted": f"""
+        SELECT name FROM small_input
+        WHERE NOT EXISTS (SELECT FROM input_file f WHERE f.name = small_input.name) AND NOT EXISTS (
+            SELECT FROM ({_HOLDING_INPUTS} UNION ALL SELECT unnest(job_ids) FROM input_expiry) owners
+            WHERE left(name, 20) = '{OWN_PREFIX}' || lpad(to_hex(id), 16, '0')
+        )""",
 }
 _MISSING_INPUT = "the input or program is in use, but not in storage"
-_USED_INPUTS = "SELECT name FROM input_file WHERE uses > 0"
+_USED_INPUTS = f"SELECT name FROM input_file WHERE uses > 0 AND NOT name ^@ '{SHARED_PREFIX}'"
 _DAMAGED_OUTPUT = "the job's answer is not delivered yet, but a file of it is missing or changed"
 _UNDELIVERED = f"""
 SELECT job.id, replica, outputs, jsonb_array_length(definition -> 'outputs')

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from musterd.clock import DAY
 from musterd.db.connections import Connection
-from musterd.db.transactions import execute_each
 from musterd.model.jobs import InputFile
+from musterd.model.small_inputs import is_counted
 
 UPLOAD_GRACE = DAY
 RETRY_GRACE = 7 * DAY
@@ -21,7 +21,10 @@ SET uses = f.uses + excluded.uses, keep_until = greatest(f.keep_until, excluded.
 """
 _KNOWN = "SELECT name FROM input_file WHERE name = ANY ($1)"
 _KEEP = "UPDATE input_file SET keep_until = greatest(keep_until, $2) WHERE name = ANY ($1)"
-_RELEASE = "UPDATE input_file SET uses = uses - $2, keep_until = greatest(keep_until, $3) WHERE name = $1"
+_RELEASE = """
+UPDATE input_file f SET uses = f.uses - u.uses, keep_until = greatest(keep_until, $3)
+FROM unnest($1::text[], $2::bigint[]) AS u (name, uses) WHERE f.name = u.name AND f.name = ANY ($1)
+"""
 
 
 async def hold_inputs(connection: Connection, uses: Mapping[str, int], now: float) -> None:
@@ -34,7 +37,7 @@ async def hold_inputs(connection: Connection, uses: Mapping[str, int], now: floa
 
 async def keep_for_retry(connection: Connection, files: Iterable[InputFile], now: float) -> None:
     """Keeps the released inputs of failed jobs for a while, so that the jobs can be retried."""
-    if names := list({file.name for file in files}):
+    if names := list({file.name for file in files if is_counted(file)}):
         await connection.execute(_KEEP, names, now + RETRY_GRACE)
 
 
@@ -45,8 +48,10 @@ async def release_inputs(
 
     It leaves out a group rather than wait for a submission, which may hold a file's row for minutes.
     """
-    names = {key: [file.name for file in files if not file.urls] for key, (files, _) in groups.items()}
+    names = {key: [file.name for file in files if is_counted(file)] for key, (files, _) in groups.items()}
     wanted = list({name for group in names.values() for name in group})
+    if not wanted:
+        return list(groups)
     busy = {row[0] for row in await connection.fetch(_KNOWN, wanted)}
     busy -= {row[0] for row in await connection.fetch(f"{_KNOWN} FOR UPDATE SKIP LOCKED", wanted)}
     released = [key for key in names if busy.isdisjoint(names[key])]
@@ -54,5 +59,5 @@ async def release_inputs(
     for key in released:
         for name in names[key]:
             uses[name] += groups[key][1]
-    await execute_each(connection, _RELEASE, [(name, count, ended_at) for name, count in uses.items()])
+    await connection.execute(_RELEASE, list(uses), list(uses.values()), ended_at)
     return released

@@ -1,5 +1,6 @@
-"""Stores the files that a submission on this machine names."""
+"""Reads the files that a submission on this machine names, and stores the large ones."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import lru_cache
@@ -7,28 +8,34 @@ from pathlib import Path
 
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
-from musterd.files.store import FileStore
+from musterd.files.store import SMALL_BYTES, FileStore
 from musterd.files.stray_files import storing_inputs
 from musterd.model.jobs import InputFile
+from musterd.model.small_inputs import read_if_small, small_input
 
 
 class LocalInputs:
-    """A file that many jobs name is read once."""
+    """A file that many jobs name is read once. Fewer small ones are remembered, since their contents are."""
 
     def __init__(self, files: FileStore, stored: set[str]) -> None:
         self._files, self._stored = files, stored
-        self.add = lru_cache(maxsize=10_000)(self._add)
+        self.add = lru_cache(maxsize=500)(self._add)
+        self._store = lru_cache(maxsize=10_000)(self._store_large)
 
-    def _add(self, source: str, folder: Path = Path()) -> InputFile:
+    def _add(self, source: str, folder: str = "") -> InputFile:
         """A relative path starts at `folder`."""
-        path = folder / source
+        path = os.path.join(folder, source)  # making a Path takes longer than reading a small file
         try:
-            with path.open("rb") as content:
-                file = self._files.add_input(content, path.name)
+            content = read_if_small(path, SMALL_BYTES)
+            return self._store(path) if content is None else small_input(content, os.path.basename(path))
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-            raise MusterdError(f"cannot store {path}: {error.strerror}") from None
+            raise MusterdError(f"cannot store {Path(path)}: {error.strerror}") from None
         except ValueError:
             raise MusterdError(f"{source!r} is not a path") from None
+
+    def _store_large(self, path: str) -> InputFile:
+        with open(path, "rb") as content:
+            file = self._files.add_input(content, os.path.basename(path))
         self._stored.add(file.name)
         return file
 

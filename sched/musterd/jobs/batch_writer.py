@@ -1,8 +1,7 @@
 """Writes the chunks of one batch, inside its transaction."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import asyncpg
@@ -12,16 +11,14 @@ from msgspec import Struct
 from musterd.db.connections import Connection
 from musterd.dispatch.needs import needs_key
 from musterd.errors import MusterdError
-from musterd.files.input_uses import hold_inputs
-from musterd.files.store import FileStore
+from musterd.jobs.input_writer import InputWriter, without_contents
 from musterd.jobs.job_classes import JobClassFinder
 from musterd.jobs.queues import Admission
 from musterd.jobs.targets import check_target
-from musterd.model.jobs import InputFile, JobSpec, NewJob
+from musterd.model.jobs import JobSpec, NewJob
 from musterd.queues.admission import job_args
 
 _REMEMBERED_SPECS = 1000
-_REMEMBERED_INPUTS = 20_000
 _SPECS_PER_TURN = 50  # of the event loop
 _ID_LOCK = int.from_bytes(b"musterdJ")
 
@@ -72,45 +69,19 @@ async def _take_job_ids(connection: Connection, count: int) -> range:
     return range(end - count, end)
 
 
-class _InputUses:
-    """Counts the uses of inputs, and writes them as late as possible: that locks rows the backend needs."""
-
-    def __init__(self, connection: Connection, files: FileStore | None, now: float) -> None:
-        self._connection, self._files, self._now = connection, files, now
-        self.counts: Counter[str] = Counter()
-
-    def add(self, inputs: Iterable[InputFile]) -> None:
-        for file in inputs:
-            if not file.urls:
-                self.counts[file.name] += 1
-
-    async def hold(self) -> None:
-        if not self.counts:
-            return
-        await hold_inputs(self._connection, self.counts, self._now)
-        if self._files:
-            await asyncio.to_thread(self._look_in, self._files)
-        self.counts.clear()
-
-    def _look_in(self, files: FileStore) -> None:
-        for name in self.counts:
-            if not files.stat(name):
-                raise MusterdError(f"the input {name} is no longer stored; submit it again")
-
-
 class BatchWriter:
     def __init__(
-        self, connection: Connection, spec: JobSpec, batch: Batch, first_number: int, uses: _InputUses
+        self, connection: Connection, spec: JobSpec, batch: Batch, first_number: int, inputs: InputWriter
     ) -> None:
         self._connection, self._spec, self._batch = connection, spec, batch
-        self._first_number, self._uses = first_number, uses
+        self._first_number, self._inputs = first_number, inputs
         self._job_classes = JobClassFinder(connection)
         self._admission = Admission(connection)
         self._specs: dict[JobSpec, _StoredSpec] = {}
 
     @classmethod
     async def start(
-        cls, connection: Connection, spec: JobSpec, name: str, files: FileStore | None, now: float
+        cls, connection: Connection, spec: JobSpec, name: str, inputs: InputWriter, now: float
     ) -> Self:
         [(batch_id, app_name)] = await connection.fetch(_ADD_BATCH, name, spec.app_id, spec.owner, now)
         if name:
@@ -118,7 +89,7 @@ class BatchWriter:
         else:
             name = f"{app_name}_{batch_id}"
             earlier = await connection.fetchval(_EARLIER_JOBS, name, spec.owner)
-        return cls(connection, spec, Batch(batch_id, name), earlier or 0, _InputUses(connection, files, now))
+        return cls(connection, spec, Batch(batch_id, name), earlier or 0, inputs)
 
     async def write(self, jobs: Sequence[NewJob], priority: int) -> None:
         batch, specs = self._batch, await self._store_specs(jobs)
@@ -130,8 +101,7 @@ class BatchWriter:
         if not batch.jobs:
             batch.first_job, batch.first_name = ids[0], names[0]
         batch.jobs, batch.last_job = batch.jobs + len(jobs), ids[-1]
-        if len(self._uses.counts) >= _REMEMBERED_INPUTS:
-            await self._uses.hold()
+        await self._inputs.end_chunk()
 
     async def finish(self) -> Batch:
         batch = self._batch
@@ -143,7 +113,7 @@ class BatchWriter:
             "UPDATE batch_name SET jobs = $3 WHERE name = $1 AND owner = $2",
             *(batch.name, self._spec.owner, self._first_number + batch.jobs),
         )
-        await self._uses.hold()
+        await self._inputs.write_uses()
         return batch
 
     async def _store_specs(self, jobs: Sequence[NewJob]) -> list[_StoredSpec]:
@@ -180,7 +150,7 @@ class BatchWriter:
         ids = await self._connection.fetchval(_NEW_SPEC_IDS, len(new))
         for stored, spec_id in zip(new, ids, strict=True):
             stored.id = spec_id
-        records = [(stored.id, self._batch.id, _json(stored.spec)) for stored in new]
+        records = [(stored.id, self._batch.id, _json(without_contents(stored.spec))) for stored in new]
         await self._connection.copy_records_to_table(
             "job_spec", records=records, columns=("id", "batch_id", "definition")
         )
@@ -191,7 +161,7 @@ class BatchWriter:
         records = []
         for job_id, job, stored, name in zip(ids, jobs, specs, names, strict=True):
             args = None if job.args is None else job_args(stored.spec, job.args)
-            inputs = _json(job.inputs) if job.inputs else None
+            inputs = _json(self._inputs.add_job(job_id, job.inputs)) if job.inputs else None
             records.append((job_id, self._batch.id, stored.id, name, args, inputs, self._spec.owner))
         try:
             await self._connection.copy_records_to_table("job", records=records, columns=_JOB_COLUMNS)
@@ -208,7 +178,7 @@ class BatchWriter:
         for job_id, job, stored in zip(ids, jobs, specs, strict=True):
             spec, sticky = stored.spec, None
             if inputs := spec.inputs + job.inputs:
-                self._uses.add(inputs)
+                self._inputs.add_shared(spec.inputs)
                 sticky = [file.name for file in inputs if file.sticky] or None
             place = -(priority if job.priority is None else job.priority)
             target = spec.target, None if spec.target is None else spec.target_id

@@ -3,19 +3,23 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.store import FileStore
 from musterd.jobs.batch_writer import Batch, BatchWriter, refusal
+from musterd.jobs.input_writer import InputWriter
 from musterd.model import limits
 from musterd.model.jobs import JobSpec, NewJob
+from musterd.model.small_inputs import SmallInput
 
 __all__ = ["Batch", "copies", "submit"]
 
 MAX_JOBS = 10_000_000
 _CHUNK_JOBS = 5000
 _CHUNK_BYTES = 2_000_000
+_CHUNK_CONTENT_BYTES = 8_000_000
 _BYTES_PER_FILE = 100
 _JOBS_PER_TURN = 50  # of the event loop, which may be serving hosts too
 _ANALYZE_FROM = 10_000
@@ -28,7 +32,7 @@ def copies(count: int) -> Iterable[NewJob]:
 
 
 async def _read_chunk(jobs: Iterator[NewJob], shared: JobSpec) -> list[NewJob]:
-    chunk, nbytes, checked = [], 0, shared
+    chunk, nbytes, content_bytes, checked = [], 0, 0, shared
     for job in jobs:
         spec = job.spec or shared
         try:
@@ -40,7 +44,10 @@ async def _read_chunk(jobs: Iterator[NewJob], shared: JobSpec) -> list[NewJob]:
             raise refusal(job, error) from None
         chunk.append(job)
         nbytes += len(job.args or "") + _BYTES_PER_FILE * (len(spec.inputs) + len(job.inputs))
-        if len(chunk) == _CHUNK_JOBS or nbytes >= _CHUNK_BYTES:
+        for file in job.inputs:
+            if isinstance(file, SmallInput):
+                content_bytes += file.nbytes
+        if len(chunk) == _CHUNK_JOBS or nbytes >= _CHUNK_BYTES or content_bytes >= _CHUNK_CONTENT_BYTES:
             break
         if len(chunk) % _JOBS_PER_TURN == 0:
             await asyncio.sleep(0)
@@ -56,11 +63,13 @@ async def submit(
     name: str = "",
     priority: int = 0,
     files: FileStore | None = None,
+    database_folder: Path | None = None,
     progress: Callable[[int], object] = lambda count: None,
 ) -> Batch:
     """Jobs without a name become `<name>_0`, `<name>_1` and so on.
 
-    Inputs are looked for in `files`, if given. `progress` is told the size of each chunk that is written.
+    If given, `files` must hold the large inputs, and the disk of `database_folder` have room for the small.
+    `progress` is told the size of each chunk that is written.
     """
     if name:
         limits.check_name("name", name)
@@ -71,7 +80,8 @@ async def submit(
     if not chunk:
         raise MusterdError("there are no jobs to submit")
     async with connection.transaction():
-        writer = await BatchWriter.start(connection, spec, name, files, now)
+        inputs = InputWriter(connection, files, database_folder, now)
+        writer = await BatchWriter.start(connection, spec, name, inputs, now)
         while chunk:
             count += len(chunk)
             if count > MAX_JOBS:

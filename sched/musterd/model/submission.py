@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import astuple, replace
 
 from musterd.errors import MusterdError
@@ -16,6 +16,7 @@ from musterd.model.arguments import check_windows_args
 from musterd.model.jobs import InputFile, JobSpec, NewJob, OutputFile, Target
 from musterd.model.launcher import LAUNCHER_NAME, OWN_FILES
 from musterd.model.limits import MAX_AMOUNT, MAX_TASKS
+from musterd.model.small_inputs import small_input
 
 # A job that says nothing of itself fits a small machine, and may run for days.
 DEFAULT_FPOPS = 1e12
@@ -23,6 +24,7 @@ DEFAULT_FPOPS_BOUND = 1e15
 DEFAULT_MEMORY = 250 * 2.0**20
 DEFAULT_DISK = 500 * 2.0**20
 BOUND_PER_ESTIMATE = 100
+MAX_INLINE_BYTES = 2**16
 
 _TARGET = re.compile(r"(host|user|team):([1-9][0-9]{0,17})")
 
@@ -66,12 +68,36 @@ OPTION_NAMES = JobOptions.__struct_fields__
 _NO_OPTIONS = astuple(JobOptions())
 
 
+class InlineInput(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+    """A small input that comes with its job."""
+
+    content: Annotated[bytes, _about(f"At most {MAX_INLINE_BYTES} bytes.")] = field(name="base64")
+
+
 class JobEntry(JobOptions, frozen=True, kw_only=True):
     """One job, or what the jobs of a batch share. A job's arguments and inputs follow the shared ones."""
 
     name: str = ""
     args: str = ""
-    inputs: Annotated[dict[str, str], _about("The name that the program opens, and the upload's id.")] = {}
+    inputs: Annotated[
+        dict[str, str | InlineInput],
+        _about("The name that the program opens, and an upload's id or the content."),
+    ] = {}
+
+
+def entry_inputs(entry: JobEntry, find_input: Callable[[str], InputFile]) -> list[InputFile]:
+    inputs = []
+    for name, source in entry.inputs.items():
+        if isinstance(source, str):
+            inputs.append(replace(find_input(source), open_name=name))
+        elif len(source.content) <= MAX_INLINE_BYTES:
+            inputs.append(small_input(source.content, name))
+        else:
+            raise MusterdError(
+                f"the input {name[:200]!r} has {len(source.content)} bytes, and one in base64 may have "
+                f"{MAX_INLINE_BYTES}; give it as a file"
+            )
+    return inputs
 
 
 class VersionedApp:
@@ -214,7 +240,7 @@ class JobMaker:
     def job(self, entry: JobEntry, origin: str, find_input: Callable[[str], InputFile]) -> NewJob:
         try:
             inputs = self._mark_sticky(
-                [replace(find_input(source), open_name=name) for name, source in entry.inputs.items()],
+                entry_inputs(entry, find_input),
                 self._shared.sticky if entry.sticky is None else entry.sticky,
             )
             self._offer.check_inputs(inputs)

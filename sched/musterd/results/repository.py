@@ -12,16 +12,21 @@ import msgspec
 from musterd.db.connections import Connection
 from musterd.db.transactions import execute_each, keyed_transaction
 from musterd.files.input_uses import keep_for_retry, release_inputs
+from musterd.files.small_inputs import release_own
 from musterd.jobs.specs import load_specs
 from musterd.lifecycle.model import JobState, Retry, Task
 from musterd.model.result_options import Handling
+from musterd.model.small_inputs import OWN_PREFIX
 from musterd.model.tasks import Abort, Ending, Verdict, WorkKind
 
 TASK_COLUMNS = "replica, host_id, user_id, version_id, sent_at, ended_at, elapsed, peak_flops, outcome"
 """The first fields of a Task."""
 
 _LOCK = "SELECT pg_advisory_xact_lock('ended_job'::regclass::oid::integer, 0)"
-_JOBS = "SELECT id, batch_id, spec_id, inputs IS NOT NULL FROM job WHERE id = ANY ($1)"
+_JOBS = f"""
+SELECT id, batch_id, spec_id, inputs @? '$[*].name ? (!(@ starts with "{OWN_PREFIX}"))'
+FROM job WHERE id = ANY ($1)
+"""
 _OPEN = "SELECT id, unsent, sent, stage FROM open_job WHERE id = ANY ($1)"
 _ENDED = "SELECT job_id, ending, canonical, trusted_host FROM ended_job WHERE job_id = ANY ($1)"
 _TASKS = f"SELECT job_id, {TASK_COLUMNS}, verdict, credit, remark, exit_status FROM task"
@@ -75,7 +80,8 @@ class StoredJob(JobState, gc=False):
     id: int = 0
     batch_id: int = 0
     spec_id: int = 0
-    own_inputs: bool = False
+    shares_inputs: bool | None = None
+    """Of the inputs that are not its spec's: None without any, False if all are its own small ones."""
     stored_unsent: int | None = None
     """None if it had ended before."""
     retry: Retry | None = None
@@ -117,12 +123,12 @@ class JobRepository:
         if lock and (claimable := [job_id for job_id, unsent, _, _ in states.values() if unsent]):
             locked = await self._connection.fetch(f"{_OPEN} ORDER BY id FOR UPDATE", claimable)
             states |= {row[0]: row for row in locked}
-        for job_id, batch_id, spec_id, own_inputs in rows:
+        for job_id, batch_id, spec_id, shares_inputs in rows:
             spec = specs[spec_id]
             _, unsent, sent, stage = states.get(job_id) or (job_id, None, 0, 0)
             self.jobs[job_id] = StoredJob(
                 spec, handlings[spec.app_id], unsent or 0, sent, stage, {}, None, None, None,
-                job_id, batch_id, spec_id, own_inputs, unsent,
+                job_id, batch_id, spec_id, shares_inputs, unsent,
             )  # fmt: skip
         if len(states) < len(rows):
             for row in await self._connection.fetch(_ENDED, [*self.jobs.keys() - states]):
@@ -234,19 +240,22 @@ class JobRepository:
             await self._connection.execute(_ADD_WORK_ITEMS, *zip(*work_items, strict=True))
 
     async def _with_files_to_delete(self, ended: list[StoredJob], now: float) -> list[StoredJob]:
-        """The jobs that need a DELETE_FILES work item. Inputs shared through a spec are released here."""
+        """The jobs that need a DELETE_FILES work item. The inputs of the others are released here."""
         with_files: list[StoredJob] = []
         sharing: dict[int, list[StoredJob]] = defaultdict(list)
         for job in ended:
-            if job.own_inputs or (job.sent > 1 and job.spec.outputs and job.ending is _DONE):
+            if job.shares_inputs or (job.sent > 1 and job.spec.outputs and job.ending is _DONE):
                 with_files.append(job)
-            elif job.spec.inputs:
+            elif job.spec.inputs or job.shares_inputs is not None:
                 all_reported = job.sent == len(job.tasks) and job.handling.kept
                 (sharing[job.spec_id] if all_reported else with_files).append(job)
         if sharing:
             groups = {spec_id: (jobs[0].spec.inputs, len(jobs)) for spec_id, jobs in sharing.items()}
+            owners: dict[int, bool] = {}
             for spec_id in await release_inputs(self._connection, groups, now):
                 released = sharing.pop(spec_id)
+                owners |= {job.id: job.may_run_again for job in released if job.shares_inputs is not None}
                 if any(job.may_run_again for job in released):
                     await keep_for_retry(self._connection, released[0].spec.inputs, now)
+            await release_own(self._connection, owners, now)
         return with_files + [job for jobs in sharing.values() for job in jobs]

@@ -16,6 +16,7 @@ from musterd.files.store import FileStore
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
 from musterd.transfers.commit_uploads import UploadCommitter
+from musterd.transfers.input_cache import InputCache
 from musterd.transfers.storage_watch import StorageWatch
 
 DATABASE_SECONDS = 20
@@ -44,6 +45,7 @@ class Services:
         database_folder = self.project.database_folder
         self.upload_committer = UploadCommitter(self.briefly_connected, database_folder)
         self.storage_watch = StorageWatch(self.files, database_folder, self.pool, self.clock)
+        self.input_cache = InputCache(self.pool)
         self._long_calls = asyncio.Semaphore(LONG_CALLS)
 
     @asynccontextmanager

@@ -93,7 +93,14 @@ def create_work(context: typer.Context) -> None:
             with progress("Submitting") as advance:
                 spec = JobSpec(app_id=offer.app.id, owner=owner)
                 return await submit(
-                    connection, spec, jobs, now=time.time(), name=name, files=files, progress=advance
+                    connection,
+                    spec,
+                    jobs,
+                    now=time.time(),
+                    name=name,
+                    files=files,
+                    database_folder=project.database_folder,
+                    progress=advance,
                 )
 
     batch = with_connection(project, store)

@@ -40,7 +40,7 @@ def _store_inputs(local: LocalInputs, paths: list[Path]) -> list[InputFile]:
 
 def _listed_jobs(job_list: Path, maker: JobMaker, local: LocalInputs) -> Iterator[NewJob]:
     piped = job_list == Path("-")
-    add_input = partial(local.add, folder=job_list.parent)
+    add_input = partial(local.add, folder=str(job_list.parent))
     with open(sys.stdin.fileno() if piped else job_list, "rb") as file:
         for origin, entry in read_job_list(file, "standard input" if piped else str(job_list)):
             yield maker.job(entry, origin, add_input)
@@ -113,6 +113,7 @@ def command(
                     name=name,
                     priority=maker.priority,
                     files=files,
+                    database_folder=project.database_folder,
                     progress=advance,
                 )
 

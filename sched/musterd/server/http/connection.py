@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from musterd.server.http.headers import read_headers
@@ -16,6 +17,7 @@ SEND_LAST = socket.MSG_DONTWAIT | MORE
 XML = b"Content-Type: text/xml\r\n"
 RESPONSE = b"HTTP/1.1 200 OK\r\n%bConnection: %b\r\nContent-Length: %d\r\n\r\n%b"
 
+_REFUSAL = b"HTTP/1.1 %d %b\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 _READ_BYTES = 2**16
 _LARGEST_CALL = 2**18  # aiohttp's route takes larger ones, within a budget of bytes
 _LARGEST_CALL_WHEN_BUSY = 2**15
@@ -94,11 +96,19 @@ class Connection:
         else:
             acceptor, body = self._acceptor, bytes(self._received[self._body_at :])
             self._received, self._body_at, self.is_served = b"", 0, True
-            acceptor.scheduler.submit(body, acceptor.master_url(self._host), self.respond)
+            acceptor.scheduler.submit(body, acceptor.master_url(self._host), self._send_reply)
+
+    def _send_reply(self, reply: bytes) -> None:
+        self.respond(reply)
+        self._acceptor.transfers.read_ahead(reply)
 
     def respond(self, body: bytes, headers: bytes = XML) -> None:
         self.is_served, self.since = False, self._acceptor.sweeps
         self._write(self.response(len(body), headers, body))
+
+    def refuse(self, status: HTTPStatus) -> None:
+        self.is_served, self.since, self.keep_alive = False, self._acceptor.sweeps, False
+        self._write(_REFUSAL % (status, status.phrase.encode()))
 
     def response(self, length: int, headers: bytes, body: bytes = b"") -> bytes:
         self.keep_alive &= not self._acceptor.is_closing

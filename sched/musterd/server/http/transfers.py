@@ -1,6 +1,6 @@
 """Plain uploads and downloads on bare sockets, where aiohttp would cost more than the transfer.
 
-All else is left to aiohttp's routes: ranges, conditions, chunked bodies, and every download that fails.
+All else is left to aiohttp's routes: ranges, conditions, chunked bodies, and files that cannot be opened.
 """
 
 import asyncio
@@ -8,11 +8,14 @@ import logging
 import os
 import re
 from contextlib import suppress
+from functools import partial
 
 from musterd.files.store import is_stored_name
+from musterd.model.small_inputs import is_small_name
 from musterd.server.http.connection import Connection
 from musterd.server.http.headers import Headers
 from musterd.server.http.limits import MORE, ConnectionLimiter
+from musterd.transfers.input_cache import Answer
 from musterd.transfers.send_file import log_storage_error
 from musterd.web.routes.downloads import HEADERS
 from musterd.web.routes.uploads import answer_upload
@@ -34,20 +37,26 @@ class Transfers:
         self._services = services
         self._limiter = limiter
         self._loop = asyncio.get_running_loop()
+        self.read_ahead = services.input_cache.read_ahead
 
     def take(self, connection: Connection, line: re.Match[bytes], headers: Headers, body: bytes) -> bool:
         """Whether the request is served here. `body` is what has arrived of it."""
+        name = (line["download"] or b"").decode()
+        if name and (body or connection.unread):
+            return False
+        if is_small_name(name):
+            self._services.input_cache.request(name, partial(_send_small_input, connection))
+            return True
         if not self._limiter.has_room():
             return False
         if line["upload"]:
             is_busy = len(self._limiter.bare_transfers) >= _BUSY_TRANSFERS
             stream = _Stream(connection, body, _READ_BYTES_WHEN_BUSY if is_busy else _READ_BYTES)
             work = self._upload(connection, stream, headers.expects_continue)
-        else:
-            name = line["download"].decode()
-            if body or connection.unread or not (self._services.files.is_local and is_stored_name(name)):
-                return False
+        elif self._services.files.is_local and is_stored_name(name):
             work = self._download(connection, name)
+        else:
+            return False
         connection.detach()
         connection.peer.setblocking(False)
         task = self._loop.create_task(work)
@@ -101,6 +110,13 @@ class Transfers:
             if download.file is not None:
                 os.close(download.file)
         connection.finish()
+
+
+def _send_small_input(connection: Connection, answer: Answer) -> None:
+    if isinstance(answer, bytes):
+        connection.respond(answer, _FILE_HEADERS)
+    else:
+        connection.refuse(answer)
 
 
 class _Stream:

@@ -47,7 +47,10 @@ class Call:
             raise MusterdError(f"the query: {error}") from None
 
     async def json(self, kind: type[T]) -> T:
-        return decode(b"".join([chunk async for chunk in self._chunks(MAX_JSON_BYTES)]), kind, "the body")
+        return decode(await self.body(MAX_JSON_BYTES), kind, "the body")
+
+    async def body(self, limit: int) -> bytes:
+        return b"".join([chunk async for chunk in self._chunks(limit)])
 
     @asynccontextmanager
     async def spooled_body(self, limit: int) -> AsyncIterator[tuple[BinaryIO, bytes]]:

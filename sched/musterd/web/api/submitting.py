@@ -9,14 +9,14 @@ from functools import partial
 from http import HTTPStatus
 from typing import BinaryIO
 
-from msgspec.structs import replace
-
 from musterd.accounts.api_tokens import lock_key, record_key
 from musterd.apps.catalog import find_offer
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
+from musterd.files.free_space import require_database_room
 from musterd.files.input_uses import hold_inputs
-from musterd.files.store import input_name
+from musterd.files.small_inputs import add_upload
+from musterd.files.store import SMALL_BYTES, input_name
 from musterd.jobs.batch_writer import refusal
 from musterd.jobs.owners import load_limits
 from musterd.jobs.progress import list_batches
@@ -25,7 +25,8 @@ from musterd.model.api import JSON_LINES, KEY_HEADER, Submission, Upload
 from musterd.model.jobs import InputFile, JobSpec, NewJob
 from musterd.model.limits import check_name
 from musterd.model.owner_limits import OwnerLimits
-from musterd.model.submission import JobEntry, JobMaker
+from musterd.model.small_inputs import small_input
+from musterd.model.submission import JobEntry, JobMaker, entry_inputs
 from musterd.model.views import BatchStatus
 from musterd.web.api.calls import MAX_JSON_BYTES, Call, Refusal, decode
 
@@ -49,6 +50,22 @@ def _uploaded_file(secret: bytes, upload_id: str) -> InputFile:
 
 async def upload_input(call: Call) -> Upload:
     """Store an input file."""
+    nbytes = call.request.content_length
+    file = await (_store_small if nbytes is not None and nbytes <= SMALL_BYTES else _store_large)(call)
+    # The id signs the size and MD5: hosts would keep false ones, and fail other owners' jobs too.
+    payload = f"{file.name}-{file.md5}-{file.nbytes}"
+    return Upload(f"{payload}-{_sign(call.services.keys.upload_secret, payload)}", file.nbytes)
+
+
+async def _store_small(call: Call) -> InputFile:
+    file = small_input(await call.body(SMALL_BYTES))
+    require_database_room(call.services.project.database_folder)
+    async with call.services.briefly_connected() as connection:
+        await add_upload(connection, file, call.services.clock())
+    return file
+
+
+async def _store_large(call: Call) -> InputFile:
     services = call.services
 
     async def hold(name: str) -> None:
@@ -59,9 +76,7 @@ async def upload_input(call: Call) -> Upload:
         await hold(input_name(digest))  # so that retention knows of it, whatever becomes of this call
         file = await asyncio.to_thread(services.files.add_input, body)
     await hold(file.name)  # its day of grace starts now
-    # The id signs the size and MD5: hosts would keep false ones, and fail other owners' jobs too.
-    payload = f"{file.name}-{file.md5}-{file.nbytes}"
-    return Upload(f"{payload}-{_sign(services.keys.upload_secret, payload)}", file.nbytes)
+    return file
 
 
 def _lines(body: BinaryIO) -> Iterator[tuple[str, bytes]]:
@@ -115,7 +130,7 @@ async def _store(
         raise MusterdError("jobs cannot share a name; name the batch instead")
     if submission.count is not None and next(entries, None):
         raise MusterdError("give count or jobs, not both")
-    inputs = [replace(find_input(upload_id), open_name=name) for name, upload_id in shared.inputs.items()]
+    inputs = entry_inputs(shared, find_input)
     maker = JobMaker(await find_offer(connection, submission.app), owner, shared, inputs, submission.name)
     listed = (maker.job(entry, origin, find_input) for origin, entry in entries)
     jobs = listed if submission.count is None else copies(submission.count)
@@ -129,6 +144,7 @@ async def _store(
         name=submission.name,
         priority=maker.priority,
         files=call.services.files,
+        database_folder=call.services.project.database_folder,
     )
     return batch.id
 

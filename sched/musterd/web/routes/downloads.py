@@ -3,7 +3,9 @@
 from aiohttp import web
 
 from musterd.files.store import is_stored_name
+from musterd.model.small_inputs import is_small_name
 from musterd.transfers.imported_names import find_old_download
+from musterd.transfers.send_content import send_content
 from musterd.transfers.send_file import send_file
 from musterd.web.services import SERVICES, DatabaseAway
 
@@ -26,7 +28,7 @@ async def download(request: web.Request) -> web.StreamResponse:
 async def old_download(request: web.Request) -> web.StreamResponse:
     """In an imported project it takes the place of `download`, and knows BOINC's names too."""
     name = request.match_info["name"]
-    if not is_stored_name(name) and name.isprintable():
+    if not (is_stored_name(name) or is_small_name(name)) and name.isprintable():
         try:
             async with request.app[SERVICES].briefly_connected() as connection:
                 name = await find_old_download(connection, name) or name
@@ -36,6 +38,11 @@ async def old_download(request: web.Request) -> web.StreamResponse:
 
 
 async def send_input(request: web.Request, name: str) -> web.StreamResponse:
+    if is_small_name(name):
+        answer = await request.app[SERVICES].input_cache.get(name)
+        if isinstance(answer, bytes):
+            return send_content(request, answer, name, HEADERS)
+        return web.Response(status=answer)
     response = await send_file(request, request.app[SERVICES].files, name, HEADERS)
     if response is None:
         raise web.HTTPNotFound

@@ -1,0 +1,60 @@
+"""Chooses how the client sends each input of a submission: inside its job's line, or as an upload."""
+
+import hashlib
+import io
+import os
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import BinaryIO
+
+from musterd.model.small_inputs import read_if_small
+from musterd.model.submission import MAX_INLINE_BYTES, InlineInput
+
+# In base64 they take a third more, and must leave room within the limits on a line and on a body.
+_BYTES_PER_JOB = 400_000
+_BYTES_PER_BATCH = 2**31
+_BYTES_PER_CONTENT = 2**17  # sending more copies than this takes longer than one upload
+_REMEMBERED = 100_000
+
+
+class InputSender:
+    """The choice depends on the jobs alone, so a repeated submission has the same body."""
+
+    def __init__(self, upload: Callable[[BinaryIO], str]) -> None:
+        self._upload = upload
+        self._upload_file = lru_cache(maxsize=10_000)(self._upload_path)
+        self._read = lru_cache(maxsize=500)(read_if_small)
+        self._sent: dict[bytes, int | str] = {}
+        """By a small content's digest: how many bytes its copies have taken, or its upload's id."""
+        self._room = _BYTES_PER_BATCH
+
+    def send(self, inputs: Mapping[str, str | os.PathLike[str] | bytes]) -> dict[str, str | InlineInput]:
+        """Takes the inputs of one job, and returns them as its line gives them."""
+        entries: dict[str, str | InlineInput] = {}
+        least_room = max(0, self._room - _BYTES_PER_JOB)
+        for name, source in inputs.items():
+            if isinstance(source, bytes):
+                entries[name] = self._send_content(source, self._room - least_room)
+            elif (content := self._read(path := os.fspath(source), MAX_INLINE_BYTES)) is None:
+                entries[name] = self._upload_file(path)
+            else:
+                entries[name] = self._send_content(content, self._room - least_room)
+        return entries
+
+    def _send_content(self, content: bytes, room: int) -> str | InlineInput:
+        if len(self._sent) >= _REMEMBERED:
+            self._sent.clear()
+        digest, nbytes = hashlib.sha256(content).digest(), len(content)
+        sent = self._sent.get(digest, 0)
+        if isinstance(sent, str):
+            return sent
+        if nbytes > min(room, MAX_INLINE_BYTES) or sent >= _BYTES_PER_CONTENT:
+            upload_id = self._sent[digest] = self._upload(io.BytesIO(content))
+            return upload_id
+        self._sent[digest] = sent + nbytes
+        self._room -= nbytes
+        return InlineInput(content)
+
+    def _upload_path(self, path: str) -> str:
+        with open(path, "rb") as file:
+            return self._upload(file)
