@@ -4,11 +4,11 @@ import csv
 import difflib
 import io
 import itertools
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -288,7 +288,7 @@ def _entry(cells: _Cells) -> JobEntry:
     inputs: dict[str, str] = {}
     for column, cell in cells:
         if column.startswith("input:"):
-            open_name = column.removeprefix("input:") or PurePath(str(cell)).name
+            open_name = column.removeprefix("input:") or os.path.basename(str(cell))
             if open_name in inputs:
                 raise MusterdError(f"two files are named {open_name!r}; give each a name of its own")
             inputs[open_name] = cell
