@@ -36,10 +36,23 @@ class BackgroundTask(ABC):
     def __init__(self, backend: BackendContext) -> None:
         self.backend = backend
         self.settings = backend.project.settings
+        self.is_due = asyncio.Event()
 
     @abstractmethod
     async def step(self) -> float:
         """Does a bounded piece of work, and returns the seconds to sleep. It may fail at any point."""
+
+    def next_due(self) -> str:
+        """SQL for the time at which it next has work: NULL for never, 0 for now.
+
+        A task that has such a query sleeps on after each pause, until `is_due` is set.
+        """
+        return ""
+
+    @property
+    def busy(self) -> bool:
+        """It has work under way, and so is stepped whether or not more is due."""
+        return False
 
     async def close(self) -> None:  # noqa: B027
         """Ends whatever it has started."""
@@ -63,6 +76,9 @@ async def run_forever(background_task: BackgroundTask) -> None:
                 if failure:
                     log.info("%s works again", name)
                 failure = None
+            background_task.is_due.clear()
             await asyncio.sleep(pause)
+            if pause and not failure and not background_task.busy and background_task.next_due():
+                await background_task.is_due.wait()
     finally:
         await background_task.close()

@@ -13,8 +13,9 @@ from musterd.cluster.nodes import EnrolledNode, load_nodes
 from musterd.db.connections import Connection
 from musterd.jobs import fair_share_usage, wait_reasons
 from musterd.jobs.queues import load_queues
+from musterd.model.jobs import Target
 from musterd.project.policy_watch import PolicyWatch
-from musterd.queues.admission import keeps_own_time
+from musterd.queues.admission import UNPLACED, keeps_own_time
 from musterd.queues.cycle import Decisions, Snapshot, run_cycle
 from musterd.queues.model import Queue, QueuedJob, Reason, Running
 from musterd.queues.policy import Policy
@@ -28,6 +29,20 @@ WALLTIME_GRACE = 120.0
 LOG_STARTS, LOG_REASONS = 8, 64
 """The classes that `log_filter` can drop."""
 _LOGGED_JOBS = 50
+
+# A cycle has work while a cluster job waits, is placed or runs.
+_NEXT_DUE = f"""
+SELECT CASE WHEN EXISTS (SELECT FROM queue WHERE cluster) AND (
+    EXISTS (
+        SELECT FROM (SELECT {UNPLACED} UNION ALL SELECT host_id FROM node) n (host_id), LATERAL (
+            SELECT FROM open_job
+            WHERE target = {Target.HOST} AND target_id = n.host_id AND unsent > 0 AND NOT held LIMIT 1
+        ) waiting
+    ) OR EXISTS (
+        SELECT FROM node, LATERAL (SELECT FROM running_task WHERE host_id = node.host_id LIMIT 1) running
+    )
+) THEN 0 ELSE coalesce(decayed_at + {{half_life}}, 0) END FROM usage_decay
+"""
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +58,9 @@ class ClusterTask(BackgroundTask):
         self._count = -1
         self._stepped_at = self._listening_since = -math.inf
         self._cleaned_at = self._warned_at = -math.inf
+
+    def next_due(self) -> str:
+        return _NEXT_DUE.format(half_life=f"'{float(self._watch.current().half_life)}'::float8")
 
     async def step(self) -> float:
         began, now, policy = time.monotonic(), self.backend.clock(), self._watch.current()

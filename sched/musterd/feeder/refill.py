@@ -16,12 +16,13 @@ from musterd.jobs.queues import load_queues, load_running
 from musterd.jobs.waiting import JobReader
 from musterd.queues.limits import Tally
 from musterd.queues.offers import Conditions
-from musterd.queues.policy import Policy, make_policy
+from musterd.queues.policy import Options, Policy, make_policy
 from musterd.queues.ranking import follows_priority
 from musterd.settings import Settings
 from musterd_ext.slots import SlotArray
 
 QUEUE_SCAN_SECONDS = 0.2
+IDLE_SCAN_SECONDS = 5.0
 REWIND_SECONDS = 2.0
 """How often every subqueue is checked for jobs that have appeared before its cursor."""
 TURN_SECONDS = 1.0
@@ -66,23 +67,33 @@ class Feeder:
         self._job_classes: dict[int, JobClass] = {}
         self._queue_scans, self._rewinds, self._refills = _RateLimiter(), _RateLimiter(), _RateLimiter()
         self._rankings, self._corrections, self._taken_checks = _RateLimiter(), _RateLimiter(), _RateLimiter()
+        self._policy_checks = _RateLimiter()
         self._refill_server = RefillServer(self._subqueues, self._reader, slots.capacity)
         self._recently_refilled = self._refill_server.recently_cached
         self._is_filling = False
+        self._scanned_under: tuple[Policy, Options] | None = None
 
-    async def run_pass(self, connection: Connection, *, thorough: bool = True, part: Part = WHOLE) -> None:
-        """A pass that is not `thorough` skips the periodic steps that ran recently."""
+    async def run_pass(
+        self, connection: Connection, *, thorough: bool = True, part: Part = WHOLE, idle: bool = False
+    ) -> None:
+        """A pass that is not `thorough` skips the periodic steps that ran recently.
+
+        `idle`: no machine has had a request or announced a change lately, so they are seldom needed.
+        """
         subqueues, slot_writer = self._subqueues, self._subqueues.slot_writer
         if is_new_part := part != subqueues.part:
             level = logging.DEBUG if part.of == subqueues.part.of else logging.INFO
             log.log(level, "machines at work: %d", part.of)
             subqueues.take_part(part)
-        if part != WHOLE and (thorough or self._taken_checks.is_due(TAKEN_CHECK_SECONDS, 0.02)):
+        idle = idle and not self._has_new_policy()
+        scan_seconds = IDLE_SCAN_SECONDS if idle else QUEUE_SCAN_SECONDS
+        check_seconds = IDLE_SCAN_SECONDS if idle else TAKEN_CHECK_SECONDS
+        if part != WHOLE and (thorough or self._taken_checks.is_due(check_seconds, 0.02)):
             with self._taken_checks:
                 await self._evict_taken(connection)
         changed = subqueues.sweep() > 0 or self._is_filling
         called = is_new_part or (slot_writer.called and self._queue_scans.is_due(0, 0.3))
-        if thorough or called or self._queue_scans.is_due(QUEUE_SCAN_SECONDS, 0.05):
+        if thorough or called or self._queue_scans.is_due(scan_seconds, 0.05):
             with self._queue_scans:
                 await self._scan_queues(connection, thorough)
             await self._fill_gaps(connection, thorough)
@@ -99,6 +110,14 @@ class Feeder:
                 slot_writer.rank_afresh()
         slot_writer.end_pass(self._queue_scans.began)
 
+    def _has_new_policy(self) -> bool:
+        """A policy file was edited, or prime time began or ended. The database announces neither."""
+        if not self._policy_checks.is_due(QUEUE_SCAN_SECONDS, 0.05):
+            return False
+        with self._policy_checks:
+            policy = self._policy()
+            return self._scanned_under != (policy, policy.options_at(self._clock()))
+
     async def _evict_taken(self, connection: Connection) -> None:
         """Withdraws the jobs that other machines have sent."""
         subqueues = [subqueue for subqueue in self._subqueues.by_key.values() if subqueue.cached]
@@ -111,6 +130,7 @@ class Feeder:
     async def _scan_queues(self, connection: Connection, thorough: bool) -> None:
         self._subqueues.slot_writer.begin_queue_scan()
         policy, now = self._policy(), self._clock()
+        self._scanned_under = policy, policy.options_at(now)
         by_priority = not follows_priority(policy.options_at(now))
         first_jobs = await read_first_jobs(connection, by_priority=by_priority)
         class_ids = {key.class_id for key in first_jobs}

@@ -35,6 +35,12 @@ DELETE FROM running_task WHERE ctid = ANY (ARRAY(
     FOR UPDATE SKIP LOCKED
 ))
 """
+_NEXT_DUE = """
+SELECT least(
+    (SELECT min(deadline) FROM running_task WHERE NOT overdue),
+    (SELECT min(reserved_until) FROM open_job WHERE unsent > 0)
+)
+"""
 
 
 async def time_out_tasks(connection: Connection, now: float, limit: int) -> int:
@@ -50,6 +56,9 @@ async def abandon_tasks(connection: Connection, due_before: float) -> None:
 
 
 class DeadlineTask(BackgroundTask):
+    def next_due(self) -> str:
+        return _NEXT_DUE
+
     async def step(self) -> float:
         backend = self.backend
         async with backend.connection() as connection:

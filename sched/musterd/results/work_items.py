@@ -19,6 +19,10 @@ _DUE = """
 SELECT kind, id FROM app, unnest($1::smallint[]) AS k (kind),
 LATERAL (SELECT FROM chore WHERE kind = k.kind AND app_id = app.id AND due_at <= $2 ORDER BY due_at LIMIT 1) c
 """
+_NEXT_DUE = """
+SELECT min(due_at) FROM app, unnest(ARRAY[{kinds}]) AS k (kind),
+LATERAL (SELECT due_at FROM chore WHERE kind = k.kind AND app_id = app.id ORDER BY due_at LIMIT 1) c
+"""
 _LEASE = """
 UPDATE chore SET due_at = $5 WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM chore WHERE kind = $1 AND app_id = $2 AND due_at <= $3 AND stalled_for = 0
@@ -62,6 +66,11 @@ class WorkItem(Struct):
     failed_attempts: int = 0
     stalled_for: float = 0.0
     """The most seconds that project code has run on it without answering."""
+
+
+def next_due_query(kinds: Iterable[WorkKind]) -> str:
+    """SQL for the time at which the first item of these kinds is due."""
+    return _NEXT_DUE.format(kinds=", ".join(str(int(kind)) for kind in kinds))
 
 
 async def due_work_items(

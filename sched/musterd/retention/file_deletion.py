@@ -13,7 +13,7 @@ from musterd.files.upload_rows import discard_task_outputs, last_unlisted_job
 from musterd.model.jobs import decode_inputs
 from musterd.model.tasks import Outcome, Verdict, WorkKind
 from musterd.results.repository import JobRepository, StoredJob
-from musterd.results.work_items import due_work_items
+from musterd.results.work_items import due_work_items, next_due_query
 from musterd.retention.output_files import delete_discarded_outputs
 
 BATCH = 2000
@@ -37,6 +37,13 @@ SELECT name, held_at FROM input_file WHERE uses = 0 AND keep_until <= $1
 ORDER BY keep_until LIMIT $2 FOR UPDATE SKIP LOCKED
 """
 _KEEP_LONGER = "UPDATE input_file SET keep_until = $2, held_at = DEFAULT WHERE name = ANY ($1)"
+_NEXT_DUE = f"""
+SELECT least(
+    (SELECT 0 FROM discarded_output ORDER BY job_id LIMIT 1),
+    {{delay}} + ({next_due_query([WorkKind.DELETE_FILES])}),
+    {{delay}} + (SELECT min(keep_until) FROM input_file WHERE uses = 0)
+)
+"""
 
 
 async def _discard_surplus_outputs(connection: Connection, jobs: list[StoredJob]) -> None:
@@ -97,6 +104,9 @@ async def delete_unused_inputs(connection: Connection, files: FileStore, ended_b
 
 
 class FileDeletionTask(BackgroundTask):
+    def next_due(self) -> str:
+        return _NEXT_DUE.format(delay=f"'{self.settings.lifecycle.delete_delay_hours * HOUR}'::float8")
+
     async def step(self) -> float:
         files = self.backend.files
         ended_by = self.backend.clock() - self.settings.lifecycle.delete_delay_hours * HOUR

@@ -17,6 +17,7 @@ from musterd.retention.abandoned import CleanUpTask
 from musterd.retention.file_deletion import FileDeletionTask
 from musterd.retention.purge import PurgeTask
 from musterd.server.context import ProcessContext
+from musterd.server.waker import wake_tasks
 from musterd.validation.report_task import ReportTask
 from musterd.validation.work_item_task import WorkItemTask
 
@@ -31,12 +32,14 @@ BACKGROUND_TASKS: tuple[type[BackgroundTask], ...] = (
     CleanUpTask,
     StatisticsTask,
 )
-_CONNECTIONS = 6
+_CONNECTIONS = 7
 
 
 async def run(context: ProcessContext) -> None:
     project = context.project
     async with open_pool(project, _CONNECTIONS) as pool, asyncio.TaskGroup() as group:
         backend = BackendContext(project, pool, open_files(project), context.clock, Random())
-        for background_task in BACKGROUND_TASKS:
-            group.create_task(run_forever(background_task(backend)))
+        tasks = [task_class(backend) for task_class in BACKGROUND_TASKS]
+        group.create_task(wake_tasks(backend, tasks))
+        for task in tasks:
+            group.create_task(run_forever(task))

@@ -17,6 +17,9 @@ class ReportTask(BackgroundTask):
     _after = 0
     _rewind_at = 0.0
 
+    def next_due(self) -> str:
+        return "SELECT 0 FROM ended_task ORDER BY id LIMIT 1"
+
     async def step(self) -> float:
         if time.monotonic() >= self._rewind_at:
             self._after, self._rewind_at = 0, time.monotonic() + REWIND_SECONDS

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 from contextlib import suppress
 
@@ -160,6 +161,11 @@ class WorkItemTask(BackgroundTask):
     def busy(self) -> bool:
         return any(worker.held for worker in self._workers.values())
 
+    def next_due(self) -> str:
+        used = (worker.used_at for worker in self._workers.values())
+        closing = f"'{min(used, default=math.inf) + LINGER_SECONDS}'::float8"
+        return f"SELECT least(({work_items.next_due_query(_CODE_NAMES)}), {closing})"
+
     async def step(self) -> float:
         now = self.backend.clock()
         async with self.backend.connection() as connection:
@@ -167,6 +173,7 @@ class WorkItemTask(BackgroundTask):
                 await worker.write_outcomes(connection)
                 if not worker.held and now - worker.used_at > LINGER_SECONDS:
                     await worker.close()
+                    worker.used_at = math.inf  # nothing to close until it is used again
             for key in await work_items.due_work_items(connection, list(_CODE_NAMES), now):
                 if key not in self._workers:
                     self._workers[key] = _AppWorker(self.backend, *key)
