@@ -201,7 +201,7 @@ async def test_several_workers_keep_every_rule_under_concurrent_requests(project
     tasks = await connection.fetch(
         f"SELECT {columns} FROM running_task UNION ALL SELECT {columns} FROM ended_task"
     )
-    # A request that was overtaken is taken for a clone's, so there may be more ids than hosts.
+    assert await connection.fetchval("SELECT count(*) FROM host") == len(hosts)
     systems = "SELECT host_id, request -> 'host_info' ->> 'os_name' FROM host_description"
     system_of = dict(await connection.fetch(systems))
     by_job = defaultdict(list)
