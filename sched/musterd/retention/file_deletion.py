@@ -8,15 +8,19 @@ from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.files.deletion_lock import may_delete_files
 from musterd.files.input_uses import UPLOAD_GRACE, keep_for_retry, release_inputs
+from musterd.files.small_inputs import delete_released, delete_shared, release_own
 from musterd.files.store import FileStore, OutputKey
 from musterd.files.upload_rows import discard_task_outputs, last_unlisted_job
 from musterd.model.jobs import decode_inputs
+from musterd.model.small_inputs import is_small_name
 from musterd.model.tasks import Outcome, Verdict, WorkKind
 from musterd.results.repository import JobRepository, StoredJob
 from musterd.results.work_items import due_work_items, next_due_query
 from musterd.retention.output_files import delete_discarded_outputs
 
 BATCH = 2000
+EXPIRIES = 10
+"""Groups of jobs whose own small inputs go in one statement."""
 INTERVAL = 1.0
 
 _TAKE = f"""
@@ -41,7 +45,8 @@ _NEXT_DUE = f"""
 SELECT least(
     (SELECT 0 FROM discarded_output ORDER BY job_id LIMIT 1),
     {{delay}} + ({next_due_query([WorkKind.DELETE_FILES])}),
-    {{delay}} + (SELECT min(keep_until) FROM input_file WHERE uses = 0)
+    {{delay}} + (SELECT min(keep_until) FROM input_file WHERE uses = 0),
+    {{delay}} + (SELECT min(keep_until) FROM input_expiry)
 )
 """
 
@@ -82,6 +87,9 @@ async def delete_job_files(connection: Connection, app_id: int, ended_by: float,
         jobs = [repository.jobs[job_id] for job_id in released]
         failed = (file for job in jobs if job.may_run_again for file in inputs[job.id][0])
         await keep_for_retry(connection, failed, ended_by)
+        await release_own(
+            connection, {job.id: job.may_run_again for job in jobs if own_inputs[job.id]}, ended_by
+        )
         await repository.load_tasks(job for job in jobs if job.spec.outputs)
         await _discard_surplus_outputs(connection, jobs)
         await connection.execute(_FINISH, released)
@@ -96,8 +104,9 @@ async def delete_unused_inputs(connection: Connection, files: FileStore, ended_b
         if not rows or not await may_delete_files(connection):
             return 0
         gone = await asyncio.to_thread(
-            lambda: [name for name, held in rows if files.delete_input(name, held)]
+            lambda: [name for name, held in rows if is_small_name(name) or files.delete_input(name, held)]
         )
+        await delete_shared(connection, gone)
         await connection.execute("DELETE FROM input_file WHERE name = ANY ($1)", gone)
         await connection.execute(_KEEP_LONGER, [row[0] for row in rows], ended_by + UPLOAD_GRACE)
     return len(rows)
@@ -116,5 +125,6 @@ class FileDeletionTask(BackgroundTask):
                 for _, app_id in await due_work_items(connection, [WorkKind.DELETE_FILES], ended_by)
             ]
             counts.append(await delete_unused_inputs(connection, files, ended_by, BATCH))
+            expired = await delete_released(connection, ended_by, EXPIRIES)
         counts.append(await delete_discarded_outputs(self.backend, BATCH))
-        return 0 if BATCH in counts else INTERVAL
+        return 0 if BATCH in counts or expired == EXPIRIES else INTERVAL
