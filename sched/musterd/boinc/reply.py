@@ -1,17 +1,19 @@
 """Scheduler replies: an element to a line, which every client version can read."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
 from musterd.boinc.host_state import HostState, md5_hex
-from musterd.boinc.signing import upload_certificate
-from musterd.boinc.workunits import MASTER_URL, DispatchJob, file_infos, file_refs, flag
-from musterd.boinc.xml_text import MESSAGE_LIMIT, NAME_LIMIT, element, escape
+from musterd.boinc.signing import certifier
+from musterd.boinc.workunits import DispatchJob, flag
+from musterd.boinc.xml_text import MESSAGE_LIMIT, element, escape
 from musterd.clock import DAY
 from musterd.model.apps import App, AppVersion
 from musterd.model.messages import Cause, Message
 from musterd.settings import Settings
+from musterd_ext.reply_parts import MASTER_URL, acks, file_infos, file_refs, identity, task_elements
 
 MAX_DELAY = 2 * DAY
 
@@ -21,15 +23,6 @@ _FIRST_WITHOUT_DCF = 70028
 _FIRST_WITH_NO_RSC_APPS = 70040
 _OLD_REFUSALS = {"CPU": b"no_cpu_apps", "NVIDIA": b"no_cuda_apps", "ATI": b"no_ati_apps"}
 _OLD_OUTPUT_FLAGS = b"<generated_locally/>\n<upload_when_present/>\n"
-
-_IDENTITY = (
-    b"<userid>%d</userid>\n<user_name>%b</user_name>\n<user_total_credit>%f</user_total_credit>\n"
-    b"<user_expavg_credit>%f</user_expavg_credit>\n<user_create_time>%d</user_create_time>\n"
-    b"<email_hash>%b</email_hash>\n<cross_project_id>%b</cross_project_id>\n"
-    b"<external_cpid>%b</external_cpid>\n<teamid>%d</teamid>\n<team_name>%b</team_name>\n"
-    b"<host_total_credit>%f</host_total_credit>\n<host_expavg_credit>%f</host_expavg_credit>\n"
-    b"<host_create_time>%d</host_create_time>\n<host_venue>%b</host_venue>\n"
-)
 
 
 class VersionText(Struct, frozen=True, gc=False):
@@ -127,7 +120,7 @@ def refusal(text: str, delay: float = 0.0, *, notice: bool = False, cause: Cause
 class ReplyWriter:
     def __init__(self, settings: Settings, upload_secret: bytes) -> None:
         dispatch = settings.dispatch
-        self._secret = upload_secret
+        self._certify = certifier(upload_secret)
         interval = dispatch.min_sendwork_interval
         self._least_delay = max(1.01 * interval, interval + 1) if interval else 0.0
         self._next_rpc_delay = dispatch.next_rpc_delay
@@ -175,23 +168,7 @@ class ReplyWriter:
 
     def _write_host(self, out: list[bytes], reply: Reply, host: HostState) -> None:
         account = host.account
-        identity = (
-            account.id,
-            escape(account.name, NAME_LIMIT),
-            account.total_credit,
-            account.expavg_credit,
-            account.created_at,
-            md5_hex(account.email).encode(),
-            escape(account.cross_project_id, 63),
-            md5_hex(account.cross_project_id + account.email).encode(),
-            account.team_id or 0,
-            escape(account.team_name, NAME_LIMIT) if account.team_name else b"",
-            host.total_credit,
-            host.expavg_credit,
-            host.created_at,
-            escape(host.venue, NAME_LIMIT) if host.venue else b"",
-        )
-        out.append(_IDENTITY % identity)
+        out.append(identity(host, *_public_hashes(account.email, account.cross_project_id)))
         if reply.assigns_host_id:
             out.append(b"<hostid>%d</hostid>\n" % host.id)
         if account.project_prefs:
@@ -213,26 +190,18 @@ class ReplyWriter:
         output_flags = _OLD_OUTPUT_FLAGS if is_old else b""
         written: set[Program | bytes] = set()
         for task in tasks:
-            job, program = task.job, task.program
+            program = task.program
             if program not in written and program.text.start:
                 if program.text.app not in written:
                     out.append(program.text.app)
                 written |= {program, program.text.app}
                 _write_version(out, program, is_old)
-            name = b"%b_%d" % (job.name, task.replica)
-            out += job.description, task.bounds, b"</workunit>\n"
-            refs = b"<report_immediately/>\n" if task.report_immediately else b""
-            for index, (max_nbytes, info, ref) in enumerate(job.outputs):
-                upload = b"%b_%d_%d" % (name, job.id, index)  # as upload_name
-                out.append(
-                    b"<file_info>\n<name>%b</name>\n%b%b<xml_signature>\n%b\n</xml_signature>\n</file_info>\n"
-                    % (upload, info, output_flags, upload_certificate(self._secret, upload, max_nbytes))
-                )
-                refs += b"<file_ref>\n<file_name>%b</file_name>\n%b</file_ref>\n" % (upload, ref)
-            out.append(
-                b"<result>\n<name>%b</name>\n<wu_name>%b</wu_name>\n<report_deadline>%d</report_deadline>\n"
-                b"%b%b</result>\n" % (name, job.name, task.deadline, program.text.label, refs)
-            )
+            out.append(task_elements(task, output_flags, self._certify))
+
+
+@lru_cache(maxsize=2**14)
+def _public_hashes(email: str, cross_project_id: str) -> tuple[bytes, bytes]:
+    return md5_hex(email).encode(), md5_hex(cross_project_id + email).encode()
 
 
 def _block(tag: bytes, lines: str) -> bytes:
@@ -253,8 +222,8 @@ def _write_version(out: list[bytes], program: Program, is_old: bool) -> None:
 
 
 def _write_instructions(out: list[bytes], reply: Reply, client_version: int) -> None:
-    for name in reply.acks:
-        out.append(b"<result_ack>\n<name>%b</name>\n</result_ack>\n" % escape(name, NAME_LIMIT))
+    if reply.acks:
+        out.append(acks(reply.acks))
     for name in reply.aborts:
         out.append(b"<result_abort>\n%b</result_abort>\n" % element("name", name))
     for name in reply.aborts_if_not_started:

@@ -2,6 +2,8 @@
 
 import hashlib
 import hmac
+from binascii import hexlify
+from collections.abc import Callable
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import padding, rsa, utils
@@ -77,6 +79,18 @@ def sign_successor(old_key: PrivateKey, new_key_text: str, *, stripped: bool) ->
     """Signs a new code-signing key. Clients from 7.0 on check its text stripped, older ones whole."""
     text = new_key_text.strip() if stripped else new_key_text
     return sign(old_key, hashlib.md5(text.encode()).hexdigest())
+
+
+def certifier(secret: bytes) -> Callable[[bytes, int], bytes]:
+    """`upload_certificate` for one secret, which is then set up only once."""
+    keyed = hashlib.blake2b(key=secret, digest_size=_CERTIFICATE_BYTES).copy
+
+    def certify(name: bytes, max_nbytes: int) -> bytes:
+        state = keyed()
+        state.update(b"%d %b" % (max_nbytes, name))
+        return hexlify(state.digest())
+
+    return certify
 
 
 def upload_certificate(secret: bytes, name: bytes, max_nbytes: int) -> bytes:

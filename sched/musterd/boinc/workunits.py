@@ -1,16 +1,12 @@
 """A waiting job as dispatch sees it, with its part of a reply already rendered."""
 
-from collections.abc import Iterable
-
 import msgspec
 from msgspec import Struct
 
 from musterd.boinc.xml_text import element, escape
 from musterd.model.jobs import InputFile, JobSpec, OutputFile
 from musterd.model.launcher import STATUS_FILE
-
-MASTER_URL = b"\x00"
-"""Stands for the project's address, which can depend on the request. No other NUL gets into a reply."""
+from musterd_ext.reply_parts import MASTER_URL, file_infos, file_refs
 
 _WORKUNIT = b"<workunit>\n<name>%b</name>\n"
 
@@ -60,34 +56,6 @@ decode_job = msgspec.msgpack.Decoder(DispatchJob).decode
 
 def flag(tag: bytes, is_set: bool) -> bytes:
     return b"<%b/>\n" % tag if is_set else b""
-
-
-def file_infos(files: Iterable[InputFile]) -> bytes:
-    lines = []
-    for file in files:
-        name = escape(file.name)
-        lines.append(b"<file_info>\n<name>%b</name>\n<nbytes>%d</nbytes>\n" % (name, file.nbytes))
-        lines += [element("url", url, None) for url in file.urls] or [
-            b"<url>%bdownload/%b</url>\n" % (MASTER_URL, name)
-        ]
-        if file.signature:
-            lines.append(b"<file_signature>\n%b</file_signature>\n" % file.signature.encode())
-        lines += element("md5_cksum", file.md5), flag(b"executable", file.executable)
-        lines += flag(b"sticky", file.sticky), b"</file_info>\n"
-    return b"".join(lines)
-
-
-def file_refs(files: Iterable[InputFile]) -> bytes:
-    return b"".join(
-        b"<file_ref>\n%b%b%b%b</file_ref>\n"
-        % (
-            element("file_name", file.name),
-            element("open_name", file.open_name, None) if file.open_name else b"",
-            flag(b"main_program", file.main_program),
-            flag(b"copy_file", file.copy),
-        )
-        for file in files
-    )
 
 
 def render_bounds(fpops: float, fpops_bound: float, memory: float, disk: float) -> bytes:
