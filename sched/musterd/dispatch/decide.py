@@ -91,6 +91,7 @@ class Dispatcher:
         self._client_checks = ClientChecks(settings)
         self._policy = policy_for(settings)
         self._limits = configured_limits(settings)
+        self._most_reports = min(settings.max_results_accepted or reports.MAX_REPORTS, reports.MAX_REPORTS)
 
     def screen(self, request: SchedulerRequest, now: float) -> Reply | None:
         """The reply to a request that has nothing to store and can get nothing, so needs no database."""
@@ -190,9 +191,9 @@ class Dispatcher:
     def _take_reports(self, decision: Decision) -> dict[str, RunningTask]:
         """Returns the tasks that are still running."""
         request, host, settings = decision.request, decision.host, self._settings
-        most = min(settings.max_results_accepted or reports.MAX_REPORTS, reports.MAX_REPORTS)
-        accepted = request.reports[:most]
-        running, foreign = host.running.copy(), {task.name: task for task in host.foreign_tasks}
+        accepted = request.reports[: self._most_reports]
+        running = host.running.copy()
+        foreign = {task.name: task for task in host.foreign_tasks} if host.foreign_tasks else {}
         ncpus = max(1, request.host_info.p_ncpus)
         for report in accepted:
             if task := running.pop(report.name, None) or foreign.pop(report.name, None):
@@ -268,7 +269,8 @@ class Dispatcher:
             frozenset(no) if no and settings.keyword_sched else None,
             catalog.takes_uploads,
         )
-        requester.passed_over.update(taken)
+        if taken:
+            requester.passed_over.update(taken)
         limits = [*self._limits, JobLimit(jobs=choices.max_jobs)] if choices.max_jobs else self._limits
         return Selection(
             VersionChooser(request, host, capacity, choices, catalog, settings, self._rng, decision.now),

@@ -10,6 +10,7 @@ MAX_REPORTS = 10_000
 """In one request. The rest are not acknowledged, so they come again."""
 
 _UPLOADED = 5
+_SUCCESS = Outcome.SUCCESS  # looking up a member of an enum costs as much as a call
 _ABORTS = {200: Outcome.USER_ABORT, 202: Outcome.PROJECT_ABORT, 203: Outcome.USER_ABORT}
 
 
@@ -23,7 +24,7 @@ class EndedTask(Struct, gc=False):
 
 def ended_by_report(task: RunningTask, report: Report, ncpus: int, now: float) -> EndedTask:
     if report.state == _UPLOADED and report.exit_status == 0:
-        outcome = Outcome.SUCCESS
+        outcome = _SUCCESS
     else:
         outcome = _ABORTS.get(report.exit_status, Outcome.ERROR)
     cpu_time = max(report.final_cpu_time, 0.0)

@@ -27,6 +27,8 @@ MAX_REPLY_BYTES = 8 * 2**20
 """Counts job descriptions. The task that crosses the limit is the reply's last."""
 
 _NO_FLOOR = float("-inf")
+# Looking up a member of an enum costs as much as a call, and these are needed for every task.
+_NONE, _NOT_REQUESTED = Cause.NONE, Cause.NOT_REQUESTED
 
 
 class Selection:
@@ -57,6 +59,8 @@ class Selection:
         self._bytes = 0
         self._by_app: dict[int, list[Choice]] = {}
         self._by_candidate: dict[Candidate, Choice] = {}
+        self._queued: list[Choice] = []
+        """Those whose tasks must meet their deadlines after the wait for the resource."""
         self._workload: Workload | None = None
         request, settings = chooser.request, chooser.settings
         if settings.workload_sim and request.workload is not None:
@@ -105,27 +109,28 @@ class Selection:
             candidate.score += policy.unselected
         if not choice.usage.coproc:
             candidate.workload = self._workload
-        self._update_delay(choice)
-
-    def _update_delay(self, choice: Choice) -> None:
         if not (self.chooser.settings.ignore_delay_bound or choice.app.non_cpu_intensive):
-            choice.candidate.delay = choice.demand.delay
+            candidate.delay = choice.demand.delay
+            self._queued.append(choice)
 
     def obstacle(self, choice: Choice) -> Cause:
         """Why a version that the host can run gets no further task, or `Cause.NONE`."""
-        demand, version_id = choice.demand, choice.candidate.version_id
-        if demand.seconds <= 0 and demand.idle <= 0 and not choice.app.non_cpu_intensive:
-            return Cause.NOT_REQUESTED
-        if 0 < choice.daily_limit <= self._sent_today.get(version_id, 0):
+        demand = choice.demand
+        if demand.seconds <= 0.0 and demand.idle <= 0.0 and not choice.app.non_cpu_intensive:
+            return _NOT_REQUESTED
+        if 0 < choice.daily_limit <= self._sent_today.get(choice.version_id, 0):
             return Cause.QUOTA
-        if self.in_progress and self.in_progress.reached(version_id) is not None:
+        if self.in_progress and self.in_progress.reached(choice.version_id) is not None:
             return Cause.IN_PROGRESS_LIMIT
-        return Cause.NONE
+        return _NONE
 
     def open_candidates(self, choices: Iterable[Choice]) -> list[Candidate]:
-        if len(self.tasks) >= self._room or self._bytes > MAX_REPLY_BYTES:
-            return []
-        return [choice.candidate for choice in choices if not self.obstacle(choice)]
+        candidates = []
+        if len(self.tasks) < self._room and self._bytes <= MAX_REPLY_BYTES:
+            for choice in choices:
+                if self.obstacle(choice) is _NONE:
+                    candidates.append(choice.candidate)
+        return candidates
 
     def resend(self, lost: RunningTask, job: DispatchJob) -> bool:
         """Sends a task again, with the version that it had if that still fits. It counts against no limit."""
@@ -136,9 +141,7 @@ class Selection:
         job = replace(renamed(job, workunit.encode()), barred=(), stage=Stage.LAST_RESORT, priority=0)
         # All extensions together are at most the job's deadline, or a host could hold the job for ever.
         fresh = (job.deadline,) if lost.extension <= left else ()
-        choices = sorted(
-            self.choices(job.app_id), key=lambda choice: choice.candidate.version_id != lost.version_id
-        )
+        choices = sorted(self.choices(job.app_id), key=lambda choice: choice.version_id != lost.version_id)
         for choice in choices:
             can_keep_deadline = job.fpops * choice.candidate.seconds_per_fpop < left
             for bound in (left, *fresh) if can_keep_deadline else fresh:
@@ -149,7 +152,7 @@ class Selection:
 
     def _may_resend(self, choice: Choice, lost: RunningTask, job: DispatchJob) -> bool:
         catalog = self.chooser.catalog
-        same_resource = catalog.kind_of(choice.candidate.version_id) == catalog.kind_of(lost.version_id)
+        same_resource = catalog.kind_of(choice.version_id) == catalog.kind_of(lost.version_id)
         return (same_resource or not self.in_progress) and not self.scan.judge(choice.candidate, job)[0]
 
     def add_placements(self, jobs: Sequence[DispatchJob]) -> None:
@@ -248,8 +251,8 @@ class Selection:
         return best
 
     def _add_new(self, choice: Choice, job: DispatchJob) -> None:
-        bound, version_id = job.deadline, choice.candidate.version_id
-        if job.priority >= self.requester.reliable_priority and choice.candidate.reliable:
+        bound, version_id = job.deadline, choice.version_id
+        if choice.candidate.reliable and job.priority >= self.requester.reliable_priority:
             bound = self._reduced_bound(choice, job)
         self._add(choice, job, bound)
         self._sent_today[version_id] = self._sent_today.get(version_id, 0) + 1
@@ -279,7 +282,7 @@ class Selection:
         task = Task(
             job,
             choice.program,
-            candidate.version_id,
+            choice.version_id,
             0 if job.broadcast else candidate.hr_class,
             choice.app.homogeneous_app_version and not job.broadcast,
             requester.now + bound,
@@ -294,11 +297,12 @@ class Selection:
         requester.disk -= job.disk
         if not choice.app.non_cpu_intensive:
             duration, instances = job.fpops * candidate.seconds_per_fpop, usage.ngpus or usage.ncpus
-            demand.seconds -= duration * instances
+            work = duration * instances
+            demand.seconds -= work
             demand.idle -= instances
-            demand.delay += duration * instances / demand.processors
+            demand.delay += work / demand.processors
             if candidate.workload is not None:
                 candidate.workload.add(duration, bound)
-            for other in self._by_candidate.values():
-                self._update_delay(other)
+            for other in self._queued:
+                other.candidate.delay = other.demand.delay
         return task

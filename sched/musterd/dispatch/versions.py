@@ -44,6 +44,7 @@ class Choice(Struct, gc=False):
 
     app: App
     source: Version | HostVersion
+    version_id: int
     usage: Usage
     demand: Demand
     candidate: Candidate
@@ -98,7 +99,8 @@ class VersionChooser(Struct, gc=False):
     def _project_versions(self, app: App) -> list[Choice]:
         choices: list[Choice] = []
         request, found = self.request, False
-        for platform in dict.fromkeys((request.platform_name, *request.alt_platforms)):
+        platforms = (request.platform_name, *request.alt_platforms)
+        for platform in dict.fromkeys(platforms) if request.alt_platforms else platforms:
             for version in self.catalog.offered.get((app.id, platform), ()):
                 found = True
                 if self.preferences.allow_beta_work and any(_supersedes(c.source, version) for c in choices):
@@ -234,7 +236,7 @@ class VersionChooser(Struct, gc=False):
         if settings.daily_result_quota:
             processors = demand.processors * (settings.gpu_multiplier or 1) if usage.coproc else capacity.cpus
             limit = daily_limit(record.quota or settings.daily_result_quota, processors)
-        return Choice(app, source, usage, demand, candidate, program, record, flops, limit)
+        return Choice(app, source, version_id, usage, demand, candidate, program, record, flops, limit)
 
     def _holds_enough(self, version_id: int, demand: Demand) -> bool:
         """Caps an unproven host's tasks: a few such hosts could otherwise take a whole batch and vanish."""

@@ -7,6 +7,7 @@ import msgspec
 from musterd.accounts.host_registration import describe_host
 from musterd.accounts.trickles import store_trickles
 from musterd.boinc.host_state import availability, fingerprint
+from musterd.boinc.reply import Task
 from musterd.db.connections import Connection
 from musterd.dispatch.decide import Decision, bar_of
 from musterd.settings.dispatch import DispatchSettings
@@ -19,6 +20,55 @@ MAX_SKIPPED_SEQNOS = 32
 
 _TASK_COLUMNS = (
     "job_id, replica, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate"
+)
+
+
+def _rows(first: int, **columns: str) -> str:
+    """Rows from arrays, which are the parameters from `first` on. In FROM, `unnest` would copy each."""
+    listed = (f"unnest(${n}::{kind}[]) AS {name}" for n, (name, kind) in enumerate(columns.items(), first))
+    return ", ".join(listed)
+
+
+_INT, _BIGINT, _FLOAT = "text::integer", "text::bigint", "text::float8"
+_TURNS = _rows(
+    2,
+    id=_BIGINT,
+    revision=_BIGINT,
+    seqno=_INT,
+    fingerprint=_BIGINT,
+    disk_free=_FLOAT,
+    disk_used=_FLOAT,
+    bandwidth=_FLOAT,
+    availability=_FLOAT,
+    sent_today="bytea",
+)
+_CLAIMS = _rows(
+    11,
+    n=_INT,
+    job_id=_BIGINT,
+    host_id=_BIGINT,
+    user_id=_BIGINT,
+    team_id=_BIGINT,
+    bar=_BIGINT,
+    version_id=_BIGINT,
+    hr_class=_INT,
+    pins="text::boolean",
+    deadline=_FLOAT,
+    peak_flops=_FLOAT,
+    estimate=_FLOAT,
+    name="text::text",
+)
+_ENDS = _rows(
+    24,
+    job_id=_BIGINT,
+    replica=_INT,
+    host_id=_BIGINT,
+    outcome="text::smallint",
+    exit_status=_INT,
+    elapsed=_FLOAT,
+    cpu_time=_FLOAT,
+    stderr="text",
+    outputs="bytea",
 )
 
 # `key = ANY (ARRAY[x])` leaves the planner one plan, whatever the statistics say: an index look-up for each
@@ -38,13 +88,7 @@ WITH turn AS (
         availability = coalesce(u.availability, s.availability),
         disk_used = coalesce(nullif(u.disk_used, 0), s.disk_used),
         bandwidth = coalesce(nullif(u.bandwidth, 0), s.bandwidth)
-    FROM (
-        SELECT * FROM unnest($2::text::bigint[], $3::text::bigint[], $4::text::integer[], $5::text::bigint[],
-                             $6::text::float8[], $7::text::float8[], $8::text::float8[], $9::text::float8[],
-                             $10::bytea[])
-            u (id, revision, seqno, fingerprint, disk_free, disk_used, bandwidth, availability, sent_today)
-        ORDER BY id OFFSET 0
-    ) u
+    FROM (SELECT {_TURNS} ORDER BY id OFFSET 0) u
     WHERE s.host_id = ANY (ARRAY[u.id]) AND s.revision = u.revision
     RETURNING s.host_id
 ), granted AS (
@@ -54,27 +98,21 @@ WITH turn AS (
         hr_class = CASE WHEN c.hr_class <> 0 THEN c.hr_class ELSE o.hr_class END,
         version_id = CASE WHEN c.pins THEN c.version_id ELSE o.version_id END
     FROM (
-        SELECT * FROM unnest($11::text::bigint[], $12::text::bigint[], $13::text::bigint[],
-                             $14::text::bigint[], $15::text::bigint[], $16::text::bigint[],
-                             $17::text::integer[], $18::text::boolean[], $19::text::float8[],
-                             $20::text::float8[], $21::text::float8[], $22::bytea[])
-            c (job_id, host_id, user_id, team_id, bar, version_id, hr_class, pins, deadline, peak_flops,
-               estimate, name)
+        SELECT * FROM (SELECT {_CLAIMS}) given
         WHERE (host_id IN (SELECT host_id FROM turn)) IS TRUE ORDER BY job_id OFFSET 0
     ) c
     WHERE o.id = ANY (ARRAY[c.job_id]) AND unsent >= 1 AND held IS FALSE AND c.bar <> ALL (barred)
       AND -c.host_id <> ALL (barred)
       AND (c.hr_class = 0 OR o.hr_class IN (0, c.hr_class)) AND o.version_id IN (0, c.version_id)
       AND (target IS NULL OR target_id = (ARRAY[c.host_id, c.user_id, c.team_id])[target]) IS TRUE
-    RETURNING o.id, o.sent - 1 AS replica, c.host_id, c.user_id, o.line_id, c.version_id, $1 AS sent_at,
-        c.deadline, c.peak_flops, c.estimate, encode(c.name, 'escape') || '_' || (o.sent - 1) AS name
+    RETURNING o.id AS job_id, o.sent - 1 AS replica, c.host_id, c.user_id, o.line_id, c.version_id,
+        $1 AS sent_at, c.deadline, c.peak_flops, c.estimate, c.name, c.n
 ), started AS (
-    INSERT INTO running_task ({_TASK_COLUMNS}, name) SELECT * FROM granted
+    INSERT INTO running_task ({_TASK_COLUMNS}, name)
+    SELECT {_TASK_COLUMNS}, name || '_' || replica FROM granted
 ), stopped AS (
     DELETE FROM running_task r
-    USING unnest($23::text::bigint[], $24::text::integer[], $25::text::bigint[], $26::text::smallint[],
-                 $27::text::integer[], $28::text::float8[], $29::text::float8[], $30::text[], $31::bytea[])
-        e (job_id, replica, host_id, outcome, exit_status, elapsed, cpu_time, stderr, outputs)
+    USING (SELECT {_ENDS}) e
     WHERE r.job_id = ANY (ARRAY[e.job_id]) AND r.replica = e.replica
       AND (e.host_id IN (SELECT host_id FROM turn)) IS TRUE
     RETURNING r.job_id, r.replica, e.host_id, r.user_id, r.line_id, r.version_id, r.sent_at, r.deadline,
@@ -85,7 +123,7 @@ WITH turn AS (
         ({_TASK_COLUMNS}, ended_at, outcome, exit_status, elapsed, cpu_time, stderr, outputs, name)
     SELECT * FROM stopped
 )
-SELECT ARRAY(SELECT host_id FROM turn), array_agg(id), array_agg(host_id), array_agg(replica) FROM granted
+SELECT ARRAY(SELECT host_id FROM turn), array_agg(n), array_agg(replica) FROM granted
 """
 _BROADCAST = f"""
 WITH open AS (
@@ -123,10 +161,13 @@ _encode = msgspec.msgpack.Encoder().encode
 _json = msgspec.json.Encoder().encode
 
 
-def _columns(rows: list[tuple[object, ...]], numbers: int, others: int) -> list[object]:
-    """The first columns hold numbers. They go as array literals: asyncpg is slow to encode long lists."""
-    columns = list(zip(*rows, strict=True)) if rows else [()] * (numbers + others)
-    return [f"{{{_json(column)[1:-1].decode()}}}" for column in columns[:numbers]] + [*columns[numbers:]]
+def _columns(rows: list[tuple[object, ...]], literals: int, others: int) -> list[object]:
+    """The first columns go as array literals, since asyncpg is slow to encode long lists.
+
+    They hold numbers, or text without control characters, which JSON writes as PostgreSQL reads them.
+    """
+    columns = list(zip(*rows, strict=True)) if rows else [()] * (literals + others)
+    return [f"{{{_json(column)[1:-1].decode()}}}" for column in columns[:literals]] + [*columns[literals:]]
 
 
 async def commit_decisions(
@@ -163,7 +204,7 @@ async def _commit(
     hosts: list[tuple[object, ...]] = []
     claims: list[tuple[object, ...]] = []
     ends: list[tuple[object, ...]] = []
-    tasks = {}
+    tasks: list[Task] = []
     grace = settings.report_grace_period
     for decision, current in zip(decisions, fingerprints, strict=True):
         request, host = decision.request, decision.host
@@ -183,14 +224,29 @@ async def _commit(
             )
         )
         if decision.claims:
-            requester = (host.id, host.account.id, host.account.team_id, bar_of(settings, host))
+            account, bar = host.account, bar_of(settings, host)
             for task in decision.claims:
                 job = task.job
                 if not job.broadcast:
                     task.replica = -1
-                    tasks[job.id, host.id] = task
-                    terms = (task.version_id, task.hr_class, task.pins_version, task.deadline + grace)
-                    claims.append((job.id, *requester, *terms, task.peak_flops, task.estimate, job.name))
+                    claims.append(
+                        (
+                            len(tasks),
+                            job.id,
+                            host.id,
+                            account.id,
+                            account.team_id,
+                            bar,
+                            task.version_id,
+                            task.hr_class,
+                            task.pins_version,
+                            task.deadline + grace,
+                            task.peak_flops,
+                            task.estimate,
+                            job.name.decode(),
+                        )
+                    )
+                    tasks.append(task)
         for ended in decision.ended:
             report = ended.report
             ends.append(
@@ -200,19 +256,19 @@ async def _commit(
                     host.id,
                     ended.outcome,
                     report.exit_status,
-                    round(ended.elapsed, 3),
-                    round(ended.cpu_time, 3),
+                    (ended.elapsed * 1000.0 + 0.5) // 1.0 / 1000.0,  # `round` takes three times as long
+                    (ended.cpu_time * 1000.0 + 0.5) // 1.0 / 1000.0,
                     report.stderr,
                     _encode([(f.name, f.nbytes, f.md5_cksum[:32]) for f in report.files[:MAX_REPORTED_FILES]])
                     if report.files
                     else None,
                 )
             )
-    columns = (*_columns(hosts, 8, 1), *_columns(claims, 11, 1), *_columns(ends, 7, 2))
-    ((won, job_ids, host_ids, replicas),) = await connection.fetch(_COMMIT, decisions[0].now, *columns)
-    if job_ids:
-        for job_id, host_id, replica in zip(job_ids, host_ids, replicas, strict=True):
-            tasks[job_id, host_id].replica = replica
+    columns = (*_columns(hosts, 8, 1), *_columns(claims, 13, 0), *_columns(ends, 7, 2))
+    ((won, numbers, replicas),) = await connection.fetch(_COMMIT, decisions[0].now, *columns)
+    if numbers:
+        for number, replica in zip(numbers, replicas, strict=True):
+            tasks[number].replica = replica
     return set(won)
 
 
