@@ -1,6 +1,7 @@
 """What a batch of RPCs writes. Conditional updates decide which requests and which claims take effect."""
 
 from collections.abc import Sequence
+from math import floor
 
 import msgspec
 
@@ -216,9 +217,9 @@ async def _commit(
                 -1 if decision.reply.assigns_host_id else request.rpc_seqno,  # the client starts over at 0
                 current,
                 # A tiny fraction would underflow a float4.
-                info.d_free // 1 if info.d_total or info.d_free else None,
-                request.disk_usage.d_boinc_used_total // 1,
-                request.net_stats.bwdown // 1,
+                floor(info.d_free) if info.d_total or info.d_free else None,
+                floor(request.disk_usage.d_boinc_used_total),
+                floor(request.net_stats.bwdown),
                 availability(stats) if stats.on_frac or stats.active_frac else None,
                 _encode(decision.sent_today),
             )
@@ -256,8 +257,8 @@ async def _commit(
                     host.id,
                     ended.outcome,
                     report.exit_status,
-                    (ended.elapsed * 1000.0 + 0.5) // 1.0 / 1000.0,  # `round` takes three times as long
-                    (ended.cpu_time * 1000.0 + 0.5) // 1.0 / 1000.0,
+                    floor(ended.elapsed * 1000.0 + 0.5) / 1000,  # `round` takes three times as long
+                    floor(ended.cpu_time * 1000.0 + 0.5) / 1000,
                     report.stderr,
                     _encode([(f.name, f.nbytes, f.md5_cksum[:32]) for f in report.files[:MAX_REPORTED_FILES]])
                     if report.files
