@@ -1,10 +1,15 @@
 """File operations that survive a power cut once they have returned."""
 
 import ctypes
+import errno
 import os
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
+
+_STEP_BYTES = 2**20
+_CACHED_BYTES = 2**26
+_WAIT, _WRITE, _WAIT_AFTER = 1, 2, 4  # the flags of sync_file_range(2)
 
 
 def sync_folder(folder: Path | str) -> None:
@@ -39,7 +44,7 @@ def sync_file_system(folder: Path | str) -> None:
     """Syncs everything on the folder's file system, which for many new files is far quicker. Linux only."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+        if _libc().syncfs(descriptor):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), os.fspath(folder))
     finally:
         os.close(descriptor)
@@ -53,20 +58,35 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
-def start_writing_out(descriptor: int, start: int = 0) -> None:
-    """Starts write-back of the bytes from `start` on, so that a later fsync has less to wait for."""
-    # On Linux this advice starts the writes, and drops no page that is still being written.
-    if sys.platform == "linux":
-        os.posix_fadvise(descriptor, start, 0, os.POSIX_FADV_DONTNEED)
+class WriteBack:
+    """Sends a growing file to the disk in small steps, so that no other sync queues behind much of it."""
+
+    def __init__(self, descriptor: int, start: int) -> None:
+        self._descriptor = descriptor
+        self._finished = self._started = start
+
+    def written_to(self, end: int) -> None:
+        """Starts on what is new, and waits for the step before. Only `os.fsync` makes any of it durable."""
+        if sys.platform != "linux" or end - self._started < _STEP_BYTES:
+            return
+        self._sync_range(self._started, end, _WRITE)
+        if (nbytes := self._started - self._finished) > 0:
+            self._sync_range(self._finished, self._started, _WAIT | _WRITE | _WAIT_AFTER)
+            if self._finished >= _CACHED_BYTES:  # or it would push the database out of the cache
+                os.posix_fadvise(self._descriptor, self._finished, nbytes, os.POSIX_FADV_DONTNEED)
+        self._finished, self._started = self._started, end
+
+    def _sync_range(self, start: int, stop: int, flags: int) -> None:
+        offset, nbytes = ctypes.c_int64(start), ctypes.c_int64(stop - start)
+        # A write error is reported only once, so the final sync would not see one that is dropped here.
+        failed = _libc().sync_file_range(self._descriptor, offset, nbytes, flags)
+        if failed and (number := ctypes.get_errno()) != errno.ENOSYS:
+            raise OSError(number, os.strerror(number))
 
 
-def replace_file(path: Path, text: str, mode: int = 0o644) -> None:
-    """Writes a file atomically, whether or not it exists."""
-    draft = path.with_suffix(".new")
-    draft.unlink(missing_ok=True)
-    write_new(draft, text, mode)
-    draft.replace(path)
-    sync_folder(path.parent)
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
 
 
 def write_new(path: Path, text: str, mode: int) -> None:

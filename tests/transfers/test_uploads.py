@@ -14,6 +14,7 @@ import pytest
 from musterd.boinc.signing import upload_certificate
 from musterd.boinc.uploads import MAX_HEADER_BYTES
 from musterd.files.store import MAX_VERSIONS, FolderUpload, OutputKey
+from musterd.fsync import WriteBack
 from musterd.model.jobs import upload_name
 from musterd.server.http import transfers
 from musterd.transfers import commit_uploads
@@ -242,6 +243,14 @@ async def test_disk_trouble_is_transient_and_never_looks_like_a_whole_file(host,
     assert await host.post(host.body(b"", limit=too_big, nbytes=too_big)) == TRANSIENT
     assert host.stored() == []
     assert await host.post(host.body()) == DONE
+
+
+async def test_a_write_that_fails_midway_is_transient(host, monkeypatch):
+    def fail(*arguments):
+        raise OSError(errno.EIO, "broken")
+
+    monkeypatch.setattr(WriteBack, "written_to", fail)
+    assert (await host.post(host.body()), await host.uploads()) == (TRANSIENT, [])
 
 
 async def test_a_database_outage_is_transient(host):

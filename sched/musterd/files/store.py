@@ -26,7 +26,7 @@ from typing import BinaryIO, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from musterd.clock import DAY
 from musterd.files.free_space import require_room
-from musterd.fsync import make_folder, start_writing_out, sync_folder, sync_path
+from musterd.fsync import WriteBack, make_folder, sync_folder, sync_path
 from musterd.model.jobs import InputFile
 
 T = TypeVar("T")
@@ -338,14 +338,15 @@ class FileStore:
 class FolderUpload:
     def __init__(self, files: FileStore, key: OutputKey, partial: Path, sealed: str, offset: int) -> None:
         self._files, self.key, self._sealed = files, key, sealed
-        self._partial, self._flushed_to = partial, offset
+        self._partial = partial
         self._file = open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o666), "r+b")  # noqa: SIM115
+        self._write_back = WriteBack(self._file.fileno(), offset)
         try:
             self._lock()
             if os.fstat(self._file.fileno()).st_size < offset:
                 raise UploadGap
             self._file.truncate(offset)
-            self._md5 = hashlib.file_digest(self._file, "md5")
+            self._md5 = hashlib.file_digest(self._file, "md5") if offset else hashlib.md5()
         except BaseException:
             self._file.close()
             raise
@@ -354,9 +355,7 @@ class FolderUpload:
         self._md5.update(chunk)
         self._file.write(chunk)
         self._file.flush()
-        if (end := self._file.tell()) - self._flushed_to >= CHUNK_BYTES:
-            start_writing_out(self._file.fileno(), self._flushed_to)
-            self._flushed_to = end
+        self._write_back.written_to(self._file.tell())
 
     def seal(self, last_chunk: bytes) -> str:
         self._partial.rename(self._sealed)

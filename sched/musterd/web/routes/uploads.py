@@ -12,11 +12,12 @@ from aiohttp.http import HttpProcessingError
 from musterd.boinc import uploads as wire
 from musterd.boinc.signing import is_certified
 from musterd.boinc.uploads import SizeQuery, UploadHeader, UploadName, UploadRefused
-from musterd.files.store import SMALL_BYTES, OutputKey, TooManyVersions, Upload, UploadBusy, UploadGap
+from musterd.files.store import SMALL_BYTES, OutputKey, TooManyVersions, UploadBusy, UploadGap
 from musterd.transfers.add_uploads import NewUpload, held_in_rows, is_running
 from musterd.transfers.commit_uploads import Outcome
 from musterd.transfers.imported_names import OldUpload, find_old_upload
 from musterd.transfers.send_file import log_storage_error
+from musterd.transfers.stream_upload import in_upload_thread, receive_file
 from musterd.web.services import SERVICES, DatabaseAway, Services
 
 routes = web.RouteTableDef()
@@ -105,7 +106,8 @@ async def _serve(services: Services, body: Body) -> bytes:
     try:
         if header.nbytes <= SMALL_BYTES and not header.offset:
             row = _small_upload(header.name, b"".join([chunk async for chunk in chunks]))
-            _check_md5(header, row.md5)
+            if header.md5 not in ("", row.md5):
+                raise _wrong_md5(header)
             is_stored = await services.upload_committer.commit(row)
         else:
             is_stored = await _store_streamed(services, header, chunks)
@@ -127,7 +129,7 @@ async def _held_bytes(services: Services, name: UploadName, old: OldUpload | Non
         held = await held_in_rows(connection, name)
     if held is not None:
         return held
-    held = await asyncio.to_thread(services.files.held_bytes, _output_key(name))
+    held = await in_upload_thread(services.files.held_bytes, _output_key(name))
     # What came from BOINC may be only the file's start, and a stored output cannot be resumed.
     return 0 if old and held == old.imported_bytes else held
 
@@ -141,19 +143,20 @@ async def _store_streamed(services: Services, header: UploadHeader, chunks: Asyn
         async for _ in chunks:  # a client that is still sending would miss the answer and try for ever
             await asyncio.sleep(0)
         return False
-    upload = await asyncio.to_thread(
+    upload = await in_upload_thread(
         services.files.start_upload, _output_key(name), header.offset, header.nbytes
     )
     try:
-        await _receive(upload, header, chunks)
+        if not await receive_file(upload, chunks, header.nbytes - header.offset, header.md5):
+            raise _wrong_md5(header)
         async with services.briefly_connected() as connection:
             if not await is_running(connection, name):
                 return False
         # A report may still get ahead of it. That does no harm, since it replaces no file.
-        await asyncio.to_thread(upload.publish)
+        await in_upload_thread(upload.publish)
         return True
     finally:
-        await asyncio.to_thread(upload.close)
+        await in_upload_thread(upload.close)
 
 
 async def _old_upload(services: Services, header: bytes) -> OldUpload | None:
@@ -174,23 +177,9 @@ def _may_upload(services: Services, header: UploadHeader, old: OldUpload | None)
     return is_signed and header.nbytes <= old.max_nbytes
 
 
-async def _receive(upload: Upload, header: UploadHeader, chunks: AsyncIterator[bytes]) -> None:
-    missing = header.nbytes - header.offset
-    last_chunk = b""
-    async for chunk in chunks:
-        missing -= len(chunk)
-        if missing:
-            await asyncio.to_thread(upload.write, chunk)
-        else:
-            last_chunk = chunk
-    _check_md5(header, await asyncio.to_thread(upload.seal, last_chunk))
-    await asyncio.to_thread(upload.stage)
-
-
-def _check_md5(header: UploadHeader, md5: str | None) -> None:
-    if header.md5 not in ("", md5):
-        # After a resumption the fault may lie in the earlier part, which has now been dropped.
-        raise UploadRefused("the file does not match its MD5", permanent=header.offset == 0)
+def _wrong_md5(header: UploadHeader) -> UploadRefused:
+    # After a resumption the fault may lie in the earlier part, which has now been dropped.
+    return UploadRefused("the file does not match its MD5", permanent=header.offset == 0)
 
 
 async def _read_header(body: Body) -> tuple[bytes, bytes]:
