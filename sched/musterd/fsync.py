@@ -89,6 +89,15 @@ def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None, use_errno=True)
 
 
+def replace_file(path: Path, text: str, mode: int = 0o644) -> None:
+    """Writes a file atomically, whether or not it exists."""
+    draft = path.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    write_new(draft, text, mode)
+    draft.replace(path)
+    sync_folder(path.parent)
+
+
 def write_new(path: Path, text: str, mode: int) -> None:
     """Writes a file that must not exist yet. It never has a wider mode than `mode`."""
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8") as file:

@@ -3,10 +3,11 @@
 import hashlib
 import os
 import secrets
-import shutil
 import sys
+import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -15,7 +16,11 @@ from musterd.errors import MusterdError
 from musterd.fsync import sync_file_system, sync_folder
 
 _SMALLEST_GROUP = 16  # syncing a file system also waits for what other programs have written
+_THREADS = min(4, os.cpu_count() or 1)
 _NO_NAMES = ("", ".", "..")
+
+_NewFile = tuple[int, str, str, bytes]
+"""Its position, folder, name and content."""
 
 
 class Conflict(MusterdError):
@@ -95,39 +100,48 @@ class Saver:
         if sys.platform != "linux" or len(files) < _SMALLEST_GROUP:
             return set()
         self._make_folder(self._folder)
-        saved: set[int] = set()
-        os.mkdir(staging := f"{self._folder}/.partial-{secrets.token_hex(8)}")
-        try:
+        # Making a folder locks its parent, so each thread has a parent of its own.
+        shares: list[list[_NewFile]] = [[] for _ in range(_THREADS)]
+        for position, (name, content) in enumerate(files):
+            folder, _, file = name.partition("/")
+            if not ("/" in file or folder in _NO_NAMES or file in _NO_NAMES):
+                shares[hash(folder) % _THREADS].append((position, folder, file, content))
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=self._folder) as top:
+            stagings = [f"{top}/{number}" for number in range(_THREADS)]
             try:
-                staged = self._stage(staging, files)
+                with ThreadPoolExecutor(_THREADS) as threads:
+                    staged = list(threads.map(self._stage, stagings, shares))
             except OSError:  # `save` meets it too, and names the file
-                return saved
-            if staged:
-                sync_file_system(staging)
-            for folder, positions in staged.items():
-                with suppress(OSError):  # a folder can replace nothing but an empty folder
-                    os.rename(f"{staging}/{folder}", f"{self._folder}/{folder}")
-                    saved.update(positions)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
+                return set()
+            if any(staged):
+                sync_file_system(top)
+            saved = {each for part in zip(stagings, staged, strict=True) for each in self._publish(*part)}
         self._unsynced.add(self._folder)
         if self._overwrite:
             self._own_inodes.update(os.lstat(f"{self._folder}/{files[each][0]}").st_ino for each in saved)
         return saved
 
-    def _stage(self, staging: str, files: Sequence[tuple[str, bytes]]) -> dict[str, list[int]]:
-        """The positions of the files that it has written, by folder."""
-        staged: dict[str, list[int]] = {}
-        for position, (name, content) in enumerate(files):
-            folder, _, file = name.partition("/")
-            if "/" in file or folder in _NO_NAMES or file in _NO_NAMES:
+    def _publish(self, staging: str, staged: dict[str, list[int]]) -> Iterator[int]:
+        destination = str(self._folder)
+        for folder, positions in staged.items():
+            try:
+                os.rename(f"{staging}/{folder}", f"{destination}/{folder}")
+            except OSError:  # the name has been taken, and a folder replaces nothing but an empty folder
                 continue
+            yield from positions
+
+    def _stage(self, staging: str, files: Sequence[_NewFile]) -> dict[str, list[int]]:
+        """The positions of the files that it has written, by folder."""
+        os.mkdir(staging)
+        destination = str(self._folder)
+        staged: dict[str, list[int]] = {}
+        for position, folder, file, content in files:
             if folder not in staged:
-                if os.access(f"{self._folder}/{folder}", os.F_OK):
+                if os.access(f"{destination}/{folder}", os.F_OK):
                     continue
                 os.mkdir(f"{staging}/{folder}")
                 staged[folder] = []
-            descriptor = os.open(f"{staging}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            descriptor = os.open(f"{staging}/{folder}/{file}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
             try:
                 while content:
                     content = content[os.write(descriptor, content) :]
