@@ -1,5 +1,6 @@
 """A client for the HTTP API: submit a batch, then iterate over its results as they finish."""
 
+import hashlib
 import io
 import itertools
 import os
@@ -128,11 +129,32 @@ class _Connection:
             shutil.copyfileobj(response, reply, _CHUNK_BYTES)
 
 
+def _copy_output(connection: _Connection, job_id: int, output: Output, file: BinaryIO) -> None:
+    if output.content is None:
+        connection.transfer("GET", f"/jobs/{job_id}/outputs/{quote(output.name)}", file)
+    else:
+        file.write(output.content)
+
+
+def _save_outputs(connection: _Connection, jobs: list[EndedJob], saver: Saver) -> None:
+    outputs = [(f"{job.name}/{output.name}", job.id, output) for job in jobs for output in job.outputs]
+    small = {
+        position: (name, output.content)
+        for position, (name, _, output) in enumerate(outputs)
+        if output.content is not None and hashlib.md5(output.content).hexdigest() == output.md5
+    }
+    saved = saver.save_new(small)
+    for position, (name, job_id, output) in enumerate(outputs):
+        if position not in saved:
+            saver.save(name, output.nbytes, output.md5, partial(_copy_output, connection, job_id, output))
+    saver.sync()
+
+
 class Result:
     """A job that has ended. Only one that is "done", or a broadcast, has outputs."""
 
     def __init__(self, connection: _Connection, job: EndedJob) -> None:
-        self._connection = connection
+        self._connection, self._job = connection, job
         self._outputs = {output.name: output for output in job.outputs}
         self._unread = set(self._outputs)
         self._is_saved = not job.outputs
@@ -153,25 +175,16 @@ class Result:
                 f"{self.name} is {self.state}, and its outputs are {self.outputs}, not {name!r}"
             )
         content = io.BytesIO()
-        self._copy(output, content)
+        _copy_output(self._connection, self.id, output, content)
         check_content(content, output.nbytes, output.md5, f"{self.name}/{name}")
         self._unread.discard(name)
         return content.getvalue()
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes and syncs every output, as `folder/<job>/<file>`. A differing file needs `overwrite`."""
-        saver = Saver(Path(folder), overwrite=overwrite)
-        for name, output in self._outputs.items():
-            saver.save(f"{self.name}/{name}", output.nbytes, output.md5, partial(self._copy, output))
-        saver.sync()
+        _save_outputs(self._connection, [self._job], Saver(Path(folder), overwrite=overwrite))
         self._unread.clear()
         self._is_saved = True
-
-    def _copy(self, output: Output, file: BinaryIO) -> None:
-        if output.content is None:
-            self._connection.transfer("GET", f"/jobs/{self.id}/outputs/{quote(output.name)}", file)
-        else:
-            file.write(output.content)
 
 
 class _Streak:
@@ -211,16 +224,11 @@ class Batch:
         for `timeout` seconds. A result counts as fetched once it and all before it have been saved. If its
         outputs were only read, all of them, it counts once the iteration has run to its end.
         """
-        if not self._saved.after <= after <= self._saved.position:
-            self._saved = _Streak(after)
         if not self._read.after <= after <= self._read.position:
             self._read = _Streak(after)
-        saved, read = self._saved, self._read
-        cursor: int | None = after
-        previous, pause, since = after, _FIRST_PAUSE, time.monotonic()
-        while cursor is not None:
-            page = self._connection.call("GET", f"{self._path}/results?after={cursor}", api.ResultPage)
-            for job in page.results:
+        saved, read, previous = self._saved_from(after), self._read, after
+        for page in self._pages(after, timeout):
+            for job in page:
                 result = Result(self._connection, job)
                 try:
                     yield result
@@ -231,6 +239,39 @@ class Batch:
                         read.extend(previous, job.position)
                 previous = job.position
             self._mark(saved)
+        self._mark(read)
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        after: int = 0,
+        timeout: float | None = None,
+    ) -> list[Result]:
+        """Saves every result as it ends, and returns those of the jobs that failed or were cancelled.
+
+        It is like `Result.save` on each of `results`, but far quicker, since a page of them shares its syncs.
+        """
+        saver, saved, not_done = Saver(Path(folder), overwrite=overwrite), self._saved_from(after), []
+        for page in filter(None, self._pages(after, timeout)):
+            _save_outputs(self._connection, page, saver)
+            saved.extend(after, page[-1].position)
+            self._mark(saved)
+            not_done += [Result(self._connection, job) for job in page if job.state != "done"]
+        return not_done
+
+    def _saved_from(self, after: int) -> _Streak:
+        if not self._saved.after <= after <= self._saved.position:
+            self._saved = _Streak(after)
+        return self._saved
+
+    def _pages(self, after: int, timeout: float | None) -> Iterator[list[EndedJob]]:
+        cursor: int | None = after
+        pause, since = _FIRST_PAUSE, time.monotonic()
+        while cursor is not None:
+            page = self._connection.call("GET", f"{self._path}/results?after={cursor}", api.ResultPage)
+            yield page.results
             cursor = page.next
             if page.results:
                 pause, since = _FIRST_PAUSE, time.monotonic()
@@ -239,7 +280,6 @@ class Batch:
                     raise TimeoutError(f"no job of batch {self.id} has ended for {timeout:g} s")
                 time.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
-        self._mark(read)
 
     def mark_fetched(self, position: int) -> None:
         """Says that every output of every result up to `position` is safe, so retention may delete them."""

@@ -6,7 +6,7 @@ import secrets
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -92,8 +92,8 @@ class Saver:
             partial.unlink(missing_ok=True)
         return True
 
-    def save_new(self, files: Sequence[tuple[str, bytes]]) -> set[int]:
-        """Saves checked contents by name, with one sync for all, and returns the positions of those saved.
+    def save_new(self, files: Mapping[int, tuple[str, bytes]]) -> set[int]:
+        """Takes names and checked contents by position, and returns the positions saved. They share one sync.
 
         It takes only `<folder>/<file>` in a folder that does not exist yet. Give the others to `save`.
         """
@@ -102,7 +102,7 @@ class Saver:
         self._make_folder(self._folder)
         # Making a folder locks its parent, so each thread has a parent of its own.
         shares: list[list[_NewFile]] = [[] for _ in range(_THREADS)]
-        for position, (name, content) in enumerate(files):
+        for position, (name, content) in files.items():
             folder, _, file = name.partition("/")
             if not ("/" in file or folder in _NO_NAMES or file in _NO_NAMES):
                 shares[hash(folder) % _THREADS].append((position, folder, file, content))

@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import sys
 from asyncio import to_thread
 from pathlib import Path
 from unittest.mock import AsyncMock
@@ -11,7 +12,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from musterd import Client, MusterdError
+from musterd import Client, MusterdError, saving
 from musterd.accounts.api_tokens import add_token
 from musterd.clock import DAY
 from musterd.files.store import OutputKey
@@ -219,6 +220,64 @@ async def test_save_replaces_a_file_only_when_told_to(batch, fetched, tmp_path):
     await loop(batch, lambda result: result.save(tmp_path, overwrite=True))
     await loop(batch, lambda result: result.save(tmp_path))  # equal files are no conflict
     assert (mine.read_bytes(), await fetched()) == (MODEL, 3)
+
+
+@pytest.fixture
+async def many(client, backend, connection, app):
+    """Enough to be saved as a group. The last job is cancelled, and one has a large output."""
+    [host] = await backend.add_hosts(1)
+    *jobs, last = await add_jobs(connection, app, 21, name="j", quorum=1)
+    for job in jobs:
+        await backend.report(await backend.send(job, host), b"%d" % job, MODEL if job == 5 else b"model")
+    await backend.settle()
+    await cancel_jobs(connection, [last], backend.now)
+    return await to_thread(client.batch, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="others sync each file")
+@pytest.mark.parametrize("way", ["fetch", "save"])
+async def test_a_group_shares_one_sync_before_it_gets_its_names(
+    many, musterd, fetched, synced, tmp_path, monkeypatch, way
+):
+    folder, at_syncs, sync = tmp_path / "here", [], saving.sync_file_system
+
+    def record(path):
+        at_syncs.append((list(folder.glob("j_*")), {each.stat().st_ino for each in folder.rglob("*")}))
+        sync(path)
+
+    monkeypatch.setattr(saving, "sync_file_system", record)
+    if way == "fetch":
+        assert (await musterd.json("fetch", folder))["copied"] == 40
+    else:
+        assert [(one.name, one.state) for one in await to_thread(many.save, folder)] == [
+            ("j_20", "cancelled")
+        ]
+    expected = {f"j_{n}/score": b"%d" % (n + 1) for n in range(20)}
+    expected |= {f"j_{n}/model": MODEL if n == 4 else b"model" for n in range(20)}
+    assert {str(path.relative_to(folder)): path.read_bytes() for path in folder.glob("*/*")} == expected
+    [(named, together)] = at_syncs
+    assert not named and await fetched() == 21 and len(synced) < 8
+    assert {path.stat().st_ino for path in (tmp_path, folder, *folder.rglob("*"))} <= together | synced
+
+
+async def test_a_group_replaces_no_file_and_saves_no_damaged_one(many, connection, fetched, tmp_path):
+    mine = tmp_path / "here/j_3/score"
+    mine.parent.mkdir(parents=True)
+    mine.write_bytes(b"mine")
+    await connection.execute("UPDATE upload SET content = 'xx' WHERE job_id = 12 AND number = 0")
+    with pytest.raises(MusterdError, match=f"{mine} exists"):
+        await to_thread(many.save, tmp_path / "here")
+    assert mine.read_bytes() == b"mine"
+    with pytest.raises(MusterdError, match="score of job 12 is missing or damaged"):
+        await to_thread(many.save, tmp_path / "here", overwrite=True)
+    assert (mine.read_bytes(), (tmp_path / "here/j_11/score").exists(), await fetched()) == (b"4", False, 0)
+
+
+async def test_a_page_ends_where_its_small_outputs_fill_it(many, http, monkeypatch):
+    monkeypatch.setattr("musterd.web.api.following._INLINE_BYTES_PER_PAGE", 20)
+    page = await (await http.get("/api/v1/batches/1/results")).json()
+    assert (len(page["results"]), page["next"]) == (3, 3)
+    assert all(output["content"] for result in page["results"] for output in result["outputs"])
 
 
 async def test_a_local_error_is_no_outage(batch, client, fetched, tmp_path, monkeypatch):

@@ -7,12 +7,13 @@ import re
 import shutil
 import tracemalloc
 from itertools import starmap
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from musterd.boinc.signing import upload_certificate
-from musterd.boinc.uploads import MAX_HEADER_BYTES
+from musterd.boinc.uploads import MAX_HEADER_BYTES, parse_header, parse_whole_upload, split_header
 from musterd.files.store import MAX_VERSIONS, FolderUpload, OutputKey
 from musterd.fsync import WriteBack
 from musterd.model.jobs import upload_name
@@ -291,6 +292,40 @@ async def test_plain_uploads_never_reach_aiohttp(front, services, running):
         assert await host.post(host.body(content), expect100=True) == DONE
         assert await host.held() == len(content)
     assert not front.handed_over
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["in one segment", "in several"])
+async def test_a_small_upload_needs_no_task(front, services, running, monkeypatch, apart):
+    monkeypatch.setattr(transfers, "answer_upload", None)
+    host = Host(front.client, services)
+    reader, writer = await asyncio.open_connection("127.0.0.1", front.port)
+    for content in b"small", b"again":  # on one connection
+        body = host.body(content)
+        head = b"POST /file_upload_handler HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(body)
+        for part in [head, body[:50], body[50:]] if apart else [head + body]:
+            writer.write(part)
+            await host.uploads()  # lets the server read this part
+        assert b"<status>0<" in await reader.readuntil(b"</data_server_reply>\n")
+    writer.close()
+    assert await host.uploads() == [b"small", b"again"]
+
+
+def test_the_quick_parser_agrees_with_the_plain_one():
+    stock, rng = (Path(__file__).parents[1] / "recordings/upload.txt").read_bytes(), random.Random(1)
+    assert parse_whole_upload(stock)
+    taken = 0
+    for _ in range(5000):
+        at = rng.randrange(len(stock))
+        body = (
+            stock[:at]
+            + bytes(rng.choices(b"09a <>/\r\n\0", k=rng.randrange(3)))
+            + stock[at + rng.randrange(3) :]
+        )
+        if quick := parse_whole_upload(body):
+            text, content = split_header(body)
+            assert quick == (parse_header(text), content) and quick[0].nbytes == len(content)
+            taken += 1
+    assert taken > 500
 
 
 async def test_a_host_that_is_still_sending_hears_its_refusal(front, monkeypatch):

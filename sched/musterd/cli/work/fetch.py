@@ -87,14 +87,12 @@ class _Fetcher:
     def _copy_group(
         self, group: Sequence[tuple[str, ValidatedOutput]], contents: Mapping[OutputKey, bytes]
     ) -> list[_Outcome]:
-        small = [
-            (position, (name, content))
+        small = {
+            position: (name, content)
             for position, (name, output) in enumerate(group)
             if (content := contents.get(output.key)) is not None and output.matches([content])
-        ]
-        outcomes: dict[int, _Outcome] = {
-            small[each][0]: True for each in self.saver.save_new([file for _, file in small])
         }
+        outcomes: dict[int, _Outcome] = dict.fromkeys(self.saver.save_new(small), True)
         if others := [position for position in range(len(group)) if position not in outcomes]:
             with ThreadPoolExecutor(_THREADS) as threads:
                 copied = threads.map(lambda position: self._copy(*group[position], contents), others)

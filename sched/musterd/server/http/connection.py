@@ -21,6 +21,7 @@ _REFUSAL = b"HTTP/1.1 %d %b\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 _READ_BYTES = 2**16
 _LARGEST_CALL = 2**18  # aiohttp's route takes larger ones, within a budget of bytes
 _LARGEST_CALL_WHEN_BUSY = 2**15
+_GATHERED_UPLOAD = 2**14  # a larger one may need more time than a request gets here
 _BUSY_CONNECTIONS = 256
 
 
@@ -38,8 +39,8 @@ class Connection:
     """The loop starts to watch its socket only once a read has to wait, and then goes on watching it."""
 
     __slots__ = (
-        "_acceptor", "_body_at", "_host", "_received", "_unwatch", "is_kept", "is_served", "keep_alive",
-        "peer", "since", "unread",
+        "_acceptor", "_body_at", "_headers", "_received", "_route", "_unwatch", "is_kept", "is_served",
+        "keep_alive", "peer", "since", "unread",
     )  # fmt: skip
 
     def __init__(self, acceptor: "Acceptor", peer: BareSocket) -> None:
@@ -59,7 +60,7 @@ class Connection:
         elif self._body_at:
             self._received += data
             self.unread -= len(data)
-            self._call_scheduler()
+            self._serve_when_whole()
         else:
             self._read_head(bytes(self._received) + data if self._received else data)
 
@@ -72,31 +73,44 @@ class Connection:
         if end < 4 or not (line := acceptor.request_line.match(data)):
             return self.hand_over()
         headers, length = read_headers(data, line.end(), end)
-        self._host, self.keep_alive, self.unread = headers.host, headers.keep_alive, end + length - len(data)
+        self.keep_alive, self.unread = headers.keep_alive, end + length - len(data)
         if not headers.is_plain or self.unread < 0:  # the latter is pipelining
             return self.hand_over()
-        if line.lastgroup != "scheduler":
-            self.is_served = True
-            if not (headers.host and acceptor.transfers.take(self, line, headers, data[end:])):
-                self.hand_over()
-            return None
-        largest = _LARGEST_CALL if len(acceptor.connections) < _BUSY_CONNECTIONS else _LARGEST_CALL_WHEN_BUSY
-        if headers.expects_continue or length > largest or length > acceptor.scheduler.max_request_bytes:
-            return self.hand_over()
+        self._route, self._headers = line.lastgroup, headers
+        if self._route == "scheduler":
+            largest = (
+                _LARGEST_CALL if len(acceptor.connections) < _BUSY_CONNECTIONS else _LARGEST_CALL_WHEN_BUSY
+            )
+            if headers.expects_continue or length > largest or length > acceptor.scheduler.max_request_bytes:
+                return self.hand_over()
+        elif (
+            self._route != "upload"
+            or not self.unread
+            or headers.expects_continue
+            or length > _GATHERED_UPLOAD
+        ):
+            return self._start_transfer(line["download"], data[end:])
         self._body_at = end
         if self.unread:
             self._received = bytearray(data)
-        return self._call_scheduler()
+        return self._serve_when_whole()
 
-    def _call_scheduler(self) -> None:
+    def _start_transfer(self, download: bytes | None, body: bytes) -> None:
+        self._body_at, self.is_served, headers = 0, True, self._headers
+        if not (headers.host and self._acceptor.transfers.take(self, download, headers, body)):
+            self.hand_over()
+
+    def _serve_when_whole(self) -> None:
         if self.unread > 0:
             self._await_data()
         elif self.unread:
             self.hand_over()
+        elif self._route == "upload":
+            self._start_transfer(None, bytes(self._received[self._body_at :]))
         else:
             acceptor, body = self._acceptor, bytes(self._received[self._body_at :])
             self._received, self._body_at, self.is_served = b"", 0, True
-            acceptor.scheduler.submit(body, acceptor.master_url(self._host), self._send_reply)
+            acceptor.scheduler.submit(body, acceptor.master_url(self._headers.host), self._send_reply)
 
     def _send_reply(self, reply: bytes) -> None:
         self.respond(reply)

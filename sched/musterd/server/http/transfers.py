@@ -6,7 +6,6 @@ All else is left to aiohttp's routes: ranges, conditions, chunked bodies, and fi
 import asyncio
 import logging
 import os
-import re
 from contextlib import suppress
 from functools import partial
 
@@ -18,7 +17,7 @@ from musterd.server.http.limits import MORE, ConnectionLimiter
 from musterd.transfers.input_cache import Answer
 from musterd.transfers.send_file import log_storage_error
 from musterd.web.routes.downloads import HEADERS
-from musterd.web.routes.uploads import answer_upload
+from musterd.web.routes.uploads import answer_upload, take_small_upload
 from musterd.web.services import Services
 
 LINGER_SECONDS = 10
@@ -39,17 +38,24 @@ class Transfers:
         self._loop = asyncio.get_running_loop()
         self.read_ahead = services.input_cache.read_ahead
 
-    def take(self, connection: Connection, line: re.Match[bytes], headers: Headers, body: bytes) -> bool:
-        """Whether the request is served here. `body` is what has arrived of it."""
-        name = (line["download"] or b"").decode()
+    def take(self, connection: Connection, download: bytes | None, headers: Headers, body: bytes) -> bool:
+        """Whether the request is served here. It is an upload unless it names a `download`.
+
+        `body` is what has arrived of it.
+        """
+        name = (download or b"").decode()
         if name and (body or connection.unread):
             return False
+        if not (name or connection.unread) and take_small_upload(
+            self._services, body, partial(_send_upload_reply, connection)
+        ):
+            return True
         if is_small_name(name):
             self._services.input_cache.request(name, partial(_send_small_input, connection))
             return True
         if not self._limiter.has_room():
             return False
-        if line["upload"]:
+        if not name:
             is_busy = len(self._limiter.bare_transfers) >= _BUSY_TRANSFERS
             stream = _Stream(connection, body, _READ_BYTES_WHEN_BUSY if is_busy else _READ_BYTES)
             work = self._upload(connection, stream, headers.expects_continue)
@@ -110,6 +116,10 @@ class Transfers:
             if download.file is not None:
                 os.close(download.file)
         connection.finish()
+
+
+def _send_upload_reply(connection: Connection, reply: bytes) -> None:
+    connection.respond(reply, _REPLY_HEADERS)
 
 
 def _send_small_input(connection: Connection, answer: Answer) -> None:
