@@ -29,7 +29,10 @@ async def test_a_strangers_results_earn_nothing_and_soon_get_it_no_more_work(cro
     comment = cli.json("jobs", "1")["comment"]
     assert "waits for another user's to agree" in comment and "`musterd user trust 1`" in comment
 
+    assert "by trust" in cli("jobs", "1").stdout
+
     cli("user", "trust", "1@example.org")
+    assert cli.json("user", "list")[0]["vouched"]
     await crowd.wait(60)
     assert await crowd.endings() == {DONE: 80}
     assert (await crowd.backend.record(stranger.id))["quota"] == 0

@@ -29,7 +29,7 @@ FROM (SELECT line_id, count(*) AS jobs FROM open_job WHERE unsent > 0 GROUP BY l
 JOIN line ON line.id = line_id GROUP BY app_id
 """
 _USERS = """
-SELECT id, email, name, venue, total_credit AS credit, banned_at IS NOT NULL AS banned,
+SELECT id, email, name, venue, total_credit AS credit, vouched, banned_at IS NOT NULL AS banned,
        (SELECT count(*) FROM host WHERE user_id = account.id AND merged_into IS NULL) AS hosts
 FROM account WHERE id > $1 ORDER BY id LIMIT $2
 """

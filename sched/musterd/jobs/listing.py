@@ -166,9 +166,10 @@ async def describe_job(connection: Connection, project: Project, job_id: int, no
         return None
     spec = decode_spec(row["definition"])
     inputs = spec.inputs + decode_inputs(row["inputs"] or "[]")
+    shown = "quorum", "default_quorum", "fpops", "memory", "disk", "deadline", "walltime"
     return JobDetail(
         **asdict(summaries[0]),
-        **{field: getattr(spec, field) for field in ("quorum", "fpops", "memory", "disk", "deadline")},
+        **{field: getattr(spec, field) for field in shown},
         args=submitted_args(spec, spec.args if row["args"] is None else row["args"]),
         inputs=[file.open_name or file.name for file in inputs],
         outputs=[output.open_name for output in spec.outputs],

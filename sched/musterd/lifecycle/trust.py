@@ -1,4 +1,4 @@
-"""Chooses the canonical result of a job that sets no quorum, by how far its hosts are trusted."""
+"""How many results must agree for a job that sets no quorum. `rules` decides when one is enough."""
 
 from collections.abc import Callable, Sequence
 

@@ -67,10 +67,12 @@ class JobDetail(JobSummary, frozen=True, kw_only=True):
     inputs: list[str]
     outputs: list[str]
     quorum: int
+    default_quorum: Annotated[bool, Meta(description="It named none, so trust decides how many must agree.")]
     fpops: float
     memory: float
     disk: float
     deadline: float
+    walltime: Annotated[float, Meta(description="0: no limit.")]
     history: Annotated[list[TaskDetail], Meta(description="Its last 100 tasks, or all since its answer.")]
 
 

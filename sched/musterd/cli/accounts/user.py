@@ -111,7 +111,7 @@ def reset_password(
 @command.command()
 def ban(user: UserArgument) -> None:
     """Refuse all of a user's hosts, present and future, and give their tasks to others."""
-    print(f"Banned {user}. Tasks freed: {for_user(user, ban_user, time.time())}.")
+    print(f"Banned user {user}. Tasks freed: {for_user(user, ban_user, time.time())}.")
 
 
 @command.command()

@@ -44,8 +44,9 @@ def _row(job: JobSummary) -> dict[str, object]:
 
 
 def _print_detail(job: JobDetail) -> None:
-    for field, value in asdict(job).items():
-        if field not in ("stderr", "history") and value not in (None, "", []):
+    reworded = {"quorum": "by trust" if job.default_quorum else job.quorum, "walltime": job.walltime or None}
+    for field, value in (asdict(job) | reworded).items():
+        if field not in ("stderr", "history", "default_quorum") and value not in (None, "", []):
             if isinstance(value, list):
                 value = ", ".join(value)
             text = f"{value:.12g}" if isinstance(value, float) else value
@@ -54,7 +55,7 @@ def _print_detail(job: JobDetail) -> None:
         sent = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(task.sent_at))
         print(f"\ntask {task.name}, sent {sent} to host {task.host} of user {task.user}")
         facts = [task.outcome.replace("_", " "), task.verdict, printable(task.remark)]
-        if task.ended_at is not None:
+        if task.outcome in ("success", "error"):
             facts += [f"exit status {task.exit_status}", f"{task.elapsed:.1f} s", f"credit {task.credit:.2f}"]
         print("  " + ", ".join(filter(None, facts)))
         for line in _lines(task.stderr):
