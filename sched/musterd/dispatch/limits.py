@@ -1,7 +1,6 @@
 """How many more tasks a host may have: in this reply, in progress, and today."""
 
 from collections.abc import Iterable
-from math import floor
 
 from musterd.boinc.host_state import RunningTask
 from musterd.clock import DAY
@@ -11,13 +10,12 @@ from musterd.settings.dispatch import DispatchSettings, JobLimit
 
 MAX_TASKS_PER_REPLY = 1000
 
-_DAY = int(DAY)  # `//` and `%` are slow on large floats
 _OFFSET_STEP = 53_399  # a day over the golden ratio, which spreads consecutive ids evenly
 
 
 def quota_day(host_id: int, time: float) -> int:
     """Each host's day starts at a time of its own, so that quotas do not all renew at once."""
-    return (floor(time) + host_id * _OFFSET_STEP % _DAY) // _DAY
+    return int((time + host_id * _OFFSET_STEP % DAY) // DAY)
 
 
 def daily_limit(quota: int, processors: int) -> int:
