@@ -8,8 +8,8 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.math cimport NAN, isfinite, isnan
-from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, int64_t
-from libc.string cimport memchr, memcmp, strlen
+from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, int64_t, uint64_t
+from libc.string cimport memchr, memcmp, memcpy, strlen
 
 include "request_span.pxi"
 include "request_values.pxi"
@@ -94,7 +94,6 @@ cdef TagKind next_tag(Span* rest, Span* name) noexcept:
     cdef const byte* p
     cdef bint closing
     while True:
-        rest[0] = skip_space(rest[0])
         p = find_byte(rest[0], b"<")
         if p == NULL or p + 1 == rest.end:
             return END_OF_TEXT
@@ -106,6 +105,7 @@ cdef TagKind next_tag(Span* rest, Span* name) noexcept:
         closing = p[0] == b"/"
         p += closing
         name.start = p
+        p = skip_words_above(Span(p, rest.end), b">")
         while p < rest.end and (p[0] > b">" or is_name_punctuation(p[0])):
             p += 1
         name.end = p

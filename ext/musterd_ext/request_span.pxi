@@ -43,6 +43,17 @@ cdef inline Span skip_space(Span text) noexcept:
     return text
 
 
+cdef inline const byte* skip_words_above(Span text, byte floor) noexcept:
+    """Moves eight bytes at a time while all are above `floor`, which is below 128."""
+    cdef uint64_t word, ones = 0x0101010101010101ULL
+    while length(text) >= 8:
+        memcpy(&word, text.start, 8)
+        if (word - ones * (floor + 1)) & ~word & (ones << 7):
+            break
+        text.start += 8
+    return text.start
+
+
 cdef inline Span trim_end(Span text) noexcept:
     while text.start < text.end and is_space(text.end[-1]):
         text.end -= 1
