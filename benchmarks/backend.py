@@ -46,7 +46,7 @@ SELECT id, 1 + id / 10 % $1, 1 + id / 10 % $1, line_id, 1, $2::float8 - 4000, $2
        1e9, 3600, 3600, 3500, 0, 1, 'called boinc_finish(0)'
 FROM sent ORDER BY id
 """
-REPORTED = "SELECT ended_task.id, job_id, name FROM ended_task JOIN job ON job.id = job_id"
+REPORTED = "SELECT ended_task.id, job_id, job.name FROM ended_task JOIN job ON job.id = job_id"
 DONE = "SELECT done FROM batch_progress WHERE batch_id = $1"
 KEYS = {"job": "id", "ended_job": "job_id", "task": "job_id", "upload": "job_id"}
 

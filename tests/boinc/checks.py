@@ -48,6 +48,8 @@ def check_upload(body):
     """Returns the header, or None if it is refused."""
     text, rest = uploads.split_header(body) or (body, b"")
     assert text + rest == body
+    if quick := uploads.parse_whole_upload(body):
+        assert quick == (uploads.parse_header(text), rest)
     try:
         header = uploads.parse_header(text)
     except uploads.UploadRefused as refusal:

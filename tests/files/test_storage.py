@@ -44,7 +44,6 @@ def finish(files, start, content=CONTENT, publish=True):
         upload.stage()
         if publish:
             upload.publish()
-            files.sync_outputs([upload.key])
     return md5
 
 
@@ -67,7 +66,7 @@ def test_an_upload_goes_on_at_another_machine(stores):
     assert finish(there, 6_000_000) == hashlib.md5(CONTENT).hexdigest()
     assert here.held_bytes(KEY) == len(CONTENT)
     with here.on_disk([KEY, OutputKey(8, 0, 0)]) as local:
-        [path] = map(local.output_path, local.versions(KEY))
+        [path] = map(local.path, local.versions(KEY))
         assert path.read_bytes() == CONTENT
         assert not local.versions(OutputKey(8, 0, 0))
     assert path.exists() == here.is_local

@@ -1,8 +1,10 @@
 """Commits the rows of uploads in groups. Those that arrive during one group's commit form the next."""
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from musterd.files.free_space import require_database_room
 from musterd.transfers.add_uploads import NewUpload, add_first_uploads, add_upload
 
 LARGEST_GROUP = 256
+_LEASE_SECONDS = 0.1
+"""Groups share a connection and a look at the disk for so long, since both are costly."""
 
 Outcome = bool | Exception
 """True once the row is committed, and False if its task is not running."""
@@ -50,24 +54,30 @@ class UploadCommitter:
         task.add_done_callback(self._tasks.discard)
 
     async def _commit_groups(self) -> None:
+        group: list[_Waiting] = []
         try:
             while self._waiting:
-                outputs = sorted([*self._waiting][:LARGEST_GROUP])
-                await self._commit_group([self._waiting.pop(output) for output in outputs])
-        finally:
-            self._is_committing = False
-
-    async def _commit_group(self, group: list[_Waiting]) -> None:
-        try:
-            require_database_room(self._database_folder)
-            async with self._connected() as connection:
-                left_out = set(await add_first_uploads(connection, [upload for upload, _ in group]))
+                require_database_room(self._database_folder)
+                async with self._connected() as connection:
+                    until = time.monotonic() + _LEASE_SECONDS
+                    while self._waiting and time.monotonic() < until:
+                        group = [
+                            self._waiting.pop(output)
+                            for output in sorted(islice(self._waiting, LARGEST_GROUP))
+                        ]
+                        left_out = await add_first_uploads(connection, [upload for upload, _ in group])
+                        committed, group = group, []
+                        self._answer(committed, set(left_out))
+                        await asyncio.sleep(0)  # requests that have arrived meanwhile join the next group
         except Exception as error:
             # The next groups would only wait their turn to meet the same error.
             group, self._waiting = [*group, *self._waiting.values()], {}
             for _, on_outcome in group:
                 on_outcome(error)
-            return
+        finally:
+            self._is_committing = False
+
+    def _answer(self, group: list[_Waiting], left_out: set[int]) -> None:
         for position, (upload, on_outcome) in enumerate(group):
             if position in left_out:
                 self._start(self._commit_alone(upload, on_outcome))
