@@ -72,6 +72,14 @@ def test_it_stops_cleanly(serve, send, number):
     assert "ERROR" not in server.log
 
 
+def test_it_runs_as_many_backends_as_asked(serve):
+    server = serve("--backends", 3)
+    wait_for(lambda: len(alive(server.pids("backend"))) == 3)
+    server.process.terminate()
+    assert server.process.wait(60) == 0
+    assert "WARNING" not in server.log
+
+
 def test_it_starts_again_after_sigkill(serve):
     first = serve()
     first.process.kill()

@@ -2,10 +2,12 @@
 
 from musterd.accounts.admin import require_host
 from musterd.db.connections import Connection
+from musterd.db.transactions import keyed_transaction
 from musterd.lifecycle.credit import HALF_LIFE
-from musterd.results.repository import results_transaction
+from musterd.results.locks import lock_user
 
 _AVERAGE = f"expavg_credit * 0.5 ^ least(greatest($2::float8 - expavg_time, 0) / {HALF_LIFE}, 64)"
+_OWNER = "SELECT user_id FROM host WHERE id = $1"
 # A task that is judged after a merge credits the old host.
 _WITH_MERGED = "user_id = (SELECT user_id FROM host WHERE id = $1) AND $1 IN (id, merged_into)"
 _OF_HOST = f"SELECT min(user_id), sum(total_credit), sum({_AVERAGE}) FROM host WHERE {_WITH_MERGED}"
@@ -25,8 +27,9 @@ WHERE id = $1
 
 async def revoke_host_credit(connection: Connection, host_id: int, now: float) -> float:
     """Returns what its user lost."""
-    async with results_transaction(connection):
+    async with keyed_transaction(connection):
         await require_host(connection, host_id)
+        await lock_user(connection, await connection.fetchval(_OWNER, host_id))
         ((user_id, total, average),) = await connection.fetch(_OF_HOST, host_id, now)
         await connection.execute(f"{_CLEAR_HOSTS} {_WITH_MERGED}", host_id)
         return await _take_from_user(connection, user_id, total, average, now)
@@ -34,7 +37,8 @@ async def revoke_host_credit(connection: Connection, host_id: int, now: float) -
 
 async def revoke_user_credit(connection: Connection, user_id: int, now: float) -> float:
     """Returns what the user lost."""
-    async with results_transaction(connection):
+    async with keyed_transaction(connection):
+        await lock_user(connection, user_id)
         await connection.execute(f"{_CLEAR_HOSTS} user_id = $1", user_id)
         return await _take_from_user(connection, user_id, float("inf"), float("inf"), now)
 

@@ -12,8 +12,9 @@ from musterd.accounts.bans import enforce_ban
 from musterd.accounts.consent import forget_consent
 from musterd.boinc.accounts import login_hash, public_name, weak_authenticator
 from musterd.db.connections import Connection
+from musterd.db.transactions import keyed_transaction
 from musterd.errors import MusterdError
-from musterd.results.repository import results_transaction
+from musterd.results.locks import lock_user
 
 # OWASP's minimum for Argon2id: some tens of milliseconds of one core.
 _HASHER = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
@@ -26,6 +27,12 @@ WHERE id = $1
 """
 _ERASE_HOSTS = """
 UPDATE host SET venue = '', banned = true, expavg_credit = 0 WHERE user_id = $1 RETURNING id
+"""
+# In the order in which others lock tasks.
+_ERASE_STDERR = """
+UPDATE {table} SET stderr = '' WHERE user_id = $1 AND (job_id, replica) IN (
+    SELECT job_id, replica FROM {table} WHERE user_id = $1 AND stderr <> '' ORDER BY 1, 2 FOR NO KEY UPDATE
+)
 """
 _RENAME = "UPDATE account SET name = $2 WHERE id = $1"
 _A_NODE_OF = "SELECT min(name) FROM node JOIN host ON host.id = host_id WHERE user_id = $1"
@@ -131,7 +138,8 @@ async def set_password(connection: Connection, user_id: int, password: str) -> N
 
 async def erase_account(connection: Connection, user_id: int, now: float) -> None:
     """Rows with ids and credit stay, since tasks refer to them. Its running tasks go to other hosts."""
-    async with results_transaction(connection):
+    async with keyed_transaction(connection):
+        await lock_user(connection, user_id)
         if node := await connection.fetchval(_A_NODE_OF, user_id):
             raise MusterdError(f"user {user_id} owns the node {node}; run `musterd node remove {node}` first")
         await forget_consent(connection, user_id, now)
@@ -141,6 +149,4 @@ async def erase_account(connection: Connection, user_id: int, now: float) -> Non
         for table in ("host_description", "host_log", "trickle_up", "trickle_down"):
             await connection.execute(f"DELETE FROM {table} WHERE host_id = ANY ($1)", hosts)
         for table in ("ended_task", "task"):
-            await connection.execute(
-                f"UPDATE {table} SET stderr = '' WHERE user_id = $1 AND stderr <> ''", user_id
-            )
+            await connection.execute(_ERASE_STDERR.format(table=table), user_id)

@@ -1,8 +1,9 @@
 """Batch acceleration: sends the last jobs of a batch to fast, reliable hosts as well."""
 
 from musterd.background import BackgroundTask
+from musterd.db.transactions import keyed_transaction
 from musterd.model.tasks import Stage
-from musterd.results.repository import load_handlings, results_transaction
+from musterd.results.repository import load_handlings
 
 INTERVAL = 5.0
 
@@ -31,6 +32,6 @@ class AccelerationTask(BackgroundTask):
             handlings = await load_handlings(connection)
             apps = [app_id for app_id, handling in handlings.items() if handling.accelerate]
             for batch in await connection.fetch(_NEARLY_DONE_BATCHES, apps, fraction) if apps else ():
-                async with results_transaction(connection):
+                async with keyed_transaction(connection):
                     await connection.execute(_ADD_URGENT_TASKS, *batch)
         return INTERVAL

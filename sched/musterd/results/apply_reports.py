@@ -1,6 +1,7 @@
 """Applies ended tasks and validation results to their jobs, a batch in one transaction."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from functools import partial
 from random import Random
 
 from musterd.db.connections import Connection
@@ -11,16 +12,20 @@ from musterd.lifecycle.rules import UNREPORTED, Lifecycle
 from musterd.model.tasks import Verdict
 from musterd.results.available_hosts import load_fleets
 from musterd.results.compare_digests import BUILT_IN_VALIDATORS, validate_by_digests
-from musterd.results.credit import grant_credit, load_records, load_vouched, save_records
-from musterd.results.repository import TASK_COLUMNS, JobRepository, results_transaction
+from musterd.results.credit import grant_credit, load_records, load_vouched, save_records, save_versions
+from musterd.results.locks import IS_BUSY, around_locked_users
+from musterd.results.repository import TASK_COLUMNS, JobRepository
 from musterd.settings import Settings
 
 _MAX_THREADS = 1024  # bounds the CPU time that a host can charge to a job's owner
 
+# Locking each host as its reports are read leaves other hosts' reports to other backends.
 _ENDED_TASKS = f"""
 SELECT id, job_id, line_id, least(coalesce(nullif(cpu_time, 0), elapsed), elapsed * {_MAX_THREADS}),
     outputs, {TASK_COLUMNS}
-FROM ended_task WHERE id > $1 ORDER BY id LIMIT $2
+FROM ended_task e
+WHERE id > $1 AND CASE WHEN user_id <> ALL ($3) THEN NOT {IS_BUSY(table="host", id="e.host_id")} END
+ORDER BY id LIMIT $2 FOR UPDATE SKIP LOCKED
 """
 # The two sides match one to one. FULL only rules out a nested loop.
 _MOVE = f"""
@@ -38,37 +43,64 @@ def _nothing_to_validate(job: JobState) -> bool:
 
 
 async def apply_reports(
-    connection: Connection, settings: Settings, random: Random, now: float, *, after: int = 0, limit: int
+    connection: Connection,
+    settings: Settings,
+    random: Random,
+    now: float,
+    *,
+    after: int = 0,
+    limit: int,
+    locked_users: set[int] | None = None,
 ) -> list[int]:
-    """Consumes rows of ended_task, and returns their ids in order.
+    """Consumes rows of ended_task, but for those that need a locked row. Returns the ids read, in order.
 
     A job whose digests decide it is judged at once, and needs no validation work item.
+    Pass the same `locked_users` each time, so that a locked account is waited for only once.
     """
-    async with results_transaction(connection):
-        rows = await connection.fetch(_ENDED_TASKS, after, limit)
-        if not rows:
-            return []
-        arrivals = [(row[0], row[1], Task(*row[5:])) for row in rows]
-        repository = JobRepository(connection)
-        await repository.load([row[1] for row in rows])
-        # A job with nothing unsent, whose only task is being reported now, has no earlier tasks to load.
-        # But a NO_REPLY that committed late may be read after the report that followed it.
-        unreported = {job_id for _, job_id, task in arrivals if task.outcome in UNREPORTED}
-        await repository.load_tasks(
-            (job for job in repository.jobs.values() if job.sent != 1 or job.unsent or job.id in unreported),
-            [(job_id, task.replica) for _, job_id, task in arrivals],
-        )
-        lifecycle = Lifecycle(settings, random)
-        history = [task for job in repository.jobs.values() for task in job.tasks.values()]
-        await load_records(connection, lifecycle, history + [task for _, _, task in arrivals])
+    users = set() if locked_users is None else locked_users
+    attempt = partial(_apply_reports, connection, settings, random, now, after, limit, users)
+    return await around_locked_users(connection, users, attempt)
 
-        outputs = {row[0]: row[4] for row in rows}
-        credited = await _record(connection, repository, lifecycle, arrivals, outputs, now)
-        await repository.save_jobs(now)
-        await save_records(connection, lifecycle, now)
-        await grant_credit(connection, credited, now)
-        await charge(connection, ((row[2], row[3]) for row in rows if row[-1] not in UNREPORTED))
-    return [row[0] for row in rows]
+
+async def _apply_reports(
+    connection: Connection,
+    settings: Settings,
+    random: Random,
+    now: float,
+    after: int,
+    limit: int,
+    locked_users: Set[int],
+) -> list[int]:
+    rows = await connection.fetch(_ENDED_TASKS, after, limit, list(locked_users))
+    if not (ids := [row[0] for row in rows]):
+        return ids
+    repository = JobRepository(connection)
+    await repository.load([row[1] for row in rows])
+    # A job with nothing unsent, whose only task is being reported now, has no earlier tasks to load.
+    # But a NO_REPLY that committed late may be read after the report that followed it.
+    unreported = {row[1] for row in rows if row[-1] in UNREPORTED}
+    await repository.load_tasks(
+        (job for job in repository.jobs.values() if job.sent != 1 or job.unsent or job.id in unreported),
+        [(row[1], row[5]) for row in rows],
+    )
+    await repository.lock_hosts(locked_users)
+    if repository.busy and not (rows := [row for row in rows if row[1] not in repository.busy]):
+        return ids
+    arrivals = [(row[0], row[1], Task(*row[5:])) for row in rows]
+    lifecycle = Lifecycle(settings, random)
+    history = [task for job in repository.jobs.values() for task in job.tasks.values()]
+    samples = await load_records(connection, lifecycle, history + [task for _, _, task in arrivals])
+
+    outputs = {row[0]: row[4] for row in rows}
+    credited = await _record(connection, repository, lifecycle, arrivals, outputs, now)
+    await repository.save_changes(now)
+    await save_records(connection, lifecycle, now)
+
+    await grant_credit(connection, credited, now)
+    await save_versions(connection, lifecycle, samples)
+    await charge(connection, ((row[2], row[3]) for row in rows if row[-1] not in UNREPORTED))
+    await repository.save_endings(now)
+    return ids
 
 
 async def _record(
@@ -139,16 +171,31 @@ async def apply_validations(
     random: Random,
     now: float,
     validations: Mapping[int, ValidationResult],
-) -> None:
-    """Finishes the jobs' validation work items. A stale or repeated validation result changes nothing."""
-    async with results_transaction(connection):
+    locked_users: set[int] | None = None,
+) -> set[int]:
+    """Finishes the jobs' validation work items. A stale or repeated validation result changes nothing.
+
+    Returns the jobs that need a locked row. Their results must be given again.
+    """
+    users = set() if locked_users is None else locked_users
+
+    async def attempt() -> set[int]:
         repository = JobRepository(connection)
         await repository.load(list(validations))
         await repository.load_tasks(repository.jobs.values())
+        await repository.lock_hosts(users)
+        if not repository.jobs:
+            return repository.busy
         lifecycle = Lifecycle(settings, random)
         tasks = (task for job in repository.jobs.values() for task in job.tasks.values())
-        await load_records(connection, lifecycle, tasks)
+        samples = await load_records(connection, lifecycle, tasks)
         credited = await _judge(connection, repository, lifecycle, validations, now)
-        await repository.save_jobs(now, validated=validations)
+        await repository.save_changes(now, validated=validations.keys() - repository.busy)
         await save_records(connection, lifecycle, now)
+
         await grant_credit(connection, credited, now)
+        await save_versions(connection, lifecycle, samples)
+        await repository.save_endings(now)
+        return repository.busy
+
+    return await around_locked_users(connection, users, attempt)

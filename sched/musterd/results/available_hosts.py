@@ -47,8 +47,10 @@ UNION
 _CACHED = f"""
 SELECT findings FROM survey WHERE topic = $1 AND abs($2 - taken_at) < greatest(1, took * {_CACHE_FACTOR})
 """
+# The advisory lock keeps a backend from waiting for another that has written the same row.
 _CACHE = f"""
 INSERT INTO survey SELECT $1, $2, $3, $4 WHERE (SELECT max(id) FROM host) > {_HOSTS_WORTH_CACHING}
+    AND pg_try_advisory_xact_lock('survey'::regclass::oid::integer, hashtext($1))
 ON CONFLICT (topic) DO UPDATE SET (taken_at, took, findings) = ($2, $3, $4)
 """
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.model.tasks import Ending
-from musterd.results.repository import JobRepository, results_transaction
+from musterd.results.repository import JobRepository
 
-_CHUNK = 5000  # jobs in one transaction, during which the backend waits
+_CHUNK = 5000  # jobs in one transaction, during which their reports wait
 
 _OPEN_OF_BATCH = """
 SELECT id, (SELECT batch_id FROM job WHERE job.id = open_job.id) FROM open_job
@@ -20,9 +20,9 @@ async def _give_up(
 ) -> int:
     ids, count = sorted(reasons), 0
     for start in range(0, len(ids), _CHUNK):
-        async with results_transaction(connection):
+        async with keyed_transaction(connection):
             repository = JobRepository(connection)
-            await repository.load(ids[start : start + _CHUNK])
+            await repository.load(ids[start : start + _CHUNK], wait=True)
             jobs = [job for job in repository.jobs.values() if job.stored_unsent is not None]
             await repository.load_tasks(job for job in jobs if job.sent and not job.spec.broadcast)
             for job in jobs:

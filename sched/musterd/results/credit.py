@@ -1,8 +1,8 @@
-"""Stores track records and the credit of hosts, users and teams. Write within a `results_transaction`."""
+"""Stores track records and the credit of hosts, users and teams. Lock the hosts before loading."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import astuple
 
@@ -12,6 +12,7 @@ from musterd.lifecycle.credit import HALF_LIFE
 from musterd.lifecycle.model import Task
 from musterd.lifecycle.rules import Lifecycle
 from musterd.model.tasks import TrackRecord, VersionRecord
+from musterd.results.locks import writing_accounts
 
 _FIELDS = ", ".join(TrackRecord.__struct_fields__)
 _LOAD_RECORDS = f"SELECT host_id, version_id, {_FIELDS} FROM host_version WHERE host_id = ANY ($1)"
@@ -32,16 +33,19 @@ WITH caught AS (UPDATE host SET caught_at = $2 WHERE id = ANY ($1))
 UPDATE host_version SET confirmed = 0 WHERE host_id = ANY ($1) AND confirmed > 0
 """
 _LOAD_VERSIONS = "SELECT version_id, samples, peak_ratio FROM version_record WHERE version_id = ANY ($1)"
-_SAVE_VERSIONS = """
-INSERT INTO version_record SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::float8[])
-ON CONFLICT (version_id) DO UPDATE SET samples = excluded.samples, peak_ratio = excluded.peak_ratio
+# Other backends may have added samples since $4 were loaded. Their mean and ours count by the number added.
+_SAVE_VERSION = """
+INSERT INTO version_record AS v VALUES ($1, $2, $3)
+ON CONFLICT (version_id) DO UPDATE SET samples = v.samples + $2 - $4,
+    peak_ratio = $3 + (v.peak_ratio - $3) * (v.samples - $4) / (v.samples + $2 - $4 - $4)
 """
 # Each grant adds to the average and then decays, so the result does not depend on how grants are batched.
 _DECAYED = f"expavg_credit * 0.5 ^ least(greatest({{now}} - expavg_time, 0) / {HALF_LIFE}, 64)".format
+# `= ANY (ARRAY[x])` makes it an index look-up for each id, so that rows are locked in the order given.
 _GRANT = f"""
 UPDATE {{table}} t SET total_credit = total_credit + credit, expavg_time = greatest(expavg_time, $3),
     expavg_credit = credit * {math.log(2) * DAY / HALF_LIFE} + {_DECAYED(now="$3")}
-FROM unnest($1::bigint[], $2::float8[]) AS u (id, credit) WHERE t.id = u.id
+FROM unnest($1::bigint[], $2::float8[]) AS u (id, credit) WHERE t.id = ANY (ARRAY[u.id])
 """
 _GRANT_HOSTS = _GRANT.format(table="host")
 _GRANT_USERS = _GRANT.format(table="account") + "RETURNING team_id, credit"
@@ -55,13 +59,15 @@ UPDATE {{table}} SET expavg_time = $1, expavg_credit = {_DECAYED(now="$1")} WHER
 _DECAY_CHUNK = 20_000
 
 
-async def load_records(connection: Connection, lifecycle: Lifecycle, tasks: Iterable[Task]) -> None:
+async def load_records(connection: Connection, lifecycle: Lifecycle, tasks: Iterable[Task]) -> dict[int, int]:
+    """Returns how many samples each version has, for `save_versions`."""
     keys = {(task.host_id, task.version_id) for task in tasks}
     for row in await connection.fetch(_LOAD_RECORDS, list({host_id for host_id, _ in keys})):
         if (key := row[:2]) in keys:
             lifecycle.records[key] = TrackRecord(*row[2:])
     for version_id, *fields in await connection.fetch(_LOAD_VERSIONS, list({key[1] for key in keys})):
         lifecycle.versions[version_id] = VersionRecord(*fields)
+    return {version_id: record.samples for version_id, record in lifecycle.versions.items()}
 
 
 async def load_vouched(connection: Connection, lifecycle: Lifecycle, tasks: Iterable[Task]) -> None:
@@ -72,10 +78,23 @@ async def load_vouched(connection: Connection, lifecycle: Lifecycle, tasks: Iter
 async def save_records(connection: Connection, lifecycle: Lifecycle, now: float) -> None:
     if records := [key + astuple(record) for key, record in lifecycle.records.items()]:
         await connection.execute(_SAVE_RECORDS, *zip(*records, strict=True))
-    if versions := [(key, *astuple(record)) for key, record in lifecycle.versions.items()]:
-        await connection.execute(_SAVE_VERSIONS, *zip(*versions, strict=True))
     if lifecycle.caught:
         await connection.execute(_CATCH, list(lifecycle.caught), now)
+
+
+async def save_versions(connection: Connection, lifecycle: Lifecycle, loaded: Mapping[int, int]) -> None:
+    changed = [
+        (version_id, record.samples, record.peak_ratio, loaded.get(version_id, 0))
+        for version_id, record in lifecycle.versions.items()
+        if record.samples > loaded.get(version_id, 0)
+    ]
+    if changed:
+        await connection.executemany(_SAVE_VERSION, sorted(changed))
+
+
+def _by_id(credit: Mapping[int, float]) -> tuple[list[int], list[float]]:
+    ids = sorted(credit)
+    return ids, [credit[each] for each in ids]
 
 
 async def grant_credit(connection: Connection, tasks: list[Task], now: float) -> None:
@@ -87,12 +106,13 @@ async def grant_credit(connection: Connection, tasks: list[Task], now: float) ->
     for task in tasks:
         hosts[task.host_id] += task.credit
         users[task.user_id] += task.credit
-    for team_id, credit in await connection.fetch(_GRANT_USERS, list(users), list(users.values()), now):
-        if team_id is not None:
-            teams[team_id] += credit
-    await connection.execute(_GRANT_HOSTS, list(hosts), list(hosts.values()), now)
-    if teams:
-        await connection.execute(_GRANT_TEAMS, list(teams), list(teams.values()), now)
+    async with writing_accounts(connection, users):
+        await connection.execute(_GRANT_HOSTS, *_by_id(hosts), now)
+        for team_id, credit in await connection.fetch(_GRANT_USERS, *_by_id(users), now):
+            if team_id is not None:
+                teams[team_id] += credit
+        if teams:
+            await connection.execute(_GRANT_TEAMS, *_by_id(teams), now)
 
 
 async def decay_idle_credit(connection: Connection, now: float) -> None:

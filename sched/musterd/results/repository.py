@@ -1,16 +1,15 @@
 """Loads jobs for the rules in `lifecycle` to change, and writes back what they changed.
 
-An advisory lock admits one such transaction at a time, across machines. Reports and claims never wait for it.
+`locks` says how such transactions keep apart.
 """
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Collection, Iterable, Set
 
 import msgspec
 
 from musterd.db.connections import Connection
-from musterd.db.transactions import execute_each, keyed_transaction
+from musterd.db.transactions import execute_each
 from musterd.files.input_uses import keep_for_retry, release_inputs
 from musterd.files.small_inputs import release_own
 from musterd.jobs.specs import load_specs
@@ -18,11 +17,11 @@ from musterd.lifecycle.model import JobState, Retry, Task
 from musterd.model.result_options import Handling
 from musterd.model.small_inputs import OWN_PREFIX
 from musterd.model.tasks import Abort, Ending, Verdict, WorkKind
+from musterd.results.locks import try_lock_hosts
 
 TASK_COLUMNS = "replica, host_id, user_id, version_id, sent_at, ended_at, elapsed, peak_flops, outcome"
 """The first fields of a Task."""
 
-_LOCK = "SELECT pg_advisory_xact_lock('ended_job'::regclass::oid::integer, 0)"
 _JOBS = f"""
 SELECT id, batch_id, spec_id, inputs @? '$[*].name ? (!(@ starts with "{OWN_PREFIX}"))'
 FROM job WHERE id = ANY ($1)
@@ -42,6 +41,7 @@ UPDATE open_job SET unsent = $2, stage = $3, place = greatest(place::bigint - $4
     reserved_until = $8::float8 + $9::float8
 WHERE id = $1
 """
+_CLOSE = "DELETE FROM open_job WHERE id = ANY ($1)"
 _COUNT_ENDED = """
 INSERT INTO batch_progress AS p (batch_id, done, failed, cancelled)
 SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[])
@@ -93,47 +93,52 @@ class StoredJob(JobState, gc=False):
         return self.trusted_host is not None or (self.ending is not None and self.ending > Ending.CANCELLED)
 
 
-@asynccontextmanager
-async def results_transaction(connection: Connection) -> AsyncIterator[None]:
-    async with keyed_transaction(connection):
-        await connection.execute(_LOCK)
-        yield
-
-
 async def load_handlings(connection: Connection) -> dict[int, Handling]:
     rows = await connection.fetch("SELECT id, definition -> 'handling' FROM app")
     return {app_id: msgspec.json.decode(text or "{}", type=Handling) for app_id, text in rows}
 
 
 class JobRepository:
-    """Some jobs with their ended tasks. To save them, load them in the same `results_transaction`."""
+    """Some jobs with their ended tasks. To save them, load them in the same `keyed_transaction`."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.jobs: dict[int, StoredJob] = {}
-        """Purged jobs are left out."""
+        """Purged jobs and busy ones are left out."""
+        self.busy: set[int] = set()
+        """The jobs that were passed over because of somebody else's lock."""
         self._stored_tasks: list[tuple[int, Task, int]] = []
+        self._ended: list[StoredJob] = []
+        self._releasing: dict[int, list[StoredJob]] = defaultdict(list)
 
-    async def load(self, ids: list[int], *, lock: bool = True) -> None:
+    async def load(self, ids: list[int], *, lock: bool = True, wait: bool = False) -> None:
+        """With `wait`, it waits for the open jobs' locks, and leaves ended ones unlocked."""
+        if not ids:
+            return
+        lock_open = lock_ended = " FOR NO KEY UPDATE SKIP LOCKED" if lock and not wait else ""
+        if wait:
+            lock_open = " ORDER BY id FOR UPDATE"
+        states = {row[0]: row for row in await self._connection.fetch(_OPEN + lock_open, ids)}
+        endings = {}
+        if others := [job_id for job_id in ids if job_id not in states]:
+            endings = {row[0]: row for row in await self._connection.fetch(_ENDED + lock_ended, others)}
         rows = await self._connection.fetch(_JOBS, ids)
         specs = await load_specs(self._connection, (row[2] for row in rows))
         handlings = await load_handlings(self._connection)
-        states = {row[0]: row for row in await self._connection.fetch(_OPEN, ids)}
-        # Only a job with unsent tasks can be claimed meanwhile.
-        if lock and (claimable := [job_id for job_id, unsent, _, _ in states.values() if unsent]):
-            locked = await self._connection.fetch(f"{_OPEN} ORDER BY id FOR UPDATE", claimable)
-            states |= {row[0]: row for row in locked}
         for job_id, batch_id, spec_id, shares_inputs in rows:
-            spec = specs[spec_id]
-            _, unsent, sent, stage = states.get(job_id) or (job_id, None, 0, 0)
+            spec, ending, canonical, trusted_host = specs[spec_id], None, None, None
+            if state := states.get(job_id):
+                _, unsent, sent, stage = state
+            elif ended := endings.get(job_id):
+                unsent, sent, stage = None, 0, 0
+                ending, canonical, trusted_host = Ending(ended[1]), ended[2], ended[3]
+            else:
+                self.busy.add(job_id)
+                continue
             self.jobs[job_id] = StoredJob(
-                spec, handlings[spec.app_id], unsent or 0, sent, stage, {}, None, None, None,
+                spec, handlings[spec.app_id], unsent or 0, sent, stage, {}, ending, canonical, trusted_host,
                 job_id, batch_id, spec_id, shares_inputs, unsent,
             )  # fmt: skip
-        if len(states) < len(rows):
-            for row in await self._connection.fetch(_ENDED, [*self.jobs.keys() - states]):
-                job = self.jobs[row[0]]
-                job.ending, job.canonical, job.trusted_host = Ending(row[1]), row[2], row[3]
 
     async def load_tasks(self, jobs: Iterable[StoredJob], reported: Iterable[tuple[int, int]] = ()) -> None:
         """A broadcast has a task on every host, so it gets only its pending ones and those in `reported`."""
@@ -154,21 +159,40 @@ class JobRepository:
             self.jobs[row[0]].tasks[task.replica] = task
             self._stored_tasks.append((row[0], task, task.verdict))
 
-    async def save_jobs(self, now: float, *, validated: Collection[int] = ()) -> None:
-        """Writes all but new tasks. `validated` are the jobs whose validation work item is done."""
-        changed = [
+    async def lock_hosts(self, locked_users: Set[int]) -> None:
+        """Locks the hosts of the loaded tasks. A job is busy if one of them, or of their users, is locked."""
+        busy = await try_lock_hosts(self._connection, {task.host_id for _, task, _ in self._stored_tasks})
+        for job_id, task, _ in self._stored_tasks:
+            if task.host_id in busy or task.user_id in locked_users:
+                self.busy.add(job_id)
+                self.jobs.pop(job_id, None)
+
+    async def save_jobs(self, now: float) -> None:
+        """Writes all but new tasks."""
+        await self.save_changes(now)
+        await self.save_endings(now)
+
+    async def save_changes(self, now: float, *, validated: Collection[int] = ()) -> None:
+        """Writes the jobs' own rows. `validated` are the jobs whose validation work item is done."""
+        changed = sorted(
             (job_id, task.replica, task.outcome, task.verdict, task.credit, task.remark, task.exit_status)
             for job_id, task, verdict in self._stored_tasks
             if task.verdict != verdict
-        ]
+        )
         await execute_each(self._connection, _JUDGE_TASK, changed)
         were_open = [job for job in self.jobs.values() if job.stored_unsent is not None]
         await self._requeue([job for job in were_open if not job.ending], now)
-        ended = [job for job in were_open if job.ending]
-        if ended:
-            await self._end(ended, now)
-            await self._abort_needless(ended)
-        await self._save_work_items(ended, validated, now)
+        self._ended = [job for job in were_open if job.ending]
+        if self._ended:
+            await self._connection.execute(_CLOSE, [job.id for job in self._ended])
+        await self._save_work_items(self._ended, validated, now)
+
+    async def save_endings(self, now: float) -> None:
+        """Follows `save_changes`, last in the transaction: it locks the counts of the batches."""
+        if self._ended:
+            await self._abort_needless(self._ended)
+            await self._end(self._ended, now)
+            await self._release_inputs(now)
 
     async def _requeue(self, jobs: list[StoredJob], now: float) -> None:
         retries, others = [], []
@@ -208,7 +232,6 @@ class JobRepository:
             for position, job in enumerate(batches[batch_id], total - len(batches[batch_id]) + 1)
         ]
         await self._connection.copy_records_to_table("ended_job", records=records, columns=_ENDED_COLUMNS)
-        await self._connection.execute("DELETE FROM open_job WHERE id = ANY ($1)", [job.id for job in jobs])
 
     async def _abort_needless(self, ended: list[StoredJob]) -> None:
         """A task that has started may finish and earn credit, if there is a canonical result to match."""
@@ -232,30 +255,33 @@ class JobRepository:
         work_items += [
             (job.id, job.spec.app_id, WorkKind.ASSIMILATE, now) for job in ended if not job.handling.kept
         ]
-        work_items += [
-            (job.id, job.spec.app_id, WorkKind.DELETE_FILES, now)
-            for job in await self._with_files_to_delete(ended, now)
-        ]
+        work_items += [(job.id, job.spec.app_id, WorkKind.DELETE_FILES, now) for job in self._sort_files()]
         if work_items:
             await self._connection.execute(_ADD_WORK_ITEMS, *zip(*work_items, strict=True))
 
-    async def _with_files_to_delete(self, ended: list[StoredJob], now: float) -> list[StoredJob]:
-        """The jobs that need a DELETE_FILES work item. The inputs of the others are released here."""
+    def _sort_files(self) -> list[StoredJob]:
+        """Returns the ended jobs that need a DELETE_FILES work item. The others' inputs can go at once."""
         with_files: list[StoredJob] = []
-        sharing: dict[int, list[StoredJob]] = defaultdict(list)
-        for job in ended:
+        for job in self._ended:
             if job.shares_inputs or (job.sent > 1 and job.spec.outputs and job.ending is _DONE):
                 with_files.append(job)
             elif job.spec.inputs or job.shares_inputs is not None:
                 all_reported = job.sent == len(job.tasks) and job.handling.kept
-                (sharing[job.spec_id] if all_reported else with_files).append(job)
-        if sharing:
-            groups = {spec_id: (jobs[0].spec.inputs, len(jobs)) for spec_id, jobs in sharing.items()}
-            owners: dict[int, bool] = {}
-            for spec_id in await release_inputs(self._connection, groups, now):
-                released = sharing.pop(spec_id)
-                owners |= {job.id: job.may_run_again for job in released if job.shares_inputs is not None}
-                if any(job.may_run_again for job in released):
-                    await keep_for_retry(self._connection, released[0].spec.inputs, now)
-            await release_own(self._connection, owners, now)
-        return with_files + [job for jobs in sharing.values() for job in jobs]
+                (self._releasing[job.spec_id] if all_reported else with_files).append(job)
+        return with_files
+
+    async def _release_inputs(self, now: float) -> None:
+        """A job whose shared input is locked gets a work item after all."""
+        if not (by_spec := self._releasing):
+            return
+        groups = {spec_id: (jobs[0].spec.inputs, len(jobs)) for spec_id, jobs in by_spec.items()}
+        owners: dict[int, bool] = {}
+        for spec_id in await release_inputs(self._connection, groups, now):
+            released = by_spec.pop(spec_id)
+            owners |= {job.id: job.may_run_again for job in released if job.shares_inputs is not None}
+            if released[0].spec.inputs and any(job.may_run_again for job in released):
+                await keep_for_retry(self._connection, released[0].spec.inputs, now)
+        await release_own(self._connection, owners, now)
+        left = (job for jobs in by_spec.values() for job in jobs)
+        if work_items := [(job.id, job.spec.app_id, WorkKind.DELETE_FILES, now) for job in left]:
+            await self._connection.execute(_ADD_WORK_ITEMS, *zip(*work_items, strict=True))

@@ -3,11 +3,12 @@
 from random import Random
 
 from musterd.db.connections import Connection
+from musterd.db.transactions import keyed_transaction
 from musterd.lifecycle.rules import Lifecycle
 from musterd.model.tasks import Stage
 from musterd.results.available_hosts import load_fleets
 from musterd.results.credit import load_records
-from musterd.results.repository import JobRepository, results_transaction
+from musterd.results.repository import JobRepository
 from musterd.settings import Settings
 
 _EXPIRED = (
@@ -24,7 +25,7 @@ UPDATE open_job o SET reserved_until = $2 + $3 WHERE id = ANY (ARRAY(
         held
         OR (SELECT NOT started FROM line JOIN queue ON queue.name = line.queue WHERE line.id = o.line_id)
         OR EXISTS (SELECT FROM recent WHERE line_id = o.line_id AND NOT barred && ARRAY[user_id, -host_id])
-    ) ORDER BY id FOR UPDATE
+    )
 ))
 RETURNING id
 """
@@ -36,8 +37,10 @@ async def end_reservations(
     """Returns how many had run out."""
     if not await connection.fetch(_EXPIRED, now, 1):
         return 0
-    async with results_transaction(connection):
-        ids = [row[0] for row in await connection.fetch(_EXPIRED, now, limit)]
+    async with keyed_transaction(connection):
+        ids = [
+            row[0] for row in await connection.fetch(f"{_EXPIRED} FOR NO KEY UPDATE SKIP LOCKED", now, limit)
+        ]
         extended = await connection.fetch(_EXTEND, ids, now, settings.lifecycle.retry_elsewhere_seconds)
         repository, lifecycle = JobRepository(connection), Lifecycle(settings, random)
         await repository.load(list(set(ids) - {row[0] for row in extended}))

@@ -5,12 +5,19 @@ from typing import Any
 from msgspec import Struct
 
 from musterd.db.connections import Connection
+from musterd.db.transactions import keyed_transaction
 from musterd.files.input_uses import RETRY_GRACE
 from musterd.model.tasks import Verdict, WorkKind
-from musterd.results.repository import results_transaction
+from musterd.results.locks import lock_host, lock_user
 
 MAX_CAUGHT = 100
 
+_LOCK_INCONCLUSIVE = f"""
+SELECT FROM open_job o WHERE sent > 0 AND (
+    SELECT true FROM task WHERE job_id = o.id AND user_id = $1 AND verdict = {Verdict.INCONCLUSIVE} LIMIT 1
+)
+ORDER BY id FOR UPDATE
+"""
 _JUDGE_AGAIN = f"""
 WITH waiting AS (
     UPDATE task SET verdict = {Verdict.PENDING} FROM open_job o
@@ -47,14 +54,17 @@ class CaughtHost(Struct):
 
 async def set_vouched(connection: Connection, user_id: int, vouched: bool, now: float) -> None:
     """Vouching for a user validates their inconclusive results again."""
-    async with results_transaction(connection):
+    async with keyed_transaction(connection):
+        await lock_user(connection, user_id)
         await connection.execute("UPDATE account SET vouched = $2 WHERE id = $1", user_id, vouched)
         if vouched:
+            await connection.execute(_LOCK_INCONCLUSIVE, user_id)
             await connection.execute(_JUDGE_AGAIN, user_id, now)
 
 
 async def reset_trust(connection: Connection, host_id: int) -> None:
-    async with results_transaction(connection):
+    async with keyed_transaction(connection):
+        await lock_host(connection, host_id)
         await connection.execute(_RESET_TRUST, host_id)
 
 

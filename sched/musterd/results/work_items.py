@@ -9,7 +9,7 @@ from musterd.db.connections import Connection
 from musterd.db.transactions import execute_each, keyed_transaction
 from musterd.files.outputs import OutputRecord, decode_outputs
 from musterd.model.tasks import Verdict, WorkKind
-from musterd.results.repository import JobRepository, StoredJob, results_transaction
+from musterd.results.repository import JobRepository, StoredJob
 
 LEASE_SECONDS = 20.0
 FIRST_PAUSE = 2.0
@@ -33,7 +33,7 @@ UPDATE chore SET due_at = $5 WHERE ctid = ANY (ARRAY(
 ))
 RETURNING job_id, attempts, stalled_for
 """
-# Waiting for a locked row could deadlock with a `results_transaction`, so it is left to the next renewal.
+# Waiting for a locked row could deadlock with a backend that ends its job, so it is left to the next renewal.
 _RENEW = """
 UPDATE chore SET due_at = $3 WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM chore WHERE job_id = ANY ($1) AND kind = $2 FOR UPDATE SKIP LOCKED
@@ -46,9 +46,10 @@ WHERE job_id = $1 AND kind = $2
 """
 _DETAILS = "SELECT id, name, args FROM job WHERE id = ANY ($1)"
 _REPORTED = "SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND outputs IS NOT NULL"
-_PENDING = (
-    f"SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND verdict = {Verdict.PENDING}"
-)
+_PENDING = f"""
+SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND verdict = {Verdict.PENDING}
+ORDER BY job_id, replica FOR NO KEY UPDATE
+"""
 
 _encode = msgspec.msgpack.encode
 
@@ -123,7 +124,7 @@ async def correct_outputs(connection: Connection, items: Iterable[WorkItem]) -> 
     if not wrong:
         return set()
     corrections, overtaken = [], set()
-    async with results_transaction(connection):
+    async with keyed_transaction(connection):
         rows = await connection.fetch(_PENDING, [item.job.id for item, _, _ in wrong])
         # A host may report a size of NaN, which only its encoding equals.
         now = {(row[0], row[1]): _encode(decode_outputs(row[2]) if row[2] else []) for row in rows}

@@ -4,6 +4,7 @@ Its background tasks are independent of each other, and any number of machines m
 """
 
 import asyncio
+from collections.abc import Sequence
 from random import Random
 
 from musterd.background import BackendContext, BackgroundTask, run_forever
@@ -32,14 +33,18 @@ BACKGROUND_TASKS: tuple[type[BackgroundTask], ...] = (
     CleanUpTask,
     StatisticsTask,
 )
+EXTRA_TASKS: tuple[type[BackgroundTask], ...] = (ReportTask, FileDeletionTask)
+"""For a machine's further backends. The others take little time, or run a set number of processes."""
 _CONNECTIONS = 7
 
 
-async def run(context: ProcessContext) -> None:
+async def run(
+    context: ProcessContext, task_classes: Sequence[type[BackgroundTask]] = BACKGROUND_TASKS
+) -> None:
     project = context.project
     async with open_pool(project, _CONNECTIONS) as pool, asyncio.TaskGroup() as group:
         backend = BackendContext(project, pool, open_files(project), context.clock, Random())
-        tasks = [task_class(backend) for task_class in BACKGROUND_TASKS]
+        tasks = [task_class(backend) for task_class in task_classes]
         group.create_task(wake_tasks(backend, tasks))
         for task in tasks:
             group.create_task(run_forever(task))

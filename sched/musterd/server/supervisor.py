@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -32,6 +33,7 @@ from musterd.server.logs import use_log_format
 from musterd_ext.slots import SlotArray
 
 MAX_DEFAULT_WORKERS = 16
+CORES_PER_BACKEND, MAX_DEFAULT_BACKENDS = 8, 4
 TICK_SECONDS = 0.5
 BACKEND_HANG_SECONDS = 600.0
 """A cycle over a million cluster jobs computes without a pause."""
@@ -40,7 +42,7 @@ FAILED_STARTS = 4
 
 WORKER_NICENESS = 5
 """On a machine with no CPU to spare, reports must not be taken faster than the backend applies them."""
-_FIXED_AT_START = ("database", "listen", "port", "workers", "shmem_work_items")
+_FIXED_AT_START = ("database", "listen", "port", "workers", "backends", "shmem_work_items")
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +50,17 @@ log = logging.getLogger(__name__)
 def usual_roles(project: Project, *, with_backend: bool = True) -> list[Role]:
     from musterd.server import feeder, worker
 
-    workers = project.settings.server.workers or min(max(2, (os.cpu_count() or 1) // 2), MAX_DEFAULT_WORKERS)
+    settings, cores = project.settings.server, os.cpu_count() or 1
+    workers = settings.workers or min(max(2, cores // 2), MAX_DEFAULT_WORKERS)
     serving = Role("worker", worker.run, listens=True, niceness=WORKER_NICENESS if with_backend else 0)
     roles = [Role("feeder", feeder.run), *[serving] * workers]
     if with_backend:
         from musterd.server import backend
 
-        roles.append(Role("backend", backend.run, hang_seconds=BACKEND_HANG_SECONDS))
+        backends = settings.backends or min(max(1, cores // CORES_PER_BACKEND), MAX_DEFAULT_BACKENDS)
+        first = Role("backend", backend.run, hang_seconds=BACKEND_HANG_SECONDS)
+        further = first._replace(run=partial(backend.run, task_classes=backend.EXTRA_TASKS))
+        roles += [first, *[further] * (backends - 1)]
     return roles
 
 

@@ -24,6 +24,7 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     listen: str = "127.0.0.1"  # `0.0.0.0` is every IPv4 address, and `::` every address.
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000  # The port to listen on. 0 takes a free one.
     workers: Annotated[int, Meta(ge=0, le=256)] = 0  # 0 is one for every two cores, from 2 to 16.
+    backends: Annotated[int, Meta(ge=0, le=64)] = 0  # Backend processes. 0 is one for every 8 cores, 1 to 4.
     shmem_work_items: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000  # Slots in the cache of waiting jobs.
     max_request_bytes: Count = 64 * 2**20  # The largest scheduler request.
     maintenance: bool = False  # Tell every host that the project is down, and store nothing. Transfers go on.

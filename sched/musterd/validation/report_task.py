@@ -2,7 +2,7 @@
 
 import time
 
-from musterd.background import BackgroundTask
+from musterd.background import BackendContext, BackgroundTask
 from musterd.results.apply_reports import apply_reports
 
 BATCH = 2000
@@ -12,10 +12,16 @@ REWIND_SECONDS = 1.0
 
 
 class ReportTask(BackgroundTask):
-    """Reads on from the last id, past the index's dead entries, and rewinds for rows that committed late."""
+    """Reads on from the last id, past the index's dead entries.
 
-    _after = 0
-    _rewind_at = 0.0
+    It rewinds for rows that committed late or were locked.
+    """
+
+    def __init__(self, backend: BackendContext) -> None:
+        super().__init__(backend)
+        self._after = self._furthest = 0
+        self._rewind_at = 0.0
+        self._locked_users: set[int] = set()
 
     def next_due(self) -> str:
         return "SELECT 0 FROM ended_task ORDER BY id LIMIT 1"
@@ -26,9 +32,19 @@ class ReportTask(BackgroundTask):
         backend = self.backend
         async with backend.connection() as connection:
             ids = await apply_reports(
-                connection, self.settings, backend.random, backend.clock(), after=self._after, limit=BATCH
+                connection,
+                self.settings,
+                backend.random,
+                backend.clock(),
+                after=self._after,
+                limit=BATCH,
+                locked_users=self._locked_users,
             )
         if not ids:
+            self._after = 0
             return IDLE_INTERVAL
         self._after = ids[-1]
+        if len(ids) == BATCH and self._after <= self._furthest:  # or locked rows could take up all the time
+            self._rewind_at = time.monotonic() + REWIND_SECONDS
+        self._furthest = max(self._furthest, self._after)
         return 0 if len(ids) == BATCH else BUSY_INTERVAL

@@ -20,6 +20,8 @@ from musterd.validation.project_code import LONGEST_ERROR, CodeFailed, CodeRunne
 
 WINDOW = 1000
 """The most items that one worker holds, and the same again of those that have stalled."""
+MAX_BLOCKED = 10_000
+"""The most that it holds besides, while their outcomes wait for a lock."""
 IDLE_INTERVAL = 0.1
 BUSY_INTERVAL = 0.05
 LINGER_SECONDS = 30.0
@@ -65,16 +67,20 @@ class _AppWorker:
         self._runner = CodeRunner(project.folder, project.settings.lifecycle.project_code_processes)
         self.held: dict[int, tuple[WorkItem, asyncio.Task[_Outcome]]] = {}
         self._disk, self._copy_turn = _DiskSync(), asyncio.Lock()
+        self._blocked: set[int] = set()
+        """Held items whose outcome waits for somebody's lock. They take no place in the window."""
+        self._locked_users: set[int] = set()
         self.used_at = self._renewed_at = backend.clock()
 
     @property
     def backlogged(self) -> bool:
-        return sum(task.done() for _, task in self.held.values()) > WINDOW / 2
+        return sum(task.done() for _, task in self.held.values()) - len(self._blocked) > WINDOW / 2
 
     async def take_more(self, connection: Connection) -> None:
         now = self.used_at = self._backend.clock()
         stalled = sum(item.stalled_for > 0 for item, _ in self.held.values())
-        limits = max(0, WINDOW - (len(self.held) - stalled)), max(0, WINDOW - stalled)
+        usual = len(self.held) - stalled - min(len(self._blocked), MAX_BLOCKED)
+        limits = max(0, WINDOW - usual), max(0, WINDOW - stalled)
         if any(limits):
             items = await work_items.lease_work_items(connection, self._kind, self._app_id, now, *limits)
             group = None
@@ -107,6 +113,7 @@ class _AppWorker:
     async def write_outcomes(self, connection: Connection) -> None:
         """An outcome is kept until it is written, so a database outage repeats no work."""
         backend, now = self._backend, self._backend.clock()
+        self._blocked.clear()
         outcomes = {
             job_id: task.result()
             for job_id, (_, task) in self.held.items()
@@ -119,7 +126,11 @@ class _AppWorker:
                 connection, [self.held[i][0] for i in validations]
             ):
                 del validations[job_id]
-            await apply_validations(connection, backend.project.settings, backend.random, now, validations)
+            for job_id in await apply_validations(
+                connection, backend.project.settings, backend.random, now, validations, self._locked_users
+            ):
+                del outcomes[job_id]  # it stays held, for the next step
+                self._blocked.add(job_id)
         if assimilated := [job_id for job_id, outcome in outcomes.items() if outcome is None]:
             if kept := [job_id for job_id in assimilated if _awaits_fetching(self.held[job_id][0])]:
                 await work_items.keep_for_fetching(connection, kept)

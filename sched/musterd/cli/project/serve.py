@@ -15,6 +15,9 @@ def command(
         typer.Option(metavar="ADDRESS", help="0.0.0.0 lets other machines in. Default: 127.0.0.1."),
     ] = None,
     workers: Annotated[int | None, typer.Option(help="Default: half the cores, at least 2.")] = None,
+    backends: Annotated[
+        int | None, typer.Option(help="Processes that apply reports. Default: one for every 8 cores, 1 to 4.")
+    ] = None,
     database: Annotated[
         str | None, typer.Option(metavar="DSN", help="Use this PostgreSQL database instead of the project's.")
     ] = None,
@@ -28,7 +31,7 @@ def command(
     from musterd.server.logs import set_up_logging
     from musterd.server.supervisor import supervise, usual_roles
 
-    flags = {"port": port, "listen": listen, "workers": workers, "database": database}
+    flags = {"port": port, "listen": listen, "workers": workers, "backends": backends, "database": database}
     given = [f"{name}={value}" for name, value in flags.items() if value is not None]
     opener = partial(open_project, [*(overrides or ()), *given])
     project = opener()
