@@ -140,7 +140,7 @@ from musterd.server import children
 from musterd.server.children import Role
 from musterd.server.logs import set_up_logging
 from musterd.server.supervisor import supervise
-from musterd.store.project import Project
+from musterd.project.folder import Project
 from musterd_ext.slots import SlotArray
 
 async def broken(context):
