@@ -151,13 +151,8 @@ async def test_a_missing_or_altered_output_is_invalid_and_retried(backend, conne
     assert good["verdict"] == VALID
 
 
-@pytest.mark.parametrize(
-    ("seconds", "nbytes", "ending"), [(600, 2, Ending.DONE), (600, 10**5, None), (0, 2, None)]
-)
-async def test_a_lone_small_output_needs_no_work_item(
-    backend, connection, monkeypatch, seconds, nbytes, ending
-):
-    monkeypatch.setattr(report_task, "CHECK_SECONDS", seconds)
+@pytest.mark.parametrize(("nbytes", "ending"), [(2, Ending.DONE), (10**5, None)])
+async def test_a_lone_small_output_needs_no_work_item(backend, connection, nbytes, ending):
     job = await one_job(connection, outputs=(OutputFile(open_name="out"),))
     await backend.report(await backend.send(job, *await backend.add_hosts(1)), bytes(nbytes))
     await backend.step(report_task.ReportTask)
