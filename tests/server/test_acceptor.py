@@ -1,13 +1,19 @@
 """The front and aiohttp behind it serve one port, however a request is cut up."""
 
 import http.client
+import re
 import socket
+import time
+from contextlib import closing
 
 import pytest
 
+from musterd.jobs.submit import submit
+from musterd.model.jobs import JobSpec, NewJob
+from musterd.model.small_inputs import small_input
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.writer import render_request
-from tests.support.catalog import PLATFORM
+from tests.support.catalog import PLATFORM, add_app
 from tests.support.scheduler import first_request
 
 BODY = render_request(first_request("0" * 32))
@@ -94,3 +100,21 @@ def test_a_reply_that_the_socket_cannot_take_at_once_arrives_whole(project, cli,
         response = http.client.HTTPResponse(connection)
         response.begin()
         assert b"x" * 65_000 in response.read()
+
+
+async def test_the_small_inputs_of_a_reply_are_read_ahead(project, connection, cli, serve):
+    app = await add_app(connection)
+    jobs = [NewJob(inputs=(small_input(content, "in"),)) for content in (b"one", b"two")]
+    await submit(connection, JobSpec(app_id=app.id), jobs, now=time.time())
+    key = cli("user", "add", "a@example.org").stdout.strip()
+    with closing(http.client.HTTPConnection("127.0.0.1", serve("--no-backend").port, timeout=30)) as host:
+
+        def call(path, body=None):
+            host.request("POST" if body else "GET", path, body)
+            return host.getresponse().read()
+
+        reply = call("/cgi", render_request(first_request(key, cpu_req_secs=1e6, cpu_req_instances=2)))
+        first, second = re.findall(r"/download/in_\w+", reply.decode())
+        contents = {call(first)}
+        await connection.execute("DELETE FROM small_input")
+        assert contents | {call(second)} == {b"one", b"two"}

@@ -38,7 +38,7 @@ class Totals:
             self._sums[column] += number
 
     def is_certain(self, texts: Mapping[str, str], numbers: Mapping[str, float]) -> bool:
-        return _is_labelled(texts) and self._adds_up(numbers) and self._lacks_work(texts, numbers)
+        return self._adds_up(numbers) and _is_labelled(texts) and self._lacks_work(texts, numbers)
 
     def is_likely(self, texts: Mapping[str, str], numbers: Mapping[str, float], *, last: bool) -> bool:
         if len(texts) > 1:
@@ -52,7 +52,9 @@ class Totals:
         return self._lacks_work(texts, numbers) or (has_label and (self._jobs > 2 or not self._work))
 
     def _adds_up(self, numbers: Mapping[str, float]) -> bool:
-        return self._jobs > 1 and any(
+        if self._jobs < 2 or not numbers:
+            return False
+        return any(
             number and math.isclose(number, self._sums[column], rel_tol=_ROUNDING)
             for column, number in numbers.items()
         )

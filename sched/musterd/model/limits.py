@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from musterd.clock import DAY
 from musterd.errors import MusterdError
@@ -45,17 +46,22 @@ def check_range(what: str, value: float, low: float, high: float) -> None:
         raise MusterdError(f"{what} must be between {low:,.10g} and {high:,.10g}, not {value}")
 
 
+@lru_cache(maxsize=1000)  # the jobs of a batch mostly open their files by the same names
+def _check_open_name(name: str) -> None:
+    if _UNSAFE_IN_PATH.search(name) or not {"", "."}.isdisjoint(name.strip().split("/")):
+        raise MusterdError(
+            f'a client cannot open a file as {name!r}: use a relative path without .. % < > & " or \\'
+        )
+    if name != name.strip() or len(name.encode()) > 200:
+        raise MusterdError(f"the file name {name!r} must be at most 200 bytes, with no outer spaces")
+    if name in _CLIENT_FILES:
+        raise MusterdError(f"the client uses the file name {name!r} itself; choose another")
+
+
 def _check_open_names(names: Sequence[str]) -> None:
     seen = set()
     for name in names:
-        if _UNSAFE_IN_PATH.search(name) or any(part in ("", ".") for part in name.strip().split("/")):
-            raise MusterdError(
-                f'a client cannot open a file as {name!r}: use a relative path without .. % < > & " or \\'
-            )
-        if name != name.strip() or len(name.encode()) > 200:
-            raise MusterdError(f"the file name {name!r} must be at most 200 bytes, with no outer spaces")
-        if name in _CLIENT_FILES:
-            raise MusterdError(f"the client uses the file name {name!r} itself; choose another")
+        _check_open_name(name)
         if name in seen:
             raise MusterdError(f"two files are named {name!r}; give each a name of its own")
         seen.add(name)

@@ -26,6 +26,7 @@ DEFAULT_DISK = 500 * 2.0**20
 BOUND_PER_ESTIMATE = 100
 MAX_INLINE_BYTES = 2**16
 
+_DISK_PER_INPUT_BYTE = 3
 _TARGET = re.compile(r"(host|user|team):([1-9][0-9]{0,17})")
 
 
@@ -181,7 +182,9 @@ def make_spec(offer: VersionedApp, owner: str, options: JobOptions, input_bytes:
 
 def default_disk(input_bytes: int) -> float:
     """Leaves room for the inputs, their copies and as much output. It takes few values, to keep specs few."""
-    return math.ldexp(DEFAULT_DISK, math.ceil(math.log2(max(1, 3 * input_bytes / DEFAULT_DISK))))
+    return math.ldexp(
+        DEFAULT_DISK, math.ceil(math.log2(max(1, _DISK_PER_INPUT_BYTE * input_bytes / DEFAULT_DISK)))
+    )
 
 
 def _outputs(app: App, names: Iterable[str] | None) -> tuple[OutputFile, ...]:
@@ -233,6 +236,7 @@ class JobMaker:
         offer.check_args(shared.args)
         self._unmatched = _unmatched(shared.sticky or (), self._inputs)
         self._input_bytes = sum(file.nbytes for file in self._inputs)
+        self._bytes_for_shared_disk = default_disk(self._input_bytes) / _DISK_PER_INPUT_BYTE
         self._spec_for = lru_cache(maxsize=1000)(self._make_spec)
         self.priority = shared.priority or 0
         self.spec = self._spec_for(_NO_OPTIONS, self._input_bytes)
@@ -251,7 +255,7 @@ class JobMaker:
                 self._unmatched = _unmatched(self._unmatched, inputs)
             options = (None, *astuple(entry)[1 : len(OPTION_NAMES)])  # the priority is not part of a spec
             input_bytes = self._input_bytes + sum(file.nbytes for file in inputs)
-            if default_disk(input_bytes) == default_disk(self._input_bytes):
+            if input_bytes <= self._bytes_for_shared_disk:
                 input_bytes = self._input_bytes
             spec = self._spec_for(options, input_bytes)
         except MusterdError as error:

@@ -13,6 +13,9 @@ CREATE TABLE small_input (
 ALTER TABLE small_input ALTER content SET STORAGE EXTERNAL, ALTER content SET STATISTICS 0,
     ALTER name SET STATISTICS 10;
 
+-- No query goes by these, and sorting them would take most of the ANALYZE after a large submission.
+ALTER TABLE job ALTER inputs SET STATISTICS 0;
+
 -- Jobs that ended together, and whose own small inputs are deleted together.
 CREATE TABLE input_expiry (
     keep_until float8 NOT NULL,
