@@ -20,7 +20,7 @@ from tests.support.postgres import run_apart
 USER = """
 import sys
 from pathlib import Path
-from musterd.store.embedded import EmbeddedPostgres
+from musterd.db.embedded import EmbeddedPostgres
 with EmbeddedPostgres(Path(sys.argv[1])) as server:
     print(server.pid, flush=True)
     sys.stdin.read()

@@ -1,7 +1,8 @@
 """A connection that is closed for its time limit fails as a database error, wherever it was."""
 
 import pytest
-from musterd.store.sessions import DATABASE_ERRORS, KeyedSessions, leased
+
+from musterd.db.sessions import DATABASE_ERRORS, KeyedSessions, leased
 
 
 @pytest.mark.parametrize("keyed", [False, True])

@@ -16,7 +16,7 @@ def load_instrumented_scanner(library):
 
 def main(target, library, corpus, *flags):
     load_instrumented_scanner(library)
-    with atheris.instrument_imports(include=["musterd.protocol"]):
+    with atheris.instrument_imports(include=["musterd.boinc"]):
         from tests.boinc import checks, samples
 
     check, seeds = {

@@ -50,7 +50,7 @@ async def test_late_owners_get_their_shares_and_a_starving_job_is_sent(project, 
         await take(lambda names: len(names) >= 300)
         for owner, part in (("equal", 0.5), ("triple", 0.75)):
             await add_jobs(connection, app, 300, name=owner, owner=owner, now=time.time())
-            let_change("surveyed_at", 4)
+            let_change("queues_scanned_at", 4)
             names = await take(lambda names, owner=owner: names.count(owner) == 300)
             assert 300 / len(names[names.index(owner) :]) == pytest.approx(part, abs=0.05)
 
