@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from musterd.db.arrays import any_id, int_array
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.files.store import MAX_VERSIONS, OutputKey
@@ -33,7 +34,8 @@ SELECT job_id, replica, number FROM gone WHERE md5 IS NULL
 UNION SELECT * FROM unnest($1::bigint[], $2::integer[], $3::integer[]) ON CONFLICT DO NOTHING
 """
 _DELETE_OF_JOBS = f"""
-WITH gone AS (DELETE FROM upload WHERE job_id = ANY ($4) RETURNING job_id, replica, number, md5) {_DISCARD}
+WITH gone AS (DELETE FROM upload WHERE job_id = {any_id(4)} RETURNING job_id, replica, number, md5)
+{_DISCARD}
 """
 # The note of a streamed upload stays until the purge, since that upload may still end.
 _DELETE_OF_TASKS = f"""
@@ -94,7 +96,7 @@ async def discard_job_outputs(
     connection: Connection, job_ids: Sequence[int], unlisted: Sequence[OutputKey]
 ) -> None:
     """Deletes the jobs' small outputs, and queues their files and the `unlisted` ones for deletion."""
-    await connection.execute(_DELETE_OF_JOBS, *_columns(unlisted, 3), job_ids)
+    await connection.execute(_DELETE_OF_JOBS, *_columns(unlisted, 3), int_array(job_ids))
 
 
 async def discard_task_outputs(

@@ -1,5 +1,6 @@
 """Fair-share usage. It is written with each batch of reports, so a restart loses none."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,8 +15,9 @@ _LEAST_CHARGE = 1.0  # clients report 0 for short tasks
 
 _CHARGE = f"""
 INSERT INTO owner_usage
-SELECT owner, sum(greatest(task.seconds, {_LEAST_CHARGE})), sum(fpops) / {REFERENCE_FLOPS}, count(*)
-FROM unnest($1::bigint[], $2::float8[]) task (line_id, seconds) JOIN line ON line.id = line_id
+SELECT owner, sum(used.seconds), sum(fpops * used.tasks) / {REFERENCE_FLOPS}, sum(used.tasks)
+FROM unnest($1::bigint[], $2::float8[], $3::bigint[]) used (line_id, seconds, tasks)
+JOIN line ON line.id = line_id
 GROUP BY owner ORDER BY owner
 ON CONFLICT (owner) DO UPDATE
 SET seconds = owner_usage.seconds + excluded.seconds, declared = owner_usage.declared + excluded.declared,
@@ -30,8 +32,11 @@ FROM unnest($1::text[], $2::float8[]) new (owner, seconds) WHERE owner_usage.own
 
 async def charge(connection: Connection, tasks: Iterable[tuple[int, float]]) -> None:
     """Takes the job class id and the CPU seconds of each task that has ended."""
-    if columns := list(zip(*tasks, strict=True)):
-        await connection.execute(_CHARGE, *columns)
+    by_class = defaultdict(list)
+    for class_id, seconds in tasks:
+        by_class[class_id].append(seconds if seconds > _LEAST_CHARGE else _LEAST_CHARGE)
+    if totals := [(class_id, sum(charges), len(charges)) for class_id, charges in by_class.items()]:
+        await connection.execute(_CHARGE, *zip(*totals, strict=True))
 
 
 async def load_usage(connection: Connection) -> dict[str, float]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Set
 from functools import partial
 from random import Random
 
+from musterd.db.arrays import any_id, int_array
 from musterd.db.connections import Connection
 from musterd.db.transactions import execute_each
 from musterd.jobs.fair_share_usage import charge
@@ -18,6 +19,7 @@ from musterd.results.repository import TASK_COLUMNS, JobRepository
 from musterd.settings import Settings
 
 _MAX_THREADS = 1024  # bounds the CPU time that a host can charge to a job's owner
+_PENDING = Verdict.PENDING
 
 # Locking each host as its reports are read leaves other hosts' reports to other backends.
 _ENDED_TASKS = f"""
@@ -29,11 +31,11 @@ ORDER BY id LIMIT $2 FOR UPDATE SKIP LOCKED
 """
 # The two sides match one to one. FULL only rules out a nested loop.
 _MOVE = f"""
-WITH moved AS (DELETE FROM ended_task WHERE id = ANY ($1) RETURNING *)
+WITH moved AS (DELETE FROM ended_task WHERE id = {any_id(1)} RETURNING *)
 INSERT INTO task (job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr, outputs, name, verdict, credit)
 SELECT job_id, {TASK_COLUMNS}, cpu_time, exit_status, stderr,
     coalesce(validated, outputs), name, verdict, credit
-FROM moved FULL JOIN unnest($1::bigint[], $2::smallint[], $3::float8[], $4::bytea[])
+FROM moved FULL JOIN unnest($1::text::bigint[], $2::text::smallint[], $3::float8[], $4::bytea[])
     AS u (id, verdict, credit, validated) USING (id)
 """
 
@@ -120,8 +122,11 @@ async def _record(
                 recorded.append((row_id, job, task))
                 if late:
                     superseded.append((job_id, task.replica))
-    pending = {(job.id, task.replica): i for i, job, task in recorded if task.verdict == Verdict.PENDING}
-    reported = {task: listed for task, i in pending.items() if (listed := outputs[i])}
+    reported = {
+        (job.id, task.replica): listed
+        for i, job, task in recorded
+        if task.verdict == _PENDING and (listed := outputs[i])
+    }
     validations, validated = await validate_by_digests(connection, jobs, reported)
     for job in jobs.values():
         if _nothing_to_validate(job):
@@ -135,7 +140,8 @@ async def _record(
         if job.tasks[task.replica] is task
     ]
     if kept:
-        await connection.execute(_MOVE, *zip(*kept, strict=True))
+        row_ids, verdicts, *others = zip(*kept, strict=True)
+        await connection.execute(_MOVE, int_array(row_ids), int_array(verdicts), *others)
     if len(kept) < len(arrivals):
         await connection.execute("DELETE FROM ended_task WHERE id = ANY ($1)", [i for i, _, _ in arrivals])
     return credited
@@ -158,7 +164,7 @@ async def _judge(
         if job.id in validations:
             credited += lifecycle.judge(job, validations[job.id])
     still_open = [job for job in jobs if not (job.ending or job.spec.broadcast)]
-    waiting = (job for job in still_open if len(job.judged(Verdict.PENDING)) < len(job.tasks))
+    waiting = (job for job in still_open if len(job.judged(_PENDING)) < len(job.tasks))
     await load_fleets(connection, lifecycle, waiting, now)
     for job in still_open:
         job.retry = lifecycle.replenish(job)

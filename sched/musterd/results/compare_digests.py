@@ -11,6 +11,7 @@ from itertools import combinations
 import asyncpg
 import msgspec
 
+from musterd.db.arrays import any_id, int_array
 from musterd.db.connections import Connection
 from musterd.files.outputs import OutputRecord, by_number, decode_outputs
 from musterd.files.upload_rows import ROW_VERSIONS
@@ -21,9 +22,9 @@ from musterd.results.repository import StoredJob
 
 BUILT_IN_VALIDATORS = frozenset({"bytewise", "numeric", "any"})
 
-_DIGESTS = """
+_DIGESTS = f"""
 SELECT job_id, replica, number, md5, ordinal, length(content), sha256 FROM upload
-WHERE job_id = ANY ($1) AND md5 IS NOT NULL
+WHERE job_id = {any_id(1)} AND md5 IS NOT NULL
 """
 _EARLIER = "SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND outputs IS NOT NULL"
 
@@ -36,6 +37,7 @@ _Digests = dict[int, bytes]
 
 _encode = msgspec.msgpack.Encoder().encode
 _PENDING = Verdict.PENDING
+_NO_PAIRS: frozenset[tuple[int, int]] = frozenset()
 _SUCCESS_SHA256 = hashlib.sha256(SUCCESS_STATUS).digest()
 
 
@@ -56,14 +58,15 @@ async def validate_by_digests(
     if not jobs:
         return validations, validated
     rows = defaultdict(list)
-    for row in await connection.fetch(_DIGESTS, [job.id for job in jobs]):
+    for row in await connection.fetch(_DIGESTS, int_array([job.id for job in jobs])):
         rows[row[:4]].append(row)
     earlier = {}
     if replicated := [job.id for job in jobs if len(job.tasks) > 1]:
         earlier = {row[:2]: row[2] for row in await connection.fetch(_EARLIER, replicated)}
     for job in jobs:
         digests, records = {}, {}
-        for task in job.to_examine():
+        # A job's only task is the pending one that was reported.
+        for task in job.tasks.values() if len(job.tasks) == 1 else job.to_examine():
             key, is_new = (job.id, task.replica), task.verdict == _PENDING
             encoded = (reported if is_new else earlier).get(key)
             if not (encoded and (found := _match(job, task.replica, encoded, rows, is_new))):
@@ -72,7 +75,7 @@ async def validate_by_digests(
             if is_new:
                 records[key] = _encode(found[1])
         else:
-            disagreements = _disagreements(job, digests) if len(digests) > 1 else frozenset()
+            disagreements = _disagreements(job, digests) if len(digests) > 1 else _NO_PAIRS
             if disagreements is not None:
                 validations[job.id] = ValidationResult(dict.fromkeys(digests), disagreements)
                 validated |= records

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Set
 
 import msgspec
 
+from musterd.db.arrays import any_id, int_array
 from musterd.db.connections import Connection
 from musterd.db.transactions import execute_each
 from musterd.files.input_uses import keep_for_retry, release_inputs
@@ -24,9 +25,9 @@ TASK_COLUMNS = "replica, host_id, user_id, version_id, sent_at, ended_at, elapse
 
 _JOBS = f"""
 SELECT id, batch_id, spec_id, inputs @? '$[*].name ? (!(@ starts with "{OWN_PREFIX}"))'
-FROM job WHERE id = ANY ($1)
+FROM job WHERE id = {any_id(1)}
 """
-_OPEN = "SELECT id, unsent, sent, stage FROM open_job WHERE id = ANY ($1)"
+_OPEN = f"SELECT id, unsent, sent, stage FROM open_job WHERE id = {any_id(1)}"
 _ENDED = "SELECT job_id, ending, canonical, trusted_host FROM ended_job WHERE job_id = ANY ($1)"
 _TASKS = f"SELECT job_id, {TASK_COLUMNS}, verdict, credit, remark, exit_status FROM task"
 
@@ -41,7 +42,7 @@ UPDATE open_job SET unsent = $2, stage = $3, place = greatest(place::bigint - $4
     reserved_until = $8::float8 + $9::float8
 WHERE id = $1
 """
-_CLOSE = "DELETE FROM open_job WHERE id = ANY ($1)"
+_CLOSE = f"DELETE FROM open_job WHERE id = {any_id(1)}"
 _COUNT_ENDED = """
 INSERT INTO batch_progress AS p (batch_id, done, failed, cancelled)
 SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[])
@@ -73,7 +74,7 @@ SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::smallint[], $4::float8[]) O
 """
 _DROP_VALIDATION = f"DELETE FROM chore WHERE job_id = ANY ($1) AND kind = {WorkKind.VALIDATE}"
 
-_DONE, _PENDING = Ending.DONE, Verdict.PENDING
+_DONE, _CANCELLED, _PENDING = Ending.DONE, Ending.CANCELLED, Verdict.PENDING
 
 
 class StoredJob(JobState, gc=False):
@@ -90,7 +91,7 @@ class StoredJob(JobState, gc=False):
     @property
     def may_run_again(self) -> bool:
         """It failed, or its result was accepted unreplicated and its host may yet be caught cheating."""
-        return self.trusted_host is not None or (self.ending is not None and self.ending > Ending.CANCELLED)
+        return self.trusted_host is not None or (self.ending is not None and self.ending > _CANCELLED)
 
 
 async def load_handlings(connection: Connection) -> dict[int, Handling]:
@@ -118,11 +119,12 @@ class JobRepository:
         lock_open = lock_ended = " FOR NO KEY UPDATE SKIP LOCKED" if lock and not wait else ""
         if wait:
             lock_open = " ORDER BY id FOR UPDATE"
-        states = {row[0]: row for row in await self._connection.fetch(_OPEN + lock_open, ids)}
+        wanted = int_array(ids)
+        states = {row[0]: row for row in await self._connection.fetch(_OPEN + lock_open, wanted)}
         endings = {}
         if others := [job_id for job_id in ids if job_id not in states]:
             endings = {row[0]: row for row in await self._connection.fetch(_ENDED + lock_ended, others)}
-        rows = await self._connection.fetch(_JOBS, ids)
+        rows = await self._connection.fetch(_JOBS, wanted)
         specs = await load_specs(self._connection, (row[2] for row in rows))
         handlings = await load_handlings(self._connection)
         for job_id, batch_id, spec_id, shares_inputs in rows:
@@ -153,7 +155,7 @@ class JobRepository:
                     f"{_TASKS} WHERE job_id = $1 AND {some}", job.id, replicas or 100
                 )
         if ordinary:
-            rows += await self._connection.fetch(f"{_TASKS} WHERE job_id = ANY ($1)", ordinary)
+            rows += await self._connection.fetch(f"{_TASKS} WHERE job_id = {any_id(1)}", int_array(ordinary))
         for row in rows:
             task = Task(*row[1:])
             self.jobs[row[0]].tasks[task.replica] = task
@@ -184,7 +186,7 @@ class JobRepository:
         await self._requeue([job for job in were_open if not job.ending], now)
         self._ended = [job for job in were_open if job.ending]
         if self._ended:
-            await self._connection.execute(_CLOSE, [job.id for job in self._ended])
+            await self._connection.execute(_CLOSE, int_array([job.id for job in self._ended]))
         await self._save_work_items(self._ended, validated, now)
 
     async def save_endings(self, now: float) -> None:

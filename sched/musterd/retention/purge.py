@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from musterd.background import BackendContext, BackgroundTask
 from musterd.clock import DAY
+from musterd.db.arrays import any_id, int_array
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.files.deletion_lock import may_delete_files
@@ -32,13 +33,18 @@ SELECT job_id FROM running_task WHERE job_id = ANY ($1)
 UNION ALL SELECT job_id FROM ended_task WHERE job_id = ANY ($1)
 UNION ALL SELECT job_id FROM chore WHERE job_id = ANY ($1)
 """
-_DELETE_JOBS = """
-WITH ended AS (DELETE FROM ended_job WHERE job_id = ANY ($1)),
-    sent AS (DELETE FROM broadcast_sent WHERE job_id = ANY ($1)),
-    comments AS (DELETE FROM job_comment WHERE job_id = ANY ($1))
-DELETE FROM job WHERE id = ANY ($1) RETURNING id, spec_id
+_DELETE_JOBS = f"""
+WITH ended AS (DELETE FROM ended_job WHERE job_id = {any_id(1)}),
+    sent AS (DELETE FROM broadcast_sent WHERE job_id = {any_id(1)}),
+    comments AS (DELETE FROM job_comment WHERE job_id = {any_id(1)}),
+    jobs AS (DELETE FROM job WHERE id = {any_id(1)} RETURNING id, spec_id)
+SELECT * FROM jobs WHERE id <= $2
 """
-_DELETE_TASKS = "DELETE FROM task WHERE job_id = ANY ($1) RETURNING job_id, replica, credit"
+_DELETE_TASKS = f"""
+WITH tasks AS (DELETE FROM task WHERE job_id = {any_id(1)} RETURNING job_id, replica, credit),
+    counted AS (UPDATE purged_credit SET credit = credit + (SELECT coalesce(sum(credit), 0) FROM tasks))
+SELECT job_id, replica FROM tasks WHERE job_id <= $2
+"""
 _COUNT_PURGED = """
 UPDATE batch_progress SET purged = purged + $2 WHERE batch_id = $1
 RETURNING purged = (SELECT jobs FROM batch WHERE id = $1)
@@ -82,24 +88,22 @@ async def purge_page(connection: Connection, cursor: PurgeCursor, ended_by: floa
         }
         ids -= {row[0] for row in await connection.fetch(_BUSY, ids)}
         if ids:
-            await _delete(connection, cursor.batch_id, list(ids))
+            await _delete(connection, cursor.batch_id, sorted(ids))
     cursor.after = rows[-1]["position"]
     return len(rows) == limit
 
 
 async def _delete(connection: Connection, batch_id: int, ids: list[int]) -> None:
-    spec_ids = {row[0]: row[1] for row in await connection.fetch(_DELETE_JOBS, ids)}
-    tasks = await connection.fetch(_DELETE_TASKS, ids)
-    last_unlisted = await last_unlisted_job(connection)
-    specs = await load_specs(connection, (spec_ids[job_id] for job_id in ids if job_id <= last_unlisted))
+    """Only jobs that may have unlisted outputs are read back."""
+    arguments = int_array(ids), await last_unlisted_job(connection)
+    spec_ids = {row[0]: row[1] for row in await connection.fetch(_DELETE_JOBS, *arguments)}
+    specs = await load_specs(connection, spec_ids.values())
     unlisted = [
         OutputKey(job_id, replica, number)
-        for job_id, replica, _ in tasks
-        if job_id <= last_unlisted
+        for job_id, replica in await connection.fetch(_DELETE_TASKS, *arguments)
         for number in range(len(specs[spec_ids[job_id]].outputs))
     ]
     await discard_job_outputs(connection, ids, unlisted)
-    await connection.execute("UPDATE purged_credit SET credit = credit + $1", sum(row[2] for row in tasks))
     if await connection.fetchval(_COUNT_PURGED, batch_id, len(ids)):
         await connection.execute(_DELETE_BATCH, batch_id)
 

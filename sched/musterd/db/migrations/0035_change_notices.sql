@@ -15,3 +15,6 @@ CREATE TRIGGER announce AFTER DELETE ON ended_task EXECUTE FUNCTION announce_cha
 CREATE TRIGGER announce AFTER INSERT OR UPDATE OF attempts ON chore EXECUTE FUNCTION announce_change();
 CREATE TRIGGER announce AFTER UPDATE OF banned ON host EXECUTE FUNCTION announce_change();
 CREATE TRIGGER announce AFTER UPDATE OF banned_at ON account EXECUTE FUNCTION announce_change();
+
+-- A row's ids fit in a page, and compressing them took longer than all else about the row.
+ALTER TABLE input_expiry ALTER job_ids SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
