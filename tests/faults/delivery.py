@@ -6,6 +6,7 @@ import io
 import secrets
 
 from musterd.files.open import open_files
+from musterd.model.small_inputs import small_input
 from tests.support.audit import Campaign
 from tests.support.commands import MUSTERD
 from tests.support.fleet import output_of
@@ -18,7 +19,7 @@ _WAITING = "SELECT count(*) FROM open_job WHERE unsent > 0"
 
 
 class Submissions:
-    """A `Campaign` that stores a new input for each top-up, and remembers the jobs that were accepted."""
+    """A `Campaign` that stores two new inputs for each top-up, and remembers the jobs that were accepted."""
 
     def __init__(self, campaign, files, waiting):
         self._campaign, self._files, self._waiting, self._last_id = campaign, files, waiting, 0
@@ -31,11 +32,12 @@ class Submissions:
     async def top_up(self, connection):
         if await connection.fetchval(_WAITING) < self._waiting / 2:
             content = io.BytesIO(secrets.token_bytes(1800))
-            self._campaign._input = await asyncio.to_thread(self._files.add_input, content, "in")
+            file = await asyncio.to_thread(self._files.add_input, content, "in")
+            self._campaign.inputs = inputs = file, small_input(secrets.token_bytes(1000), "row")
             await self._campaign.top_up(connection)
-            # A host whose task is overdue may want it after the last job has ended.
-            keep = "UPDATE input_file SET keep_until = 'infinity' WHERE name = $1"
-            await connection.execute(keep, self._campaign._input.name)
+            # A host whose task is overdue may want them after the last job has ended.
+            keep = "UPDATE input_file SET keep_until = 'infinity' WHERE name = ANY ($1)"
+            await connection.execute(keep, [one.name for one in inputs])
         for job in await connection.fetch(
             "SELECT id, name FROM job WHERE id > $1 ORDER BY id", self._last_id
         ):

@@ -38,10 +38,10 @@ FROM task JOIN job ON job.id = job_id JOIN account ON account.id = user_id LEFT 
 
 
 class Campaign:
-    """Users, and an app whose jobs have one input and one output. One job in four needs a quorum of two."""
+    """Users, and an app whose jobs have an input and an output. One job in four needs a quorum of two."""
 
     def __init__(self, app, input_file, keys, waiting):
-        self._app, self._input, self.keys, self._waiting = app, input_file, keys, waiting
+        self._app, self.inputs, self.keys, self._waiting = app, (input_file,), keys, waiting
 
     @classmethod
     async def start(cls, project, connection, users=12, files=None, waiting=400):
@@ -59,7 +59,7 @@ class Campaign:
         """Adds jobs if fewer than half of `waiting` are."""
         waiting = waiting or self._waiting
         if await connection.fetchval("SELECT count(*) FROM open_job WHERE unsent > 0") < waiting / 2:
-            spec = {"inputs": (self._input,), "fpops": 1e9, "deadline": DEADLINE, "credit": CREDIT}
+            spec = {"inputs": self.inputs, "fpops": 1e9, "deadline": DEADLINE, "credit": CREDIT}
             spec |= {"max_errors": 100, "max_tasks": 200, "max_successes": 100, "now": time.time()}
             await add_jobs(connection, self._app, waiting // 8, name="pair", quorum=2, **spec)
             await add_jobs(connection, self._app, waiting * 3 // 8, name="single", **spec)
