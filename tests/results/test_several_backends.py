@@ -8,6 +8,7 @@ import pytest
 
 from musterd import background
 from musterd.accounts.revoke_credit import revoke_user_credit
+from musterd.accounts.users import create_account
 from musterd.admin.check import find_violations
 from musterd.db.connections import connect
 from musterd.files.store import SMALL_BYTES
@@ -22,6 +23,7 @@ from musterd.server.context import ProcessContext
 from musterd.validation.report_task import ReportTask
 from musterd.validation.work_item_task import WorkItemTask
 from tests.support.catalog import add_app, add_jobs
+from tests.support.commands import wait_for
 
 JOBS = 120
 CUT = """
@@ -165,3 +167,21 @@ async def test_backends_and_commands_at_once_lose_no_update(project, connection,
     for batch in (1, 2):
         assert [each.job.position for each in await read_results(connection, batch, 0, 99)] == [*range(1, 61)]
     assert await backend.violations() == []
+
+
+async def test_a_servers_backends_finish_whole_tasks_together(cli, serve, connection, tmp_path):
+    (program := tmp_path / "program").write_text("#!/bin/sh\n")
+    cli("app", "add", "app", program, "--platform", "x86_64-pc-linux-gnu", "--output", "out")
+    (data := tmp_path / "data").write_text("input")
+    cli("submit", "app", data, "--count", 5000)
+    key = (
+        await create_account(connection, "load@example.org", now=0, team="all", vouched=True)
+    ).authenticator
+    server = serve("--backends", 3)
+    found = cli.json(
+        "loadtest", server.url, "--key", key, "--hosts", 50, "--seconds", 2, "--workload", "files"
+    )
+    wait_for(lambda: not cli.json("status")["jobs"]["running"])
+    assert await connection.fetchval("SELECT count(*) FROM task WHERE credit > 0") == found["acked"] > 0
+    assert "WARNING" not in server.log
+    cli("check")

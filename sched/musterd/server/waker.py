@@ -10,6 +10,7 @@ from musterd.db.changes import ChangeListener
 from musterd.db.sessions import DATABASE_ERRORS, KeyedSessions, raise_if_cancelled
 
 TICK_SECONDS = 0.05
+BUSY_SECONDS = 0.1
 QUIET_SECONDS = 1.0
 """How often it asks when no change is announced and nothing falls due."""
 DATABASE_SECONDS = 30.0
@@ -40,7 +41,7 @@ async def wake_tasks(backend: BackendContext, tasks: Sequence[BackgroundTask]) -
                     if at <= now:
                         task.is_due.set()
                         has_woken = True
-                await asyncio.sleep(TICK_SECONDS)
+                await asyncio.sleep(BUSY_SECONDS if has_woken else TICK_SECONDS)
                 if listener.changed.is_set():
                     break
     finally:
