@@ -9,6 +9,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -136,15 +137,21 @@ def _copy_output(connection: _Connection, job_id: int, output: Output, file: Bin
         file.write(output.content)
 
 
-def _save_outputs(connection: _Connection, jobs: list[EndedJob], saver: Saver) -> None:
-    outputs = [(f"{job.name}/{output.name}", job.id, output) for job in jobs for output in job.outputs]
-    small = {
+def _listed_outputs(jobs: list[EndedJob]) -> Iterator[tuple[int, tuple[str, int, Output]]]:
+    """Numbers each output, and gives its name in the folder and its job's id."""
+    return enumerate((f"{job.name}/{output.name}", job.id, output) for job in jobs for output in job.outputs)
+
+
+def _small_outputs(jobs: list[EndedJob]) -> dict[int, tuple[str, bytes]]:
+    return {
         position: (name, output.content)
-        for position, (name, _, output) in enumerate(outputs)
+        for position, (name, _, output) in _listed_outputs(jobs)
         if output.content is not None and hashlib.md5(output.content).hexdigest() == output.md5
     }
-    saved = saver.save_new(small)
-    for position, (name, job_id, output) in enumerate(outputs):
+
+
+def _save_others(connection: _Connection, jobs: list[EndedJob], saver: Saver, saved: set[int]) -> None:
+    for position, (name, job_id, output) in _listed_outputs(jobs):
         if position not in saved:
             saver.save(name, output.nbytes, output.md5, partial(_copy_output, connection, job_id, output))
     saver.sync()
@@ -182,7 +189,7 @@ class Result:
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes and syncs every output, as `folder/<job>/<file>`. A differing file needs `overwrite`."""
-        _save_outputs(self._connection, [self._job], Saver(Path(folder), overwrite=overwrite))
+        _save_others(self._connection, [self._job], Saver(Path(folder), overwrite=overwrite), set())
         self._unread.clear()
         self._is_saved = True
 
@@ -254,11 +261,17 @@ class Batch:
         It is like `Result.save` on each of `results`, but far quicker, since a page of them shares its syncs.
         """
         saver, saved, not_done = Saver(Path(folder), overwrite=overwrite), self._saved_from(after), []
-        for page in filter(None, self._pages(after, timeout)):
-            _save_outputs(self._connection, page, saver)
-            saved.extend(after, page[-1].position)
-            self._mark(saved)
-            not_done += [Result(self._connection, job) for job in page if job.state != "done"]
+        pages = self._pages(after, timeout)
+        following = next(pages, None)
+        with ThreadPoolExecutor(1) as thread:
+            while (page := following) is not None:
+                saving = thread.submit(saver.save_new, _small_outputs(page))
+                following = next(pages, None)  # while the files are being written
+                if page:
+                    _save_others(self._connection, page, saver, saving.result())
+                    saved.extend(after, page[-1].position)
+                    self._mark(saved)
+                    not_done += [Result(self._connection, job) for job in page if job.state != "done"]
         return not_done
 
     def _saved_from(self, after: int) -> _Streak:

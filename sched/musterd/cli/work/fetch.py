@@ -1,6 +1,7 @@
 """musterd fetch"""
 
-from collections.abc import Callable, Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,11 +56,16 @@ class _Fetcher:
     ) -> None:
         """Marks the batch as fetched up to the first job that could not be delivered whole."""
         delivered, gap = batch.fetched, False
-        while after < batch.ended and (
-            results := await read_results(connection, batch.batch_id, after, _PAGE)
-        ):
+        following = (
+            await read_results(connection, batch.batch_id, after, _PAGE) if after < batch.ended else []
+        )
+        while results := following:
             outputs = [(one.job.name, named) for one in results for named in one.outputs]
-            outcomes = iter(await self.copy(connection, outputs))
+            copying, last = await self.start_copying(connection, outputs), results[-1].job.position
+            following = (
+                await read_results(connection, batch.batch_id, last, _PAGE) if last < batch.ended else []
+            )
+            outcomes = iter(await copying)
             for result in results:
                 self.jobs += result.job.state == "done"
                 awaited = result.job.position > batch.fetched
@@ -69,20 +75,31 @@ class _Fetcher:
                 if not gap:
                     delivered = result.job.position
             await mark_fetched(connection, batch.batch_id, delivered)
-            advance(results[-1].job.position - after)
-            after = results[-1].job.position
+            advance(last - after)
+            after = last
 
-    async def copy(
+    async def start_copying(
         self, connection: Connection, outputs: Sequence[tuple[str, NamedOutput]]
-    ) -> list[_Outcome]:
-        """Takes each with its job's name. The copies are synced on return."""
-        outcomes = []
-        for start in range(0, len(outputs), _PAGE):
+    ) -> Awaitable[list[_Outcome]]:
+        """Takes each with its job's name. The connection is free on return, and the copies end synced."""
+        outcomes: list[_Outcome] = []
+
+        def copy(
+            group: Sequence[tuple[str, ValidatedOutput]], contents: Mapping[OutputKey, bytes]
+        ) -> list[_Outcome]:
+            outcomes.extend(self._copy_group(group, contents))
+            self.saver.sync()
+            return outcomes
+
+        copying = None
+        for start in range(0, len(outputs) or 1, _PAGE):
             group = [(f"{job}/{named.name}", named.output) for job, named in outputs[start : start + _PAGE]]
             contents = await read_contents(connection, (output.key for _, output in group))
-            outcomes += self._copy_group(group, contents)
-        self.saver.sync()
-        return outcomes
+            if copying:
+                await copying
+            copying = asyncio.get_running_loop().run_in_executor(None, copy, group, contents)
+        assert copying
+        return copying
 
     def _copy_group(
         self, group: Sequence[tuple[str, ValidatedOutput]], contents: Mapping[OutputKey, bytes]
@@ -159,9 +176,8 @@ def command(
             for one in batches:
                 await fetcher.fetch(connection, one, new * one.fetched, advance)
         for broadcast in await read_broadcasts(connection, ids, owner):
-            outcomes = await fetcher.copy(
-                connection, [(broadcast.job_name, named) for named in broadcast.outputs]
-            )
+            outputs = [(broadcast.job_name, named) for named in broadcast.outputs]
+            outcomes = await (await fetcher.start_copying(connection, outputs))
             for named, outcome in zip(broadcast.outputs, outcomes, strict=True):
                 fetcher.count(f"{broadcast.job_name}/{named.name}", outcome)
 
