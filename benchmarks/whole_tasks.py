@@ -19,7 +19,6 @@ from pathlib import Path
 from rig import BATCH, MUSTERD, Rig, json_of, options, scratch_rig, spread
 
 SETTINGS = {"purge_after_days": 0, "purge_unfetched": True}
-HOSTS = 256
 WARM_UP_SECONDS = 4
 MOST_TASKS_PER_SECOND = 4000
 PERIODS = 10
@@ -40,7 +39,7 @@ arguments = parser.parse_args()
 
 
 def load(url: str, keys: Path, connections: str, concurrency: int, seconds: float) -> dict:
-    flags = [f"--hosts={HOSTS}", f"--concurrency={concurrency}", f"--seconds={seconds}"]
+    flags = [f"--hosts={2 * concurrency}", f"--concurrency={concurrency}", f"--seconds={seconds}"]
     flags += ["--close"] * (connections == "call")
     if arguments.driver:
         return json_of(
@@ -52,11 +51,16 @@ def load(url: str, keys: Path, connections: str, concurrency: int, seconds: floa
 def measure(count: Callable[[], dict[str, float]], *where: object) -> dict[str, float]:
     """`count` gives the tasks validated so far, and any CPU seconds. It is read under load."""
     with ThreadPoolExecutor() as threads:
+        idle = count()["tasks"]
         running = threads.submit(load, *where, WARM_UP_SECONDS + arguments.seconds + 1)
-        time.sleep(WARM_UP_SECONDS)
+        while count()["tasks"] == idle and not running.done():
+            time.sleep(0.3)
+        time.sleep(1)
         before, began = count(), time.monotonic()
         time.sleep(arguments.seconds)
         after, seconds = count(), time.monotonic() - began
+        if running.done() and running.result():
+            sys.exit("the load ended before the measurement did")
         found = running.result()
     tasks = after.pop("tasks") - before["tasks"]
     figures = {"validated a second": tasks / seconds, "sent a second": found["tasks_per_s"]}

@@ -8,7 +8,7 @@ from musterd.errors import MusterdError
 from musterd.jobs import listing
 from musterd.model.jobs import OutputFile
 from musterd.model.tasks import Outcome
-from musterd.transfers.upload_rights import is_running
+from musterd.transfers.add_uploads import is_running
 from musterd.web.console.queries import search
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import known_host
