@@ -1,6 +1,6 @@
 """Compares the dispatch policies and the two deadline checks: the table in docs/guides/simulation.md.
 
-python benchmarks/policies.py [--hosts 300] [--days 7] [--seeds 5]
+python benchmarks/synthetic/policies.py [--hosts 300] [--days 7] [--seeds 5]
 
 Each cell is the median over the seeds, then the least and the most.
 """

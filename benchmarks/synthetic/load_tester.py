@@ -1,6 +1,6 @@
 """Measures the load tester itself: its peak memory, and its CPU time for each request.
 
-python benchmarks/load_tester.py [--hosts 100000] [--workload steady] [--seconds 10] [--runs 3]
+python benchmarks/synthetic/load_tester.py [--hosts 100000] [--workload steady] [--seconds 10] [--runs 3]
 
 Each run has a fresh project, served without its backend. Every host registers and holds its tasks.
 """

@@ -1,6 +1,6 @@
 """Times the fleet simulator on the `volunteers` fleet and the default work.
 
-python benchmarks/simulator.py [--hosts 10000] [--days 7] [--runs 3]
+python benchmarks/synthetic/simulator.py [--hosts 10000] [--days 7] [--runs 3]
 """
 
 import argparse
