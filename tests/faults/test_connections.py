@@ -87,12 +87,13 @@ async def test_slow_and_idle_connections_are_closed(impatient_port):
     *unanswered, idle, large, upload = await asyncio.gather(
         closed_after(b""),
         closed_after(post(b"cgi", bytes(100))[:-50]),
+        closed_after(post(b"file_upload_handler", bytes(100))[:-50]),
         closed_after(b"GET / HTTP/1.1\r\n" + b"Padding: %b\r\n" % (b"x" * 500) * 20),
         closed_after(b"GET /none HTTP/1.1\r\nHost: x\r\n\r\n"),
         answered_after(post(b"cgi", bytes(10**6))[:1000]),
-        answered_after(post(b"file_upload_handler", bytes(100))[:-50]),
+        answered_after(post(b"file_upload_handler", bytes(10**5))[:1000]),
     )
-    assert unanswered == [b""] * 3
+    assert unanswered == [b""] * 4
     assert idle.startswith(b"HTTP/1.1 404") and b"did not arrive whole" in large and b"cut short" in upload
 
 

@@ -107,11 +107,13 @@ class EmbeddedPostgres:
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + WAIT_SECONDS
-        starts = 0
+        starts = log_start = 0
         while not self._is_ready():
             starts += self.start_if_stopped()
+            if starts <= 1:  # the last start may not have written its error yet
+                log_start = self._log_start
             if starts > 2 or time.monotonic() > deadline:
-                raise MusterdError(f"the embedded database does not start: {self._startup_error()}")
+                raise MusterdError(f"the embedded database does not start: {self._startup_error(log_start)}")
             time.sleep(POLL_SECONDS)
 
     def _is_ready(self) -> bool:
@@ -128,10 +130,10 @@ class EmbeddedPostgres:
         except FileNotFoundError:
             return []
 
-    def _startup_error(self) -> str:
-        """The first line of the latest start's log that is not routine."""
+    def _startup_error(self, log_start: int) -> str:
+        """The first line of the log from there on that is not routine."""
         with self._log.open(errors="replace") as log:
-            log.seek(self._log_start)
+            log.seek(log_start)
             error = next((line.strip() for line in log if " LOG: " not in line), "it gives no reason")
         return f"{error} (see {self._log})"
 
