@@ -20,6 +20,7 @@ from pathlib import Path
 import asyncpg
 import psutil
 
+from musterd.admin.check import STRAY_FILE
 from musterd.db.embedded import EmbeddedPostgres
 from musterd.db.embedded.cluster import PORT, ROLE
 from musterd.db.sessions import DATABASE_ERRORS
@@ -326,6 +327,8 @@ async def run_faults(
         if not problems:
             async with _connected(site.dsn) as connection:
                 problems = await audit(project, connection, crowd.history)
+                # A fault may cut a submission short or undo a deletion. That loses nothing.
+                problems.pop(STRAY_FILE, None)
                 undelivered, nbytes = await check_delivery(
                     project, connection, crowd.history, campaign.names, folder / "fetched"
                 )

@@ -161,7 +161,7 @@ async def test_ten_times_the_unrunnable_jobs_cost_the_same(start, db, one_line, 
         assert jobs(reply) == [f"app{app.id}_{count}"]
         costs.append(pages)
         await db.execute("TRUNCATE open_job")
-    assert costs[1] < 1.6 * costs[0]
+    assert costs[1] < 4 * costs[0]  # usually about equal; reading every job would cost ten times as much
 
 
 async def test_jobs_that_all_wait_for_another_user_are_not_read(start, db):

@@ -35,6 +35,7 @@ _HOLDING_INPUTS = f"""(
     SELECT id FROM open_job UNION ALL SELECT job_id FROM chore WHERE kind = {WorkKind.DELETE_FILES}
 )"""
 
+STRAY_FILE = "the stored input or program belongs to nothing, and goes after a day"
 _ONE_PER_USER = "the job is done, but too few different users back its answer"
 _RULES = {
     "the job is not either open or ended": """
@@ -161,7 +162,7 @@ async def find_violations(connection: Connection, files: FileStore, settings: Se
         await connection.execute("SET LOCAL enable_nestloop = off")  # whatever the statistics say
         found = await broken_rules(connection, settings)
         found += await _check_files(connection, files, settings)
-    found.append(strays := Violation("the stored input or program belongs to nothing, and goes after a day"))
+    found.append(strays := Violation(STRAY_FILE))
     async for name in find_strays(connection, files, time.time()):
         strays.add(name)
     return [violation for violation in found if violation.count]
