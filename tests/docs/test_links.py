@@ -78,5 +78,5 @@ def test_the_source_files_that_the_pages_name_exist():
         for name in re.findall(r"`(?:python )?(\w+/[\w/]+\.pyx?)\b", page.read_text())
     }
     assert named
-    roots = (ROOT, ROOT / "sched/musterd")
+    roots = (ROOT, ROOT / "sched/musterd", ROOT / "benchmarks")
     assert [(page, name) for page, name in named if not any((root / name).exists() for root in roots)] == []
