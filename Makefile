@@ -5,7 +5,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 # Many tests only wait, for a client or a server, so more of them run at once than there are cores.
 TEST_JOBS ?= 5
 
-.PHONY: install demo docs test test-installs lint clean
+.PHONY: install demo docs test test-slow test-installs lint clean
 
 install: $(VENV)/installed
 
@@ -18,6 +18,10 @@ docs: install
 
 test: install
 	$(BIN)/pytest -n $(TEST_JOBS) --dist loadfile --no-loadscope-reorder
+
+# The tests that are too heavy for every run.
+test-slow: install
+	$(BIN)/pytest -v -rs -m slow
 
 # Slow: installs from a wheel, an sdist and a git URL, and runs the demo from each.
 test-installs: install
