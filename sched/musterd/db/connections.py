@@ -1,15 +1,18 @@
 """Connections to a project's database, embedded or not."""
 
 import asyncio
-import re
+import os
+import secrets
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import TypeAlias
 
 import asyncpg
 
+from musterd.db.dsn import MALFORMED, describe_dsn, parse_dsn
 from musterd.db.embedded import EmbeddedPostgres
-from musterd.db.failover import connect_to_primary
+from musterd.db.failover import PoolerFull, connect_to_primary
 from musterd.db.migrate import migrate
 from musterd.errors import MusterdError
 from musterd.project.folder import Project
@@ -20,17 +23,9 @@ Connection: TypeAlias = (
 Pool: TypeAlias = "asyncpg.Pool[asyncpg.Record]"
 
 OLDEST_POSTGRES = 15
-CONNECT_SECONDS = 15
 CLOSE_SECONDS = 5
 
-# Compiling a query takes longer than running any of ours, and claims are written for READ COMMITTED.
-_SESSION = {"application_name": "musterd", "jit": "off", "default_transaction_isolation": "read committed"}
-# A machine that is cut off would otherwise keep its locks for two hours.
-_SESSION |= {"tcp_keepalives_idle": "30", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3"}
-
-# With a stray @, a piece of the password would be taken for a host's name, and looked up.
-_DSN = re.compile(r"\w+://([^@/?#]*@)?[^@#]*")
-_MALFORMED = "cannot connect: the DSN is malformed. In a name or password, write @ / ? # as %40 %2F %3F %23"
+_HOME_REMEDY = "check HOME, and under systemd set ProtectHome=read-only"
 
 
 @contextmanager
@@ -63,8 +58,6 @@ async def open_pool(project: Project, size: int) -> AsyncIterator[Pool]:
             max_inactive_connection_lifetime=0,
             connect=connect_to_primary,
             reset=_keep_session,
-            timeout=CONNECT_SECONDS,
-            server_settings=_SESSION,
         )
         try:
             yield pool
@@ -78,53 +71,91 @@ async def open_pool(project: Project, size: int) -> AsyncIterator[Pool]:
 @asynccontextmanager
 async def connect_to(dsn: str) -> AsyncIterator[Connection]:
     """Connects, and brings the schema up to date."""
+    async with connect_as_is(dsn) as connection:
+        await make_tables(connection, dsn)
+        yield connection
+
+
+@asynccontextmanager
+async def connect_as_is(dsn: str) -> AsyncIterator[Connection]:
     connection = await _open(dsn)
     try:
-        version = connection.get_server_version().major
+        version, name = connection.get_server_version().major, describe_dsn(dsn)
         if version < OLDEST_POSTGRES:
-            raise MusterdError(
-                f"{_name(dsn)} is PostgreSQL {version}; musterd needs {OLDEST_POSTGRES} or later"
-            )
+            raise MusterdError(f"{name} is PostgreSQL {version}; musterd needs {OLDEST_POSTGRES} or later")
         if (encoding := connection.get_settings().server_encoding) != "UTF8":
-            raise MusterdError(f"{_name(dsn)} has the encoding {encoding}: create it with ENCODING 'UTF8'")
-        try:
-            await migrate(connection)
-        except asyncpg.PostgresError as error:
-            raise MusterdError(f"cannot make the tables in {_name(dsn)}: {error.args[0]}") from error
+            raise MusterdError(f"{name} has the encoding {encoding}: create it with ENCODING 'UTF8'")
         yield connection
     finally:
         await connection.close(timeout=CLOSE_SECONDS)
 
 
+async def make_tables(connection: Connection, dsn: str) -> None:
+    try:
+        await migrate(connection)
+    except asyncpg.PostgresError as error:
+        raise MusterdError(f"cannot make the tables in {describe_dsn(dsn)}: {error.args[0]}") from error
+
+
 async def check_database(dsn: str) -> None:
     """Raises unless the database can be reached and has, or can be given, our tables."""
-    async with connect_to(dsn):
-        pass
+    async with connect_as_is(dsn) as connection:
+        await require_own_session(connection, dsn)
+        await make_tables(connection, dsn)
+
+
+async def require_own_session(connection: Connection, dsn: str) -> None:
+    """A pooler that shares sessions between clients would lose our locks, settings and notices."""
+    if await _holds(connection, f"pg_backend_pid() = {connection.get_server_pid()}"):  # no pooler
+        return
+    token = secrets.token_hex()
+    await connection.execute(f"SET musterd.session = '{token}'")
+    is_marked = f"current_setting('musterd.session', true) = '{token}'"
+    async with connect_as_is(dsn) as other:
+        if await _holds(other, is_marked) or not await _holds(connection, is_marked):
+            raise MusterdError(
+                f"{describe_dsn(dsn)} is behind a pooler that shares sessions between clients: "
+                "set pool_mode = session, or connect to PostgreSQL directly"
+            )
+
+
+async def _holds(connection: Connection, condition: str) -> bool:
+    """Prepares no statement, since that needs a session too."""
+    return await connection.execute(f"SELECT WHERE {condition}") == "SELECT 1"
 
 
 async def _open(dsn: str) -> "asyncpg.Connection[asyncpg.Record]":
-    if not _DSN.fullmatch(dsn):
-        raise MusterdError(_MALFORMED)
+    parsed = parse_dsn(dsn)
     try:
-        return await connect_to_primary(dsn, timeout=CONNECT_SECONDS, server_settings=_SESSION)
+        for file in parsed.files:  # OpenSSL's errors name no file
+            open(file).close()
+        return await connect_to_primary(dsn)
+    except ssl.SSLCertVerificationError as error:
+        demand = ", as channel_binding=require asks" if parsed.wants_binding else ""
+        cause = f"its certificate cannot be verified{demand}: {error.verify_message}; see to sslrootcert"
+    except asyncpg.ClientConfigurationError as error:
+        cause = error.args[0]
     except ValueError:  # its text may quote a piece of the password
-        raise MusterdError(_MALFORMED) from None
+        raise MusterdError(MALFORMED) from None
+    except PoolerFull:
+        cause = "it let us in, but answers no statement; if it is a pooler, raise its pool size"
     except TimeoutError:
-        cause = f"no answer in {CONNECT_SECONDS} s"
+        cause = "no answer in time"
     except ConnectionRefusedError:
         cause = "Connection refused"
     except asyncpg.TargetServerAttributeNotMatched:
         cause = "it is a standby; name the primary too"
     except OSError as error:
         cause = error.strerror or str(error)
+        if error.filename:
+            cause = f"{error.filename}: {cause}"
+            if isinstance(error, PermissionError):
+                cause += f"; {_HOME_REMEDY}"
     except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
-        cause = error.args[0]
-    raise MusterdError(f"cannot connect to {_name(dsn)}: {cause}")
-
-
-def _name(dsn: str) -> str:
-    """Leaves out the user and the parameters: either may hold a password."""
-    return "the database " + dsn.partition("://")[2].partition("?")[0].rpartition("@")[2].lstrip("/")
+        cause, home = error.args[0], os.path.expanduser("~")
+        if "authentication failed" in cause and not os.access(home, os.X_OK, effective_ids=True):
+            cause += f", and {home}/.pgpass cannot be read; {_HOME_REMEDY}"
+    raise MusterdError(f"cannot connect to {describe_dsn(dsn)}: {cause}")
 
 
 async def _keep_session(connection: object) -> None:

@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
+from musterd.settings.conninfo import as_url
 from musterd.settings.kinds import Amount, Count
 
 
@@ -44,5 +45,6 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
             ip_network(proxy)
         if self.master_url:
             force_setattr(self, "master_url", self.master_url.rstrip("/") + "/")
+        force_setattr(self, "database", as_url(self.database))
         if self.database and not self.database.startswith(("postgresql://", "postgres://")):
             raise ValueError("it must be a DSN such as postgresql://user:password@host/name")
