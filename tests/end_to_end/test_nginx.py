@@ -1,15 +1,22 @@
 """The example configuration, with only its ports and paths changed."""
 
+import asyncio
+import re
 import ssl
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import aiohttp
 import psutil
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from musterd.boinc.uploads import UPLOADED
+from musterd.transfers.pace import PAUSE_SECONDS
 from musterd.web.routes.accounts import CALLS_PER_MINUTE
+from musterd.web.services import LONG_CALL_SECONDS, LONG_CALL_WAIT_SECONDS
 from tests.support.commands import wait_for
 from tests.support.programs import free_port, is_listening, require, running
 from tests.support.replies import short
@@ -17,23 +24,18 @@ from tests.support.scheduler import Host
 from tests.support.uploads import upload_body
 
 EXAMPLE = Path(__file__).parents[2] / "examples/deploy/nginx.conf"
+TIMEOUT = r"(\w+_timeout) (\d+)s"
 LARGE = b"x" * 3_000_000  # over nginx's default limit
 
 
-@pytest.fixture
-def front(serve, tmp_path):
-    """Its URL, the TLS context that trusts it, and the server behind it."""
-    nginx, port = require("nginx", "nginx"), free_port()
-    url = f"https://127.0.0.1:{port}/project/"
-    server = serve(master_url=url, trusted_proxies=["127.0.0.1"])
+@contextmanager
+def proxy(site, port, upstream_port, tmp_path):
+    """Yields the TLS context that trusts it."""
+    nginx = require("nginx", "nginx")
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     request += " -addext subjectAltName=IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"
     subprocess.run([require("openssl", "openssl"), *request.split()], cwd=tmp_path, check=True)
-    site = (
-        EXAMPLE.read_text()
-        .replace("listen 443", f"listen 127.0.0.1:{port}")
-        .replace(":8000", f":{server.port}")
-    )
+    site = site.replace("listen 443", f"listen 127.0.0.1:{port}").replace(":8000", f":{upstream_port}")
     site = site.replace("/etc/ssl/musterd", str(tmp_path)).replace("/var/log/nginx", str(tmp_path))
     folders = "".join(
         f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -44,7 +46,43 @@ def front(serve, tmp_path):
     (tmp_path / "nginx.conf").write_text(main)
     with running(nginx, "-p", tmp_path, "-e", "stderr", "-c", "nginx.conf"):
         wait_for(lambda: is_listening(port))
-        yield url, ssl.create_default_context(cafile=tmp_path / "fullchain.pem"), server
+        yield ssl.create_default_context(cafile=tmp_path / "fullchain.pem")
+
+
+@pytest.fixture
+def front(serve, tmp_path):
+    """Its URL, the TLS context that trusts it, and the server behind it."""
+    port = free_port()
+    url = f"https://127.0.0.1:{port}/project/"
+    server = serve(master_url=url, trusted_proxies=["127.0.0.1"])
+    with proxy(EXAMPLE.read_text(), port, server.port, tmp_path) as context:
+        yield url, context, server
+
+
+def test_it_waits_as_long_as_musterd_and_its_clients_do():
+    seconds = {name: int(value) for name, value in re.findall(TIMEOUT, EXAMPLE.read_text())}
+    assert seconds["proxy_read_timeout"] > LONG_CALL_WAIT_SECONDS + LONG_CALL_SECONDS
+    assert (
+        min(seconds[name] for name in ("client_body_timeout", "send_timeout", "proxy_send_timeout"))
+        >= PAUSE_SECONDS
+    )
+
+
+async def test_a_call_of_twenty_minutes_is_answered(tmp_path):
+    """Here a millisecond stands for a second."""
+
+    async def submit(request):
+        await asyncio.sleep(1.2)
+        return web.Response(text="done")
+
+    app, port = web.Application(), free_port()
+    app.router.add_post("/api/v1/batches", submit)
+    async with TestServer(app) as upstream, aiohttp.ClientSession() as session:
+        with proxy(
+            re.sub(TIMEOUT, r"\1 \2ms", EXAMPLE.read_text()), port, upstream.port, tmp_path
+        ) as context:
+            async with session.post(f"https://127.0.0.1:{port}/api/v1/batches", ssl=context) as answer:
+                assert await answer.text() == "done"
 
 
 async def test_every_kind_of_request_passes(cli, front, tmp_path):
