@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from musterd.files.s3 import Bucket
+from musterd.files.s3 import THREADS, Bucket
 from musterd.files.store import (
     CHUNK_BYTES,
     FileKey,
@@ -33,7 +33,6 @@ from musterd.files.store import (
 from musterd.fsync import make_folder
 
 MAX_PIECES = 1000
-_THREADS = 16
 _TIMESTAMP_RESOLUTION = 1.0
 
 
@@ -54,7 +53,7 @@ class BucketStore(FileStore):
         make_folder(self._incoming)
         next(self._bucket.list("incoming"), None)
         probe = f"incoming/{secrets.token_hex(16)}.tmp"
-        _put(self._bucket, probe, io.BytesIO(b"probe"))
+        put_object(self._bucket, probe, io.BytesIO(b"probe"))
         self._bucket.delete([probe])
 
     def probe(self, key: OutputKey | None = None, nbytes: int = 0) -> None:
@@ -81,7 +80,7 @@ class BucketStore(FileStore):
             copy.writelines(self.chunks(file, nbytes))
 
     def each(self, access: Callable[[K], T], files: Iterable[K]) -> list[T]:
-        with ThreadPoolExecutor(_THREADS) as threads:
+        with ThreadPoolExecutor(THREADS) as threads:
             return list(threads.map(access, files))
 
     @contextmanager
@@ -127,7 +126,7 @@ class BucketStore(FileStore):
 
     def _keep(self, temporary: Path, file: FileKey) -> None:
         with temporary.open("rb") as content:
-            _put(self._bucket, relative_path(file), content)
+            put_object(self._bucket, relative_path(file), content)
 
 
 class BucketUpload:
@@ -174,7 +173,7 @@ class BucketUpload:
             if self._is_sealed:
                 self._bucket.delete(piece.key for piece in self._pieces)
             elif not self._is_ending and self._spool.tell() > self._offset and len(self._pieces) < MAX_PIECES:
-                _put(self._bucket, f"{_folder(self.key)}/{self._offset}", self._spool, self._offset)
+                put_object(self._bucket, f"{_folder(self.key)}/{self._offset}", self._spool, self._offset)
 
 
 def _contents(file: BinaryIO, start: int) -> tuple[Iterator[bytes], int]:
@@ -183,7 +182,7 @@ def _contents(file: BinaryIO, start: int) -> tuple[Iterator[bytes], int]:
     return iter(partial(file.read, CHUNK_BYTES), b""), nbytes
 
 
-def _put(bucket: Bucket, key: str, file: BinaryIO, start: int = 0) -> None:
+def put_object(bucket: Bucket, key: str, file: BinaryIO, start: int = 0) -> None:
     bucket.finish(bucket.stage(key, *_contents(file, start)))
 
 

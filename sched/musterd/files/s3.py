@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
@@ -14,6 +15,9 @@ from obstore.store import S3Store
 from musterd.errors import MusterdError
 from musterd.files.store import Stored
 from musterd.settings.storage import StorageSettings
+
+THREADS = 16
+"""For requests that are made side by side."""
 
 _PART_BYTES = 5 * 2**20  # the least that S3 allows
 _MAX_PARTS = 9000
@@ -31,6 +35,7 @@ class Bucket:
             self._store = S3Store.from_url(
                 self._url.rstrip("/"),
                 client_options={"allow_http": settings.s3_endpoint.startswith("http://")},
+                disable_bulk_delete=True,  # not every service has it
                 # Hosts and the backend try again by themselves.
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
                 **{name: value for name, value in config.items() if value},
@@ -77,9 +82,12 @@ class Bucket:
             staged.close()
 
     def delete(self, keys: Iterable[str]) -> None:
-        if keys := [*keys]:
-            with self._errors():
-                self._store.delete(keys)
+        with ThreadPoolExecutor(THREADS) as threads:
+            list(threads.map(self._delete, keys))
+
+    def _delete(self, key: str) -> None:
+        with suppress(FileNotFoundError), self._errors():  # some services take a missing key for an error
+            self._store.delete(key)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
