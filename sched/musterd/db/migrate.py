@@ -9,6 +9,9 @@ from musterd.errors import MusterdError
 if TYPE_CHECKING:
     from musterd.db.connections import Connection
 
+# Rows of `migration` that keep everyone out of a database that is not, or no longer, the project's.
+MOVING_IN, MOVED_OUT = 0, -1
+
 _LOCK = int.from_bytes(b"musterdM")
 
 
@@ -29,10 +32,20 @@ async def migrate(connection: "Connection") -> None:
             await connection.execute("INSERT INTO migration VALUES ($1)", number)
 
 
+async def applied_migrations(connection: "Connection") -> set[int]:
+    if not await connection.fetchval("SELECT to_regclass('migration') IS NOT NULL"):
+        return set()
+    return {row["number"] for row in await connection.fetch("SELECT number FROM migration")}
+
+
 async def _pending(connection: "Connection") -> list[int]:
-    applied: set[int] = set()
-    if await connection.fetchval("SELECT to_regclass('migration') IS NOT NULL"):
-        applied = {row["number"] for row in await connection.fetch("SELECT number FROM migration")}
+    applied = await applied_migrations(connection)
+    if MOVING_IN in applied:
+        raise MusterdError("the move to this database was interrupted: run `musterd move database` again")
+    if MOVED_OUT in applied:
+        raise MusterdError(
+            "the project has moved out of this database: set `database` in musterd.toml to its new one"
+        )
     if applied - migrations().keys():
         raise MusterdError(
             f"the database is at schema {max(applied)}, newer than this program's {max(migrations())}:"

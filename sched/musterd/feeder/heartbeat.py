@@ -3,6 +3,7 @@
 A session-level lock would not do: a machine that is cut off keeps it until TCP times out.
 """
 
+import asyncio
 import time
 
 from musterd.clock import DAY
@@ -24,6 +25,16 @@ WITH beat AS (
 SELECT count(*) FILTER (WHERE name < $1), count(*) + 1, extract(epoch FROM clock_timestamp())::float8
 FROM feeder WHERE name <> $1 AND seen_at > {_NOW} - {ALIVE_SECONDS}
 """
+_LAST_BEAT = f"SELECT max(seen_at) FROM feeder WHERE seen_at > {_NOW} - {ALIVE_SECONDS}"
+
+
+async def any_feeder_lives(connection: Connection) -> bool:
+    """On any machine. A recent beat proves nothing until another follows it."""
+    first = last = await connection.fetchval(_LAST_BEAT)
+    while last is not None and last == first:
+        await asyncio.sleep(BEAT_SECONDS)
+        last = await connection.fetchval(_LAST_BEAT)
+    return last is not None
 
 
 class Heartbeat:

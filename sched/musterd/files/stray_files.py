@@ -1,7 +1,7 @@
 """Inputs and programs that are stored but have no row, as when a command was killed between the two."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from itertools import islice
 
@@ -23,6 +23,9 @@ SELECT EXISTS (
       AND classid::bigint << 32 | objid::bigint = $1
 )
 """
+_HAS_WAITERS = """
+SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)))
+"""
 _ADOPT = (
     "INSERT INTO input_file (name, uses, keep_until, held_at) VALUES ($1, 0, 0, $2) ON CONFLICT DO NOTHING"
 )
@@ -42,6 +45,16 @@ async def storing_inputs(connection: Connection, now: float) -> AsyncIterator[se
     finally:
         with suppress(*DATABASE_ERRORS):  # the lock goes with the connection
             await connection.execute("SELECT pg_advisory_unlock_shared($1)", _LOCK)
+
+
+@asynccontextmanager
+async def storing_paused(connection: Connection) -> AsyncIterator[Callable[[], Awaitable[bool]]]:
+    """Waits for the commands that are storing files. What it yields tells whether others wait to begin."""
+    await connection.execute("SELECT pg_advisory_lock($1)", _LOCK)
+    try:
+        yield lambda: connection.fetchval(_HAS_WAITERS)
+    finally:
+        await connection.execute("SELECT pg_advisory_unlock($1)", _LOCK)
 
 
 async def find_strays(connection: Connection, files: FileStore, now: float) -> AsyncIterator[str]:

@@ -75,7 +75,7 @@ def _read_file(path: Path) -> dict[str, _Given]:
     given: dict[str, _Given] = {}
     for key, value in document.items():
         place = f"{path}:{_line_of(key, text)}"
-        if isinstance(value, dict) and _plain(key) not in SETTINGS and value.keys() & SETTINGS.keys():
+        if isinstance(value, dict) and plain_name(key) not in SETTINGS and value.keys() & SETTINGS.keys():
             raise MusterdError(f"{place}: there is no section {key!r}: remove the heading [{key}]")
         name = _resolve(key, place)
         if name in given:
@@ -102,17 +102,17 @@ def _apply_override(override: str, given: dict[str, _Given]) -> None:
             value = tomllib.loads(f"value = {text}")["value"]
     if dot:
         table = given[name].value if name in given else None
-        value = {**(table if isinstance(table, dict) else {}), _plain(inner_key): value}
+        value = {**(table if isinstance(table, dict) else {}), plain_name(inner_key): value}
     given[name] = _Given(name, value, "the command line")
 
 
-def _plain(key: str) -> str:
+def plain_name(key: str) -> str:
     name = key.strip().lower().replace("-", "_")
     return ALIASES.get(name, name)
 
 
 def _resolve(key: str, place: str) -> str:
-    name = _plain(key)
+    name = plain_name(key)
     if name in SETTINGS:
         return name
     nearest = difflib.get_close_matches(name, SETTINGS, n=1)
