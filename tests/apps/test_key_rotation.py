@@ -1,12 +1,15 @@
 import hashlib
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from musterd.apps import key_rotation
 from musterd.apps.catalog import load_versions
 from musterd.boinc import signing
 from musterd.errors import MusterdError
 from musterd.project.keys import Keys
+from tests.fixtures.commands import QuickCli
 from tests.support.catalog import add_app, input_file
 
 
@@ -64,3 +67,52 @@ async def test_a_program_that_we_never_signed_stops_it(keys, connection):
     with pytest.raises(MusterdError, match="foreign_program"):
         await key_rotation.rotate_code_key(connection, keys.folder)
     assert sorted(keys.folder.iterdir()) == before
+
+
+@pytest.fixture
+def offline(keys, musterd, tmp_path):
+    """Takes the private key away. Its commands run where there is no project."""
+    (keys.folder / "code_sign_private").rename("first")
+    return lambda *arguments: QuickCli(tmp_path, musterd._capsys)("keys", "sign", *arguments)
+
+
+async def test_a_key_that_is_kept_offline_is_changed_twice(keys, connection, musterd, offline):
+    assert "musterd keys export" in await musterd.refused("keys", "rotate")
+    held = [keys]
+    for name, earlier in ("second", ["--key=first"]), ("third", ["--key=first", "--key=second"]):
+        await musterd("keys", "export", f"{name}.json")
+        await offline(f"{name}.json", *earlier, "--new-key", name)
+        for _ in range(2):
+            assert "attach again" not in (await musterd("keys", "rotate", "--signed", f"{name}.json")).out
+        new = Keys.load(keys.folder)
+        assert all(follows(old, new, client) for old in held for client in (61000, 80000))
+        assert await programs_verify(connection, new) and not await programs_verify(connection, held[-1])
+        held.append(new)
+    assert new.verifies("0" * 32, signing.sign(key_rotation.read_private_key(Path("third")), "0" * 32))
+    assert not list(keys.folder.glob("*private*")) and not (keys.folder / "old_key_2").exists()
+    assert Path("third").stat().st_mode & 0o077 == 0
+    assert "for another key" in await musterd.refused("keys", "rotate", "--signed", "second.json")
+
+
+async def test_a_change_that_is_not_whole_changes_nothing(keys, connection, musterd, offline):
+    await musterd("keys", "export", "change")
+    assert "has not signed" in await musterd.refused("keys", "rotate", "--signed", "change")
+    assert "is not a file that" in await musterd.refused("keys", "rotate", "--signed", "first")
+    with pytest.raises(MusterdError, match="one of the old ones"):
+        await offline("change", "--key=first", "--new-key=first")
+    await offline("change", "--key=first", "--new-key=second")
+    with pytest.raises(MusterdError, match="none of these keys"):
+        await offline("change", "--key=second", "--new-key=third")
+
+    late = input_file("late", b"added since the export", main_program=True)
+    late = replace(late, signature=signing.sign(key_rotation.read_private_key(Path("first")), late.md5))
+    await add_app(connection, "late", versions=[{"files": (late,)}])
+    before = await load_versions(connection), sorted(keys.folder.iterdir())
+    assert "no signature for late" in await musterd.refused("keys", "rotate", "--signed", "change")
+    assert (await load_versions(connection), sorted(keys.folder.iterdir())) == before
+
+    await add_app(connection, "foreign")
+    await musterd("keys", "export", "again")
+    with pytest.raises(MusterdError, match="foreign_program"):
+        await offline("again", "--key=first", "--new-key=third")
+    assert not Path("third").exists()
