@@ -2,7 +2,9 @@ import random
 
 import pytest
 
+from musterd.boinc.host_description import stored_description
 from musterd.boinc.request import WslDistro
+from musterd.boinc.request_parser import parse_request
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.usage import Usage
 from musterd.errors import MusterdError
@@ -168,7 +170,15 @@ REQUIREMENTS = [
         windows(boinc_buda_runner_version=3),
         "has 3",
     ),
-    (tags(wsl=True), windows(distro_name="Ubuntu"), windows(), "WSL"),
+    (tags(docker=True), windows() | {"use_wslc": True}, windows(), "WSL"),
+    (
+        tags(docker=True),
+        windows(docker_version="5"),
+        windows(docker_version="5") | {"dont_use_wsl": True},
+        "forbids",
+    ),
+    (tags(wsl=True), windows(distro_name="U"), windows(distro_name="U") | {"dont_use_wsl": True}, "forbids"),
+    (tags(wsl=True), windows(distro_name="Ubuntu"), windows() | {"use_wslc": True}, "WSL"),
     (
         tags(wsl=True, min_libc_version=235),
         windows(libc_version="2.35"),
@@ -253,6 +263,7 @@ def test_every_gpu_type_is_booked_on_the_gpu(gpu_type, reported, resource):
         ("vbox64_mt", vbox(), "", 4),
         ("vbox32", vbox(platform_name="i686-pc-linux-gnu"), "", 1),
         ("docker", {"docker_version": "27"}, "", 1),
+        ("docker_mt", {"docker_version": "27"}, "", 4),
         ("wsl", windows(distro_name="Ubuntu"), "", 1),
         ("opencl_cpu_intel", {"opencl_cpus": (opencl(),)}, "", 4),
         ("cuda", having(nvidia()), "NVIDIA", None),
@@ -271,6 +282,27 @@ def test_built_in_class(name, host, coproc_type, ncpus):
     assert used.ncpus == ncpus if ncpus else 0 < used.ncpus < 1
     if name not in ("", "nci"):
         assert isinstance(usage(classes, name, usable_cpus=1, p_features="fpu"), str)
+
+
+@pytest.mark.parametrize("model", ["Apple M1", "Apple M2", "Apple M3 Max"])
+def test_an_older_macs_gpu_is_an_apple_gpu_under_its_own_name(model):
+    for classes, name in (PlanClasses.builtin(), "opencl_apple_gpu"), (spec(tags(gpu_type="apple")), "c"):
+        used = usage(classes, name, **having(coproc(model)))
+        assert (used.resource, used.coproc) == (Resource.APPLE, model)
+        assert classes.runs_on(name, model) and not classes.runs_on(name, "Mali-G76")
+
+
+@pytest.mark.parametrize("element", ["<use_wslc/>", "<use_wslc>1</use_wslc>"])
+def test_a_host_that_sends_only_use_wslc_gets_containers_while_it_does(element):
+    def sent(extra):
+        system = "<os_name>Microsoft Windows 11</os_name><p_ncpus>2</p_ncpus><m_nbytes>8e9</m_nbytes>"
+        client = "<core_client_major_version>8</core_client_major_version>"
+        body = f"<scheduler_request>{client}<host_info>{system}{extra}</host_info></scheduler_request>"
+        return parse_request(body.encode())
+
+    known = stored_description(sent(element))
+    assert PlanClasses.builtin().could_suit("docker", known)
+    assert not PlanClasses.builtin().could_suit("docker", stored_description(sent(""), known))
 
 
 def test_built_in_names_are_matched_whole():

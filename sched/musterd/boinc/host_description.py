@@ -16,7 +16,7 @@ S = TypeVar("S", bound=Struct)
 _OPTIONAL = frozenset(
     {"alt_platforms", "coprocs", "app_versions", "keywords_yes", "keywords_no", "dont_use_docker"}
     | {"virtualbox_version", "docker_version", "p_vm_extensions_disabled", "opencl_cpus", "wsl_distros"}
-    | {"timezone", "m_swap"}
+    | {"use_wslc", "dont_use_wsl", "timezone", "m_swap"}
 )
 _VERSION = frozenset({"minor_version", "release"})
 

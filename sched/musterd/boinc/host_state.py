@@ -95,6 +95,7 @@ def description(request: SchedulerRequest) -> SchedulerRequest:
         alt_platforms=request.alt_platforms,
         client_cap_plan_class=request.client_cap_plan_class,
         dont_use_docker=request.dont_use_docker,
+        dont_use_wsl=request.dont_use_wsl,
         working_preferences=request.working_preferences,
         host_info=replace(request.host_info, d_free=0.0),
         coprocs=tuple(

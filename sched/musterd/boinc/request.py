@@ -76,6 +76,7 @@ class HostInfo(Struct, gc=False):
     docker_version: str = ""
     opencl_cpus: tuple[OpenCL, ...] = ()  # opencl_cpu_prop/opencl_cpu_info
     wsl_distros: tuple[WslDistro, ...] = ()  # wsl/distro
+    use_wslc: bool = False  # WSL 3 runs containers itself, and the client then lists no distribution
 
 
 class Coproc(Struct, gc=False):
@@ -190,6 +191,7 @@ class SchedulerRequest(Struct, gc=False):
     allow_multiple_clients: bool = False
     client_cap_plan_class: bool = False
     dont_use_docker: bool = False
+    dont_use_wsl: bool = False
     code_sign_key: str = ""  # trimmed
     cross_project_id: str = ""
     working_preferences: Preferences | None = None  # working_global_preferences/global_preferences

@@ -32,4 +32,6 @@ _RESOURCES = {
 
 def resource_of(coproc_type: str) -> Resource:
     """The resource behind a client's name for a coprocessor; an empty name is the CPU."""
+    if coproc_type.startswith("Apple M"):  # clients before 8.0 know it only by its model
+        return Resource.APPLE
     return _RESOURCES.get(coproc_type, Resource.OTHER)

@@ -35,6 +35,7 @@ _NAMED = {
     "ati13ati": replace(_CAL, need_ati_libs=True, min_driver_version=10030186, gpu_peak_flops_scale=0.22),
     "ati14": replace(_CAL, need_ati_libs=True, min_driver_version=10040000, gpu_peak_flops_scale=0.23),
     "docker": PlanClass(docker=True),
+    "docker_mt": replace(_THREADED, docker=True, nthreads_cmdline=False),
     "wsl": PlanClass(wsl=True),
 }
 _OPENCL = re.compile(r"opencl_(nvidia|ati|amd|intel_gpu|apple_gpu)(?:_[A-Za-z]+)*(?:_?(\d{3}))?")

@@ -17,6 +17,8 @@ _NAMES = {
 def uses(plan: PlanClass, coproc_type: str) -> bool:
     if plan.gpu_type_regex and plan.gpu_type not in _NAMES:
         return plan.gpu_type_regex.occurs_in(coproc_type)
+    if plan.gpu_type == "apple_gpu":
+        return resource_of(coproc_type) is Resource.APPLE
     return plan.gpu_type == ("NVIDIA" if coproc_type == "CUDA" else coproc_type)
 
 

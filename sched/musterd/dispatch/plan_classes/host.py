@@ -8,6 +8,7 @@ from musterd.dispatch.plan_classes.spec import PlanClass
 from musterd.model.version_numbers import dotted
 
 _FIRST_MAC_CLIENT_WITH_DOCKER = 80206
+_WSL_FORBIDDEN = "needs WSL, which the client's configuration forbids"
 
 
 def host_refusal(plan: PlanClass, request: SchedulerRequest, usable_cpus: int) -> str:
@@ -17,7 +18,7 @@ def host_refusal(plan: PlanClass, request: SchedulerRequest, usable_cpus: int) -
         or _system(plan, request.host_info)
         or (outside("BOINC", request.client_version, low, high, dotted) if low or high else "")
         or (_virtualbox(plan, request) if plan.virtualbox else "")
-        or (_wsl(plan, request.host_info) if plan.wsl else "")
+        or (_wsl(plan, request) if plan.wsl else "")
         or (_docker(plan, request) if plan.docker else "")
     )
 
@@ -98,8 +99,10 @@ def _distros(host: HostInfo) -> list[WslDistro]:
     return [distro for distro in host.wsl_distros if not distro.disallowed]
 
 
-def _wsl(plan: PlanClass, host: HostInfo) -> str:
-    if not (distros := _distros(host)):
+def _wsl(plan: PlanClass, request: SchedulerRequest) -> str:
+    if request.dont_use_wsl:
+        return _WSL_FORBIDDEN
+    if not (distros := _distros(request.host_info)):
         return "needs a WSL distribution that BOINC may use"
     newest = max(version_in(distro.libc_version, 100, 1) for distro in distros)
     return outside("a WSL distribution with libc", newest, plan.min_libc_version, 0, two_part)
@@ -114,8 +117,12 @@ def _docker(plan: PlanClass, request: SchedulerRequest) -> str:
             return "needs Docker or Podman, which is not installed"
         oldest = _FIRST_MAC_CLIENT_WITH_DOCKER if "Darwin" in host.os_name else 0
         return outside("BOINC", request.client_version, oldest, 0, dotted)
+    if request.dont_use_wsl:
+        return _WSL_FORBIDDEN
     if plan.gpu_type or plan.gpu_type_regex:
         return "needs a GPU inside WSL, which this server cannot verify"
+    if host.use_wslc:
+        return ""
     if plan.min_boinc_wsl_distro_version:
         newest = max((distro.boinc_buda_runner_version for distro in _distros(host)), default=0)
         return outside("BOINC's WSL distribution", newest, plan.min_boinc_wsl_distro_version, 0)
