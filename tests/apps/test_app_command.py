@@ -8,6 +8,7 @@ from musterd.files.store import FileStore
 from musterd.model.launcher import LAUNCHER_NAME
 from musterd.project.keys import Keys
 
+NEW = "--new-platform"
 VERSION_XML = """\ufeff<?xml version="1.0"?>
 <version>
   <file><physical_name>wrapper_3</physical_name><main_program/></file>
@@ -36,7 +37,7 @@ def script(musterd):
 @pytest.fixture
 def folder(musterd):
     folder = Path("apps/sim/1.5/windows_x86_64__mt")
-    files = {"wrapper_3": "MZ API_VERSION_7.17.0\0", "job_3.xml": "<job/>", "lib/table": "t", "z.dll": "z"}
+    files = {"wrapper_3": "API_VERSION_7.17.0\0", "job_3.xml": "<job/>", "lib/table": "t", "z.dll": "z"}
     for name, content in (files | {"version.xml": VERSION_XML, ".hidden": ""}).items():
         write(folder / name, content)
     return folder
@@ -56,15 +57,15 @@ async def test_a_script_gets_the_launcher_and_signatures(musterd, project, conne
 
 
 async def test_a_program_built_on_the_boinc_api_is_taken_as_it_is(musterd, connection):
-    await musterd("app", "add", "native", write("native", "\x7fELF API_VERSION_8.2.1\0"))
+    await musterd("app", "add", "native", write("native", "API_VERSION_8.2.1\0"))
     [version] = await load_versions(connection)
     assert (version.api_version, [file.main_program for file in version.files]) == ("8.2.1", [True])
 
 
 async def test_adding_again_makes_a_platform_or_a_version_and_keeps_the_app(musterd, script):
-    await musterd("app", "add", "a", script, "--output", "out", "--hr", "fine", "--platform", "one")
-    await musterd("app", "add", "a", script, "--platform", "two")
-    await musterd("app", "add", "a", script, "--platform", "two", "--platform", "three", "--title", "Ä")
+    await musterd("app", "add", "a", script, "--output", "out", "--hr", "fine", "--platform", "one", NEW)
+    await musterd("app", "add", "a", script, "--platform", "two", NEW)
+    await musterd("app", "add", "a", script, "--platform", "two", "--platform", "three", "--title", "Ä", NEW)
     await musterd("app", "set", "a", "--beta", "--min-version", "1.01")
     await musterd(
         "app", "set-version", "a", "1.00", "--platform", "one", "--deprecated", "--min-client", "7.2"
@@ -107,8 +108,8 @@ async def test_a_bad_app_is_refused_and_nothing_is_added(musterd, connection, sc
         (("a", script, "--output", "../x"), "relative path"),
         (("a", script, "--version", "one"), "'one' is not a version"),
         (("a", script, "--hr", "7"), "fine, coarse or off"),
-        (("a", script, "--platform", "windows_x86_64"), "built on the BOINC API"),
-        (("a", script, "--platform", "one", "--platform", "t wo"), "the platform 't wo'"),
+        (("a", script, "--platform", "windows_x86_64"), "cannot run on windows_x86_64"),
+        (("a", script, "--platform", "one", "--platform", "t wo", NEW), "the platform 't wo'"),
         (("a", write("empty", "")), "empty is empty"),
     ]
     for arguments, message in refusals:
