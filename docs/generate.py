@@ -88,7 +88,7 @@ def choices(kind):
 
 
 def allowed(kind):
-    if get_origin(kind) is Annotated and (bounds := get_args(kind)[1]).le <= 1_000_000:
+    if get_origin(kind) is Annotated and 0 < ((bounds := get_args(kind)[1]).le or 0) <= 1_000_000:
         return f"From {bounds.ge:,} to {bounds.le:,}."
     return f"Values: {', '.join(choices(kind))}." if choices(kind) else ""
 

@@ -5,7 +5,7 @@ import pytest
 from lxml import etree, html
 
 from musterd.project.folder import Project
-from musterd.web.routes.accounts import CALLS_PER_MINUTE
+from musterd.web.xml_calls import CALLS_PER_MINUTE
 from tests.support.catalog import PLATFORM, add_app
 
 EMAIL = "user@example.org"

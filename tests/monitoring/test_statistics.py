@@ -141,6 +141,8 @@ async def test_users_and_hosts_are_exported_only_with_consent(project, pool, cli
 
         cli("consent", "give", 1, "--source", "a letter")
         cli("consent", "give", 2, "--source", "the forum", "--no-hosts")
+        assert await published() == [[], []]  # nothing was taken back, so the files wait for their hour
+        backend.now += 3600
         assert await published() == [["1", "2"], ["1"]]
         cli("consent", "withdraw", "0@example.org")
         assert await published() == [["2"], []]
@@ -167,8 +169,9 @@ async def test_files_from_before_consent_or_a_withdrawal_are_not_served(project,
         backend.now = time.time()
         await backend.step(StatisticsTask)
     assert await statuses() == {200} and len(exported(project, "user")) == 0
-    await record_consent(connection, 1, given=False, hosts=False, source="a test", now=0)
-    assert await statuses() == {503}
+    for given, status in (False, 200), (True, 200), (False, 503):
+        await record_consent(connection, 1, given=given, hosts=False, source="a test", now=0)
+        assert await statuses() == {status}
 
 
 async def test_no_name_is_made_from_an_address(connection, cli):

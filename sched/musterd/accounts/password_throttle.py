@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -15,7 +16,11 @@ T = TypeVar("T")
 
 
 class Throttled(Exception):
-    """The caller should try again in a minute."""
+    """The caller should try again later."""
+
+    def __init__(self, seconds: float = 60.0) -> None:
+        self.minutes = math.ceil(seconds / 60)
+        super().__init__("try again in " + (f"{self.minutes} minutes" if self.minutes > 1 else "a minute"))
 
 
 class Throttle:

@@ -41,7 +41,7 @@ FROM pg_get_serial_sequence($1, 'id') AS ids
 _STORAGE_LINE = re.compile(r"""^[ \t]*["']?storage["']?[ \t]*=""", re.IGNORECASE | re.MULTILINE)
 _DUMP = "database.dump"
 _COPY = "project"
-_WITHOUT_SESSIONS = "--exclude-table-data=console_session"  # or a restore would undo signing out
+_WITHOUT_SESSIONS = "--exclude-table-data=(console|web)_session"  # or a restore would undo signing out
 
 OnFile = Callable[[], None]
 

@@ -75,7 +75,7 @@ def checked_venue(name: str) -> str:
 
 def normalise_preferences(xml: str, mod_time: float | None = None) -> str:
     """The same preferences, an element to a line, with nothing that could end the element around them."""
-    root = _tree(_bounded(xml))
+    root = preferences_tree(_bounded(xml))
     lines = []
     if mod_time is not None:
         etree.strip_elements(root, "mod_time")
@@ -104,14 +104,14 @@ def _bounded(xml: str) -> str:
     return xml if len(xml) <= MAX_PREFERENCES else ""
 
 
-def _tree(xml: str) -> etree._Element:
+def preferences_tree(xml: str) -> etree._Element:
     return etree.fromstring(f"<preferences>{xml}</preferences>".encode(errors="replace"), _PARSER)
 
 
 @lru_cache(maxsize=256)
 def _values(xml: str, venue: str) -> dict[str, list[str]]:
     """Texts by tag: of the venue's block if there is one, else of all that is in no venue."""
-    root = scope = _tree(xml)
+    root = scope = preferences_tree(xml)
     for block in root.findall("venue"):
         root.remove(block)
         if scope is root and block.get("name") == venue:

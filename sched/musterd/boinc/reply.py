@@ -6,6 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from musterd.boinc.host_state import HostState, md5_hex
+from musterd.boinc.links import render_links
 from musterd.boinc.signing import certifier
 from musterd.boinc.workunits import DispatchJob, flag
 from musterd.boinc.xml_text import MESSAGE_LIMIT, element, escape
@@ -111,6 +112,8 @@ class Reply(Struct, gc=False):
     code_sign_key: str = ""
     code_sign_key_signature: str = ""
     acks_trickles: bool = False
+    has_links: bool = False
+    """Clients keep the project's links and feed, so one reply a day has them."""
 
 
 def refusal(text: str, delay: float = 0.0, *, notice: bool = False, cause: Cause = Cause.NONE) -> Reply:
@@ -124,6 +127,7 @@ class ReplyWriter:
         interval = dispatch.min_sendwork_interval
         self._least_delay = max(1.01 * interval, interval + 1) if interval else 0.0
         self._next_rpc_delay = dispatch.next_rpc_delay
+        self._links = render_links(settings)
         self._start = (
             b"<scheduler_reply>\n<scheduler_version>803</scheduler_version>\n"
             # Only a configured address: a client that is told another one resets the project.
@@ -159,6 +163,8 @@ class ReplyWriter:
         if reply.host is not None:
             self._write_host(out, reply, reply.host)
             _write_instructions(out, reply, client_version)
+            if reply.has_links:
+                out.append(self._links.replace(MASTER_URL, master_url))
         if not reply.tasks:
             out.append(b"</scheduler_reply>\n")
             return b"".join(out)

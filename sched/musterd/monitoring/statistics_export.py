@@ -2,7 +2,6 @@
 
 import gzip
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import get_args
@@ -10,31 +9,22 @@ from typing import get_args
 from musterd.accounts.consent import count_restrictions
 from musterd.apps.catalog import load_apps
 from musterd.background import BackgroundTask
-from musterd.boinc.xml_text import element
+from musterd.boinc.accounts import elements, enclosed
 from musterd.clock import HOUR
 from musterd.file_locks import try_lock
 from musterd.monitoring.statistics_rows import Table, credited, totals
 from musterd.project.folder import Project
 
-FILE_NAMES = ("user.gz", "host.gz", "team.gz", "tables.xml")
+FILE_NAMES = ("user.gz", "host.gz", "team.gz", "user_deleted.gz", "host_deleted.gz", "tables.xml")
 PAGE = 500
 MAX_INTERVAL = 60.0
 
 _MARK = "restrictions"
 _HEAD = b'<?xml version="1.0" encoding="utf-8"?>\n'
-_NOT_XML = dict.fromkeys((0xFFFE, 0xFFFF))
 
 
 def export_folder(project: Project) -> Path:
     return project.run_folder / "stats"
-
-
-def _elements(values: Iterable[tuple[str, object]]) -> bytes:
-    return b"".join(
-        element(tag, f"{value:f}" if isinstance(value, float) else str(value).translate(_NOT_XML))
-        for tag, value in values
-        if value is not None
-    )
 
 
 def is_current(folder: Path, restrictions: int) -> bool:
@@ -56,7 +46,10 @@ class StatisticsTask(BackgroundTask):
         if not interval:
             return MAX_INTERVAL
         tables = folder / "tables.xml"
-        if tables.exists() and 0 <= (age := now - tables.stat().st_mtime) < interval:
+        if (
+            all((folder / name).exists() for name in FILE_NAMES)
+            and 0 <= (age := now - tables.stat().st_mtime) < interval
+        ):
             return min(interval - age, MAX_INTERVAL)
         draft = folder / "draft"
         draft.mkdir(parents=True, exist_ok=True)
@@ -75,25 +68,22 @@ class StatisticsTask(BackgroundTask):
         os.utime(draft / "tables.xml", (int(now), int(now)))
 
     async def _export_table(self, table: Table, path: Path) -> None:
-        tag, after = table.encode(), 0
+        (tag, underscore, deleted), after = table.partition("_"), 0
+        root = f"{tag}s{underscore}{deleted}".encode()
         with gzip.open(path, "wb", compresslevel=6) as file:
-            file.write(_HEAD + b"<%bs>\n" % tag)
+            file.write(_HEAD + b"<%b>\n" % root)
             while True:
                 async with self.backend.pool.acquire() as connection:
                     rows = await credited(connection, table, after, PAGE)
                 if not rows:
                     break
-                file.write(b"".join(b"<%b>\n%b</%b>\n" % (tag, _elements(row.items()), tag) for row in rows))
+                file.write(b"".join(enclosed(tag, elements(row.items())) for row in rows))
                 after = rows[-1]["id"]
-            file.write(b"</%bs>\n" % tag)
+            file.write(b"</%b>\n" % root)
 
     async def _export_totals(self, now: float, path: Path) -> None:
         async with self.backend.pool.acquire() as connection:
             figures = {"update_time": int(now), **await totals(connection)}
             names = [app.title or app.name for app in await load_apps(connection) if not app.deprecated]
-        apps = b"".join(b"<application>\n%b</application>\n" % _elements([("name", name)]) for name in names)
-        body = b"<tables>\n%b<applications>\n%b</applications>\n</tables>\n" % (
-            _elements(figures.items()),
-            apps,
-        )
-        path.write_bytes(_HEAD + body)
+        apps = enclosed("applications", *(enclosed("application", elements([("name", n)])) for n in names))
+        path.write_bytes(_HEAD + enclosed("tables", elements(figures.items()), apps))

@@ -11,7 +11,7 @@ from musterd.accounts.host_clones import mark_if_shared
 from musterd.accounts.host_registration import Key, match_key
 from musterd.boinc.host_state import HostState
 from musterd.boinc.reply import Reply, refusal
-from musterd.clock import Clock
+from musterd.clock import DAY, Clock
 from musterd.db.connections import Connection
 from musterd.db.row_locks import Locked, locked_jobs, without_waiting
 from musterd.db.sessions import was_rolled_back
@@ -143,6 +143,7 @@ class BatchRunner:
                 outcomes.for_feeder.append(rpc)
             else:
                 decision.reply.assigns_host_id = rpc.identified
+                decision.reply.has_links = rpc.identified or now // DAY != host.rpc_at // DAY
                 if host.local_jobs or host.targeted_jobs:
                     taken.update(task.job.id for task in decision.claims if not task.job.broadcast)
                 decided.append((rpc, decision))

@@ -9,6 +9,7 @@ from random import Random
 
 from musterd.background import BackendContext, BackgroundTask, run_forever
 from musterd.cluster.cycle_task import ClusterTask
+from musterd.community.leaders import LeaderBoardTask
 from musterd.db.connections import open_pool
 from musterd.files.open import open_files
 from musterd.monitoring.statistics_export import StatisticsTask
@@ -32,6 +33,7 @@ BACKGROUND_TASKS: tuple[type[BackgroundTask], ...] = (
     PurgeTask,
     CleanUpTask,
     StatisticsTask,
+    LeaderBoardTask,
 )
 EXTRA_TASKS: tuple[type[BackgroundTask], ...] = (ReportTask, FileDeletionTask)
 """For a machine's further backends. The others take little time, or run a set number of processes."""

@@ -2,12 +2,14 @@
 
 from msgspec import Struct
 
+from musterd.errors import MusterdError
 from musterd.settings.dispatch import DispatchSettings
 from musterd.settings.lifecycle import LifecycleSettings
 from musterd.settings.monitoring import MonitoringSettings
 from musterd.settings.queues import QueueSettings
 from musterd.settings.server import ServerSettings
 from musterd.settings.storage import StorageSettings
+from musterd.settings.volunteers import VolunteerSettings
 
 
 class Settings(Struct, frozen=True):
@@ -17,3 +19,10 @@ class Settings(Struct, frozen=True):
     lifecycle: LifecycleSettings = LifecycleSettings()
     queues: QueueSettings = QueueSettings()
     monitoring: MonitoringSettings = MonitoringSettings()
+    volunteers: VolunteerSettings = VolunteerSettings()
+
+    def __post_init__(self) -> None:
+        if self.volunteers.smtp_host and not (self.volunteers.mail_from and self.server.master_url):
+            raise MusterdError(
+                "the settings disagree: smtp_host needs mail_from, and master_url for the links in mail"
+            )

@@ -5,11 +5,14 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from aiohttp import web
 
+from musterd.accounts.mail import Mailer
 from musterd.accounts.password_throttle import Throttle
 from musterd.clock import Clock
+from musterd.community.site_files import SiteFiles
 from musterd.db.connections import Connection, Pool
 from musterd.db.sessions import DATABASE_ERRORS, leased
 from musterd.files.store import FileStore
@@ -24,6 +27,8 @@ LONG_CALLS = 2
 """How many may run at once. Each keeps a connection of the pool, which uploads and accounts need too."""
 LONG_CALL_WAIT_SECONDS = 600
 LONG_CALL_SECONDS = 3600
+VISITORS = 2
+"""Connections that the public pages and account calls may hold at once, so that uploads find one."""
 
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]{1,150}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?")
 
@@ -40,6 +45,7 @@ class Services:
     files: FileStore
     keys: Keys
     throttle: Throttle = field(default_factory=Throttle)
+    mailer: Mailer = field(default_factory=Mailer)
 
     def __post_init__(self) -> None:
         database_folder = self.project.database_folder
@@ -47,12 +53,31 @@ class Services:
         self.storage_watch = StorageWatch(self.files, database_folder, self.pool, self.clock)
         self.input_cache = InputCache(self.pool)
         self._long_calls = asyncio.Semaphore(LONG_CALLS)
+        self._visitors = asyncio.Semaphore(VISITORS)
+
+    @cached_property
+    def site(self) -> SiteFiles:
+        return SiteFiles.load(self.project)
 
     @asynccontextmanager
     async def briefly_connected(self) -> AsyncIterator[Connection]:
         """A connection for a few quick statements. Any failure to get them done is `DatabaseAway`."""
         try:
             async with leased(self.pool, DATABASE_SECONDS) as connection:
+                yield connection
+        except DATABASE_ERRORS as error:
+            raise DatabaseAway(type(error).__name__) from error
+
+    @asynccontextmanager
+    async def connected_for_visitor(self, seconds: float = DATABASE_SECONDS) -> AsyncIterator[Connection]:
+        """Like `briefly_connected`, for callers whom anybody can send. Never take one inside another."""
+        try:
+            async with (
+                asyncio.timeout(seconds) as wait,
+                self._visitors,
+                leased(self.pool, seconds) as connection,
+            ):
+                wait.reschedule(None)
                 yield connection
         except DATABASE_ERRORS as error:
             raise DatabaseAway(type(error).__name__) from error

@@ -48,6 +48,7 @@ def withdraw(user: UserArgument, source: Source = "the operator") -> None:
 @command.command("list")
 def list_records(
     user: Annotated[str | None, typer.Argument(help="Only this email address or id.")] = None,
+    terms: Annotated[bool, typer.Option("--terms", help="The answers to the terms of use instead.")] = False,
     after: AfterOption = 0,
     limit: LimitOption = PAGE,
     as_json: JsonOption = False,
@@ -56,6 +57,6 @@ def list_records(
 
     async def read(connection: Connection) -> list[dict[str, Any]]:
         user_id = None if user is None else await find_user_id(connection, user)
-        return await consent_history(connection, user_id, after=after, limit=limit)
+        return await consent_history(connection, user_id, after=after, limit=limit, terms=terms)
 
     print_page(in_project(read), as_json, limit, time_column="recorded_at")

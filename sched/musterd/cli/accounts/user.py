@@ -1,6 +1,7 @@
 """`musterd user`: volunteers' accounts."""
 
 import secrets
+import sys
 import time
 from typing import Annotated
 
@@ -9,20 +10,25 @@ import typer
 from musterd.accounts.admin import list_users
 from musterd.accounts.bans import ban_user, unban_user
 from musterd.accounts.revoke_credit import revoke_user_credit
+from musterd.accounts.signed_links import ISSUED_SECONDS, make_link
+from musterd.accounts.teams import set_team, team_id_for
 from musterd.accounts.users import (
+    account_by_id,
     create_account,
     erase_account,
     find_account,
     hash_password,
     rename_account,
+    set_login,
     set_password,
 )
 from musterd.boinc.accounts import MIN_PASSWORD_LENGTH, clean_email, clean_name, login_hash
 from musterd.cli.arguments import UserArgument, for_user
-from musterd.cli.common import JsonOption, in_project
+from musterd.cli.common import JsonOption, in_project, open_project
 from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
+from musterd.project.keys import Keys
 from musterd.results.trust import set_vouched
 
 command = typer.Typer(help="Manage volunteers' accounts.", no_args_is_help=True)
@@ -106,6 +112,50 @@ def reset_password(
     chosen = password or secrets.token_urlsafe(12)
     for_user(user, set_password, chosen)
     print("Changed the password." if password else chosen)
+
+
+@command.command()
+def reset_link(user: UserArgument) -> None:
+    """Print a link with which a user chooses a new password. It works once, within a day."""
+    project, account = open_project(), for_user(user, account_by_id)
+    if account is None or "@" not in account.email:
+        raise MusterdError(f"user {user} has been deleted")
+    server = project.settings.server
+    link = make_link(Keys.load(project.keys_folder), "reset_password", account, time.time() + ISSUED_SECONDS)
+    print((server.master_url or f"http://127.0.0.1:{server.port}/") + link)
+
+
+@command.command()
+def set_email(user: UserArgument, email: Annotated[str, typer.Argument(help="The new address.")]) -> None:
+    """Change a user's email address, and print a reset link, since a password holds for one address."""
+    email = clean_email(email)
+
+    async def change(connection: Connection, user_id: int) -> None:
+        account, other = await account_by_id(connection, user_id), await find_account(connection, email)
+        assert account
+        if other and other.id != user_id:
+            raise MusterdError(f"{email} is the address of user {other.id}")
+        await set_login(connection, account, email, account.password_hash, 0.0)
+
+    for_user(user, change)
+    print("Changed the address. The user has to choose a password again, with this link:", file=sys.stderr)
+    reset_link(email)
+
+
+@command.command("set-team")
+def change_team(
+    user: UserArgument,
+    team: Annotated[str, typer.Argument(help='A team, which is made if it is new, or "" for none.')],
+) -> None:
+    """Move a user to a team, even a closed one. Credit stays with the team for which it was earned."""
+    name = team and clean_name(team, "team name")
+
+    async def change(connection: Connection, user_id: int) -> None:
+        await set_team(
+            connection, user_id, await team_id_for(connection, name, time.time()) if name else None
+        )
+
+    for_user(user, change)
 
 
 @command.command()
