@@ -49,7 +49,8 @@ async def get_files(session: aiohttp.ClientSession, url: str, key: str, count: i
     outputs, inputs = [], []
     for _ in range(10 * count):
         info = HostInfo(host_cpid=secrets.token_hex(16), p_ncpus=16, m_nbytes=1e11, d_total=1e13, d_free=1e13)
-        info.p_vendor, info.os_name = "GenuineIntel", "Linux"
+        # BOINC sends a host of no speed one task at a time.
+        info.p_vendor, info.os_name, info.p_fpops = "GenuineIntel", "Linux", 1e10
         asking = {
             "work_req_seconds": 1,
             "cpu_req_secs": 1,
