@@ -85,13 +85,25 @@ cdef inline bint skip_word(Span* text, const char* word) noexcept:
     return True
 
 
+cdef inline bint take_number(Span* text, Py_ssize_t most_digits, int64_t* value) noexcept:
+    """Moves past the digits that come next. False if there are none, or too many. Allow 18 at most."""
+    cdef const byte* start = text.start
+    value[0] = 0
+    while length(text[0]) and is_digit(text.start[0]):
+        if text.start - start == most_digits:
+            return False
+        value[0] = 10 * value[0] + (text.start[0] - c"0")
+        text.start += 1
+    return text.start > start
+
+
 cdef inline const byte* find_byte(Span text, byte wanted) noexcept:
     if text.start < text.end and text.start[0] == wanted:  # so common that the call is worth saving
         return text.start
     return <const byte*>memchr(text.start, wanted, length(text))
 
 
-cdef bint skip_past(Span* text, const char* word) noexcept:
+cdef inline bint skip_past(Span* text, const char* word) noexcept:
     """Moves past the first `word`, if there is one."""
     cdef Span rest = text[0]
     while True:

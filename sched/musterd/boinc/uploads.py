@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 
 from musterd.boinc.xml_text import MESSAGE_LIMIT, element
+from musterd_ext.upload import scan_upload
 
 MAX_HEADER_BYTES = 16 * 1024
 """Of all that precedes the file's own bytes."""
@@ -16,14 +17,6 @@ _SIZE = re.compile(rb"([0-9]{1,18})(?:\.0*)?")
 # What `upload_name` gives: the task's name, which ends with its replica number, the job's id and an index.
 _UPLOAD_NAME = re.compile(r"([^/\\\x00-\x1f]+_([0-9]{1,9}))_([0-9]{1,18})_([0-9]{1,9})")
 _MAX_NAME_BYTES = 255
-# A header as the stock client writes it for a file that it sends from the start.
-_WHOLE_UPLOAD = re.compile(
-    rb"<data_server_request>\s*+(?:<core_client_[a-z_]++>[0-9]++</core_client_[a-z_]++>\s*+)*+"
-    rb"<file_upload>\s*+<file_info>\s*+<name>([^<\s]{1,255}+)</name>\s*+"
-    rb"<xml_signature>\s*+([^<\s]*+)\s*+</xml_signature>\s*+<max_nbytes>([0-9]{1,18}+)</max_nbytes>\s*+"
-    rb"</file_info>\s*+<nbytes>([0-9]{1,18}+)</nbytes>\s*+<md5_cksum>([0-9a-f]{32})</md5_cksum>\s*+"
-    rb"<offset>0</offset>\s*+<data>\r?\n"
-)
 
 
 def _reply(status: int, content: bytes = b"") -> bytes:
@@ -45,7 +38,7 @@ class UploadRefused(Exception):
         return _reply(status, element("message", str(self), MESSAGE_LIMIT))
 
 
-class UploadName(Struct, frozen=True):
+class UploadName(Struct, frozen=True, gc=False):
     text: bytes
     task: str
     job_id: int
@@ -57,7 +50,7 @@ class SizeQuery(Struct, frozen=True):
     name: UploadName
 
 
-class UploadHeader(Struct, frozen=True, kw_only=True):
+class UploadHeader(Struct, frozen=True, gc=False):
     name: UploadName
     certificate: bytes
     max_nbytes: int
@@ -75,20 +68,10 @@ def split_header(start_of_body: bytes) -> tuple[bytes, bytes] | None:
 
 def parse_whole_upload(body: bytes) -> tuple[UploadHeader, bytes] | None:
     """A quick way to what `parse_header` gives, with the file. None unless the request is usual and whole."""
-    if (match := _WHOLE_UPLOAD.match(body, 0, MAX_HEADER_BYTES)) is None:
+    if (found := scan_upload(body, MAX_HEADER_BYTES)) is None:
         return None
-    text, certificate, limit, size, md5 = match.groups()
-    content, max_nbytes = body[match.end() :], int(limit)
-    if not (len(content) == int(size) <= max_nbytes and (name := _name(text))):
-        return None
-    return UploadHeader(
-        name=name,
-        certificate=certificate,
-        max_nbytes=max_nbytes,
-        nbytes=len(content),
-        offset=0,
-        md5=md5.decode(),
-    ), content
+    name, certificate, max_nbytes, md5, content = found
+    return UploadHeader(UploadName(*name), certificate, max_nbytes, len(content), 0, md5), content
 
 
 def name_in(header: bytes) -> str:
@@ -128,18 +111,12 @@ def size_reply(nbytes: int) -> bytes:
     return _reply(0, b"<file_size>%d</file_size>\n" % nbytes)
 
 
-def _name(text: bytes) -> UploadName | None:
+def _parse_name(text: bytes) -> UploadName:
     match = len(text) <= _MAX_NAME_BYTES and _UPLOAD_NAME.fullmatch(text.decode(errors="replace"))
     if not match:
-        return None
+        raise UploadRefused("the file's name is not one that this project gives", permanent=True)
     task, replica, job_id, number = match.groups()
     return UploadName(text, task, int(job_id), int(replica), int(number))
-
-
-def _parse_name(text: bytes) -> UploadName:
-    if (name := _name(text)) is None:
-        raise UploadRefused("the file's name is not one that this project gives", permanent=True)
-    return name
 
 
 def _parse_size(tag: str, text: bytes) -> int:

@@ -9,6 +9,7 @@ from musterd.accounts.host_registration import describe_host
 from musterd.accounts.trickles import store_trickles
 from musterd.boinc.host_state import availability, fingerprint
 from musterd.boinc.reply import Task
+from musterd.db.arrays import columns
 from musterd.db.connections import Connection
 from musterd.dispatch.decide import Decision, bar_of
 from musterd.settings.dispatch import DispatchSettings
@@ -159,16 +160,6 @@ SET lines = right(host_log.lines || excluded.lines, {MAX_LOG_CHARACTERS})
 """
 
 _encode = msgspec.msgpack.Encoder().encode
-_json = msgspec.json.Encoder().encode
-
-
-def _columns(rows: list[tuple[object, ...]], literals: int, others: int) -> list[object]:
-    """The first columns go as array literals, since asyncpg is slow to encode long lists.
-
-    They hold numbers, or text without control characters, which JSON writes as PostgreSQL reads them.
-    """
-    columns = list(zip(*rows, strict=True)) if rows else [()] * (literals + others)
-    return [f"{{{_json(column)[1:-1].decode()}}}" for column in columns[:literals]] + [*columns[literals:]]
 
 
 async def commit_decisions(
@@ -265,8 +256,8 @@ async def _commit(
                     else None,
                 )
             )
-    columns = (*_columns(hosts, 8, 1), *_columns(claims, 13, 0), *_columns(ends, 7, 2))
-    ((won, numbers, replicas),) = await connection.fetch(_COMMIT, decisions[0].now, *columns)
+    arrays = (*columns(hosts, 8, 1), *columns(claims, 13, 0), *columns(ends, 7, 2))
+    ((won, numbers, replicas),) = await connection.fetch(_COMMIT, decisions[0].now, *arrays)
     if numbers:
         for number, replica in zip(numbers, replicas, strict=True):
             tasks[number].replica = replica

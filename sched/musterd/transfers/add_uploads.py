@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from musterd.boinc.uploads import UploadName
+from musterd.db.arrays import columns
 from musterd.db.connections import Connection
 from musterd.files.store import MAX_VERSIONS, TooManyVersions
 
@@ -13,6 +14,11 @@ _SMALL_SIZE = f"""
 SELECT CASE WHEN ({_RUNNING}) IS NULL THEN 0 WHEN last.ordinal IS NOT NULL THEN length(last.content)
             WHEN $1 > last_job THEN 0 END
 FROM unlisted_uploads LEFT JOIN (SELECT ordinal, content {_LAST}) last ON true
+"""
+_ADD_FIRST = """
+SELECT add_first_uploads(
+    $1::text::bigint[], $2::text::integer[], $3::text::integer[], $4::text::text[], $5::text::text[], $6, $7
+)
 """
 _ADD = f"""
 WITH next AS (
@@ -55,9 +61,7 @@ async def add_first_uploads(connection: Connection, uploads: Sequence[NewUpload]
 
     No output may come twice, and they must be in order, or two calls could deadlock.
     """
-    left_out: list[int] = await connection.fetchval(
-        "SELECT add_first_uploads($1, $2, $3, $4, $5, $6, $7)", *zip(*uploads, strict=True)
-    )
+    left_out: list[int] = await connection.fetchval(_ADD_FIRST, *columns(uploads, 5, 2))
     return left_out
 
 

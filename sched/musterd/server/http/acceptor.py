@@ -6,7 +6,6 @@ the kernel, where they can be neither ranked nor turned away.
 """
 
 import asyncio
-import re
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -14,8 +13,10 @@ from functools import lru_cache
 
 from musterd.scheduler.admission import Scheduler
 from musterd.server.http.connection import RESPONSE, SEND_LAST, XML, BareSocket, Connection, receive
-from musterd.server.http.limits import BUSY, most_calls
+from musterd.server.http.headers import header_reader
+from musterd.server.http.limits import BUSY, LARGEST_HEAD, most_calls
 from musterd.server.http.transfers import Transfers
+from musterd_ext.http_head import split_head
 
 SWEEP_SECONDS = 5.0
 IDLE_SWEEPS = 13
@@ -25,10 +26,6 @@ IDLE_SWEEPS = 13
 # waiting, so that they meet the scheduler's limits, yet never so many that refusing is all we do.
 _FEWEST_ACCEPTS, _MOST_ACCEPTS = 48, 512
 _CLOSES_A_TURN, _CLOSING_PAUSE = 32, 0.005
-_REQUEST_LINE = (
-    rb"(?:POST /(?:[^ ?\r\n]*/)?(?P<scheduler>cgi)|POST (?:%b)/(?P<upload>file_upload_handler)"
-    rb"|GET (?:%b)/download/(?P<download>[\w.]+)) (?=HTTP/1\.[01]\r\n)"
-)
 
 
 def _refuse(peer: BareSocket, response: bytes) -> None:
@@ -54,8 +51,7 @@ class Acceptor:
         self.sweeps = 0
         self.is_closing = False
         self.transfers = transfers
-        start = b"|".join(re.escape(prefix.encode()) for prefix in prefixes)
-        self.request_line = re.compile(_REQUEST_LINE % (start, start))
+        self.read_headers = header_reader(prefixes)
         self._listener, self._family = listener, int(listener.family)
         self._fallback = fallback
         self._most_calls = most_calls()
@@ -115,8 +111,10 @@ class Acceptor:
             Connection(self, peer).take(data)
 
     def _is_whole_call(self, data: bytes) -> bool:
-        line = data.endswith(b"</scheduler_request>\n") and self.request_line.match(data)
-        return bool(line and line["scheduler"])
+        if not data.endswith(b"</scheduler_request>\n"):
+            return False
+        head, _, _ = split_head(data, data.find(b"\r\n\r\n", 0, LARGEST_HEAD) + 4)
+        return self.read_headers(head).route == "scheduler"
 
     def hand_over(self, peer: socket.socket, received: bytes) -> None:
         async def connect() -> None:

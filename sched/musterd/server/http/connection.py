@@ -6,8 +6,8 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
-from musterd.server.http.headers import read_headers
 from musterd.server.http.limits import LARGEST_HEAD, MORE
+from musterd_ext.http_head import split_head
 
 if TYPE_CHECKING:
     from musterd.server.http.acceptor import Acceptor
@@ -39,7 +39,7 @@ class Connection:
     """The loop starts to watch its socket only once a read has to wait, and then goes on watching it."""
 
     __slots__ = (
-        "_acceptor", "_body_at", "_headers", "_received", "_route", "_unwatch", "is_kept", "is_served",
+        "_acceptor", "_body_at", "_headers", "_received", "_unwatch", "is_kept", "is_served",
         "keep_alive", "peer", "since", "unread",
     )  # fmt: skip
 
@@ -69,33 +69,30 @@ class Connection:
         end = data.find(b"\r\n\r\n", 0, LARGEST_HEAD) + 4
         if end < 4 and len(data) < LARGEST_HEAD and b"\n\n" not in data:
             return self._await_data()
-        acceptor = self._acceptor
-        if end < 4 or not (line := acceptor.request_line.match(data)):
+        if end < 4:
             return self.hand_over()
-        headers, length = read_headers(data, line.end(), end)
+        acceptor = self._acceptor
+        head, download, length = split_head(data, end)
+        headers = self._headers = acceptor.read_headers(head)
         self.keep_alive, self.unread = headers.keep_alive, end + length - len(data)
         if not headers.is_plain or self.unread < 0:  # the latter is pipelining
             return self.hand_over()
-        self._route, self._headers = line.lastgroup, headers
-        if self._route == "scheduler":
+        if headers.route == "download":
+            return self._start_transfer(download, data[end:]) if download else self.hand_over()
+        if headers.route == "scheduler":
             largest = (
                 _LARGEST_CALL if len(acceptor.connections) < _BUSY_CONNECTIONS else _LARGEST_CALL_WHEN_BUSY
             )
             if headers.expects_continue or length > largest or length > acceptor.scheduler.max_request_bytes:
                 return self.hand_over()
-        elif (
-            self._route != "upload"
-            or not self.unread
-            or headers.expects_continue
-            or length > _GATHERED_UPLOAD
-        ):
-            return self._start_transfer(line["download"], data[end:])
+        elif not self.unread or headers.expects_continue or length > _GATHERED_UPLOAD:
+            return self._start_transfer("", data[end:])
         self._body_at = end
         if self.unread:
             self._received = bytearray(data)
         return self._serve_when_whole()
 
-    def _start_transfer(self, download: bytes | None, body: bytes) -> None:
+    def _start_transfer(self, download: str, body: bytes) -> None:
         self._body_at, self.is_served, headers = 0, True, self._headers
         if not (headers.host and self._acceptor.transfers.take(self, download, headers, body)):
             self.hand_over()
@@ -105,8 +102,8 @@ class Connection:
             self._await_data()
         elif self.unread:
             self.hand_over()
-        elif self._route == "upload":
-            self._start_transfer(None, bytes(self._received[self._body_at :]))
+        elif self._headers.route == "upload":
+            self._start_transfer("", bytes(self._received[self._body_at :]))
         else:
             acceptor, body = self._acceptor, bytes(self._received[self._body_at :])
             self._received, self._body_at, self.is_served = b"", 0, True

@@ -1,11 +1,15 @@
-"""The headers of a request that may be served without aiohttp."""
+"""The head of a request that may be served without aiohttp."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import httptools
 
-_LENGTH = re.compile(rb"\r\n[Cc]ontent-[Ll]ength: (\d{1,18})(?=\r\n)")
+_REQUEST_LINE = (
+    rb"(?:POST /(?:[^ ?\r\n]*/)?(?P<scheduler>cgi)|POST (?:%b)/(?P<upload>file_upload_handler)"
+    rb"|GET (?:%b)/(?P<download>download)/) (?=HTTP/1\.[01]\r\n)"
+)
 _LONGEST_CACHED = 1024
 _UNUSUAL = frozenset(
     b"transfer-encoding content-encoding upgrade range if-match if-none-match if-modified-since"
@@ -14,14 +18,18 @@ _UNUSUAL = frozenset(
 
 
 class Headers:
-    def __init__(self, block: bytes) -> None:
-        """`block` runs from the request line's `HTTP/` to the empty line."""
+    def __init__(self, request_line: re.Pattern[bytes], head: bytes) -> None:
+        """`head` is what `split_head` has left."""
+        line = request_line.match(head)
+        self.route = line and line.lastgroup
         self.host = b""
-        self.is_plain = True
+        self.is_plain = line is not None
         self.keep_alive = self.expects_continue = False
+        if line is None:
+            return
         self._parser = httptools.HttpRequestParser(self)
         try:
-            self._parser.feed_data(b"POST / " + block)
+            self._parser.feed_data(b"POST / " + head[line.end() :])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.is_plain = False
         del self._parser
@@ -40,13 +48,9 @@ class Headers:
         self.keep_alive = self._parser.should_keep_alive()
 
 
-_cached = lru_cache(maxsize=1024)(Headers)
-
-
-def read_headers(data: bytes, start: int, end: int) -> tuple[Headers, int]:
-    """Those in `data[start:end]`, and the length of the body, the only part that clients vary."""
-    if match := _LENGTH.search(data, start, end):
-        block, length = data[start : match.start()] + data[match.end() : end], int(match[1])
-    else:
-        block, length = data[start:end], 0
-    return _cached(block) if len(block) <= _LONGEST_CACHED else Headers(block), length
+def header_reader(prefixes: Sequence[str]) -> Callable[[bytes], Headers]:
+    """Clients send the same few heads again and again, so each is parsed once."""
+    start = b"|".join(re.escape(prefix.encode()) for prefix in prefixes)
+    read = partial(Headers, re.compile(_REQUEST_LINE % (start, start)))
+    cached = lru_cache(maxsize=1024)(read)
+    return lambda head: cached(head) if len(head) <= _LONGEST_CACHED else read(head)

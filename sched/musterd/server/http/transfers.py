@@ -38,12 +38,11 @@ class Transfers:
         self._loop = asyncio.get_running_loop()
         self.read_ahead = services.input_cache.read_ahead
 
-    def take(self, connection: Connection, download: bytes | None, headers: Headers, body: bytes) -> bool:
-        """Whether the request is served here. It is an upload unless it names a `download`.
+    def take(self, connection: Connection, name: str, headers: Headers, body: bytes) -> bool:
+        """Whether the request is served here. It is an upload unless there is a `name` to download.
 
         `body` is what has arrived of it.
         """
-        name = (download or b"").decode()
         if name and (body or connection.unread):
             return False
         if not (name or connection.unread) and take_small_upload(

@@ -1,0 +1,3 @@
+def scan_upload(
+    body: bytes, max_header_bytes: int
+) -> tuple[tuple[bytes, str, int, int, int], bytes, int, str, bytes] | None: ...
