@@ -103,8 +103,9 @@ class InputWriter:
         stored_earlier = self._uses.keys() - self._shared.keys()
         if small := set(filter(is_small_name, stored_earlier)):
             _refuse_missing(await find_missing(self._connection, small))
-        if (files := self._files) and (large := stored_earlier - small):
-            await asyncio.to_thread(_refuse_missing, (name for name in large if not files.stat(name)))
+        if (files := self._files) and (large := list(stored_earlier - small)):
+            found = await asyncio.to_thread(files.each, files.stat, large)
+            _refuse_missing(name for name, stored in zip(large, found, strict=True) if not stored)
         self._uses.clear()
         self._shared.clear()
         self._shared_bytes = 0

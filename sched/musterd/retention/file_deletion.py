@@ -1,6 +1,7 @@
 """Deletes inputs after their last job, and outputs that are not their job's canonical result."""
 
 import asyncio
+from itertools import compress
 
 from musterd.background import BackgroundTask
 from musterd.clock import HOUR
@@ -19,6 +20,7 @@ from musterd.results.work_items import due_work_items, next_due_query
 from musterd.retention.output_files import delete_discarded_outputs
 
 BATCH = 2000
+FROM_BUCKET = 16
 EXPIRIES = 10
 """Groups of jobs whose own small inputs go in one statement."""
 INTERVAL = 1.0
@@ -103,12 +105,14 @@ async def delete_unused_inputs(connection: Connection, files: FileStore, ended_b
         rows = await connection.fetch(_UNUSED, ended_by, limit)
         if not rows or not await may_delete_files(connection):
             return 0
-        gone = await asyncio.to_thread(
-            lambda: [name for name, held in rows if is_small_name(name) or files.delete_input(name, held)]
-        )
+        gone = [name for name, _ in rows if is_small_name(name)]
+        # The rows must stay locked until their files are gone, so a bucket gets one round of requests.
+        large = [row for row in rows if not is_small_name(row[0])][: None if files.is_local else FROM_BUCKET]
+        deleted = await asyncio.to_thread(files.each, lambda row: files.delete_input(*row), large)
+        gone += [row[0] for row in compress(large, deleted)]
         await delete_shared(connection, gone)
         await connection.execute("DELETE FROM input_file WHERE name = ANY ($1)", gone)
-        await connection.execute(_KEEP_LONGER, [row[0] for row in rows], ended_by + UPLOAD_GRACE)
+        await connection.execute(_KEEP_LONGER, [row[0] for row in large], ended_by + UPLOAD_GRACE)
     return len(rows)
 
 
