@@ -15,6 +15,7 @@ from pathlib import Path
 
 import aiohttp
 import uvloop
+from msgspec.structs import replace
 from rig import LINUX, Rig, load_test, options, scratch_rig, spread
 
 from musterd.boinc.request import HostInfo, SchedulerRequest
@@ -61,6 +62,8 @@ async def get_files(session: aiohttp.ClientSession, url: str, key: str, count: i
             files = parse_reply(await response.read()).files
         outputs += [file for file in files if file.upload_url]
         inputs += [file.download_url for file in files if file.nbytes == SMALL]
+        if outputs and not outputs[0].xml_signature:  # without certificates, a server takes any name
+            return [replace(outputs[0], name=f"{outputs[0].name}_{n}") for n in range(count)], inputs
         if len(outputs) >= count:
             return outputs[:count], inputs[:count]
         await asyncio.sleep(0 if files else 0.2)
@@ -182,6 +185,25 @@ async def upload_huge(url: str, key: str, md5: str) -> None:
         await upload(session, file, HUGE, md5)
 
 
+def disk_speed(folder: Path) -> float:
+    """MB a second of large files that are only written and synced, which no durable server can pass."""
+
+    def write(number: int) -> None:
+        with (folder / f"probe{number}").open("wb") as file:
+            file.writelines(blocks(LARGE))
+            file.flush()
+            os.fsync(file.fileno())
+
+    os.sync()
+    began = time.perf_counter()
+    with ThreadPoolExecutor(LARGE_AT_ONCE) as threads:
+        list(threads.map(write, range(arguments.large_files)))
+    seconds = time.perf_counter() - began
+    for probe in folder.glob("probe*"):
+        probe.unlink()
+    return arguments.large_files * LARGE / MB / seconds
+
+
 def beside_requests(rig: Rig, url: str, key: str) -> None:
     workers, md5 = rig.processes()["worker"], md5_of(HUGE)
     requests = (url, rig.key_file, "steady", 5, "--rate=200", "--hosts=50")
@@ -225,5 +247,7 @@ with scratch_rig() as rig:
                 f"{figure}:",
                 "; ".join(f"{name} {spread([run[name][figure] for run in runs])}" for name in servers),
             )
+        disk = [disk_speed(rig.project.files_folder) for _ in range(arguments.runs)]
+        print(f"4 MB files, written and synced with no server, MB/s: {spread(disk)}")
         if not arguments.skip_huge:
             beside_requests(rig, *servers["musterd"][:2])
