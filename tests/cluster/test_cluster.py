@@ -11,10 +11,10 @@ from musterd.boinc.request import HostInfo, SchedulerRequest
 from musterd.clock import DAY
 from musterd.cluster import nodes
 from musterd.cluster.cycle_task import WALLTIME_GRACE, ClusterTask
+from musterd.diagnostics.job_reasons import explain_jobs
 from musterd.errors import MusterdError
 from musterd.files.faults import clear_fault, record_fault
 from musterd.jobs import fair_share_usage, queues
-from musterd.jobs.wait_reasons import explain_jobs
 from musterd.model.jobs import OutputFile
 from musterd.model.launcher import LAUNCHER_NAME, STATUS_FILE
 from musterd.model.tasks import Abort, Ending
@@ -54,7 +54,7 @@ class Cluster:
 
     async def comments(self, ids):
         comments = await explain_jobs(self.connection, self.backend.project, ids, self.backend.now)
-        return [comments.get(job_id) for job_id in ids]
+        return [comments[job_id].text if job_id in comments else None for job_id in ids]
 
 
 @pytest.fixture
@@ -244,7 +244,7 @@ async def test_holding_and_draining_take_placements_back(cluster):
     await cluster.run()
     await cluster.run()
     assert await cluster.places(ids) == [None, 1]
-    assert await cluster.comments(ids[:1]) == ["held by the operator"]
+    assert await cluster.comments(ids[:1]) == ["held until it is released"]
     await queues.set_held(cluster.connection, ids, False)
     await cluster.run()
     assert await cluster.places(ids) == [1, 1]
@@ -324,7 +324,11 @@ async def test_the_commands(cluster, cli):
     cli("queue", "stop", "default")
     ids = [*await cluster.submit(2, queue="default", owner="ann"), *await cluster.submit(queue="small")]
     cli("hold", ids[0])
-    assert await cluster.comments(ids) == ["held by the operator", Reason.QUEUE_STOPPED, Reason.QUEUE_JOBS]
+    assert await cluster.comments(ids) == [
+        "held until it is released",
+        Reason.QUEUE_STOPPED,
+        f"{Reason.QUEUE_JOBS} (max_running = 0)",
+    ]
     default, _, small = cli.json("queue", "list")
     assert (default["started"], default["waiting"], default["held"]) == (False, 1, 1)
     assert (small["priority"], small["limits"]) == (5, {"max_running": 0, "resources_max.mem": 1024})

@@ -48,7 +48,7 @@ async def test_every_version_gets_its_binding_reason(start, db):
     await add_jobs(db, await add_app(db, "big"), memory=32 * GB)
     await add_jobs(db, await add_app(db, "trial", beta=True))
     await add_app(db, "idle")
-    site = await start("version_select_random_factor=0", "min_sendwork_interval=600")
+    site = await start("version_select_random_factor=0")
     host = await known_host(site)
     assert reasons(await explain_host(site.project, db, host.id, site.now, 3600)) == {
         ("many", f"{PLAIN} (mt)"): None,

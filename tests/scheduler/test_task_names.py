@@ -4,6 +4,7 @@ import pytest
 
 from musterd.accounts.trickles import send_trickle
 from musterd.boinc.uploads import parse_header
+from musterd.diagnostics.job_reasons import job_explainer
 from musterd.errors import MusterdError
 from musterd.jobs import listing
 from musterd.model.jobs import OutputFile
@@ -70,7 +71,7 @@ async def test_two_owners_jobs_of_one_name_stay_apart_on_one_host(start, db, app
     host = await (await start()).host()
     reply = await host.call(2)
     assert len(set(names(reply))) == 8 and len({workunit.name for workunit in reply.workunits}) == 2
-    [task] = (await listing.describe_job(db, shared_project, bobs, 0)).history
+    [task] = (await listing.describe_job(db, bobs, job_explainer(shared_project, 0))).history
     assert task.name in host.held and task.name.startswith("job_0-")
 
     with pytest.raises(MusterdError, match=f"{task.name} of bob"):

@@ -1,5 +1,6 @@
 """Operators' queries and edits of users and hosts."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -19,14 +20,9 @@ FROM host h LEFT JOIN host_state s ON s.host_id = h.id LEFT JOIN host_descriptio
 WHERE h.merged_into IS NULL AND h.id > $1 AND ($2::bigint IS NULL OR h.user_id = $2)
 ORDER BY h.id LIMIT $3
 """
-_DESCRIPTION = """
-SELECT request, disk_free, disk_used, bandwidth, availability
-FROM host_description JOIN host_state USING (host_id) WHERE host_id = $1
-"""
-_WAITING = """
-SELECT app_id, sum(jobs)::bigint
-FROM (SELECT line_id, count(*) AS jobs FROM open_job WHERE unsent > 0 GROUP BY line_id) counts
-JOIN line ON line.id = line_id GROUP BY app_id
+_DESCRIPTIONS = """
+SELECT host_id, request, disk_free, disk_used, bandwidth, availability
+FROM host_description JOIN host_state USING (host_id) WHERE host_id = ANY ($1)
 """
 _USERS = """
 SELECT id, email, name, venue, total_credit AS credit, vouched, banned_at IS NOT NULL AS banned,
@@ -85,16 +81,22 @@ async def list_hosts(
 async def load_description(connection: Connection, host_id: int) -> SchedulerRequest:
     """The host's last description of itself, as a request that asks for no work and lists no tasks."""
     await require_host(connection, host_id)
-    row = await connection.fetchrow(_DESCRIPTION, host_id)
-    if row is None:
+    if (request := (await load_descriptions(connection, [host_id])).get(host_id)) is None:
         raise MusterdError(f"host {host_id} has not described itself yet; wait for its first request")
-    request = msgspec.json.decode(row["request"], type=SchedulerRequest)
-    request.hostid = host_id
-    request.host_info.d_free = row["disk_free"]
-    request.disk_usage.d_boinc_used_total = row["disk_used"]
-    request.net_stats.bwdown = row["bandwidth"]
-    request.time_stats.on_frac = row["availability"]
     return request
+
+
+async def load_descriptions(connection: Connection, host_ids: Sequence[int]) -> dict[int, SchedulerRequest]:
+    """Of those that have one."""
+    requests = {}
+    for row in await connection.fetch(_DESCRIPTIONS, host_ids):
+        request = requests[row["host_id"]] = msgspec.json.decode(row["request"], type=SchedulerRequest)
+        request.hostid = row["host_id"]
+        request.host_info.d_free = row["disk_free"]
+        request.disk_usage.d_boinc_used_total = row["disk_used"]
+        request.net_stats.bwdown = row["bandwidth"]
+        request.time_stats.on_frac = row["availability"]
+    return requests
 
 
 async def set_banned(connection: Connection, host_id: int, banned: bool) -> None:
@@ -162,9 +164,3 @@ async def new_host_of(connection: Connection, user_id: int) -> HostState:
     )
     account = Account(user_id, team_id=team_id, global_prefs=global_prefs, project_prefs=project_prefs)
     return HostState(0, account, venue=venue)
-
-
-async def count_waiting(connection: Connection) -> dict[int, int]:
-    """The jobs with a task to send, by app id."""
-    rows = await connection.fetch(_WAITING)
-    return {row[0]: row[1] for row in rows}

@@ -132,6 +132,10 @@ async def account_with_key(connection: Connection, key: str) -> asyncpg.Record |
     return account
 
 
+async def may_add_host(connection: Connection, user_id: int) -> bool:
+    return bool(await connection.fetchval(f"SELECT {_HOSTS_ALLOWED} > 0 FROM account WHERE id = $1", user_id))
+
+
 async def identify(connection: Connection, request: SchedulerRequest, now: float) -> int | Refusal:
     """The id that the host is to use from now on."""
     if (account := await account_with_key(connection, request.authenticator)) is None:
@@ -156,7 +160,7 @@ async def identify(connection: Connection, request: SchedulerRequest, now: float
             if silent := await host_clones.id_to_take_over(connection, known, likeness(info), now):
                 return silent
             venue = host["venue"]
-        if await connection.fetchval(f"SELECT {_HOSTS_ALLOWED} FROM account WHERE id = $1", user_id) <= 0:
+        if not await may_add_host(connection, user_id):
             return Refusal.TOO_MANY_HOSTS
         (host_id,) = (await _register(connection, [(user_id, venue, request)], now)).values()
         if known:

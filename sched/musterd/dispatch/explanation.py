@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from musterd.dispatch.catalog import ANONYMOUS, Catalog
 from musterd.dispatch.decide import Decision
-from musterd.dispatch.reasons import rejection_of
+from musterd.dispatch.reasons import rejection_of, targeted_jobs
 from musterd.dispatch.selection import Selection
 from musterd.dispatch.versions import Choice, source_label
 from musterd.model.apps import App, AppVersion
+from musterd.model.messages import Cause
 from musterd.model.task_names import without_tag
 
 
@@ -31,10 +32,20 @@ class Explanation(Struct, kw_only=True):
     messages: list[str]
     """What the volunteer would read."""
     versions: list[Verdict]
+    reason: str | None = None
+    """What keeps every job from this host, if one thing does."""
 
 
-def explain_decision(decision: Decision, before: Selection, waiting: Mapping[int, int]) -> Explanation:
-    """`before` is the decision's preview, and `waiting` counts the waiting jobs by app id."""
+class Backlog(Struct):
+    """An app's waiting jobs."""
+
+    offered: int = 0
+    withheld: dict[str, int] = {}
+    """By the reason why this host is not offered them."""
+
+
+def explain_decision(decision: Decision, before: Selection, backlogs: Mapping[int, Backlog]) -> Explanation:
+    """`before` is the decision's preview, and `backlogs` are by app id."""
     host, messages = decision.host, [message.text for message in decision.reply.messages]
     verdicts: list[Verdict] = []
     for app in before.chooser.catalog.apps.values():
@@ -47,7 +58,7 @@ def explain_decision(decision: Decision, before: Selection, waiting: Mapping[int
                     app=app.name,
                     version=source_label(choice.source),
                     jobs=jobs,
-                    reason=None if jobs else _reason(decision, before, choice, waiting.get(app.id, 0)),
+                    reason=None if jobs else _reason(decision, before, choice, backlogs.get(app.id)),
                     resource=choice.usage.coproc or "CPU",
                     flops=choice.flops,
                 )
@@ -64,34 +75,53 @@ def explain_decision(decision: Decision, before: Selection, waiting: Mapping[int
         tasks=len(decision.reply.tasks),
         messages=messages,
         versions=verdicts,
+        reason=host_obstacle(decision),
     )
 
 
-def _reason(decision: Decision, before: Selection, choice: Choice, waiting: int) -> str:
-    if decision.selection is None and decision.reply.messages:
-        return f"is not considered: {decision.reply.messages[-1].text.rstrip('.')}"
-    if not waiting:
+def host_obstacle(decision: Decision) -> str | None:
+    """Why the scheduler did not look for work at all, as a clause."""
+    messages = decision.reply.messages
+    if not messages or (decision.selection and messages[-1].cause != Cause.TOO_SOON):
+        return None
+    text = messages[-1].text
+    return text[0].lower() + text[1:].rstrip(".")
+
+
+def _reason(decision: Decision, before: Selection, choice: Choice, backlog: Backlog | None) -> str:
+    obstacle = host_obstacle(decision)
+    if obstacle and decision.selection is None:
+        return f"is not considered: {obstacle}"
+    if backlog is None:
         return "has no jobs waiting"
     if decision.host.node:
         return "has no job placed on this cluster node"
     if decision.selection and not before.obstacle(choice) and can_run_a_job(before, choice):
+        if obstacle:
+            return f"could run a waiting job, but {obstacle}"
         if decision.resent:
             return "could run a waiting job, but lost tasks are sent first"
-        if choice.app.non_cpu_intensive:
+        if choice.app.non_cpu_intensive and all(t.job.app_id != choice.app.id for t in decision.reply.tasks):
             return "runs one task at a time, and has one here"
         return "could run a waiting job, but other versions or apps come first"
-    if rejection := rejection_of(before, choice):
-        return rejection.reason
+    withheld = "; ".join(
+        f"{why} ({count:,} job{'s' * (count != 1)})" for why, count in backlog.withheld.items()
+    )
+    rejection = rejection_of(before, choice) if backlog.offered else None
+    if rejection and not (withheld and rejection.cause == Cause.OTHER):
+        return rejection.reason + (f"; for other jobs, {withheld}" if withheld else "")
     if choice.candidate.pinned_only:
         return "is outdated, and no waiting job asks for it"
-    return f"has {waiting} jobs waiting, all targeted elsewhere or held by their queue; see `musterd jobs`"
+    if withheld:
+        return f"has no job that may go to this host: {withheld}"
+    return "has only jobs of which this host or its user has had a task"
 
 
 def can_run_a_job(selection: Selection, choice: Choice) -> bool:
     """For a selection that claims nothing."""
     scan, candidate = selection.scan, choice.candidate
-    targeted = (job for job in selection.chooser.host.targeted_jobs if job.app_id == choice.app.id)
-    return scan.take([candidate]) is not None or any(not scan.judge(candidate, job)[0] for job in targeted)
+    fits = (not scan.judge(candidate, job)[0] for job in targeted_jobs(selection, choice))
+    return scan.take([candidate]) is not None or any(fits)
 
 
 def _unconsidered(

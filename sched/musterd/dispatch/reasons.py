@@ -1,5 +1,8 @@
 """Says why a host gets no task of a version, with the numbers."""
 
+from collections import Counter
+
+from musterd.boinc.workunits import DispatchJob
 from musterd.clock import HOUR
 from musterd.dispatch.selection import Selection
 from musterd.dispatch.versions import Choice, Rejection, source_label
@@ -11,6 +14,9 @@ MAX_MESSAGES = 8
 NOTHING_WAITS = Message("No tasks are waiting.", cause=Cause.NO_JOBS)
 
 _NOTHING_OFFERED = Message("No tasks are waiting, or their queues hold them back.", cause=Cause.NO_JOBS)
+_LEAST_MERGED = 3
+# Of versions that a host cannot use. A volunteer knows what they turned off, and cannot change a platform.
+_RELEVANCE = {Cause.PLAN_CLASS: 1, Cause.VERSION: 2, Cause.PREFERENCES: 3, Cause.PLATFORM: 4}
 _MB = 2**20
 _NEEDS = ("memory", "disk", "bandwidth", "fpops", "deadline")
 _NOTICES = {Refusal.MEMORY: "memory", Refusal.DISK: "disk", Refusal.BANDWIDTH: "bandwidth"}
@@ -84,13 +90,18 @@ def _limit_reason(selection: Selection, choice: Choice, obstacle: Cause) -> str:
     return f"runs on {choice.usage.coproc or 'CPU':.40}, for which no work was requested"
 
 
+def targeted_jobs(selection: Selection, choice: Choice) -> list[DispatchJob]:
+    """Those of the version's app that are for this host, and whose queues may start jobs."""
+    closed, jobs = selection.chooser.catalog.closed_queues, selection.chooser.host.targeted_jobs
+    return [job for job in jobs if job.app_id == choice.app.id and job.queue not in closed]
+
+
 def rejection_of(selection: Selection, choice: Choice) -> Rejection | None:
     """The reason for refusing the waiting job that came closest to fitting. None if no job waits."""
     refusals = selection.scan.refusals(choice.candidate)  # one for each lane
-    for job in selection.chooser.host.targeted_jobs:
-        if job.app_id == choice.app.id:
-            needs = {name: getattr(job, name) for name in _NEEDS}
-            refusals.append((selection.scan.judge(choice.candidate, job)[0], needs))
+    for job in targeted_jobs(selection, choice):
+        needs = {name: getattr(job, name) for name in _NEEDS}
+        refusals.append((selection.scan.judge(choice.candidate, job)[0], needs))
     if choice.candidate.pinned_only:
         refusals = [found for found in refusals if found[0] != Refusal.PINNED_VERSION]
     if not refusals:
@@ -111,18 +122,38 @@ def _closeness(found: tuple[Refusal, dict[str, float]]) -> tuple[int, float]:
 
 
 def messages_for(selection: Selection) -> list[Message]:
-    """For a host that asked and got nothing. Versions that it could run come first."""
+    """For a host that asked and got nothing, the most relevant first."""
     choices = selection.all_choices()
-    found = [rejection for choice in choices if (rejection := rejection_of(selection, choice))]
-    messages = [_message(rejection, rejection.notice) for rejection in found]
-    # That a CPU-only host lacks a GPU is not worth a notice while it can run another version.
-    current = {choice.app.id for choice in choices if not choice.candidate.pinned_only}
-    messages += [_message(r, r.notice and r.app.id not in current) for r in selection.chooser.rejections]
+    found = [(each, each.notice) for choice in choices if (each := rejection_of(selection, choice))]
+    if unusable := selection.chooser.rejections:
+        # That a CPU-only host lacks a GPU is not worth a notice while it can run another version.
+        current = {choice.app.id for choice in choices if not choice.candidate.pinned_only}
+        ranked = sorted(unusable, key=lambda each: _RELEVANCE.get(each.cause, 0))
+        found += [(each, each.notice and each.app.id not in current) for each in ranked]
+    if len(found) >= _LEAST_MERGED:
+        return _condensed(found)
     catalog = selection.chooser.catalog
     may_be_held = catalog.closed_queues or catalog.queues_in_turn
-    return messages[:MAX_MESSAGES] or [_NOTHING_OFFERED if may_be_held else NOTHING_WAITS]
+    return [_message(*each) for each in found] or [_NOTHING_OFFERED if may_be_held else NOTHING_WAITS]
 
 
-def _message(rejection: Rejection, notice: bool) -> Message:
+def _condensed(found: list[tuple[Rejection, bool]]) -> list[Message]:
+    """Says once what holds for many apps. If there are still too many, each app's first reason is kept."""
+    alike: dict[tuple[str, bool], list[Rejection]] = {}
+    for rejection, notice in found:
+        alike.setdefault((rejection.reason, notice), []).append(rejection)
+    messages, said = list[tuple[int, int, Message]](), Counter[int]()
+    for (_, notice), group in alike.items():
+        others = len({each.app.id for each in group}) - 1
+        is_merged = others + 1 >= _LEAST_MERGED
+        for rejection in group[:1] if is_merged else group:
+            said[rejection.app.id] += 1
+            more = f"; the same goes for {others} other apps" if is_merged else ""
+            messages.append((said[rejection.app.id], len(messages), _message(rejection, notice, more)))
+    kept = sorted(messages)[:MAX_MESSAGES]
+    return [message for _, _, message in sorted(kept, key=lambda each: each[1])]
+
+
+def _message(rejection: Rejection, notice: bool, more: str = "") -> Message:
     words = (rejection.app.title or rejection.app.name, source_label(rejection.source), rejection.reason)
-    return Message(" ".join(filter(None, words)) + ".", notice, rejection.cause)
+    return Message(" ".join(filter(None, words)) + more + ".", notice, rejection.cause)

@@ -6,7 +6,8 @@ from typing import Any
 
 from musterd.db.connections import Connection
 from musterd.project.folder import Project
-from musterd.project.queue_policy import load_policy
+from musterd.project.queue_policy import policy_in_force
+from musterd.project.served import as_served
 from musterd.queues.admission import REFERENCE_FLOPS
 from musterd.queues.shares import UNKNOWN, Usage
 from musterd.queues.turns import Record
@@ -62,7 +63,7 @@ async def decay_usage(connection: Connection, now: float, half_life: float) -> N
 
 async def list_shares(connection: Connection, project: Project, now: float) -> list[dict[str, Any]]:
     """Everybody who has submitted a job or has a share. Shares and usage are in percent."""
-    policy = load_policy(project.folder, project.settings.queues)
+    policy, _ = policy_in_force(as_served(project))
     usage = Usage(await connection.fetchval(_DECAYED_AT, now), await load_usage(connection))
     usage.decay(now, policy.half_life)
     owners = [row["owner"] for row in await connection.fetch("SELECT DISTINCT owner FROM line")]

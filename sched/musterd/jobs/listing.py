@@ -1,6 +1,6 @@
 """Finds jobs, and describes them and their tasks for people."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 import asyncpg
 from msgspec import Struct
@@ -8,12 +8,14 @@ from msgspec.structs import asdict
 
 from musterd.db.connections import Connection
 from musterd.jobs.progress import BUSY_JOBS, LAST_ID
-from musterd.jobs.wait_reasons import explain_jobs
+from musterd.jobs.wait_reasons import Wait
 from musterd.model.jobs import JobSpec, decode_inputs, decode_spec, task_name
 from musterd.model.tasks import Ending, Outcome, Verdict, WorkKind
 from musterd.model.views import JobDetail, JobSummary, State, TaskDetail
-from musterd.project.folder import Project
 from musterd.queues.admission import job_args
+
+Explainer = Callable[[Connection, Sequence[int]], Awaitable[Mapping[int, Wait]]]
+"""Gives jobs their comments. `diagnostics` makes one, since it has to ask the scheduler."""
 
 _STDERR_IN_SUMMARY = 2000
 _NEWEST_TASKS = 100  # a broadcast has a task for every host
@@ -131,15 +133,13 @@ def _summary(job: asyncpg.Record, tasks: Sequence[asyncpg.Record], comment: str)
     )
 
 
-async def summarise_jobs(
-    connection: Connection, project: Project, ids: Sequence[int], now: float
-) -> list[JobSummary]:
+async def summarise_jobs(connection: Connection, ids: Sequence[int], explain: Explainer) -> list[JobSummary]:
     async with connection.transaction(isolation="repeatable_read", readonly=True):
         jobs = await connection.fetch(_JOBS, ids)
         tasks: dict[int, list[asyncpg.Record]] = {job_id: [] for job_id in ids}
         for task in await connection.fetch(_TASKS, ids, _STDERR_IN_SUMMARY):
             tasks[task["job_id"]].append(task)
-        comments = await explain_jobs(connection, project, list(ids), now)
+        comments = {job_id: wait.text for job_id, wait in (await explain(connection, ids)).items()}
     return [_summary(job, tasks[job["id"]], comments.get(job["id"], "")) for job in jobs]
 
 
@@ -159,8 +159,8 @@ def _history(job_name: str, tasks: Iterable[asyncpg.Record]) -> list[TaskDetail]
     ]
 
 
-async def describe_job(connection: Connection, project: Project, job_id: int, now: float) -> JobDetail | None:
-    summaries = await summarise_jobs(connection, project, [job_id], now)
+async def describe_job(connection: Connection, job_id: int, explain: Explainer) -> JobDetail | None:
+    summaries = await summarise_jobs(connection, [job_id], explain)
     row = await connection.fetchrow(_DESCRIPTION, job_id)
     if not summaries or row is None:
         return None

@@ -43,12 +43,12 @@ BLOCKED_SECONDS = 10.0
 """How long a request that needs a locked row is retried before it is turned away."""
 FEEDER_SECONDS = 0.5
 """The longest that a request waits for the feeder at a time."""
+MAINTENANCE = "The project is down for maintenance."
 
 _BLOCKED_PAUSE = 0.2
 _WORTH_A_BATCH = 64  # while another batch is under way
 _BUSY = "The server is busy."
 _UNAVAILABLE = "The project is briefly unavailable."
-_MAINTENANCE = "The project is down for maintenance."
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ class Scheduler:
         self._admitted = self._batches = self._lookups = 0
         self._is_away = self._is_retrying = False
         self._bytes_left = 0 if server.maintenance else max(MAX_ADMITTED_BYTES, 2 * self.max_request_bytes)
-        self._excuse = _MAINTENANCE if server.maintenance else _BUSY
+        self._excuse = MAINTENANCE if server.maintenance else _BUSY
         # Rendered once for all client versions, since it must be cheapest under overload.
         self._excuses = cycle([self._writer.render(self._later(self._excuse), 0, b"") for _ in range(256)])
 

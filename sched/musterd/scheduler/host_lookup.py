@@ -19,7 +19,7 @@ _TOO_MANY_HOSTS = (
     "This account has too many computers that have had no work. "
     "More can join once those are working, or if the project's operator trusts the account."
 )
-_REFUSALS = {
+REFUSALS = {
     Refusal.BAD_KEY: refusal(_BAD_KEY, HOUR, notice=True),
     Refusal.BANNED: refusal("This account is banned from the project.", DAY, cause=Cause.BANNED),
     Refusal.TOO_MANY_HOSTS: refusal(_TOO_MANY_HOSTS, HOUR, notice=True),
@@ -69,7 +69,7 @@ class HostLookup:
                     return unsupported
             host_id = await identify(connection, request, self._clock())
         if isinstance(host_id, Refusal):
-            return _REFUSALS[host_id]
+            return REFUSALS[host_id]
         if host_id == request.hostid:
             # A copy that keeps the id has an old list of tasks, which must not make the others seem lost.
             request.held = None

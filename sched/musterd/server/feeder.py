@@ -46,7 +46,8 @@ class _RequestAnnouncer:
 
 async def run(context: ProcessContext) -> None:
     slots = SlotArray.open(context.slots_path)
-    feeder = Feeder(slots, context.project.settings, context.clock, PolicyWatch(context.project).current)
+    policy = PolicyWatch(context.project, saves=True)
+    feeder = Feeder(slots, context.project.settings, context.clock, policy.current)
     heartbeat = Heartbeat(f"{socket.gethostname()}:{context.slots_path}")
     files = open_files(context.project)
     async with (

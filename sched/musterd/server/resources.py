@@ -12,6 +12,7 @@ from pathlib import Path
 from musterd.errors import MusterdError
 from musterd.file_locks import try_lock
 from musterd.project.folder import Project
+from musterd.project.served import run_file
 from musterd.settings.server import ServerSettings
 
 BACKLOG = 65535
@@ -26,7 +27,7 @@ _DYING_SECONDS = 2
 def sole_server(project: Project) -> Iterator[None]:
     """Other machines may serve the same folder. The lock's file holds the supervisor's process id."""
     project.run_folder.mkdir(exist_ok=True)
-    path = project.run_folder / f"{socket.gethostname()}.pid"
+    path = run_file(project, "pid")
     held = try_lock(path, seconds=_DYING_SECONDS)  # a killed supervisor's children hold it for a moment
     if held is None:
         pid = path.read_text().strip()

@@ -25,6 +25,7 @@ from musterd.exit_status import how_it_ended
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
 from musterd.project.queue_policy import load_policy
+from musterd.project.served import save_settings
 from musterd.scheduler.catalog_cache import read_plan_classes
 from musterd.server import resources
 from musterd.server.children import SIGNALS, Child, ChildSlot, ParentPipe, Role
@@ -79,6 +80,7 @@ def supervise(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stack.enter_context(resources.sole_server(project))
+        save_settings(project)
         listener = stack.enter_context(resources.listen(settings))
         postgres = None
         if not settings.database:
@@ -219,6 +221,7 @@ class _Supervisor:
                 log.warning("the new value of %s takes effect at the next start", name)
         settings = structs.replace(project.settings, server=structs.replace(project.settings.server, **fixed))
         self._context = replace(self._context, project=replace(self._context.project, settings=settings))
+        save_settings(self._context.project)
         use_log_format(settings.monitoring)
         log.info("read the settings again")
         for child in self._children:

@@ -13,6 +13,7 @@ from musterd.cli.listing import MAX_ID
 from musterd.clock import DAY
 from musterd.dispatch.explanation import Explanation, Verdict
 from musterd.errors import MusterdError
+from musterd.project.served import as_served
 from musterd.scheduler.explain import USUAL_SECONDS, explain_host, explain_request
 
 _JOBS_NAMED = 3
@@ -30,7 +31,8 @@ def command(
     overrides: SetOption = None,
 ) -> None:
     """Show what a host would get of each app and version, or why not. Nothing is sent."""
-    project, now = open_project(overrides), time.time()
+    project = as_served(open_project(overrides), overrides or ())
+    now = time.time()
     if host is not None and file is None:
         found = with_connection(project, lambda db: explain_host(project, db, host, now, seconds))
     elif file is not None and host is None:
@@ -58,7 +60,8 @@ def _read(file: Path, max_bytes: int) -> SchedulerRequest:
 def _print(found: Explanation) -> None:
     who = f"Host {found.host}" if found.host else "A new host"
     whose = f"user {found.user}" if found.user else "a new user (the request's key is not valid here)"
-    print(f"{who} of {whose} would get {found.tasks} task{'' if found.tasks == 1 else 's'}.")
+    count = f"{found.tasks} task{'' if found.tasks == 1 else 's'}"
+    print(printable(f"{who} of {whose} would get {': '.join(filter(None, (count, found.reason)))}."))
     for verdict in found.versions:
         name = " ".join(filter(None, (verdict.app, verdict.version)))
         print(printable(f"  {name} {verdict.reason or _sends(verdict)}"))

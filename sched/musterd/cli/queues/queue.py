@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from musterd.cli.common import JsonOption, open_project, print_listing, with_connection
 from musterd.db.connections import Connection
+from musterd.diagnostics.queue_reasons import explain_queues
 from musterd.errors import MusterdError
 from musterd.jobs import queues
-from musterd.project.queue_policy import load_policy
 from musterd.queues.model import Limits, Queue, Resources
 from musterd.settings.units import parse_size
 
@@ -117,7 +117,6 @@ def _flat(limits: Limits) -> dict[str, float]:
 def list_queues(as_json: JsonOption = False) -> None:
     """List queues, in the server's order."""
     project = open_project()
-    policy = load_policy(project.folder, project.settings.queues)
 
     async def read(connection: Connection) -> list[dict[str, object]]:
         counts = await queues.count_by_queue(connection)
@@ -131,9 +130,9 @@ def list_queues(as_json: JsonOption = False) -> None:
                 "limits": _flat(queue.limits)
                 if as_json
                 else " ".join(f"{name}={value:.0f}" for name, value in _flat(queue.limits).items()) or None,
-                "comment": policy.exclusion(queue, time.time()),
+                "comment": wait and wait.text,
             }
-            for queue in (await queues.load_queues(connection)).values()
+            for queue, wait in (await explain_queues(connection, project, time.time())).items()
         ]
 
     print_listing(with_connection(project, read), as_json)

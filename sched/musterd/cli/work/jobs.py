@@ -20,6 +20,7 @@ from musterd.cli.common import (
     with_connection,
 )
 from musterd.db.connections import Connection
+from musterd.diagnostics.job_reasons import job_explainer
 from musterd.errors import MusterdError
 from musterd.jobs.listing import JobFilter, describe_job, select_jobs, summarise_jobs
 from musterd.jobs.references import batches_to_show, find_jobs
@@ -68,7 +69,7 @@ async def _pages(
     while limit > 0:
         ids = await select_jobs(connection, chosen, after, min(limit, _PAGE) + 1)
         page = ids[: min(limit, _PAGE)]
-        yield await summarise_jobs(connection, project, page, time.time())
+        yield await summarise_jobs(connection, page, job_explainer(project, time.time()))
         if page == ids:
             return
         after, limit = page[-1], limit - len(page)
@@ -109,7 +110,7 @@ def command(
             await _print_pages(_pages(connection, project, chosen, after, limit or sys.maxsize), as_json)
             return
         [job_id] = await find_jobs(connection, [job], owner)
-        detail = await describe_job(connection, project, job_id, time.time())
+        detail = await describe_job(connection, job_id, job_explainer(project, time.time()))
         if detail is None:
             raise MusterdError(f"the job {job} has just been purged")
         (print_json if as_json else _print_detail)(detail)

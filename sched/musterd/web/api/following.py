@@ -8,6 +8,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from musterd.db.connections import Connection
+from musterd.diagnostics.job_reasons import job_explainer
 from musterd.errors import MusterdError
 from musterd.files.outputs import ValidatedOutput
 from musterd.files.store import SMALL_BYTES, FileStore, OutputKey
@@ -83,7 +84,9 @@ async def list_jobs(call: Call) -> api.JobPage:
         chosen = listing.JobFilter(state=query.state, batches=[batch_id])
         ids = await listing.select_jobs(connection, chosen, query.after, query.limit + 1)
         page = ids[: query.limit]
-        jobs = await listing.summarise_jobs(connection, services.project, page, services.clock())
+        jobs = await listing.summarise_jobs(
+            connection, page, job_explainer(services.project, services.clock())
+        )
     return api.JobPage(jobs, page[-1] if page != ids else None)
 
 
@@ -172,7 +175,9 @@ async def get_job(call: Call) -> JobDetail:
     services = call.services
     async with services.briefly_connected() as connection:
         job_id = await _own_job(call, connection)
-        job = await listing.describe_job(connection, services.project, job_id, services.clock())
+        job = await listing.describe_job(
+            connection, job_id, job_explainer(services.project, services.clock())
+        )
     if job is None:
         raise _absent("job")
     return job

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from musterd.apps.catalog import load_apps, load_versions
 from musterd.db.connections import Connection
+from musterd.diagnostics.job_reasons import job_explainer
 from musterd.errors import MusterdError
 from musterd.jobs.fair_share_usage import list_shares
 from musterd.jobs.listing import JobFilter, describe_job, select_jobs, summarise_jobs
@@ -75,13 +76,13 @@ async def _list_jobs(
         raise MusterdError(f"`state` must be one of {', '.join(_STATES)}")
     chosen = JobFilter(state=_STATES.get(state), batches=batch_ids)
     ids = await select_jobs(connection, chosen, page.number("after", 0), PAGE_ROWS + 1)
-    found = await summarise_jobs(connection, page.project, ids[:PAGE_ROWS], page.now)
+    found = await summarise_jobs(connection, ids[:PAGE_ROWS], job_explainer(page.project, page.now))
     return {"jobs": found, "has_more": len(ids) > PAGE_ROWS, "state": state, "states": _STATES}
 
 
 async def job(page: PageRequest) -> web.Response:
     async with page.connected() as connection:
-        found = await describe_job(connection, page.project, page.id, page.now)
+        found = await describe_job(connection, page.id, job_explainer(page.project, page.now))
     if found is None:
         raise Missing(f"there is no job {page.id}; it may have been purged")
     return await page.render("job", job=found)

@@ -1,0 +1,1 @@
+"""Says why jobs wait and queues stand still, by asking the code that decides."""
