@@ -7,7 +7,8 @@ from musterd.clock import DAY
 from musterd.files.open import open_files
 from musterd.jobs.queues import add_queue
 from musterd.jobs.submit import submit
-from musterd.model.jobs import JobSpec, NewJob
+from musterd.model.jobs import JobSpec, NewJob, Target
+from musterd.queues.admission import UNPLACED
 from musterd.queues.model import Queue
 from musterd.results.cancel import cancel_jobs, fail_jobs
 from musterd.retention.file_deletion import delete_job_files, delete_unused_inputs
@@ -28,11 +29,11 @@ async def test_failed_jobs_are_retried_once_with_their_inputs(cli, project, conn
     assert cli.json("retry", "b_1", "b_2") == {"retried": 1}
     assert cli.json("retry", "--batch", "b") == {"retried": 1}
     rows = await connection.fetch("SELECT name, args, inputs IS NULL FROM job JOIN open_job USING (id)")
-    assert set(map(tuple, rows)) == {("b_0.retry", "-x", False), ("b_1.retry", None, True)}
+    assert set(map(tuple, rows)) == {("b_0", "-x", False), ("b_1", None, True)}
     cli("check")
 
 
-async def test_a_retried_cluster_job_is_stored_as_its_first_run_was(cli, connection, tmp_path):
+async def test_a_retried_cluster_job_waits_for_any_node(cli, connection, tmp_path):
     (tmp_path / "app.sh").write_text("#!/bin/sh\n")
     cli("app", "add", "app", tmp_path / "app.sh", "--output", "out")
     await add_queue(connection, Queue(name="c", cluster=True))
@@ -40,10 +41,8 @@ async def test_a_retried_cluster_job_is_stored_as_its_first_run_was(cli, connect
     batch = await submit(connection, spec, [NewJob(args="own")], now=0, name="b")
     await fail_jobs(connection, {batch.first_job: "no"}, 0)
     cli("retry", "b_0")
-    first, again = await connection.fetch(
-        "SELECT args, definition FROM job JOIN job_spec s ON s.id = spec_id"
-    )
-    assert first == again and first["args"].endswith("=60 own")
+    [row] = await connection.fetch("SELECT args, target, target_id FROM job JOIN open_job USING (id)")
+    assert row["args"].endswith("=60 own") and (row["target"], row["target_id"]) == (Target.HOST, UNPLACED)
 
 
 async def test_a_new_password_replaces_the_old(cli, connection):

@@ -159,7 +159,7 @@ async def test_a_failed_job_can_be_retried_for_a_week(
     await retry_jobs(connection, backend.files, [early], [], backend.now)
     await backend.settle(20)
     assert await stored() == [b"early"]
-    assert await small_contents(connection, (await stored_jobs())["app_1_0.retry"].inputs) == [b"early"]
+    assert await small_contents(connection, (await stored_jobs())["app_1_0"].inputs) == [b"early"]
     with pytest.raises(MusterdError, match="no longer stored"):
         await retry_jobs(connection, backend.files, [late], [], backend.now)
 

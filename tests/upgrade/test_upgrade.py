@@ -82,8 +82,8 @@ def carry_on(old, folder, half_uploaded):
             assert result.read("out") == output_of("unfetched_0")
     assert "Traceback" not in server.log
 
-    done = {job["name"] for job in old.jobs} - {"failed_0", "cancelled_0"} | {"failed_0.retry", "waiting_2"}
-    assert ended == dict.fromkeys(done, "done") | {"failed_0": "failed", "cancelled_0": "cancelled"}
+    done = {job["name"] for job in old.jobs} - {"cancelled_0"} | {"waiting_2"}
+    assert ended == dict.fromkeys(done, "done") | {"cancelled_0": "cancelled"}
     cli("fetch", folder / "results", "--new")
     assert not list(folder.glob("results/fetched_0/*"))
     cli("fetch", folder / "results")

@@ -15,7 +15,7 @@ from musterd.files.store import FileStore, OutputKey
 from musterd.files.stray_files import find_strays
 from musterd.files.upload_rows import read_contents
 from musterd.model.small_inputs import OWN_PREFIX, SHARED_PREFIX
-from musterd.model.tasks import Ending, Outcome, Verdict, WorkKind
+from musterd.model.tasks import Ending, Outcome, Stage, Verdict, WorkKind
 from musterd.settings import Settings
 
 EXAMPLES = 5
@@ -54,9 +54,14 @@ _RULES = {
     "the job has a task that is both running and ended": """
         SELECT job_id FROM running_task r JOIN task USING (job_id, replica) WHERE NOT overdue""",
     "the job is stuck, with nothing to send, wait for or validate": f"""
-        SELECT id FROM open_job WHERE unsent = 0
+        SELECT id FROM open_job WHERE unsent = 0 AND stage <> {Stage.BLOCKED}
         EXCEPT SELECT job_id FROM running_task WHERE NOT overdue EXCEPT SELECT job_id FROM ended_task
         EXCEPT SELECT job_id FROM task WHERE verdict = {Verdict.PENDING}""",
+    "the job waits for other jobs, but nothing will release it": f"""
+        SELECT id FROM open_job JOIN job USING (id) WHERE stage = {Stage.BLOCKED} AND batch_id NOT IN (
+            SELECT batch_id FROM unexamined_batch UNION
+            SELECT d.batch_id FROM batch_dependency d JOIN followed_batch f ON f.batch_id = parent_id
+        ) EXCEPT SELECT job_id FROM chore WHERE kind = {WorkKind.COLLECT_INPUTS}""",
     "the job has a result that nothing will validate": f"""
         SELECT job_id FROM task WHERE verdict = {Verdict.PENDING}
         EXCEPT SELECT job_id FROM chore WHERE kind = {WorkKind.VALIDATE}""",
@@ -88,7 +93,7 @@ _RULES = {
                 count(*) FILTER (WHERE ending = {Ending.DONE}) AS answered
             FROM ended_job GROUP BY 1
         ) e ON e.batch_id = batch.id
-        WHERE coalesce(stored, 0) + coalesce(purged, 0) <> jobs OR last > done + failed + cancelled
+        WHERE coalesce(stored, 0) + coalesce(purged, 0) <> jobs OR last > positions
            OR coalesce(ended, 0) <> coalesce(done + failed + cancelled - purged, 0)
            OR answered NOT BETWEEN done - purged AND done""",
     "the user's credit is not that of their hosts": f"""

@@ -26,12 +26,13 @@ class _Commands(Mapping[str, Any]):
         }
 
     def __getitem__(self, name: str) -> Any:
-        command = vars(importlib.import_module(f"{__name__}.{self._modules[name]}"))["command"]
+        module = vars(importlib.import_module(f"{__name__}.{self._modules[name]}"))
+        command = module["command"]
         holder = typer.Typer(add_completion=False, rich_markup_mode=None)
         if isinstance(command, typer.Typer):
             holder.add_typer(command, name=name)
         else:
-            holder.command(name)(command)
+            holder.command(name, context_settings=module.get("CONTEXT_SETTINGS"))(command)
         return typer.main.get_group(holder).commands[name]
 
     def __iter__(self) -> Iterator[str]:

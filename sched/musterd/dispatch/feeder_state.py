@@ -179,7 +179,7 @@ class Subqueues:
             was_plain = self.slot_writer.plain
             self.slot_writer.update(conditions, owners)
             if self.slot_writer.plain != was_plain:
-                self._start_over()
+                self.start_over()
         self.sweep()
         finished = [s for s in self.by_key.values() if not (s.waiting or s.cached)]
         for subqueue in finished:
@@ -191,9 +191,10 @@ class Subqueues:
 
     def take_part(self, part: Part) -> None:
         self.part = part
-        self._start_over()
+        self.start_over()
 
-    def _start_over(self) -> None:
+    def start_over(self) -> None:
+        """Evicts every job, to be read again."""
         for subqueue in self.by_key.values():
             self.rewind(subqueue, (subqueue.key.first_place, 0))
 

@@ -9,6 +9,7 @@ from musterd.clock import Clock
 from musterd.db.connections import Connection
 from musterd.dispatch.feeder_state import JobClass, Subqueues
 from musterd.dispatch.partitions import WHOLE, Part
+from musterd.feeder.priority_changes import PriorityChanges
 from musterd.feeder.queue_reads import SubqueueReader, find_taken, read_first_jobs, read_job_classes
 from musterd.feeder.refill_requests import RefillServer
 from musterd.jobs.fair_share_usage import load_records
@@ -63,6 +64,7 @@ class Feeder:
         self._subqueues.slot_writer.reliable_priority = settings.dispatch.reliable_on_priority
         self._policy = policy or repeat(make_policy(settings.queues)).__next__
         self._reader = SubqueueReader(JobReader())
+        self._priorities = PriorityChanges()
         self._clock = clock
         self._job_classes: dict[int, JobClass] = {}
         self._queue_scans, self._rewinds, self._refills = _RateLimiter(), _RateLimiter(), _RateLimiter()
@@ -131,6 +133,8 @@ class Feeder:
         self._subqueues.slot_writer.begin_queue_scan()
         policy, now = self._policy(), self._clock()
         self._scanned_under = policy, policy.options_at(now)
+        if await self._priorities.refresh(connection):
+            self._subqueues.start_over()
         by_priority = not follows_priority(policy.options_at(now))
         first_jobs = await read_first_jobs(connection, by_priority=by_priority)
         class_ids = {key.class_id for key in first_jobs}
@@ -166,6 +170,7 @@ class Feeder:
             subqueue.has_gaps = False
         with self._rewinds if rewinding else _RateLimiter():
             found = await self._reader.gaps(connection, gapped, _GAP_JOBS, self._subqueues.part)
+        found = self._priorities.without_outdated(found)
         for subqueue, jobs in found.items():
             if len(jobs) == _GAP_JOBS:  # many jobs of a higher priority
                 self._subqueues.rewind(subqueue, (-jobs[-1].priority, jobs[-1].id))
@@ -178,4 +183,5 @@ class Feeder:
             found = await self._reader.onward(connection, counts, self._subqueues.part)
             for subqueue, jobs in found.items():
                 self._subqueues.advance(subqueue, jobs, counts[subqueue])
-            self._subqueues.load(found, self._recently_refilled)
+                self._priorities.skip_outdated(subqueue, jobs)
+            self._subqueues.load(self._priorities.without_outdated(found), self._recently_refilled)

@@ -35,6 +35,12 @@ async def hold_inputs(connection: Connection, uses: Mapping[str, int], now: floa
     await connection.execute(_HOLD, list(uses), list(uses.values()), now + UPLOAD_GRACE)
 
 
+async def drop_uses(connection: Connection, uses: Mapping[str, int], now: float) -> None:
+    """Like `release_inputs` for a command, which waits for its locks."""
+    await connection.execute(f"{_KNOWN} ORDER BY name FOR UPDATE", list(uses))
+    await connection.execute(_RELEASE, list(uses), list(uses.values()), now)
+
+
 async def keep_for_retry(connection: Connection, files: Iterable[InputFile], now: float) -> None:
     """Keeps the released inputs of failed jobs for a while, so that the jobs can be retried."""
     if names := list({file.name for file in files if is_counted(file)}):

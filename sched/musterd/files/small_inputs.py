@@ -7,7 +7,7 @@ import asyncpg
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.files.input_uses import RETRY_GRACE, hold_inputs
-from musterd.model.small_inputs import OWN_PREFIX, SmallInput
+from musterd.model.small_inputs import OWN_PREFIX, SHARED_PREFIX, SmallInput
 
 _JOBS_PER_EXPIRY = 500
 
@@ -19,6 +19,13 @@ WITH copied AS (
     RETURNING name
 )
 SELECT unnest($1) EXCEPT SELECT name FROM copied
+"""
+_SHARE_OWN = f"""
+WITH own AS (
+    SELECT name, '{SHARED_PREFIX}' || left(encode(sha256(content), 'hex'), 40) AS shared, content
+    FROM small_input WHERE name = ANY ($1)
+), added AS (INSERT INTO small_input SELECT shared, content FROM own ORDER BY 1 ON CONFLICT DO NOTHING)
+SELECT name, shared FROM own
 """
 _MISSING = "SELECT unnest($1::text[]) EXCEPT SELECT name FROM small_input WHERE name = ANY ($1)"
 _SCHEDULE = "INSERT INTO input_expiry VALUES ($1, $2)"
@@ -49,6 +56,11 @@ async def copy_own(connection: Connection, originals: Mapping[str, str]) -> list
     """Takes the name of each copy and of its original. Returns the originals that are gone."""
     names = list(originals), list(originals.values())
     return [originals[row[0]] for row in await connection.fetch(_COPY_OWN, *names)]
+
+
+async def share_own(connection: Connection, names: Collection[str]) -> dict[str, str]:
+    """Stores shared copies of those that are still there, and returns their names. Hold them afterwards."""
+    return {row[0]: row[1] for row in await connection.fetch(_SHARE_OWN, names)}
 
 
 async def add_shared(connection: Connection, contents: Mapping[str, bytes]) -> None:

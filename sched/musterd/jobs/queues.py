@@ -10,17 +10,18 @@ from musterd.errors import MusterdError
 from musterd.model import limits
 from musterd.model.apps import AppVersion
 from musterd.model.jobs import JobSpec
+from musterd.model.tasks import Stage
 from musterd.queues import admission
 from musterd.queues.model import Queue, Running
 
 MAX_QUEUES = 10_000
 
-_COUNT_JOBS = """
+_COUNT_JOBS = f"""
 SELECT queue, sum(waiting)::bigint AS waiting, sum(held)::bigint AS held, sum(running)::bigint AS running
 FROM line JOIN (
-    SELECT line_id, count(*) FILTER (WHERE unsent > 0 AND NOT held) AS waiting,
-           count(*) FILTER (WHERE held) AS held, count(*) FILTER (WHERE unsent = 0 AND NOT held) AS running
-    FROM open_job GROUP BY line_id
+    SELECT line_id, count(*) FILTER (WHERE waits AND NOT held) AS waiting,
+           count(*) FILTER (WHERE held) AS held, count(*) FILTER (WHERE NOT waits AND NOT held) AS running
+    FROM open_job, LATERAL (SELECT unsent > 0 OR stage = {Stage.BLOCKED}) w (waits) GROUP BY line_id
 ) counts ON line_id = line.id
 GROUP BY queue
 """

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from musterd.errors import MusterdError
 from musterd.model.jobs import JobSpec, Target
 from musterd.model.submission import BOUND_PER_ESTIMATE, DEFAULT_FPOPS_BOUND
 
@@ -18,15 +19,21 @@ class OwnerLimits(Struct, frozen=True, kw_only=True):
     """Whether a job may name its host, user, team or node."""
     broadcast: bool = False
 
+    def check_priority(self, owner: str, priority: int) -> None:
+        if priority > self.max_priority:
+            raise MusterdError(
+                _problem(f"may set priority to at most {self.max_priority}", "max-priority", owner)
+            )
+
     def excess(self, spec: JobSpec, priority: int) -> str | None:
         """What a job asks for beyond these limits, and the flag of `owner set` that would allow it."""
         if spec.queue not in self.queues:
             allowed = ", ".join(self.queues) or "none"
-            return _problem(f"may not use the queue {spec.queue!r} (allowed: {allowed})", "queue", spec)
+            return _problem(f"may not use the queue {spec.queue!r} (allowed: {allowed})", "queue", spec.owner)
         if spec.broadcast and not self.broadcast:
-            return _problem("may not broadcast", "broadcast", spec)
+            return _problem("may not broadcast", "broadcast", spec.owner)
         if (spec.target not in (None, Target.EVERYONE) or spec.node) and not self.targets:
-            return _problem("may not choose a target or a node", "targets", spec)
+            return _problem("may not choose a target or a node", "targets", spec.owner)
         longest = max(self.max_fpops * BOUND_PER_ESTIMATE, DEFAULT_FPOPS_BOUND)
         for option, value, ceiling, flag in (
             ("priority", priority, self.max_priority, "max-priority"),
@@ -38,9 +45,9 @@ class OwnerLimits(Struct, frozen=True, kw_only=True):
             ("max_tasks", spec.max_tasks, self.max_tasks, "max-tasks"),
         ):
             if value > ceiling:
-                return _problem(f"may set {option} to at most {ceiling:.10g}", flag, spec)
+                return _problem(f"may set {option} to at most {ceiling:.10g}", flag, spec.owner)
         return None
 
 
-def _problem(text: str, flag: str, spec: JobSpec) -> str:
-    return f"{spec.owner} {text}; the operator can change that with `musterd owner set {spec.owner} --{flag}`"
+def _problem(text: str, flag: str, owner: str) -> str:
+    return f"{owner} {text}; the operator can change that with `musterd owner set {owner} --{flag}`"

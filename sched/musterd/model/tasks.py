@@ -24,6 +24,7 @@ class Stage(IntEnum):
     URGENT = 3  # an extra task for a batch's end: fast, reliable hosts only
     SECOND_OPINION = 4  # a result needs confirming, or a task timed out: trusted hosts only
     LAST_RESORT = 5  # a retry that only those who have failed it are left to run
+    BLOCKED = 6  # it waits for other jobs, and has no unsent task until then
 
 
 class Outcome(IntEnum):
@@ -56,16 +57,22 @@ class Ending(IntEnum):
     TOO_MANY_TASKS = 4
     NO_AGREEMENT = 5
     REFUSED = 6  # by its queue, for the reason that is stored with it
+    DEPENDENCY = 7  # a job that it waits for did not succeed, which the stored reason names
 
     @property
     def state(self) -> Literal["done", "failed", "cancelled"]:
         return "done" if self is Ending.DONE else "cancelled" if self is Ending.CANCELLED else "failed"
+
+    @property
+    def text(self) -> str:
+        return self.name.lower().replace("_", " ")
 
 
 class WorkKind(IntEnum):
     VALIDATE = 1
     ASSIMILATE = 2
     DELETE_FILES = 3  # release its inputs, and delete all outputs but the canonical result's
+    COLLECT_INPUTS = 4  # make its parents' outputs its inputs, and release it
 
 
 class Abort(IntEnum):

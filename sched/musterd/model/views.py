@@ -32,6 +32,14 @@ class BatchStatus(Struct, frozen=True, kw_only=True):
         return self.total - self.jobs.waiting - self.jobs.running
 
 
+class StageLink(Struct, frozen=True):
+    """A batch, and an earlier one that it waits for."""
+
+    batch: int
+    parent: int
+    kind: Literal["after", "each", "gather", "outputs"]
+
+
 class JobSummary(Struct, frozen=True, kw_only=True):
     id: int
     name: str

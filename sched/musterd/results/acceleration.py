@@ -18,6 +18,7 @@ UPDATE open_job o SET unsent = 1, stage = {Stage.URGENT}, reserved_until = NULL 
       AND (SELECT true FROM running_task WHERE job_id = o.id AND NOT overdue LIMIT 1)
       AND sent < (
           SELECT (SELECT (definition -> 'max_tasks')::integer FROM job_spec WHERE id = spec_id)
+              + first_replica
           FROM job WHERE id = o.id AND batch_id = $1
       )
     FOR UPDATE SKIP LOCKED

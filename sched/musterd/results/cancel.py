@@ -38,9 +38,11 @@ async def cancel_jobs(connection: Connection, job_ids: Iterable[int], now: float
     return await _give_up(connection, dict.fromkeys(job_ids), Ending.CANCELLED, now)
 
 
-async def fail_jobs(connection: Connection, reasons: Mapping[int, str], now: float) -> int:
-    """Fails jobs that their queue can never run."""
-    return await _give_up(connection, reasons, Ending.REFUSED, now)
+async def fail_jobs(
+    connection: Connection, reasons: Mapping[int, str], now: float, ending: Ending = Ending.REFUSED
+) -> int:
+    """Fails jobs that can never run."""
+    return await _give_up(connection, reasons, ending, now)
 
 
 async def cancel_batch(connection: Connection, batch_id: int, now: float) -> int:

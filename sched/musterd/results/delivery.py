@@ -33,13 +33,13 @@ SELECT DISTINCT ON (host_id) host_id, replica, outputs FROM task
 WHERE job_id = $1 AND verdict = {Verdict.VALID} ORDER BY host_id, replica DESC
 """
 _PROGRESS = """
-SELECT b.id, done + failed + cancelled AS ended, fetched
+SELECT b.id, positions, fetched, jobs + retried
 FROM batch b JOIN batch_progress ON batch_id = b.id
 WHERE ($1::bigint[] IS NULL OR b.id = ANY ($1)) AND ($2::text IS NULL OR owner = $2) ORDER BY b.id
 """
 # A broadcast's last results may be judged after its end, so it counts as fetched only once they have been.
 _MARK_FETCHED = f"""
-UPDATE batch_progress SET fetched = greatest(fetched, least($2, done + failed + cancelled, (
+UPDATE batch_progress SET fetched = greatest(fetched, least($2, positions, (
     SELECT min(position) - 1 FROM ended_job e
     WHERE batch_id = $1 AND position > fetched AND position <= $2 AND job_id IN (
         SELECT job_id FROM ended_task UNION ALL SELECT job_id FROM chore WHERE kind = {WorkKind.VALIDATE}
@@ -69,10 +69,13 @@ class BroadcastResult(Struct, frozen=True):
 class FetchProgress(Struct, frozen=True):
     batch_id: int
     ended: int
+    """The latest position that has been given out."""
     fetched: int
+    last: int
+    """The position with which the batch ends. Each retry moves it on, since the job takes a new one."""
 
 
-def _named_outputs(
+def named_outputs(
     spec: JobSpec, job_id: int, replica: int, encoded: bytes | None, folder: str = ""
 ) -> list[NamedOutput]:
     named, records = [], decode_outputs(encoded) if encoded else ()
@@ -87,7 +90,7 @@ async def _broadcast_outputs(connection: Connection, spec: JobSpec, job_id: int)
     return [
         output
         for host_id, replica, outputs in await connection.fetch(_REPLIES, job_id)
-        for output in _named_outputs(spec, job_id, replica, outputs, f"host_{host_id}/")
+        for output in named_outputs(spec, job_id, replica, outputs, f"host_{host_id}/")
     ]
 
 
@@ -107,7 +110,7 @@ async def _job_result(connection: Connection, row: asyncpg.Record, spec: JobSpec
         return JobResult(job, await _broadcast_outputs(connection, spec, job.id))
     if row["canonical"] is None:
         return JobResult(job, [])
-    return JobResult(job, _named_outputs(spec, job.id, row["canonical"], row["outputs"]))
+    return JobResult(job, named_outputs(spec, job.id, row["canonical"], row["outputs"]))
 
 
 async def _read(connection: Connection, query: str, *arguments: int) -> list[JobResult]:
@@ -118,7 +121,7 @@ async def _read(connection: Connection, query: str, *arguments: int) -> list[Job
 
 
 async def read_results(connection: Connection, batch_id: int, after: int, limit: int) -> list[JobResult]:
-    """A job that ends later gets a later position, so paging by position sees each job once."""
+    """A job that ends later gets a later position, so paging by position sees each ending once."""
     return await _read(connection, _PAGE, batch_id, after, limit)
 
 

@@ -24,7 +24,7 @@ TASK_COLUMNS = "replica, host_id, user_id, version_id, sent_at, ended_at, elapse
 """The first fields of a Task."""
 
 _JOBS = f"""
-SELECT id, batch_id, spec_id, inputs @? '$[*].name ? (!(@ starts with "{OWN_PREFIX}"))'
+SELECT id, batch_id, spec_id, first_replica, inputs @? '$[*].name ? (!(@ starts with "{OWN_PREFIX}"))'
 FROM job WHERE id = {any_id(1)}
 """
 _OPEN = f"SELECT id, unsent, sent, stage FROM open_job WHERE id = {any_id(1)}"
@@ -43,13 +43,14 @@ UPDATE open_job SET unsent = $2, stage = $3, place = greatest(place::bigint - $4
 WHERE id = $1
 """
 _CLOSE = f"DELETE FROM open_job WHERE id = {any_id(1)}"
+_KEEP_FOR_RETRY = f"INSERT INTO failed_job SELECT id, place, held FROM open_job WHERE id = {any_id(1)}"
 _COUNT_ENDED = """
 INSERT INTO batch_progress AS p (batch_id, done, failed, cancelled)
 SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[])
 ON CONFLICT (batch_id) DO UPDATE
 SET done = p.done + excluded.done, failed = p.failed + excluded.failed,
     cancelled = p.cancelled + excluded.cancelled
-RETURNING batch_id, done + failed + cancelled
+RETURNING batch_id, positions
 """
 _ENDED_COLUMNS = (
     "job_id",
@@ -85,6 +86,8 @@ class StoredJob(JobState, gc=False):
     """Of the inputs that are not its spec's: None without any, False if all are its own small ones."""
     stored_unsent: int | None = None
     """None if it had ended before."""
+    first_replica: int = 0
+    """Earlier tasks ended before it was last retried. `sent` and `tasks` leave them out."""
     retry: Retry | None = None
     reason: str | None = None
 
@@ -127,10 +130,11 @@ class JobRepository:
         rows = await self._connection.fetch(_JOBS, wanted)
         specs = await load_specs(self._connection, (row[2] for row in rows))
         handlings = await load_handlings(self._connection)
-        for job_id, batch_id, spec_id, shares_inputs in rows:
+        for job_id, batch_id, spec_id, first_replica, shares_inputs in rows:
             spec, ending, canonical, trusted_host = specs[spec_id], None, None, None
             if state := states.get(job_id):
                 _, unsent, sent, stage = state
+                sent -= first_replica
             elif ended := endings.get(job_id):
                 unsent, sent, stage = None, 0, 0
                 ending, canonical, trusted_host = Ending(ended[1]), ended[2], ended[3]
@@ -139,7 +143,7 @@ class JobRepository:
                 continue
             self.jobs[job_id] = StoredJob(
                 spec, handlings[spec.app_id], unsent or 0, sent, stage, {}, ending, canonical, trusted_host,
-                job_id, batch_id, spec_id, shares_inputs, unsent,
+                job_id, batch_id, spec_id, shares_inputs, unsent, first_replica,
             )  # fmt: skip
 
     async def load_tasks(self, jobs: Iterable[StoredJob], reported: Iterable[tuple[int, int]] = ()) -> None:
@@ -157,9 +161,10 @@ class JobRepository:
         if ordinary:
             rows += await self._connection.fetch(f"{_TASKS} WHERE job_id = {any_id(1)}", int_array(ordinary))
         for row in rows:
-            task = Task(*row[1:])
-            self.jobs[row[0]].tasks[task.replica] = task
-            self._stored_tasks.append((row[0], task, task.verdict))
+            job, task = self.jobs[row[0]], Task(*row[1:])
+            if task.replica >= job.first_replica:
+                job.tasks[task.replica] = task
+                self._stored_tasks.append((job.id, task, task.verdict))
 
     async def lock_hosts(self, locked_users: Set[int]) -> None:
         """Locks the hosts of the loaded tasks. A job is busy if one of them, or of their users, is locked."""
@@ -185,6 +190,8 @@ class JobRepository:
         were_open = [job for job in self.jobs.values() if job.stored_unsent is not None]
         await self._requeue([job for job in were_open if not job.ending], now)
         self._ended = [job for job in were_open if job.ending]
+        if failed := [job.id for job in self._ended if job.ending is not _DONE and job.ending != _CANCELLED]:
+            await self._connection.execute(_KEEP_FOR_RETRY, int_array(failed))
         if self._ended:
             await self._connection.execute(_CLOSE, int_array([job.id for job in self._ended]))
         await self._save_work_items(self._ended, validated, now)

@@ -10,6 +10,7 @@ from musterd.db.transactions import keyed_transaction
 from musterd.files.deletion_lock import may_delete_files
 from musterd.files.store import OutputKey
 from musterd.files.upload_rows import discard_job_outputs, last_unlisted_job
+from musterd.jobs.dependencies import find_dependant
 from musterd.jobs.specs import load_specs
 from musterd.results.repository import load_handlings
 from musterd.retention.output_files import delete_discarded_outputs
@@ -20,7 +21,7 @@ INTERVAL = 10.0
 _BATCHES = """
 SELECT batch_id, last, CASE WHEN $2 THEN last ELSE fetched END
 FROM batch JOIN batch_progress ON batch_id = id,
-LATERAL (SELECT CASE WHEN $2 OR app_id = ANY ($3) THEN done + failed + cancelled ELSE fetched END) AS l (last)
+LATERAL (SELECT CASE WHEN $2 OR app_id = ANY ($3) THEN positions ELSE fetched END) AS l (last)
 WHERE created_at <= $1 AND purged < last ORDER BY id
 """
 _PAGE = """
@@ -37,6 +38,8 @@ _DELETE_JOBS = f"""
 WITH ended AS (DELETE FROM ended_job WHERE job_id = {any_id(1)}),
     sent AS (DELETE FROM broadcast_sent WHERE job_id = {any_id(1)}),
     comments AS (DELETE FROM job_comment WHERE job_id = {any_id(1)}),
+    failed AS (DELETE FROM failed_job WHERE job_id = {any_id(1)}),
+    parents AS (DELETE FROM job_dependency WHERE job_id = {any_id(1)}),
     jobs AS (DELETE FROM job WHERE id = {any_id(1)} RETURNING id, spec_id)
 SELECT * FROM jobs WHERE id <= $2
 """
@@ -49,8 +52,10 @@ _COUNT_PURGED = """
 UPDATE batch_progress SET purged = purged + $2 WHERE batch_id = $1
 RETURNING purged = (SELECT jobs FROM batch WHERE id = $1)
 """
-_DELETE_BATCH = """
+DELETE_BATCH = """
 WITH specs AS (DELETE FROM job_spec WHERE batch_id = $1),
+    parents AS (DELETE FROM batch_dependency WHERE batch_id = $1),
+    followed AS (DELETE FROM followed_batch WHERE batch_id = $1),
     progress AS (DELETE FROM batch_progress WHERE batch_id = $1)
 DELETE FROM batch WHERE id = $1
 """
@@ -72,10 +77,17 @@ async def batches_to_purge(connection: Connection, ended_by: float, unfetched: b
     return [PurgeCursor(*row) for row in await connection.fetch(_BATCHES, ended_by, unfetched, assimilating)]
 
 
+async def _is_needed(connection: Connection, batch_id: int) -> bool:
+    """By a later stage, or one that is being submitted. If not, none can be until the transaction ends."""
+    if not await connection.fetchval("SELECT true FROM batch WHERE id = $1 FOR UPDATE SKIP LOCKED", batch_id):
+        return True
+    return await find_dependant(connection, [batch_id], or_retriable=True) is not None
+
+
 async def purge_page(connection: Connection, cursor: PurgeCursor, ended_by: float, limit: int) -> bool:
     """Purges one page and advances the cursor. Returns whether the batch may have more to purge."""
     async with keyed_transaction(connection):
-        if not await may_delete_files(connection):
+        if not await may_delete_files(connection) or await _is_needed(connection, cursor.batch_id):
             return False
         oldest = await connection.fetch(_PAGE, cursor.batch_id, cursor.after, cursor.last, 1)
         if not oldest or oldest[0]["ended_at"] > ended_by:
@@ -88,12 +100,12 @@ async def purge_page(connection: Connection, cursor: PurgeCursor, ended_by: floa
         }
         ids -= {row[0] for row in await connection.fetch(_BUSY, ids)}
         if ids:
-            await _delete(connection, cursor.batch_id, sorted(ids))
+            await purge_jobs(connection, cursor.batch_id, sorted(ids))
     cursor.after = rows[-1]["position"]
     return len(rows) == limit
 
 
-async def _delete(connection: Connection, batch_id: int, ids: list[int]) -> None:
+async def purge_jobs(connection: Connection, batch_id: int, ids: list[int]) -> None:
     """Only jobs that may have unlisted outputs are read back."""
     arguments = int_array(ids), await last_unlisted_job(connection)
     spec_ids = {row[0]: row[1] for row in await connection.fetch(_DELETE_JOBS, *arguments)}
@@ -105,7 +117,7 @@ async def _delete(connection: Connection, batch_id: int, ids: list[int]) -> None
     ]
     await discard_job_outputs(connection, ids, unlisted)
     if await connection.fetchval(_COUNT_PURGED, batch_id, len(ids)):
-        await connection.execute(_DELETE_BATCH, batch_id)
+        await connection.execute(DELETE_BATCH, batch_id)
 
 
 class PurgeTask(BackgroundTask):

@@ -12,6 +12,7 @@ from musterd.cluster.cycle_task import ClusterTask
 from musterd.community.leaders import LeaderBoardTask
 from musterd.db.connections import open_pool
 from musterd.files.open import open_files
+from musterd.jobs.priority import PriorityTask
 from musterd.monitoring.statistics_export import StatisticsTask
 from musterd.results.acceleration import AccelerationTask
 from musterd.results.deadlines import DeadlineTask
@@ -27,6 +28,7 @@ BACKGROUND_TASKS: tuple[type[BackgroundTask], ...] = (
     DeadlineTask,
     ReportTask,
     WorkItemTask,
+    PriorityTask,
     ClusterTask,
     AccelerationTask,
     FileDeletionTask,

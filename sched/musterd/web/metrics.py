@@ -17,7 +17,12 @@ from musterd.web.live_state import Live
 from musterd_ext.lanes import view_lanes
 from musterd_ext.slots import SlotArray
 
-_STEPS = {WorkKind.VALIDATE: "validate", WorkKind.ASSIMILATE: "assimilate", WorkKind.DELETE_FILES: "tidy"}
+_STEPS = {
+    WorkKind.VALIDATE: "validate",
+    WorkKind.ASSIMILATE: "assimilate",
+    WorkKind.DELETE_FILES: "tidy",
+    WorkKind.COLLECT_INPUTS: "collect",
+}
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.open import open_files
+from musterd.results.recheck import recheck_host
 from musterd.results.release_tasks import release_tasks
-from musterd.results.retry import recheck_host
 from musterd.results.trust import list_unchecked
 
 command = typer.Typer(help="See and manage volunteers' computers.", no_args_is_help=True)

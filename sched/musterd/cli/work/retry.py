@@ -17,7 +17,7 @@ def command(
     owner: OwnerOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Submit failed jobs again, each as NAME.retry. Other jobs stay as they are."""
+    """Run failed jobs again, with the failed jobs that they wait for and those that failed with them."""
     if not jobs and batch is None:
         raise MusterdError("name the failed jobs to retry, or their batch with --batch")
     project = open_project()
@@ -25,11 +25,10 @@ def command(
     async def retry(connection: Connection) -> int:
         job_ids = await find_jobs(connection, jobs or [], owner)
         batch_ids = [] if batch is None else await find_batches(connection, batch, owner)
-        batches = await retry_jobs(connection, open_files(project), job_ids, batch_ids, time.time())
-        return sum(each.jobs for each in batches)
+        return await retry_jobs(connection, open_files(project), job_ids, batch_ids, time.time())
 
     retried = with_connection(project, retry)
     if as_json:
         print_json({"retried": retried})
     else:
-        print(f"Submitted {retried:,} failed job{'s' * (retried != 1)} again.")
+        print(f"Retrying {retried:,} failed job{'s' * (retried != 1)}.")
