@@ -76,13 +76,33 @@ def test_jobs_wait_out_dedicated_time_and_a_limit_of_0_is_reported(tmp_path):
     assert summarise(replay(tmp_path, row(1, 0, 100, 1), 1, policy("", "max_running=0"))).never_started == 1
 
 
+@pytest.mark.parametrize("oddity", ["nan", "N/A", "1.8446744073709552e19", "-9223372036854775808", "3,5"])
+def test_a_column_that_a_replay_can_do_without_never_stops_it(tmp_path, oddity):
+    clean = row(1, 5, 100, 2).split()
+    needed = (0, 1, 3, 4, 11)
+    odd = [word if column in needed else oddity for column, word in enumerate(clean)]
+    skipped = row(2, -1, 5, 1) + row(3, oddity, -1, oddity)
+    traces = []
+    for words in clean, odd, odd[:12]:
+        (tmp_path / "trace").write_text(" ".join(words) + "\n" + skipped)
+        traces.append(read_trace(tmp_path / "trace"))
+    assert traces[0] == traces[1] == traces[2]
+    assert (len(traces[0].jobs), traces[0].skipped) == (1, 2)
+
+
+def test_a_job_keeps_whatever_name_the_trace_gives_it(tmp_path):
+    assert starts(replay(tmp_path, row("17[2]", 0, 9, 1) + row(10**15, 1, 9, 1), 1, policy())) == {
+        "17[2]": 0,
+        10**15: 9,
+    }
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (b"; only a header\n", "has no job"),
         (b"\n1,0,-1,10,1\n", ":2: a job has 18 numbers"),
         (row(1, 0, "nan", 1).encode(), ":1: 'nan' is not a number"),
-        (row(1, -1, 5, 1).encode(), ":1: job 1 has no submit time"),
         (gzip.compress(TRACE.encode())[:-20], "damaged gzip"),
     ],
 )

@@ -17,11 +17,12 @@ from musterd.text_files import read_lines
 MAX_JOBS = 20_000_000
 MAX_LINE = 65_536
 _FIELDS = 18
+_USER = 11  # the last column that a replay uses
 _MAX_VALUE = 1e11
 
 
 class TraceJob(Struct, gc=False):
-    number: int
+    number: int | str
     submitted: float
     run_time: float
     cpus: int
@@ -95,26 +96,31 @@ def _number(word: str) -> float:
     raise ValueError(f"{word[:40]!r} is not a number below {_MAX_VALUE:g}; write -1 for an unknown value")
 
 
+def _optional(word: str) -> float:
+    """0 if it is unknown. Some traces write that as text, or as an overflowed number."""
+    with suppress(ValueError):
+        return max(0.0, _number(word))
+    return 0.0
+
+
 def _read_row(words: list[str]) -> TraceJob | None:
-    if len(words) < _FIELDS:
+    """Reads only the columns that this job's replay uses: published traces have oddities in the others."""
+    if len(words) <= _USER:
         raise ValueError(
             f"a job has {_FIELDS} numbers with spaces between them, and this line has {len(words)}; "
             "a comment starts with ;"
         )
-    number, submitted, _, run_time, cpus, _, used_kb, asked_cpus, asked_time, asked_kb = map(
-        _number, words[:10]
-    )
-    cpus = math.ceil(cpus if cpus > 0 else asked_cpus)
-    if run_time < 0 or cpus <= 0:
+    number, submitted, _, run_time, cpus, _, used_kb, asked_cpus, asked_time, asked_kb = words[:10]
+    if (seconds := _number(run_time)) < 0 or (arrival := _number(submitted)) < 0:
         return None
-    if submitted < 0:
-        raise ValueError(f"job {words[0]} has no submit time; give it one, or remove the line")
+    if (width := _number(cpus)) <= 0 and (width := _number(asked_cpus)) <= 0:
+        return None
     return TraceJob(
-        number=int(number),
-        submitted=submitted,
-        run_time=run_time,
-        cpus=int(cpus),
-        requested_time=asked_time if asked_time > 0 else run_time,
-        memory=max(0, asked_kb if asked_kb > 0 else used_kb) * 1024 * cpus,
-        user=words[11],
+        number=int(number) if number.isdecimal() else number,
+        submitted=arrival,
+        run_time=seconds,
+        cpus=math.ceil(width),
+        requested_time=_optional(asked_time) or seconds,
+        memory=(_optional(asked_kb) or _optional(used_kb)) * 1024 * math.ceil(width),
+        user=words[_USER],
     )
