@@ -7,7 +7,6 @@ from musterd.boinc.request import WslDistro
 from musterd.boinc.request_parser import parse_request
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.usage import Usage
-from musterd.errors import MusterdError
 from musterd.model.tasks import Resource
 from tests.support.requests import GB, coproc, nvidia, opencl, request
 
@@ -328,25 +327,28 @@ def test_job_range():
 
 
 @pytest.mark.parametrize(
-    ("body", "problem"),
+    ("tag", "value"),
     [
-        ("<max_threads>4</min_ncpus>", "not well-formed"),
-        (tags(max_threads="four"), "<max_threads> cannot be 'four'"),
-        (tags(max_threads=0), ">= 1"),
-        (tags(max_threads=1.5), "<max_threads>"),
-        (tags(cpu_frac="0,5"), "<cpu_frac>"),
-        (tags(min_ncpus="nan"), "<min_ncpus>"),
-        (tags(cuda="maybe"), "<cuda>"),
-        (tags(os_regex="("), "not a valid pattern"),
-        ("</plan_class><plan_class>", "needs a <name>"),
-        ("</plan_class><plan_class><name>c</name>", "defined twice"),
-        ("</plan_class><planclass/><plan_class>", "found <planclass>"),
+        ("max_threads", "four"),
+        ("max_threads", 1.5),
+        ("cpu_frac", "0,5"),
+        ("min_ncpus", "nan"),
+        ("cuda", "maybe"),
+        ("os_regex", "("),
     ],
 )
-def test_a_broken_file_names_its_line(body, problem):
-    with pytest.raises(MusterdError, match=r"^spec\.xml, line 3: ") as raised:
-        spec(body)
-    assert problem in str(raised.value)
+def test_a_value_that_cannot_be_read_closes_its_class_and_names_its_line(tag, value):
+    classes = spec(tags(**{tag: value}))
+    [warning] = classes.warnings
+    assert f"<{tag}> '{value}' (spec.xml, line 3: " in warning
+    assert "does not understand" in usage(classes)
+
+
+def test_a_host_summary_is_matched():
+    classes = spec(tags(host_summary_regex=r"\[CUDA\|[^]]*\|2\|.*\[vbox\|7\."))
+    assert isinstance(usage(classes, **vbox(**having(nvidia(count=2)))), Usage)
+    assert "[vbox|6.1|" in usage(classes, **vbox("6.1", **having(nvidia(count=2))))
+    assert "needs a computer matching" in usage(classes, **vbox())
 
 
 def test_a_file_as_editors_save_it():

@@ -15,13 +15,13 @@ _PROLOG = re.compile(r"^\s*(?:<\?xml[^>]*>)?(?:\s*<!DOCTYPE[^>\[]*>)?")
 Element = etree._Element
 
 
-def _parse(content: str) -> Element:
-    """Tags come out in lower case and without a namespace."""
-    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+def parse_xml(content: str, *, recover: bool = False) -> tuple[Element, list[etree._LogEntry]]:
+    """Returns the errors that it recovered from too. Tags come out in lower case and without a namespace."""
+    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True, recover=recover)
     root = etree.fromstring(content, parser)
     for element in root.iter(etree.Element):
-        element.tag = etree.QName(element).localname.lower()
-    return root
+        element.tag = re.split("[}:]", str(element.tag))[-1].lower()
+    return root, list(parser.error_log.filter_from_errors())
 
 
 def _without_prolog(text: str) -> str:
@@ -33,12 +33,16 @@ def error_at(source: str | Path, element: Element, problem: str) -> MusterdError
     return MusterdError(f"{source}, line {element.sourceline}: {problem}")
 
 
-def parse_file(data: bytes, source: str, *roots: str, max_bytes: int) -> Element:
-    """For a file that must have one of these root elements."""
+def decode_file(data: bytes, source: str, max_bytes: int) -> str:
     if len(data) > max_bytes:
         raise MusterdError(f"{source} is larger than {max_bytes // 1024} KB; shorten it")
+    return decode_text(data, source)
+
+
+def parse_document(text: str, source: str, *roots: str) -> Element:
+    """For well-formed XML that must have one of these root elements."""
     try:
-        root = _parse(_without_prolog(decode_text(data, source)))
+        root, _ = parse_xml(_without_prolog(text))
     except etree.XMLSyntaxError as error:
         raise MusterdError(f"{source}, line {error.lineno}: not well-formed XML: {error.msg}") from None
     if root.tag not in roots:
@@ -47,18 +51,27 @@ def parse_file(data: bytes, source: str, *roots: str, max_bytes: int) -> Element
     return root
 
 
-class XmlFile:
-    """As in BOINC, the root element may be left out."""
+def parse_file(data: bytes, source: str, *roots: str, max_bytes: int) -> Element:
+    return parse_document(decode_file(data, source, max_bytes), source, *roots)
 
-    def __init__(self, path: Path, root: str) -> None:
-        self.path = path
-        text = _without_prolog(read_text(path, MAX_BYTES))
+
+class XmlFile:
+    """As in BOINC, the root element may be left out. With `text`, `path` only names it in messages."""
+
+    def __init__(self, path: Path | str, root: str, text: str | None = None) -> None:
+        self.path = Path(path)
         try:
-            self.root = _parse(f"<{root}>{text}</{root}>")
+            self.root = self._parse(
+                _without_prolog(read_text(self.path, MAX_BYTES) if text is None else text), root
+            )
         except etree.XMLSyntaxError as error:
             raise MusterdError(f"{path}, line {error.lineno}: {error.msg.partition(', line ')[0]}") from None
-        if len(self.root) == 1 and self.root[0].tag == root:
+        self.has_root = len(self.root) == 1 and self.root[0].tag == root
+        if self.has_root:
             self.root = self.root[0]
+
+    def _parse(self, text: str, root: str) -> Element:
+        return parse_xml(f"<{root}>{text}</{root}>")[0]
 
     def error(self, element: Element, problem: str) -> MusterdError:
         return error_at(self.path, element, problem)

@@ -1,8 +1,11 @@
 """Plan classes: whether a host can run an app version, with what resources, and how fast."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Self
+
+from msgspec.structs import asdict, replace
 
 from musterd.boinc.preferences import number, preference
 from musterd.boinc.request import SchedulerRequest
@@ -21,11 +24,19 @@ _ANY_SPEED = 1e9
 
 
 class PlanClasses:
-    """The empty name is always known: one plain CPU."""
+    """The empty name is always known: one plain CPU. `A+B` has the requirements of both classes."""
 
-    def __init__(self, find: Callable[[str], PlanClass | None], not_understood: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        find: Callable[[str], PlanClass | None],
+        not_understood: Mapping[str, str],
+        notes: Sequence[str] = (),
+    ) -> None:
         self._find = find
-        self._not_understood = not_understood
+        self._not_understood = dict(not_understood)
+        self._combined = lru_cache(maxsize=1024)(self._combine)
+        self.notes = notes
+        """What was repaired or ignored in the file."""
 
     @classmethod
     def builtin(cls) -> Self:
@@ -34,8 +45,8 @@ class PlanClasses:
     @classmethod
     def parse(cls, data: bytes, source: str) -> Self:
         """Reads plan_class_spec.xml, whose classes replace the built-in ones. Raises `MusterdError`."""
-        classes, not_understood = read_plan_classes(data, source)
-        return cls(classes.get, not_understood)
+        file = read_plan_classes(data, source)
+        return cls(file.classes.get, file.not_understood, file.notes)
 
     @property
     def warnings(self) -> list[str]:
@@ -105,7 +116,17 @@ class PlanClasses:
         return plan.min_wu_id, plan.max_wu_id or _NO_LIMIT, plan.min_batch, plan.max_batch or _NO_LIMIT
 
     def _plan(self, name: str) -> PlanClass | None:
-        return self._find(name) if name else _PLAIN
+        return (self._find(name) or self._combined(name)) if name else _PLAIN
+
+    def _combine(self, name: str) -> PlanClass | None:
+        """Where both set an element, the second class counts."""
+        first, _, second = name.partition("+")
+        if not (second and (base := self._find(first)) and (added := self._plan(second))):
+            return None
+        if problem := self._not_understood.get(first) or self._not_understood.get(second):
+            self._not_understood[name] = problem
+        given = {key: value for key, value in asdict(added).items() if value != getattr(_PLAIN, key)}
+        return replace(base, **given | {"cpu_feature": base.cpu_feature + added.cpu_feature})
 
 
 def _user_refusal(plan: PlanClass, user_id: int, project_prefs: str, venue: str) -> str:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from musterd.boinc.request import HostInfo, SchedulerRequest, WslDistro
 from musterd.dispatch.plan_classes.bounds import outside, two_part, version_in
 from musterd.dispatch.plan_classes.spec import PlanClass
+from musterd.dispatch.plan_classes.summary import host_summary
 from musterd.model.version_numbers import dotted
 
 _FIRST_MAC_CLIENT_WITH_DOCKER = 80206
@@ -16,6 +17,7 @@ def host_refusal(plan: PlanClass, request: SchedulerRequest, usable_cpus: int) -
     return (
         _processor(plan, request.host_info, usable_cpus)
         or _system(plan, request.host_info)
+        or _summary(plan, request)
         or (outside("BOINC", request.client_version, low, high, dotted) if low or high else "")
         or (_virtualbox(plan, request) if plan.virtualbox else "")
         or (_wsl(plan, request) if plan.wsl else "")
@@ -67,6 +69,14 @@ def _system(plan: PlanClass, host: HostInfo) -> str:
     if plan.min_libc_version and not plan.wsl:
         version = version_in(host.os_version.partition("|libc ")[2], 100, 1)
         return outside("libc", version, plan.min_libc_version, 0, two_part)
+    return ""
+
+
+def _summary(plan: PlanClass, request: SchedulerRequest) -> str:
+    if pattern := plan.host_summary_regex:
+        summary = host_summary(request, not _features(request.host_info).isdisjoint(("vmx", "svm")))
+        if not pattern.occurs_in(summary):
+            return f"needs a computer matching '{pattern.text}', not '{summary:.200}'"
     return ""
 
 

@@ -38,6 +38,7 @@ class PlanClass(Struct, frozen=True, kw_only=True):
     mem_usage_base_mb: Amount = 0.0
     mem_usage_per_cpu_mb: Amount = 0.0
 
+    host_summary_regex: Pattern | None = None
     os_regex: Pattern | None = None
     min_os_version: Amount = 0.0
     max_os_version: Amount = 0.0
