@@ -38,11 +38,14 @@ _TABLES = {
     "app_version": dict(id=0, appid=3, platformid=1, version_num=100, plan_class="", xml_doc="", deprecated=0)
     | dict(min_core_version=0, max_core_version=0),
     "assignment": dict(id=0, workunitid=0, multi=0, target_type=0, target_id=0),
+    "batch": dict(id=0, user_id=0, app_id=3, name="", state=1, create_time=1000, expire_time=0.0),
+    "user_submit": dict(user_id=0, quota=0.0, submit_all=0),
+    "user_submit_app": dict(user_id=0, app_id=3),
     "team": dict(id=0, name="") | _CREDIT,
     "user": dict(
         id=0, email_addr="", name="", authenticator="", passwd_hash="", cross_project_id="", teamid=0
     )
-    | dict(venue="", global_prefs="", project_prefs="", show_hosts=1)
+    | dict(venue="", global_prefs="", project_prefs="", show_hosts=1, seti_id=0)
     | _CREDIT,
     "consent_type": dict(id=0, shortname=""),
     "consent": dict(userid=0, consent_type_id=2, consent_time=0, consent_flag=1, source="web"),
@@ -106,15 +109,17 @@ def mariadb(folder):
 
 
 class OldProject:
+    """It replaces any earlier one in the same server."""
+
     def __init__(self, folder, port, cursor):
         self.folder, self.cursor, self._results = folder, cursor, 0
-        cursor.execute("CREATE DATABASE sim CHARACTER SET latin1")
+        cursor.execute("CREATE OR REPLACE DATABASE sim CHARACTER SET latin1")
         cursor.execute("USE sim")
         cursor.execute("GRANT SELECT ON sim.* TO reader@localhost IDENTIFIED BY 'pw'")
         cursor.execute("SET NAMES latin1")  # as BOINC, which then sends UTF-8
         for table, columns in _TABLES.items():
             declared = ", ".join(f"{name} {_TYPES[type(value)]}" for name, value in columns.items())
-            cursor.execute(f"CREATE TABLE {table} ({declared})")
+            cursor.execute(f"CREATE TABLE {table} ({declared}) ENGINE = MyISAM")
         self.write("config.xml", _CONFIG % port)
         self.write("config_aux.xml", _LIMITS)
         self.write("project.xml", "<boinc><app><name>sim</name></app></boinc>")
@@ -162,29 +167,29 @@ class OldProject:
         ann, bo = dict(hostid=11, userid=1), dict(hostid=12, userid=2)
         running, success = dict(server_state=4), dict(server_state=5, outcome=1, received_time=NOW - 60)
         pair = dict(min_quorum=2, target_nresults=2)
-        self._workunit(21, "waiting", {})
-        self._workunit(22, "running", ann | running)
-        self._workunit(23, "uploaded", ann | running | dict(output=b"uploaded"))
-        self._workunit(24, "cut", ann | running | dict(output=b"the st"))
-        self._workunit(25, "unjudged", bo | success | dict(output=b"unjudged"))
-        self._workunit(26, "pair", bo | success | dict(output=b"same"), {}, ann | running, **pair)
-        self._workunit(27, "late", ann | dict(server_state=5, outcome=4, report_deadline=NOW - 60))
+        self.add_workunit(21, "waiting", {})
+        self.add_workunit(22, "running", ann | running)
+        self.add_workunit(23, "uploaded", ann | running | dict(output=b"uploaded"))
+        self.add_workunit(24, "cut", ann | running | dict(output=b"the st"))
+        self.add_workunit(25, "unjudged", bo | success | dict(output=b"unjudged"))
+        self.add_workunit(26, "pair", bo | success | dict(output=b"same"), {}, ann | running, **pair)
+        self.add_workunit(27, "late", ann | dict(server_state=5, outcome=4, report_deadline=NOW - 60))
         answer = bo | success | dict(output=b"answer", validate_state=1, id=500)
         done = dict(canonical_resultid=500, canonical_credit=20.0, assimilate_state=1)
-        self._workunit(28, "answered", answer, ann | running, **done)
-        self._workunit(29, "finished", bo | success | dict(validate_state=1), assimilate_state=2)
-        self._workunit(30, "cancelled", {}, error_mask=16)
-        self._workunit(31, "new")
+        self.add_workunit(28, "answered", answer, ann | running, **done)
+        self.add_workunit(29, "finished", bo | success | dict(validate_state=1), assimilate_state=2)
+        self.add_workunit(30, "cancelled", {}, error_mask=16)
+        self.add_workunit(31, "new")
         unpaid = dict(hostid=14, userid=5, output=b"unpaid", validate_state=1, id=501)
-        self._workunit(32, "unpaid", success | unpaid, canonical_resultid=501, assimilate_state=1)
+        self.add_workunit(32, "unpaid", success | unpaid, canonical_resultid=501, assimilate_state=1)
 
-    def _workunit(self, number, name, *results, **columns):
-        file, content = f"{name}.in", f"input of {name}".encode()
+    def add_workunit(self, number, name, *results, elements="", **columns):
+        file, content = f"{name.replace('/', '_')}.in", f"input of {name}".encode()
         self.write(f"download/{fanned(file)}", content)
         xml = f"""<file_info><name>{file}</name><url>{SITE}/files/{fanned(file)}</url>
             <md5_cksum>{hashlib.md5(content).hexdigest()}</md5_cksum><nbytes>{len(content)}</nbytes></file_info>
             <workunit><command_line>\n-n {number} & more\n</command_line>
-            <file_ref><file_name>{file}</file_name><open_name>in</open_name></file_ref></workunit>"""
+            <file_ref><file_name>{file}</file_name><open_name>in</open_name></file_ref>{elements}</workunit>"""
         self.insert("workunit", id=number, name=name, xml_doc=xml, **columns)
         for replica, result in enumerate(results):
             task, self._results = f"{name}_{replica}", self._results + 1

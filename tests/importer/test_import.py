@@ -12,9 +12,7 @@ from tests.importer.old_project import (
     KEYS,
     PROGRAM,
     SITE,
-    OldProject,
     fanned,
-    mariadb,
     old_name,
 )
 from tests.support.commands import Cli, wait_for
@@ -23,12 +21,6 @@ from tests.support.scheduler import Host
 from tests.support.uploads import size_query, upload_body
 
 HELD = ("running_0", "uploaded_0", "cut_0", "pair_2", "late_0", "answered_1")
-
-
-@pytest.fixture(scope="module")
-def old(tmp_path_factory):
-    with mariadb(tmp_path_factory.mktemp("mariadb")) as (port, cursor):
-        yield OldProject(tmp_path_factory.mktemp("boinc"), port, cursor)
 
 
 def contents(folder):
@@ -67,8 +59,11 @@ def test_a_dry_run_reports_what_an_import_does_and_both_leave_the_source_alone(o
     assert [line.partition(": ")[0] for line in dry["left"]] == [
         "config.xml <daily_result_quota>",
         "config.xml <shmem_key>",
+        "invitation codes, if there are any",
         "daemon `sim_assimilator --app sim`",
+        "download",
         "html",
+        "upload",
         "host 15",
         "workunit cancelled",
     ]
@@ -214,7 +209,7 @@ def test_files_alone_need_no_database_and_a_whole_import_may_follow(old, cli):
     [
         ("config.xml", "<boinc><daemons/></boinc>", "has no <config>"),
         ("config.xml", "<config><master_url>${base}/</master_url></config>", "placeholder ${base}"),
-        ("plan_class_spec.xml", "<plan_classes><plan_class/></plan_classes>", "needs a <name>"),
+        ("plan_class_spec.xml", "<plan_classes><plan_class><name>cut", "line 1: not well-formed"),
         ("keys/code_sign_public", "1024\nabc", "not a 1024-bit public key"),
     ],
 )

@@ -36,8 +36,8 @@ OUTPUT = """<output_template>
 </output_template>
 """
 OUTPUTS = (
-    OutputFile(open_name="a/b.tar", max_nbytes=2_000_000, gzip_when_done=True),
-    OutputFile(open_name="log", max_nbytes=10, copy=False, optional=True, no_validate=True),
+    OutputFile(open_name="log", max_nbytes=10, copy=False, optional=True, no_validate=True, name_ending="1"),
+    OutputFile(open_name="a/b.tar", max_nbytes=2_000_000, gzip_when_done=True, name_ending="0.tar"),
 )
 
 
@@ -110,12 +110,81 @@ async def test_each_line_of_standard_input_is_a_job(cli, app, connection, stored
     assert await connection.fetchval("SELECT array_agg(place ORDER BY id) FROM open_job") == [-3, 0]
 
 
+BARE = ("create-work", "--appname", "sim", "--wu_template", "bare_in")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--hr_class 385", {"hr_class": 0}),
+        ("--sub_appname Docking", {"sub_appname": "Docking"}),
+        ("--batch 4711", {"batch_number": 4711}),
+        (
+            "--credit 1.250 --delay_bound 600.5 --min_quorum 2.0",
+            {"credit": 1.25, "deadline": 600.5, "quorum": 2},
+        ),
+        ("--command_line first --command_line last", {"args": "last"}),
+        ("--rsc_fpops_bound 1e99 --max_total_results 99999", {"fpops_bound": 1e30, "max_tasks": 1000}),
+        ("--broadcast --min_quorum 1 --max_error_results 3 --max_total_results 5", {"broadcast": True}),
+        ("--wu_name run(7)~" + "x" * 184, {}),
+    ],
+)
+async def test_what_create_work_takes_is_taken(musterd, app, stored_jobs, connection, flags, expected):
+    Path("bare_in").write_text("<workunit></workunit>")
+    await musterd(*BARE, *flags.split())
+    [job] = (await stored_jobs()).values()
+    assert {field: getattr(job, field) for field in expected} == expected
+    assert await connection.fetchval("SELECT hr_class FROM open_job") == job.hr_class
+
+
+async def test_a_job_keeps_its_hr_class(musterd, app, connection):
+    Path("bare_in").write_text("<workunit></workunit>")
+    await musterd("app", "set", "sim", "--hr", "coarse")
+    await musterd(*BARE, "--hr_class", 386)
+    assert await connection.fetchval("SELECT hr_class FROM open_job") == 386
+
+
+async def test_help_and_verbose_go_anywhere(musterd, app):
+    Path("bare_in").write_text("<workunit></workunit>")
+    assert "--wu_template" in (await musterd(*BARE, "-help")).out
+    assert (await musterd(*BARE, "--wu_name", "w", "--verbose")).err == "created workunit; name w, ID 1\n"
+
+
+async def test_a_template_is_read_as_boinc_reads_it(musterd, app, stored_jobs, project):
+    (project.folder / "download").mkdir()
+    (project.folder / "download/staged").write_text("four")
+    Path("bare_in").write_text(
+        "<file_info><physical_name>staged</physical_name></file_info><!-- --old -->\n"
+        "<workunit><file_ref><open_name>in<open_name></file_ref><batch>9</batch>\n"
+        "<command_line>a & b &amp; c</command_line><max_delay>5</max_delay></workunit>"
+    )
+    printed = await musterd(*BARE, "--batch", 1)
+    assert (
+        "line 2: the second <open_name>" in printed.err and "line 3: <max_delay> has no effect" in printed.err
+    )
+    [job] = (await stored_jobs()).values()
+    assert (job.args, job.batch_number, job.inputs[0].open_name, job.inputs[0].nbytes) == (
+        "a & b & c",
+        9,
+        "in",
+        4,
+    )
+    Path("bare_in").write_text("<workunit><plan_class>cuda</plan_class></workunit>")
+    assert "add an app with --plan-class cuda" in await musterd.refused(*BARE)
+
+
+async def test_an_empty_line_is_a_job_if_the_command_is_enough(cli, app, stored_jobs):
+    Path("bare_in").write_text("<workunit></workunit>")
+    cli(*BARE, "--wu_name", "w", "--stdin", input="\n\n")
+    assert list(await stored_jobs()) == ["w_0", "w_1"]
+
+
 async def test_bad_flags_are_refused(musterd, app):
     for words, message in [
         (("--wu_nmae", "x"), "--wu_nmae: there is no such flag"),
         (("--priority",), "--priority lacks a value"),
         (("--min_quorum", "two"), "--min_quorum: 'two' is not a number"),
-        (("--hr_class", "3"), "not supported"),
+        (("--wu_id", "3"), "not supported"),
         (("--wu_template", "absent"), "there is no template absent"),
         (("one", "x", "--rsc_disk_bound", "0"), "disk must be between 1"),
     ]:
@@ -130,7 +199,12 @@ async def test_bad_flags_are_refused(musterd, app):
         ("<file_ref><copy_file>1</copy_file></file_ref>", "", "line 6: 2 <file_ref> cannot pair with 3"),
         ("<copy_file>1", "<copy_file>0", "line 9: a <file_ref> needs <open_name> or <copy_file/>"),
         ("<nbytes>7</nbytes>", "", "line 5: a file with a <url> needs"),
-        ("</workunit>", "", "line 13: Opening and ending tag mismatch"),
+        ("</workunit>", "", "line 13: not well-formed XML: Opening and ending tag mismatch"),
+        (
+            "<min_quorum>",
+            "<buda_app_name>a</buda_app_name><min_quorum>",
+            "line 11: <buda_app_name> is not supp",
+        ),
         ("<max_nbytes>10</max_nbytes>", "", "line 6: an output needs <max_nbytes>"),
         ("<file_name><OUTFILE_1/>", "<file_name><OUTFILE_2/>", "line 6: no <file_ref> names <OUTFILE_1/>"),
     ],

@@ -23,7 +23,8 @@ _RESERVED = re.compile(r"</trickle_down>|<result_name>|<time>|[\x00-\x08\x0b-\x1
 
 _HOST_OF_TASK = """
 SELECT host_id, r.name, batch_owner AS owner FROM job JOIN running_task r ON job_id = job.id
-WHERE job.name = ANY ($1) AND $2 IN (r.name, job.name || '_' || replica) ORDER BY r.name
+WHERE job.name = ANY (ARRAY(SELECT full_job_name(unnest($1::text[]))))
+    AND $2 IN (r.name, job.name || '_' || replica) ORDER BY r.name
 """
 # The client names the message's file by its time in whole seconds, so two for one task must not share one.
 _SEND = """

@@ -1,6 +1,8 @@
 """The flags of BOINC's create_work, which are also the words of its `--stdin` lines."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,19 +20,19 @@ from musterd.boinc.templates import (
     read_output_template,
 )
 from musterd.errors import MusterdError
+from musterd.model.apps import App
 from musterd.model.jobs import InputFile, JobSpec, NewJob
+from musterd.model.limits import MAX_AMOUNT, MAX_TASKS
 from musterd.model.submission import JobOptions, VersionedApp, join_args, make_spec
-from musterd.settings.units import parse_number, parse_whole_number
+from musterd.settings.units import parse_number
 
-_TEXTS = ("appname", "wu_name", "wu_template", "result_template", "batch", "config_dir", "owner", "d")
-_SWITCHES = ("stdin", "continue_on_error", "verbose")
+_TEXTS = ("appname", "wu_name", "wu_template", "result_template", "sub_appname", "config_dir", "owner", "d")
+_NUMBERS = ("batch", "hr_class")
+_SWITCHES = ("stdin", "continue_on_error", "verbose", "help", "h")
 _WHOLE_RUN = ("appname", "batch", "config_dir", "owner", *_SWITCHES)
 _TARGETS = ("target_host", "target_user", "target_team", "broadcast_user", "broadcast_team")
-_UNSUPPORTED = {
-    "hr_class": "a job takes the class of its first host",
-    "sub_appname": "give the app a title instead",
-    "wu_id": "jobs are made in one step",
-}
+# BOINC's scripts give these to every job, whether or not they apply to it.
+_ONLY_LIMITS = ("max_errors", "max_tasks", "max_successes", "size_class")
 _BOINC_NEEDS = {
     field: getattr(JobSpec(app_id=0), field) for field in ("fpops", "fpops_bound", "memory", "disk")
 }
@@ -44,7 +46,7 @@ class Work(Struct, kw_only=True):
     """Fields of JobOptions."""
     args: str = ""
     files: list[str | InputFile] = []
-    """Paths, and files on other servers."""
+    """Paths, and files that are stored or on other servers."""
 
 
 def parse_work(words: Iterable[str], command: Work | None = None) -> Work:
@@ -62,7 +64,7 @@ def parse_work(words: Iterable[str], command: Work | None = None) -> Work:
             raise MusterdError(f"{word} belongs on the command line")
         else:
             try:
-                _read_flag(work, flag, rest)
+                _read_flag(work, flag, rest, command.args if command else "")
             except StopIteration:
                 raise MusterdError(f"{word} lacks a value") from None
             except MusterdError as error:
@@ -70,115 +72,162 @@ def parse_work(words: Iterable[str], command: Work | None = None) -> Work:
     return work
 
 
-def _read_flag(work: Work, flag: str, rest: Iterator[str]) -> None:
+def read_number(text: str) -> float:
+    """As C reads it, so 1.250 is not ambiguous."""
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    if not math.isfinite(number := parse_number(text)):
+        raise MusterdError(f"{text!r} is too large")
+    return number
+
+
+def _whole(text: str) -> int:
+    return int(read_number(text))
+
+
+def _read_flag(work: Work, flag: str, rest: Iterator[str], shared_args: str) -> None:
     if flag in _TEXTS:
         work.flags[flag] = next(rest)
+    elif flag in _NUMBERS:
+        work.flags[flag] = str(_whole(next(rest)))
     elif flag in _SWITCHES:
         work.flags[flag] = ""
     elif flag == "command_line":
-        work.args = join_args(work.args, next(rest)) or work.args
+        work.args = join_args(shared_args, next(rest)) or shared_args
     elif flag == "remote_file":
-        work.files.append(_remote_file((next(rest),), parse_whole_number(next(rest)), next(rest).lower()))
+        work.files.append(remote_file((next(rest),), _whole(next(rest)), next(rest).lower()))
     else:
         work.options |= _read_option(flag, rest)
 
 
 def _read_option(flag: str, rest: Iterator[str]) -> dict[str, Any]:
     if flag in AMOUNTS:
-        return {AMOUNTS[flag]: parse_number(next(rest))}
+        return {AMOUNTS[flag]: read_number(next(rest))}
     if flag in COUNTS:
-        return {COUNTS[flag]: parse_whole_number(next(rest))}
+        return {COUNTS[flag]: _whole(next(rest))}
     if flag in _TARGETS:
         how, _, kind = flag.partition("_")
         return {"target": f"{kind}:{next(rest)}", "broadcast": how == "broadcast"}
     if flag == "broadcast":
         return {"target": None, "broadcast": True}
     if flag == "app_version_num":
-        return {"version": str(parse_whole_number(next(rest))).lstrip("0") or None}
+        return {"version": str(_whole(next(rest))).lstrip("0") or None}
     if flag == "keywords":
-        return {"keywords": tuple(map(parse_whole_number, next(rest).split()))}
+        return {"keywords": tuple(map(_whole, next(rest).split()))}
     if flag == "queue":
         return {"queue": next(rest)}
-    if flag in _UNSUPPORTED:
-        raise MusterdError(f"not supported: {_UNSUPPORTED[flag]}")
+    if flag == "wu_id":
+        raise MusterdError("not supported: a job is made in one step, so none exists before its work")
     raise MusterdError("there is no such flag; `musterd create-work --help` lists them")
 
 
-def _remote_file(urls: tuple[str, ...], nbytes: int, md5: str) -> InputFile:
+def remote_file(urls: tuple[str, ...], nbytes: int, md5: str) -> InputFile:
     return InputFile(name=f"jf_{md5}", open_name=f"jf_{md5}", nbytes=nbytes, md5=md5, urls=urls)
 
 
-class WorkMaker:
-    """Applies templates. They are looked for in the current folder, then in the project's `folder`."""
+class Templates:
+    """Finds an app's templates in the first of `folders` that has them, and reads each once."""
 
-    def __init__(
-        self, offer: VersionedApp, owner: str, folder: Path, add_input: Callable[[str], InputFile]
-    ) -> None:
-        self._offer, self._owner, self._folder, self._add_input = offer, owner, folder, add_input
-        self._always_copy = offer.ordinary  # such a program cannot follow the client's link files
-        self._input_template = lru_cache(maxsize=100)(self._read_input_template)
-        self._output_template = lru_cache(maxsize=100)(self._read_output_template)
-        self._spec = lru_cache(maxsize=1000)(self._make_spec)
+    def __init__(self, app: App, *folders: Path) -> None:
+        self._app, self._folders = app, folders
+        self.input = lru_cache(maxsize=100)(self._read_input)
+        self.output = lru_cache(maxsize=100)(self._read_output)
+        self.notes: list[str] = []
+        """What was repaired or ignored in them."""
 
-    def job(self, work: Work, name: str, origin: str = "") -> NewJob:
-        template = self._input_template(work.flags.get("wu_template"))
-        if template and template.args and work.args:
-            raise MusterdError(f"{template.path} has a command line, so --command_line cannot give one")
-        options = work.options | template.options if template else dict(work.options)
-        priority = options.pop("priority", None)
-        inputs = self._inputs(work.files, template)
-        args = work.args or (template.args if template else "")
-        self._offer.check_inputs(inputs)
-        self._offer.check_args(args)
-        return NewJob(
-            name=name,
-            args=args,
-            inputs=inputs,
-            priority=priority,
-            spec=self._spec(tuple(options.items()), tuple(work.options), work.flags.get("result_template")),
-            origin=origin,
-        )
+    def _read_input(self, name: str | None) -> InputTemplate | None:
+        if not (path := self._find(name, "in")):
+            return None
+        template = read_input_template(path)
+        self.notes += template.notes
+        return template
+
+    def _read_output(self, name: str | None) -> OutputTemplate:
+        path = self._find(name, "out")
+        template = read_output_template(path) if path else OutputTemplate(self._app.outputs)
+        self.notes += template.notes
+        return template
 
     def _find(self, name: str | None, suffix: str) -> Path | None:
-        relative = Path(name or f"templates/{self._offer.app.name}_{suffix}")
-        found = next((path for path in (relative, self._folder / relative) if path.is_file()), None)
+        paths = (folder / (name or f"templates/{self._app.name}_{suffix}") for folder in self._folders)
+        found = next(filter(Path.is_file, paths), None)
         if name and not found:
-            raise MusterdError(f"there is no template {name}, here or in {self._folder}")
+            raise MusterdError(f"there is no template {name} in {' or '.join(map(str, self._folders))}")
         return found
 
-    def _read_input_template(self, name: str | None) -> InputTemplate | None:
-        path = self._find(name, "in")
-        return read_input_template(path) if path else None
 
-    def _read_output_template(self, name: str | None) -> OutputTemplate:
-        path = self._find(name, "out")
-        return read_output_template(path) if path else OutputTemplate(self._offer.app.outputs)
+class WorkMaker:
+    """Makes jobs from flags and templates. Where both give an option, the template's counts."""
+
+    def __init__(
+        self, offer: VersionedApp, owner: str, add_input: Callable[[str], InputFile], hr_type: int
+    ) -> None:
+        """`hr_type` is the project's homogeneous redundancy. Without any, a job's class means nothing."""
+        self._has_hr = bool(hr_type or offer.app.hr_type)
+        self._offer, self._owner, self._add_input = offer, owner, add_input
+        self._always_copy = offer.ordinary  # such a program cannot follow the client's link files
+        self._spec = lru_cache(maxsize=1000)(self._make_spec)
+
+    def job(
+        self, work: Work, template: InputTemplate | None, outputs: OutputTemplate, name: str, origin: str = ""
+    ) -> NewJob:
+        options, args = dict(work.options), work.args
+        fields: dict[str, object] = {
+            "batch_number": int(work.flags.get("batch", -1)),
+            "hr_class": int(work.flags.get("hr_class", 0)) * self._has_hr,
+            "sub_appname": work.flags.get("sub_appname", ""),
+        }
+        if template:
+            if template.args and args:
+                raise MusterdError(f"{template.path} has a command line, so --command_line cannot give one")
+            options, args = options | template.options, args or template.args
+            fields["sub_appname"] = fields["sub_appname"] or template.sub_appname
+            if template.batch is not None:
+                fields["batch_number"] = template.batch
+            if template.plan_class:
+                fields["version_num"] = self._offer.version_for_class(template.plan_class)
+        priority = options.pop("priority", None)
+        inputs = self._inputs(work.files, template)
+        self._offer.check_inputs(inputs)
+        self._offer.check_args(args)
+        spec = self._spec(tuple(options.items()), tuple(work.options), outputs, tuple(fields.items()))
+        return NewJob(name=name, args=args, inputs=inputs, priority=priority, spec=spec, origin=origin)
 
     def _make_spec(
-        self, given: tuple[tuple[str, Any], ...], flags: tuple[str, ...], result_template: str | None
+        self,
+        given: tuple[tuple[str, Any], ...],
+        flags: tuple[str, ...],
+        template: OutputTemplate,
+        fields: tuple[tuple[str, Any], ...],
     ) -> JobSpec:
         """One template serves jobs of every kind, so only the `flags` must have an effect."""
         options = _BOINC_NEEDS | dict(given)
         if "fpops_bound" not in dict(given):
             options["fpops_bound"] *= max(1, options["fpops"] / _BOINC_NEEDS["fpops"])
+        for bound in ("fpops_bound", "disk"):  # scripts write 1e99 for no bound
+            options[bound] = min(options[bound], MAX_AMOUNT)
         options["fpops"] = min(options["fpops"], options["fpops_bound"])
         options["replicas"] = max(options.get("replicas", 1), options.get("quorum", 1))
         for limit in options.keys() & {"max_tasks", "max_successes"}:
             options[limit] = max(options[limit], options["replicas"])
-        template = self._output_template(result_template)
+        for limit in options.keys() & {"max_errors", "max_tasks", "max_successes"}:
+            options[limit] = min(options[limit], MAX_TASKS)
+        if "queue" not in flags:
+            flags = tuple(flag for flag in flags if flag not in _ONLY_LIMITS)
         return replace(
             make_spec(self._offer, self._owner, JobOptions(**options)),
             outputs=tuple(replace(one, copy=one.copy or self._always_copy) for one in template.outputs),
             report_immediately=template.report_immediately,
             given=flags,
+            **dict(fields),
         )
 
     def _inputs(self, files: list[str | InputFile], template: InputTemplate | None) -> tuple[InputFile, ...]:
         if template is None:
             return tuple(self._input(file, InputSlot()) for file in files)
-        wanted = sum(not slot.physical_name for slot in template.slots)
-        if wanted != len(files):
-            raise MusterdError(f"{template.path} takes {wanted} input files, not {len(files)}")
+        if template.files_wanted != len(files):
+            raise MusterdError(f"{template.path} takes {template.files_wanted} input files, not {len(files)}")
         given = iter(files)
         return tuple(self._input(slot.physical_name or next(given), slot) for slot in template.slots)
 
@@ -186,7 +235,7 @@ class WorkMaker:
         if isinstance(source, InputFile):
             file = source
         elif slot.urls:
-            file = _remote_file(tuple(url + source for url in slot.urls), slot.nbytes, slot.md5)
+            file = remote_file(tuple(url + source for url in slot.urls), slot.nbytes, slot.md5)
             file = replace(file, open_name=source)
         else:
             file = self._add_input(source)

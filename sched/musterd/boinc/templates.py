@@ -1,10 +1,12 @@
 """BOINC's input and output templates."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from musterd.boinc.lenient_xml import LenientXmlFile
 from musterd.boinc.xml_files import Element, XmlFile, text, texts
 from musterd.model.jobs import OutputFile
 
@@ -31,6 +33,13 @@ COUNTS = {
 _INPUT_TAGS = ("physical_name", "sticky", "executable", "url", "md5_cksum", "nbytes")
 _OUTPUT_TAGS = ("name", "max_nbytes", "gzip_when_done")
 _IGNORED_INPUT_TAGS = ("number", "no_delete", "gzip", "gzip_when_done", "report_on_rpc", "sticky_lifetime")
+_IGNORED_INPUT_TAGS += ("gzipped_nbytes",)
+_WORKUNIT_TEXTS = ("command_line", "plan_class", "sub_appname")
+# Without these a job would run on hosts that it does not suit, or lack its program.
+_REFUSED = {
+    "buda_app_name": "make that Docker app an app of its own with `musterd app add`",
+    "coproc": "give the app a version with a GPU plan class",
+}
 _IGNORED_OUTPUT_TAGS = ("generated_locally", "upload_when_present", "url", "upload_url", "no_delete")
 
 
@@ -54,11 +63,21 @@ class InputTemplate(Struct, frozen=True, kw_only=True):
     args: str
     options: dict[str, Any]
     """Fields of JobOptions."""
+    batch: int | None
+    plan_class: str
+    sub_appname: str
+    notes: list[str]
+    """What was repaired or ignored."""
+
+    @property
+    def files_wanted(self) -> int:
+        return sum(not slot.physical_name for slot in self.slots)
 
 
 class OutputTemplate(Struct, frozen=True):
     outputs: tuple[OutputFile, ...]
     report_immediately: bool = False
+    notes: tuple[str, ...] = ()
 
 
 def _only(xml: XmlFile, tag: str) -> Element:
@@ -69,10 +88,12 @@ def _only(xml: XmlFile, tag: str) -> Element:
     return found[0]
 
 
-def read_input_template(path: Path) -> InputTemplate:
-    xml = XmlFile(path, "input_template")
+def read_input_template(path: Path, content: str | None = None) -> InputTemplate:
+    xml = LenientXmlFile(path, "input_template", content)
     workunit = _only(xml, "workunit")
-    xml.expect(workunit, "file_ref", "command_line", "batch", *AMOUNTS, *COUNTS)
+    for element in workunit.iterchildren(*_REFUSED):
+        raise xml.error(element, f"<{element.tag!s}> is not supported: {_REFUSED[str(element.tag)]}")
+    xml.expect(workunit, "file_ref", "batch", *_WORKUNIT_TEXTS, *AMOUNTS, *COUNTS)
     infos, references = xml.root.findall("file_info"), workunit.findall("file_ref")
     if len(infos) != len(references):
         raise xml.error(workunit, f"{len(references)} <file_ref> cannot pair with {len(infos)} <file_info>")
@@ -80,11 +101,16 @@ def read_input_template(path: Path) -> InputTemplate:
     for tag, field in (AMOUNTS | COUNTS).items():
         if (number := xml.number(workunit, tag)) is not None:
             options[field] = int(number) if tag in COUNTS else number
+    batch = xml.number(workunit, "batch")
     return InputTemplate(
         path=path,
         slots=[_slot(xml, info, reference) for info, reference in zip(infos, references, strict=True)],
         args=" ".join(map(str.strip, text(workunit, "command_line").splitlines())),
         options=options,
+        batch=None if batch is None else int(batch),
+        plan_class=text(workunit, "plan_class"),
+        sub_appname=text(workunit, "sub_appname"),
+        notes=xml.notes,
     )
 
 
@@ -109,8 +135,9 @@ def _slot(xml: XmlFile, info: Element, reference: Element) -> InputSlot:
     return slot
 
 
-def read_output_template(path: Path) -> OutputTemplate:
-    xml = XmlFile(path, "output_template")
+def read_output_template(path: Path, content: str | None = None) -> OutputTemplate:
+    """The outputs are in the order of their `file_ref`s, in which scripts get them."""
+    xml = LenientXmlFile(path, "output_template", content)
     result = _only(xml, "result")
     xml.expect(result, "file_ref", "report_immediately")
     references: dict[str, Element] = {}
@@ -118,19 +145,26 @@ def read_output_template(path: Path) -> OutputTemplate:
         name = _upload_name(xml, reference, "file_name")
         if references.setdefault(name, reference) is not reference:
             raise xml.error(reference, f"two <file_ref> name {name}")
-    outputs = []
-    for info in xml.root.findall("file_info"):
-        name = _upload_name(xml, info, "name")
+    infos = {_upload_name(xml, info, "name"): info for info in xml.root.findall("file_info")}
+    for name, info in infos.items():
         if name not in references:
             raise xml.error(info, f"no <file_ref> names {name}")
-        outputs.append(_output(xml, info, references.pop(name)))
-    for name, reference in references.items():
-        raise xml.error(reference, f"no <file_info> is named {name}")
-    return OutputTemplate(tuple(outputs), xml.flag(result, "report_immediately"))
+    outputs = []
+    for number, (name, reference) in enumerate(references.items()):
+        if name not in infos:
+            raise xml.error(reference, f"no <file_info> is named {name}")
+        outputs.append(_output(xml, infos[name], reference, name_ending(name, number)))
+    return OutputTemplate(tuple(outputs), xml.flag(result, "report_immediately"), tuple(xml.notes))
+
+
+def name_ending(upload_name: str, number: int) -> str:
+    """`OutputFile.name_ending`, from a name in a template or from one that BOINC made of it."""
+    found = re.search(r"(?:<OUTFILE_|.*_r[0-9]+_)([0-9]+)(?:/>)?([\w.+-]{0,30})$", upload_name, re.ASCII)
+    ending = found[1] + found[2] if found else ""
+    return "" if ending == str(number) else ending
 
 
 def _upload_name(xml: XmlFile, parent: Element, tag: str) -> str:
-    """It only pairs a reference with its file: uploads are named by the server."""
     element = parent.find(tag)
     if element is None:
         raise xml.error(parent, f"<{parent.tag!s}> needs <{tag}>")
@@ -138,7 +172,7 @@ def _upload_name(xml: XmlFile, parent: Element, tag: str) -> str:
     return text(parent, tag) + "".join(macros)
 
 
-def _output(xml: XmlFile, info: Element, reference: Element) -> OutputFile:
+def _output(xml: XmlFile, info: Element, reference: Element, ending: str) -> OutputFile:
     xml.expect(info, *_OUTPUT_TAGS, *_IGNORED_OUTPUT_TAGS)
     xml.expect(reference, "file_name", "open_name", "copy_file", "optional", "no_validate")
     max_nbytes = xml.number(info, "max_nbytes")
@@ -153,4 +187,5 @@ def _output(xml: XmlFile, info: Element, reference: Element) -> OutputFile:
         optional=xml.flag(reference, "optional"),
         gzip_when_done=xml.flag(info, "gzip_when_done"),
         no_validate=xml.flag(reference, "no_validate"),
+        name_ending=ending,
     )

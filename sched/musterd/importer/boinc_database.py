@@ -13,6 +13,9 @@ from musterd.errors import MusterdError
 
 Row = SimpleNamespace
 
+RETIRED = 4
+"""The state of a batch whose submitter needs it no more."""
+
 _PAGE = 1000
 _SOCKETS = ("/run/mysqld/mysqld.sock", "/var/lib/mysql/mysql.sock")
 _CREDIT = "create_time, total_credit, expavg_credit, expavg_time"
@@ -22,6 +25,7 @@ _COLUMNS = {
     "app": "*",
     "app_version": "*",
     "assignment": "*",
+    "batch": "*",
     "workunit": "*",
     "team": f"id, name, {_CREDIT}",
     "user": f"""id, email_addr, name, authenticator, passwd_hash, cross_project_id, teamid, venue,
@@ -29,10 +33,12 @@ _COLUMNS = {
     "host": f"""id, userid, rpc_seqno, rpc_time, venue, max_results_day, host_cpid, domain_name, last_ip_addr,
         p_ncpus, p_vendor, p_model, p_fpops, m_nbytes, os_name, os_version, {_CREDIT}""",
 }
-# Not yet handed to the project, or with a task that may still earn credit.
+# Not yet handed to the project, with a task that may still earn credit, or awaited by a submitter.
 _UNFINISHED = """AND (assimilate_state <> 2 OR EXISTS (
     SELECT 1 FROM result r WHERE r.workunitid = workunit.id
-    AND (r.server_state = 4 OR (r.outcome = 1 AND r.validate_state IN (0, 4)))))"""
+    AND (r.server_state = 4 OR (r.outcome = 1 AND r.validate_state IN (0, 4)))) {})"""
+_AWAITED = f"OR batch IN (SELECT id FROM batch JOIN user_submit USING (user_id) WHERE state <> {RETIRED})"
+_SUBMITTERS = "SELECT s.*, seti_id FROM user_submit s JOIN user ON id = user_id"
 _RESULTS = """
 SELECT r.id, workunitid, r.name, server_state, outcome, validate_state, hostid, r.userid, app_version_id,
     sent_time, report_deadline, received_time, cpu_time, elapsed_time, flops_estimate, exit_status,
@@ -58,10 +64,12 @@ class BoincDatabase:
         self._cursor.execute("SET character_set_results = binary")
         self._cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         self._cursor.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+        self.tables: set[str] = {name for row in self._fetch("SHOW TABLES") for name in vars(row).values()}
+        self._has_submitters = {"batch", "user_submit", "user_submit_app"} <= self.tables
 
     def pages(self, table: str) -> Iterator[list[Row]]:
         """In the order of ids. Of workunits, only the unfinished."""
-        only = _UNFINISHED if table == "workunit" else ""
+        only = _UNFINISHED.format(_AWAITED * self._has_submitters) if table == "workunit" else ""
         query = f"SELECT {_COLUMNS[table]} FROM `{table}` WHERE id > %s {only} ORDER BY id LIMIT {_PAGE}"
         after = 0
         while rows := self._fetch(query, after):
@@ -74,6 +82,24 @@ class BoincDatabase:
     def last_id(self, table: str) -> int:
         return int(self._fetch(f"SELECT coalesce(max(id), 0) AS id FROM `{table}`")[0].id)
 
+    def has_rows(self, table: str) -> bool:
+        quoted = table.replace("`", "``").replace("%", "%%")
+        return bool(self._fetch(f"SELECT 1 FROM `{quoted}` LIMIT 1"))
+
+    def submitters(self) -> list[Row]:
+        return self._fetch(_SUBMITTERS) if self._has_submitters else []
+
+    def submitters_apps(self) -> list[Row]:
+        return self._fetch("SELECT user_id, app_id FROM user_submit_app") if self._has_submitters else []
+
+    def batches(self) -> list[Row]:
+        return self.rows("batch") if self._has_submitters else []
+
+    def last_batch(self) -> int:
+        """A workunit's batch need not have a row."""
+        named = int(self._fetch("SELECT coalesce(max(batch), 0) AS id FROM workunit")[0].id)
+        return max(named, self.last_id("batch") if self._has_submitters else 0)
+
     def results_of(self, workunits: list[Row]) -> dict[int, list[Row]]:
         results = defaultdict(list)
         for result in self._fetch(_RESULTS, [workunit.id for workunit in workunits]):
@@ -82,7 +108,7 @@ class BoincDatabase:
 
     def consents_of(self, users: list[Row]) -> list[Row]:
         """To the statistics export, oldest first. Older versions of BOINC record none."""
-        if not self._fetch("SHOW TABLES LIKE 'consent'"):
+        if "consent" not in self.tables:
             return []
         return self._fetch(_CONSENTS, users[0].id, users[-1].id)
 

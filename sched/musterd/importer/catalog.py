@@ -3,15 +3,13 @@
 from musterd.errors import MusterdError
 from musterd.importer import documents
 from musterd.importer.boinc_database import BoincDatabase, Row
-from musterd.importer.folder import OldFolder
+from musterd.importer.folder import OldFolder, app_of
 from musterd.importer.report import Report
 from musterd.importer.transfer import Transfer
 from musterd.model.apps import App, AppVersion
 from musterd.model.limits import check_version
-from musterd.model.result_options import Handling
 from musterd.model.version_numbers import with_release
 
-_APP_FLAGS = ("beta", "deprecated", "homogeneous_app_version", "non_cpu_intensive", "fraction_done_exact")
 _APP_OPTIONS_LEFT = {
     "n_size_classes": "set size_classes for the whole project",
     "locality_scheduling": "jobs with sticky inputs always prefer the hosts that have them",
@@ -21,17 +19,8 @@ _APP_OPTIONS_LEFT = {
 def read_apps(source: BoincDatabase, folder: OldFolder, report: Report) -> dict[int, App]:
     apps, rows = {}, source.rows("app")
     for row in rows:
-        app = App(
-            id=row.id,
-            name=row.name,
-            title=row.user_friendly_name,
-            hr_type=row.homogeneous_redundancy if row.homogeneous_redundancy in (1, 2) else 0,
-            min_version=row.min_version,
-            handling=Handling(adaptive_quorum=row.target_nresults if row.target_nresults > 1 else 0),
-            **{name: bool(getattr(row, name, 0)) for name in _APP_FLAGS},  # type: ignore[arg-type]
-        )
         try:
-            apps[app.id] = folder.complete(app)
+            apps[row.id] = folder.complete(app_of(row))
         except MusterdError as error:
             report.leave_row("app", row.name, str(error))
         for column, why in _APP_OPTIONS_LEFT.items():

@@ -6,28 +6,49 @@ from pathlib import Path
 
 import msgspec
 
+from musterd.boinc.lenient_xml import LenientXmlFile
 from musterd.boinc.xml_files import Element, XmlFile, text
+from musterd.clock import HOUR
 from musterd.errors import MusterdError
+from musterd.importer.access import restrict_access
 from musterd.importer.report import Report
 from musterd.settings.loader import ALIASES, SETTINGS, load_settings
+from musterd.text_files import read_text
 
 _SERVER_SETTINGS = {"long_name", "master_url", "maintenance_delay", "disable_account_creation"}
 _LISTS = {"ban_os", "ban_cpu", "file_delete_regex"}
-_RENAMED = ALIASES | {"upload_url": "old_upload_url", "download_url": "old_download_url"}
+_RENAMED = ALIASES | {
+    "upload_url": "old_upload_url",
+    "download_url": "old_download_url",
+    "report_max": "max_results_accepted",
+    "grace_period_hours": "report_grace_period",
+    "disable_web_account_creation": "no_web_account_creation",
+}
 _POLICIES = {"sched_old": "array", "matchmaker": "matchmaker"}
-_OFF_UNLESS_GIVEN = ("one_result_per_user_per_wu", "one_result_per_host_per_wu")
+# Where ours differ.
+_BOINC_DEFAULTS = {
+    "one_result_per_user_per_wu": False,
+    "one_result_per_host_per_wu": False,
+    "send_result_abort": False,
+    "keyword_sched": False,
+    "daily_result_quota": 0,
+}
+_AMD_K6 = "AMD.*\t.*Family 5 Model 8 Stepping 0"
 _USED = {"db_host", "db_name", "db_user", "db_passwd", "key_dir", "download_dir", "upload_dir"}
-_USED |= {"uldl_dir_fanout"}
+_USED |= {"uldl_dir_fanout", "non_cpu_intensive", "no_amd_k6", "recaptcha_private_key"}
 _CERTIFICATES = "tasks sent from now on always have upload certificates"
 _REASONS = {
     "dont_generate_upload_certificates": _CERTIFICATES,
     "ignore_upload_certificates": _CERTIFICATES,
     "shmem_work_items": "musterd's larger default suits its slot array",
     "locality_scheduling": "musterd prefers jobs whose sticky files a host has, but makes no jobs on demand",
+    "size_classes": "set size_classes to the number of classes",
+    "user_filter": "imported jobs go only to the user whose id is their batch; give new ones --target_user",
     "resend_lost_results": "lost tasks are always sent again",
     "enable_assignment": "targeted jobs are always on",
     "enable_assignment_multi": "broadcast jobs are always on",
 }
+_LIMITS = ("total_limit", "cpu_limit", "gpu_limit")
 _SCHEDULER = re.compile(r"<scheduler>\s*(\S+?)\s*</scheduler>")
 
 
@@ -38,12 +59,12 @@ class Config:
         self.folder = folder
         if not (folder / "config.xml").is_file():
             raise MusterdError(f"{folder} has no config.xml: name the folder of a BOINC project")
-        self.xml = XmlFile(folder / "config.xml", "boinc")
+        self.xml = LenientXmlFile(folder / "config.xml", "boinc")
         config = self.xml.root.find("config")
         if config is None:
             raise MusterdError(f"{self.xml.path} has no <config>, so it is only a part of a project's file")
         self._options: dict[str, list[str]] = {}
-        for element in config:
+        for element in config.xpath("*[not(self::daemons or self::tasks)]"):
             self._options.setdefault(str(element.tag), []).append((element.text or "").strip())
         for override in overrides:
             name, equals, value = override.partition("=")
@@ -78,7 +99,8 @@ class Config:
     def settings(self, report: Report) -> dict[str, object]:
         if not self.text("master_url"):
             raise MusterdError(f"{self.xml.path} has no <master_url>; give --set master_url=URL")
-        settings: dict[str, object] = dict.fromkeys(_OFF_UNLESS_GIVEN, False)
+        settings: dict[str, object] = dict(_BOINC_DEFAULTS)
+        report.repaired += self.xml.notes
         for option in self._options:
             name = _RENAMED.get(option, option)
             if option in _POLICIES:
@@ -87,16 +109,14 @@ class Config:
             elif option in _REASONS or not (_is_carried(name) or option in _USED):
                 report.leave(f"config.xml <{option}>", _REASONS.get(option, "musterd has no such option"))
             elif option not in _USED:
-                value = self._options[option] if name in _LISTS else self.text(option)
-                if SETTINGS[name].type is bool:
-                    value = str(int(self.flag(option)))
-                try:
-                    settings[name] = _checked(name, value)
-                except MusterdError as error:
-                    why = str(error).partition(": ")[2]
-                    if name == "master_url":
-                        raise MusterdError(f"{self.xml.path}: {why}") from None
-                    report.leave(f"config.xml <{option}>", why)
+                for value in self._options[option] if name in _LISTS else [self._value(option, name, report)]:
+                    self._set(settings, name, value, f"config.xml <{option}>", report)
+        if self.flag("no_amd_k6"):
+            self._set(settings, "ban_cpu", _AMD_K6, "config.xml <no_amd_k6>", report)
+        if (path := self.folder / "file_delete_regex").is_file():
+            for pattern in read_text(path).split():
+                self._set(settings, path.name, pattern, path.name, report)
+        restrict_access(self.folder, lambda name: self._options.get(name, [""])[-1], settings, report)
         if limits := self._job_limits(report):
             settings["max_jobs_in_progress"] = limits
         schedulers = self.folder / "html/user/schedulers.txt"
@@ -104,10 +124,36 @@ class Config:
             settings["old_scheduler_urls"] = _SCHEDULER.findall(schedulers.read_text(errors="replace"))
         return settings
 
+    def _value(self, option: str, name: str, report: Report) -> str:
+        if SETTINGS[name].type is bool:
+            return str(int(self.flag(option)))
+        value = self.text(option)
+        if not value and isinstance(_checked(name, None), int | float):
+            report.repaired.append(f"{self.xml.path}: the empty <{option}> is read as 0")
+            return "0"
+        if option == "grace_period_hours" and re.fullmatch(r"[0-9]*\.?[0-9]+", value):
+            return str(int(float(value) * HOUR))
+        return value
+
+    def _set(self, settings: dict[str, object], name: str, value: str, origin: str, report: Report) -> None:
+        """A list gains the value. Of two options for one switch, the one that is on counts."""
+        try:
+            checked = _checked(name, msgspec.json.encode([value]).decode() if name in _LISTS else value)
+        except MusterdError as error:
+            why = str(error).partition(": ")[2]
+            if name == "master_url":
+                raise MusterdError(f"{self.xml.path}: {why}") from None
+            report.leave(origin, why)
+            return
+        earlier = settings.get(name)
+        if isinstance(earlier, list | tuple):
+            checked = [*earlier, value]
+        settings[name] = earlier is True or checked
+
     def _job_limits(self, report: Report) -> list[dict[str, object]]:
         if not (self.folder / "config_aux.xml").is_file():
             return []
-        xml = XmlFile(self.folder / "config_aux.xml", "config")
+        xml = LenientXmlFile(self.folder / "config_aux.xml", "config")
         limits = []
         for section in xml.root:
             if section.tag != "max_jobs_in_progress":
@@ -115,8 +161,9 @@ class Config:
                 continue
             xml.expect(section, "project", "app")
             for scope in section:
-                xml.expect(scope, "app_name", "total_limit", "cpu_limit", "gpu_limit")
-                limits += [_job_limit(xml, scope, limit) for limit in scope if limit.tag != "app_name"]
+                xml.expect(scope, "app_name", *_LIMITS)
+                limits += [_job_limit(xml, scope, limit) for limit in scope.iterchildren(*_LIMITS)]
+        report.repaired += xml.notes
         return limits
 
 
@@ -132,10 +179,10 @@ def _job_limit(xml: XmlFile, scope: Element, limit: Element) -> dict[str, object
 def _is_carried(name: str) -> bool:
     if name in _SERVER_SETTINGS or name in _RENAMED.values():
         return True
-    return name in SETTINGS and SETTINGS[name].group in ("dispatch", "lifecycle")
+    return name in SETTINGS and SETTINGS[name].group in ("dispatch", "lifecycle", "volunteers")
 
 
-def _checked(name: str, value: str | list[str]) -> object:
-    written = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    settings = load_settings(None, [f"{name}={written}"])
+def _checked(name: str, written: str | None) -> object:
+    """The setting's value, or for None its default."""
+    settings = load_settings(None, [] if written is None else [f"{name}={written}"])
     return msgspec.to_builtins(getattr(getattr(settings, SETTINGS[name].group), name))

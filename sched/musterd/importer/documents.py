@@ -18,6 +18,12 @@ def size(xml: str, tag: str) -> int:
     return int(min(float(value(xml, tag) or 0), 2**53))
 
 
+def other_tags(xml: str, *known: str) -> set[str]:
+    """Those of a workunit's own elements that are not known."""
+    own = re.sub(r"<(file_ref|command_line)>.*?</\1>", "", "".join(blocks(xml, "workunit")), flags=re.DOTALL)
+    return set(re.findall(r"<(\w{1,64})\s*/?>", own)).difference(known)
+
+
 def flag(xml: str, tag: str) -> bool:
     return re.search(rf"<{tag}\s*/>|<{tag}>\s*[1-9]", xml) is not None
 

@@ -1,6 +1,5 @@
 """All that is read from a BOINC project's folder, and what of it is written to ours."""
 
-import shlex
 import shutil
 import tomllib
 from collections.abc import Iterable
@@ -10,31 +9,29 @@ import msgspec
 from msgspec.structs import replace
 
 from musterd.boinc import signing
-from musterd.boinc.templates import OutputTemplate, read_input_template, read_output_template
-from musterd.boinc.xml_files import XmlFile, text
+from musterd.boinc.lenient_xml import LenientXmlFile
+from musterd.boinc.templates import InputTemplate, OutputTemplate, read_input_template, read_output_template
+from musterd.boinc.xml_files import text
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.errors import MusterdError
 from musterd.fsync import make_folder, replace_file, sync_file, write_new
-from musterd.importer import unchosen
+from musterd.importer.boinc_database import Row
 from musterd.importer.config import Config
+from musterd.importer.daemons import Daemons
+from musterd.importer.leftovers import list_unread_files
 from musterd.importer.report import Report
+from musterd.importer.transfer import find_file
 from musterd.model.apps import App
 from musterd.model.limits import check_app
 from musterd.model.result_options import Handling
-from musterd.project.folder import SETTINGS_FILE, Project
+from musterd.project.folder import SETTINGS_FILE, STAGED_FOLDER, Project
 from musterd.project.keys import PRIVATE_KEY, PUBLIC_KEY
 from musterd.scheduler.catalog_cache import PLAN_CLASS_FILE
 from musterd.text_files import read_text
 
-_BUILT_IN = {"feeder", "transitioner", "file_deleter", "db_purge", "antique_file_deleter", "update_stats"}
-_VALIDATORS = {"sample_trivial_validator": "any", "sample_bitwise_validator": "bytewise"}
+_APP_FLAGS = ("beta", "deprecated", "homogeneous_app_version", "non_cpu_intensive", "fraction_done_exact")
+_APP_NUMBERS = ("homogeneous_redundancy", "min_version", "target_nresults")
 _KEY_FILES = (PUBLIC_KEY, PRIVATE_KEY, "old_key_*", "signature_*")
-_UNREAD_FILES = {
-    "project_files.xml": "musterd sends no icons or slide shows",
-    "gui_urls.xml": "musterd sends no web links",
-    "file_delete_regex": "put its patterns in the setting file_delete_regex",
-    "html": "musterd has no forums, profiles or other web pages",
-}
 
 
 class OldFolder:
@@ -44,22 +41,25 @@ class OldFolder:
         self.config, self._folder, self._report = Config(folder, overrides), folder, report
         report.settings = self.config.settings(report)
         self.keys = self._read_keys()
-        self._copies: list[Path] = []
+        self._copies: dict[Path, Path] = {}
+        """Each file's path in our folder."""
         self.output_templates: dict[str, OutputTemplate] = {}
         """By their path in the project."""
-        self._handlings: dict[str, Handling] = {}
         self._read_plan_classes()
         self._read_templates()
-        self._read_daemons()
-        for name, why in _UNREAD_FILES.items():
-            if (folder / name).exists():
-                report.leave(name, why)
+        self._daemons = Daemons(self.config, report)
+        self._copies |= {path: path.relative_to(folder) for path in self._daemons.scripts}
+        list_unread_files(folder, self._copies, report)
 
     def complete(self, app: App) -> App:
         """Adds what the folder says of the app."""
         template = self.output_templates.get(f"templates/{app.name}_out", OutputTemplate(()))
-        handling = self._handlings.get(app.name, Handling())
-        handling = replace(handling, adaptive_quorum=app.handling.adaptive_quorum)
+        handling = replace(self._daemons.handling(app.name), adaptive_quorum=app.handling.adaptive_quorum)
+        title = " ".join(app.title.split()).encode()[:150].decode(errors="ignore")
+        if title != app.title.strip():
+            self._report.leave(f"the title of {app.name}", f"it is now {title}")
+        is_idle = app.non_cpu_intensive or self.config.flag("non_cpu_intensive")
+        app = replace(app, title=title, non_cpu_intensive=is_idle)
         check_app(app := replace(app, outputs=template.outputs, handling=handling))
         return app
 
@@ -67,15 +67,19 @@ class OldFolder:
         """Those of project.xml, for an import without the database."""
         if not (self._folder / "project.xml").is_file():
             return []
-        xml = XmlFile(self._folder / "project.xml", "boinc")
+        xml = LenientXmlFile(self._folder / "project.xml", "boinc")
         apps: dict[str, App] = {}
         for element in xml.root.findall("app"):
             name = text(element, "name")
-            app = App(name=name, title=text(element, "user_friendly_name"), beta=xml.flag(element, "beta"))
             try:
-                apps[name] = self.complete(app)
+                numbers = {column: int(xml.number(element, column) or 0) for column in _APP_NUMBERS}
+                flags = {column: xml.flag(element, column) for column in _APP_FLAGS}
+                title = text(element, "user_friendly_name")
+                row = Row(id=0, name=name, user_friendly_name=title, **numbers, **flags)
+                apps[name] = self.complete(app_of(row))
             except MusterdError as error:
                 self._report.leave(f"project.xml, line {element.sourceline}", str(error))
+        self._report.repaired += xml.notes
         return [replace(app, id=number) for number, app in enumerate(apps.values(), 1)]
 
     def write_to(self, project: Project) -> None:
@@ -85,8 +89,8 @@ class OldFolder:
                     path.unlink()
             for name, key in self.keys.items():
                 write_new(project.keys_folder / name, key, 0o600)
-        for source in self._copies:
-            copy = project.folder / source.relative_to(self._folder)
+        for source, relative in self._copies.items():
+            copy = project.folder / relative
             make_folder(copy.parent)
             shutil.copyfile(source, copy)
             copy.chmod(source.stat().st_mode & 0o777 | 0o200)
@@ -126,79 +130,47 @@ class OldFolder:
 
     def _read_plan_classes(self) -> None:
         if (path := self._folder / PLAN_CLASS_FILE).is_file():
-            self._report.left += PlanClasses.parse(path.read_bytes(), str(path)).warnings
+            classes = PlanClasses.parse(path.read_bytes(), str(path))
+            self._report.left += classes.warnings
+            self._report.repaired += classes.notes
             self._report.imported["plan class files"] += 1
-            self._copies.append(path)
+            self._copies[path] = Path(PLAN_CLASS_FILE)
 
     def _read_templates(self) -> None:
         for path in sorted(filter(Path.is_file, self._folder.glob("templates/**/*"))):
-            self._copies.append(path)
-            name = str(path.relative_to(self._folder))
+            self._copies[path] = path.relative_to(self._folder)
+            name = str(self._copies[path])
             try:
                 if b"<result>" in path.read_bytes().lower():
                     self.output_templates[name] = read_output_template(path)
+                    self._report.repaired += self.output_templates[name].notes
                 else:
-                    read_input_template(path)
+                    self._take_input_template(read_input_template(path))
                 self._report.imported["templates"] += 1
             except MusterdError as error:
                 self._report.leave(name, f"it is copied, but cannot be used as it is: {error}")
 
-    def _read_daemons(self) -> None:
-        xml = self.config.xml
-        for element in (*xml.root.iterfind("daemons/daemon"), *xml.root.iterfind("tasks/task")):
-            command = " ".join(text(element, "cmd").split())
-            if not command or xml.flag(element, "disabled"):
-                continue
-            try:
-                why = self._take_daemon(*shlex.split(command))
-            except ValueError as error:
-                why = str(error)
-            if why:
-                self._report.leave(f"{element.tag!s} `{command}`", why)
+    def _take_input_template(self, template: InputTemplate) -> None:
+        """New jobs will need the files that it names."""
+        self._report.repaired += template.notes
+        downloads = self.config.folder_of("download_dir", "download")
+        for name in (slot.physical_name for slot in template.slots if slot.physical_name):
+            if path := find_file(downloads, self.config.fanout, name):
+                self._copies[path] = Path(STAGED_FOLDER, name)
+            else:
+                self._report.leave(f"the file {name} of {template.path.name}", f"it is not in {downloads}")
 
-    def _take_daemon(self, path: str, *words: str) -> str:
-        """Returns why it, or a part of it, is not carried over."""
-        program = Path(path).name
-        flags = {
-            word.lstrip("-"): after
-            for word, after in zip(words, (*words[1:], ""), strict=False)
-            if word.startswith("-")
-        }
-        for idle in ("d", "debug_level", "sleep_interval"):
-            flags.pop(idle, None)
-        app = flags.pop("app", "")
-        changes: dict[str, str] = {}
-        if program in _VALIDATORS:
-            changes["validator"] = _VALIDATORS[program]
-        elif program == "script_validator":
-            changes = {name: flags.pop(name, "") for name in ("init_script", "compare_script")}
-            changes["validator"] = "script"
-        elif program == "script_assimilator":
-            changes = {"assimilate_script": flags.pop("script", ""), "assimilator": "script"}
-        elif "validator" in program:
-            self._handlings[app] = replace(self._handlings.get(app, Handling()), validator=unchosen.VALIDATOR)
-            return f"results wait until you choose a validator with `musterd app results {app}`"
-        elif "assimilator" in program:
-            return f"outputs wait for `musterd fetch` until you choose with `musterd app results {app}`"
-        elif program == "db_dump":
-            return "the export is off, as users' privacy choices are not carried over; see stats_export_hours"
-        elif program not in _BUILT_IN:
-            return "musterd does not run it"
-        flags.pop("credit_from_wu", None)  # a job's own credit always counts
-        if flags.pop("credit_from_runtime", None) is not None:
-            changes["credit"] = "runtime"
-        if changes:
-            self._handlings[app] = replace(self._handlings.get(app, Handling()), **changes)
-        for name, script in changes.items():
-            if name.endswith("_script") and script.split():
-                self._take_script(self._folder / "bin" / Path(script.split()[0]).name)
-        return f"musterd does its work, but without --{' --'.join(flags)}" if flags else ""
 
-    def _take_script(self, path: Path) -> None:
-        if path.is_file():
-            self._copies.append(path)
-        else:
-            self._report.leave(f"bin/{path.name}", "it is missing; results wait until the new bin/ has it")
+def app_of(row: Row) -> App:
+    return App(
+        id=row.id,
+        name=row.name,
+        title=row.user_friendly_name,
+        hr_type=row.homogeneous_redundancy if row.homogeneous_redundancy in (1, 2) else 0,
+        min_version=row.min_version,
+        handling=Handling(adaptive_quorum=row.target_nresults if row.target_nresults > 1 else 0),
+        **{name: bool(getattr(row, name, 0)) for name in _APP_FLAGS},  # type: ignore[arg-type]
+    )
 
 
 def _toml(value: object) -> str:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+from musterd.importer.batches import Batches
 from musterd.importer.boinc_database import BoincDatabase
 from musterd.importer.catalog import read_apps, read_versions
 from musterd.importer.folder import OldFolder
+from musterd.importer.leftovers import list_unread_tables
 from musterd.importer.people import People
 from musterd.importer.report import Report
 from musterd.importer.transfer import Transfer
@@ -15,7 +17,6 @@ _OUR_TABLES = {
     "team": "team",
     "user": "account",
     "host": "host",
-    "app_version": "app_version",
     "workunit": "job",
 }
 
@@ -52,12 +53,21 @@ async def move_database(
     if writer:
         await writer.add_merged_hosts(people.successors)
 
-    for jobs in Work(source, folder, transfer, apps, versions, report).pages():
-        downloads = transfer.take_downloads()
+    batches = Batches(source, apps, people.users, report)
+    for table, records in batches.tables():
         if writer:
+            await writer.copy(table, records)
+    work = Work(source, folder, transfer, apps, versions, batches, report)
+    for jobs in work.pages():
+        downloads, new_versions = transfer.take_downloads(), work.plan_classes.take_versions()
+        if writer:
+            await writer.add_versions(new_versions)
             await writer.add_downloads(*downloads)
             await writer.add_jobs(jobs)
         progress(len(jobs))
     if writer:
         for old, ours in _OUR_TABLES.items():
             await writer.keep_ids_above(ours, source.last_id(old))
+        await writer.keep_ids_above("app_version", work.plan_classes.last_id)
+        await writer.keep_ids_above("batch", batches.last_id)
+    list_unread_tables(source, report)

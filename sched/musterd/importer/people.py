@@ -14,6 +14,7 @@ from musterd.importer.report import Report
 from musterd.importer.writer import Record
 
 _BANNED = -1  # as max_results_day
+_CLOSED_KEYS = ("x", "deleted_")  # how BOINC marks accounts that are disabled or deleted
 _OUTER_TAGS = re.compile(r"</?(?:global|project)_preferences>")
 
 
@@ -69,6 +70,7 @@ class People:
             "cross_project_id": user.cross_project_id,
             "team_id": user.teamid if user.teamid in self._teams else None,
             "venue": user.venue,
+            "banned_at": user.create_time if user.authenticator.startswith(_CLOSED_KEYS) else None,
             "global_prefs": self._preferences(user, user.global_prefs),
             "project_prefs": self._preferences(user, user.project_prefs),
         }

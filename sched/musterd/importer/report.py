@@ -12,6 +12,8 @@ class Report(Struct):
     settings: dict[str, object] = {}
     left: list[str] = []
     """Everything that was not carried over, with the reason."""
+    repaired: list[str] = []
+    """Mistakes in files that were read in spite of them."""
     rows: Counter[str] = field(default_factory=Counter)
     """How many of each kind were left. `left` names only the first few."""
 

@@ -13,6 +13,7 @@ from musterd.importer import documents
 from musterd.importer.config import Config
 from musterd.importer.report import Report
 from musterd.model.jobs import InputFile
+from musterd.model.limits import is_file_name
 
 _REMEMBERED_FILES = 100_000
 
@@ -40,7 +41,7 @@ class Transfer:
 
     def output(self, name: str, key: OutputKey) -> int | None:
         """Its size, if it has been uploaded."""
-        if (path := self._find(self._uploads, name)) is None:
+        if (path := find_file(self._uploads, self._fanout, name)) is None:
             return None
         self._report.imported["uploaded outputs"] += 1
         nbytes = path.stat().st_size
@@ -63,14 +64,14 @@ class Transfer:
             urls=tuple(url.replace("&amp;", "&") for url in documents.blocks(info, "url")),
         )
         # Hosts hold these under their old names, and programs may look for them by those.
-        keeps_name = is_program or file.sticky or not file.open_name
-        stored = self._download(name, file.urls, keeps_name)
+        keeps_name = (is_program or file.sticky or not file.open_name) and is_file_name(name)
+        stored = self._download(name, file.urls, keeps_name or is_program)
         if documents.blocks(info, "gzipped_url"):
             self._download(f"{name}.gz", tuple(documents.blocks(info, "gzipped_url")), False)
         if stored is None:
             if not (file.md5 and file.urls):
                 raise MusterdError(f"its file {name} is not in {self._downloads}")
-            return file
+            return file if is_file_name(name) else replace(file, name=f"jf_{file.md5}")
         if file.md5 not in ("", stored.md5):
             raise MusterdError(f"its file {name} does not have the MD5 that the database gives")
         file = replace(file, nbytes=stored.nbytes, md5=stored.md5)
@@ -83,7 +84,7 @@ class Transfer:
             paths = (unquote(urlsplit(url).path) for url in urls)
             below = [p.removeprefix(self._download_path) for p in paths if p.startswith(self._download_path)]
             stored = None
-            if path := self._find(self._downloads, name, *below):
+            if path := find_file(self._downloads, self._fanout, name, *below):
                 stored = self._add(path, is_permanent)
                 self._stored_names |= dict.fromkeys([name, *(Path(each).name for each in below)], stored.name)
                 if is_permanent:
@@ -101,14 +102,16 @@ class Transfer:
                 return InputFile(name=md5, nbytes=path.stat().st_size, md5=md5)
             return (self._store.add_program if is_permanent else self._store.add_input)(source, path.name)
 
-    def _find(self, root: Path, name: str, *other_paths: str) -> Path | None:
-        candidates = [*other_paths, name]
-        if self._fanout:
-            folder = int(hashlib.md5(name.encode()).hexdigest()[1:8], 16) % self._fanout
-            candidates.insert(0, f"{folder:x}/{name}")
-        inside = (
-            root / candidate
-            for candidate in candidates
-            if not candidate.startswith("/") and ".." not in candidate.split("/")
-        )
-        return next(filter(Path.is_file, inside), None)
+
+def find_file(root: Path, fanout: int, name: str, *other_paths: str) -> Path | None:
+    """In BOINC's download or upload folder."""
+    candidates = [*other_paths, name]
+    if fanout:
+        folder = int(hashlib.md5(name.encode()).hexdigest()[1:8], 16) % fanout
+        candidates.insert(0, f"{folder:x}/{name}")
+    inside = (
+        root / candidate
+        for candidate in candidates
+        if not candidate.startswith("/") and ".." not in candidate.split("/")
+    )
+    return next(filter(Path.is_file, inside), None)

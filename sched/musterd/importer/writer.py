@@ -13,6 +13,7 @@ from musterd.dispatch.needs import needs_key
 from musterd.errors import MusterdError
 from musterd.files.input_uses import hold_inputs
 from musterd.files.upload_rows import expect_unlisted_files
+from musterd.importer.batches import ImportedBatch
 from musterd.jobs.job_classes import JobClassFinder
 from musterd.model.apps import App, AppVersion
 from musterd.model.jobs import InputFile, JobSpec
@@ -27,7 +28,7 @@ _TABLES = """team, account, consent,
     host, host_state, host_description, host_version, node, app, app_version,
     version_record, batch, batch_name, batch_progress, submission_key, job_spec, job, line, open_job,
     waiting_file, running_task, ended_task, task, ended_job, chore, input_file, old_upload, old_download,
-    upload, discarded_output"""
+    upload, discarded_output, old_task, submitter, remote_batch"""
 _FOOTPRINT = """
 SELECT concat_ws(' ', (SELECT count(*) FROM account), (SELECT coalesce(sum(revision), 0) FROM host_state),
     (SELECT count(*) FROM app_version), (SELECT count(*) FROM batch))
@@ -57,7 +58,7 @@ UPDATE running_task r SET host_id = merged_into FROM host WHERE id = r.host_id A
 class ImportedJob(Struct, kw_only=True):
     id: int
     name: str
-    batch: str
+    batch: ImportedBatch
     spec: JobSpec
     args: str
     inputs: tuple[InputFile, ...]
@@ -74,10 +75,13 @@ class ImportedJob(Struct, kw_only=True):
     unjudged: list[Record] = []
     history: list[Record] = []
     uploads: list[Record] = []
+    old_tasks: list[Record] = []
 
 
 class _Batch(Struct):
     id: int
+    name: str
+    owner: str
     app_id: int
     first_job: int
     last_job: int = 0
@@ -94,7 +98,7 @@ class ImportWriter:
         self._connection, self._now, self._earlier_apps = connection, now, earlier_apps
         self._job_classes = JobClassFinder(connection)
         self._apps: dict[int, App] = {}
-        self._batches: dict[str, _Batch] = {}
+        self._batches: dict[int, _Batch] = {}
         self._specs: dict[tuple[int, JobSpec], tuple[int, int]] = {}
 
     async def copy(self, table: str, records: Sequence[Record]) -> None:
@@ -139,11 +143,11 @@ class ImportWriter:
     async def add_jobs(self, jobs: Iterable[ImportedJob]) -> None:
         """They come in the order of their ids."""
         names = ("job", "open_job", "ended_job", "chore", "running_task", "ended_task", "task", "old_upload")
-        tables: dict[str, list[Record]] = {name: [] for name in names}
+        tables: dict[str, list[Record]] = {name: [] for name in (*names, "old_task")}
         uses: Counter[str] = Counter()
         for job in jobs:
             batch = self._batches.setdefault(
-                job.batch, _Batch(len(self._batches) + 1, job.spec.app_id, job.id)
+                job.batch.id, _Batch(job.batch.id, job.batch.name, job.batch.owner, job.spec.app_id, job.id)
             )
             batch.jobs, batch.last_job = batch.jobs + 1, job.id
             spec_id, line_id = await self._store_spec(batch.id, job.spec)
@@ -156,6 +160,7 @@ class ImportWriter:
                     "name": job.name,
                     "args": job.args,
                     "inputs": inputs,
+                    "batch_owner": batch.owner,
                 }
             )
             if job.canonical is None:
@@ -167,6 +172,7 @@ class ImportWriter:
             tables["ended_task"] += (task | {"line_id": line_id} for task in job.unjudged)
             tables["task"] += job.history
             tables["old_upload"] += job.uploads
+            tables["old_task"] += job.old_tasks
         for table, records in tables.items():
             await self.copy(table, records)
         await hold_inputs(self._connection, uses, self._now)
@@ -175,12 +181,11 @@ class ImportWriter:
         await self._connection.execute(f"SELECT setval('{table}_id_seq', $1::bigint + 1, false)", last_id)
 
     async def finish(self) -> None:
-        for name, batch in self._batches.items():
-            row = msgspec.structs.asdict(batch) | {"name": name, "owner": "operator", "created_at": self._now}
+        for batch in self._batches.values():
+            row = msgspec.structs.asdict(batch) | {"created_at": self._now}
             if done := row.pop("done"):
                 await self.copy("batch_progress", [{"batch_id": batch.id, "done": done}])
             await self.copy("batch", [row])
-        await self.keep_ids_above("batch", len(self._batches))
         await self.keep_ids_above("app", max(self._apps, default=0))
         await self._connection.execute(_BALANCE)
         await self._connection.execute(f"DELETE FROM boinc_import; INSERT INTO boinc_import {_FOOTPRINT}")

@@ -24,9 +24,11 @@ _ID_LOCK = int.from_bytes(b"musterdJ")
 
 _JOB_COLUMNS = ("id", "batch_id", "spec_id", "name", "args", "inputs", "batch_owner")
 _OPEN_COLUMNS = ("id", "line_id", "place", "unsent", "broadcast", "target", "target_id", "sticky", "needs")
+_OPEN_COLUMNS += ("hr_class",)
 _NEW_SPEC_IDS = "SELECT array(SELECT nextval('job_spec_id_seq') FROM generate_series(1, $1))"
 _ADD_BATCH = """
-INSERT INTO batch (name, app_id, owner, created_at) VALUES ($1, $2, $3, $4)
+INSERT INTO batch (name, app_id, owner, created_at, id)
+VALUES ($1, $2, $3, $4, coalesce($5, nextval('batch_id_seq')))
 RETURNING id, (SELECT name FROM app WHERE id = $2)
 """
 _LOCK_NAME = """
@@ -81,9 +83,17 @@ class BatchWriter:
 
     @classmethod
     async def start(
-        cls, connection: Connection, spec: JobSpec, name: str, inputs: InputWriter, now: float
+        cls,
+        connection: Connection,
+        spec: JobSpec,
+        name: str,
+        inputs: InputWriter,
+        now: float,
+        batch_id: int | None = None,
     ) -> Self:
-        [(batch_id, app_name)] = await connection.fetch(_ADD_BATCH, name, spec.app_id, spec.owner, now)
+        [(batch_id, app_name)] = await connection.fetch(
+            _ADD_BATCH, name, spec.app_id, spec.owner, now, batch_id
+        )
         if name:
             earlier = await connection.fetchval(_LOCK_NAME, name, spec.owner)
         else:
@@ -182,7 +192,6 @@ class BatchWriter:
                 sticky = [file.name for file in inputs if file.sticky] or None
             place = -(priority if job.priority is None else job.priority)
             target = spec.target, None if spec.target is None else spec.target_id
-            records.append(
-                (job_id, stored.class_id, place, spec.replicas, spec.broadcast, *target, sticky, stored.needs)
-            )
+            needs = sticky, stored.needs, spec.hr_class
+            records.append((job_id, stored.class_id, place, spec.replicas, spec.broadcast, *target, *needs))
         await self._connection.copy_records_to_table("open_job", records=records, columns=_OPEN_COLUMNS)

@@ -62,6 +62,7 @@ async def submit(
     now: float,
     name: str = "",
     priority: int = 0,
+    batch_id: int | None = None,
     files: FileStore | None = None,
     database_folder: Path | None = None,
     progress: Callable[[int], object] = lambda count: None,
@@ -70,6 +71,7 @@ async def submit(
 
     If given, `files` must hold the large inputs, and the disk of `database_folder` have room for the small.
     `progress` is told the size of each chunk that is written.
+    A `batch_id` must come from the batches' sequence.
     """
     if name:
         limits.check_name("name", name)
@@ -81,7 +83,7 @@ async def submit(
         raise MusterdError("there are no jobs to submit")
     async with connection.transaction():
         inputs = InputWriter(connection, files, database_folder, now)
-        writer = await BatchWriter.start(connection, spec, name, inputs, now)
+        writer = await BatchWriter.start(connection, spec, name, inputs, now, batch_id)
         while chunk:
             count += len(chunk)
             if count > MAX_JOBS:

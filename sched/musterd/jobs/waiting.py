@@ -7,7 +7,7 @@ import asyncpg
 from musterd.boinc.workunits import DispatchJob, JobTemplate
 from musterd.db.connections import Connection
 from musterd.model.jobs import decode_inputs, decode_spec
-from musterd.model.task_names import new_tags
+from musterd.model.task_names import MAX_NAME_ON_HOSTS, new_tags, shortened
 
 COLUMNS = """
     o.id, -o.place, o.stage, o.hr_class, o.version_id, nullif(o.barred, '{}'),
@@ -37,7 +37,7 @@ class JobReader:
             if template := templates.get(spec):
                 job = template.job(
                     job_id,
-                    name + next(tags),
+                    (name if len(name) <= MAX_NAME_ON_HOSTS else shortened(name, job_id)) + next(tags),
                     priority,
                     stage,
                     hr,

@@ -33,6 +33,8 @@ class OutputFile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     optional: bool = False
     gzip_when_done: bool = False
     no_validate: bool = False
+    name_ending: str = ""
+    """How BOINC would end its upload's name, where that is not just its number. Scripts may rely on it."""
 
 
 class Target(IntEnum):
@@ -90,6 +92,13 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     broadcast: bool = False
     """Sent once to every host of the target. Such a job ends only when it is cancelled."""
 
+    batch_number: int = -1
+    """The batch as BOINC's scripts know it. -1: by its id."""
+    hr_class: int = 0
+    """0: that of its first host."""
+    sub_appname: str = ""
+    """Clients show it in place of the app's title."""
+
     given: tuple[str, ...] = ()
     """Until it is admitted: the options that the submitter set, each of which must have an effect."""
 
@@ -121,3 +130,8 @@ def task_name(workunit: str, replica: int) -> str:
 def upload_name(task: str, job_id: int, index: int) -> str:
     """The name under which a host uploads output number `index`."""
     return f"{task}_{job_id}_{index}"
+
+
+def boinc_output_name(job_name: str, job_id: int, replica: int, number: int, output: OutputFile) -> str:
+    """In the form that BOINC gives its uploads, with the job's id in place of a random number."""
+    return f"{task_name(job_name, replica)}_r{job_id}_{output.name_ending or number}"

@@ -10,9 +10,9 @@ from musterd.model.apps import App, AppVersion
 from musterd.model.arguments import check_args
 from musterd.model.jobs import InputFile, JobSpec, NewJob, OutputFile, Target
 from musterd.model.launcher import CLIENT_FILES
+from musterd.model.task_names import MAX_NAME_ON_HOSTS
 
-# A client needs "projects/<master URL>/<job>-<tag>_<replica>_<job id>_<output>" to fit in 255 bytes.
-MAX_JOB_NAME = 128
+MAX_JOB_NAME = 191  # as in BOINC
 MAX_BATCH_NAME = 100
 MAX_FILE_NAME = 170
 MAX_DESCRIPTION = 200_000
@@ -24,6 +24,7 @@ MAX_AMOUNT = 1e30  # slots hold amounts in single precision
 _FILE_MARKUP = 400  # bytes of tags, checksum and URL around one file's names
 _INT32 = 2**31 - 1
 _NAME = re.compile(r"[A-Za-z0-9_](?!.*\.\.)[A-Za-z0-9_.+=@,-]*(?<!\.)")
+_JOB_NAME = re.compile(r"[\w(\[](?!.*\.\.)[\w.+=@,()\[\]~-]*(?<!\.)", re.ASCII)
 _UNSAFE_IN_PATH = re.compile(r"""\.\.|[%<>&"\\\x00-\x1f\x7f\ud800-\udfff]""")
 _URL = re.compile(r"""https?://(?!.*file_upload_handler)[^\s<>"\x00-\x1f]+""")
 _MD5 = re.compile(r"[0-9a-f]{32}")
@@ -39,6 +40,14 @@ def check_name(kind: str, name: str, limit: int = MAX_BATCH_NAME) -> None:
             f"the {kind} {name!r} cannot be used: start with a letter or digit, "
             "and go on with letters, digits, single dots and _ - + = @ ,"
         )
+
+
+def is_job_name(name: str) -> bool:
+    return len(name) <= MAX_JOB_NAME and bool(_JOB_NAME.fullmatch(name))
+
+
+def is_file_name(name: str) -> bool:
+    return len(name) <= MAX_FILE_NAME and bool(_NAME.fullmatch(name))
 
 
 def check_range(what: str, value: float, low: float, high: float) -> None:
@@ -67,7 +76,7 @@ def _check_open_names(names: Sequence[str]) -> None:
         seen.add(name)
 
 
-def _check_inputs(files: Sequence[InputFile]) -> None:
+def check_inputs(files: Sequence[InputFile]) -> None:
     _check_open_names([file.open_name or file.name for file in files])
     for file in files:
         check_name("file name", file.name, MAX_FILE_NAME)
@@ -90,7 +99,7 @@ def _check_size(what: str, args: str, inputs: Sequence[InputFile], outputs: Sequ
     for file in inputs:
         size += _FILE_MARKUP + 3 * len(file.name) + len(file.open_name.encode()) + len(file.signature)
         size += sum(len(url) + 30 for url in file.urls)
-    size += sum(_FILE_MARKUP + 2 * MAX_JOB_NAME + len(output.open_name.encode()) for output in outputs)
+    size += sum(_FILE_MARKUP + 2 * MAX_NAME_ON_HOSTS + len(output.open_name.encode()) for output in outputs)
     if size > MAX_DESCRIPTION:
         raise MusterdError(
             f"the description of this {what} takes about {size} bytes, and the limit is {MAX_DESCRIPTION}; "
@@ -100,7 +109,7 @@ def _check_size(what: str, args: str, inputs: Sequence[InputFile], outputs: Sequ
 
 def _check_contents(args: str, inputs: Sequence[InputFile], outputs: Sequence[OutputFile]) -> None:
     check_args(args)
-    _check_inputs(inputs)
+    check_inputs(inputs)
     _check_size("job", args, inputs, outputs)
 
 
@@ -134,6 +143,10 @@ def check_spec(spec: JobSpec) -> None:
     if spec.node:
         check_name("node", spec.node)
     check_range("version", spec.version_num, 0, _INT32)
+    check_range("the batch number", spec.batch_number, -1, _INT32)
+    check_range("hr_class", spec.hr_class, 0, 1023)
+    if not spec.sub_appname.isprintable() or len(spec.sub_appname.encode()) > 200:
+        raise MusterdError("sub_appname is one line of at most 200 bytes")
     check_range("size_class", spec.size_class, -1, 9)
     check_range("the target's id", spec.target_id, 0, 2**63 - 1)
     check_range("the number of keywords", len(spec.keywords), 0, 20)
@@ -146,7 +159,7 @@ def check_spec(spec: JobSpec) -> None:
 
 def check_job(job: NewJob, spec: JobSpec) -> None:
     """Checks what the job adds to a spec that has been checked."""
-    if job.name:
+    if job.name and not is_job_name(job.name):
         check_name("job name", job.name, MAX_JOB_NAME)
     if job.priority is not None:
         check_range("priority", job.priority, -MAX_PRIORITY, MAX_PRIORITY)
@@ -174,5 +187,5 @@ def check_version(version: AppVersion) -> None:
         _check_open_names([version.file_prefix])
     if version.checkpoint:
         _check_open_names([version.checkpoint])
-    _check_inputs(version.files)
+    check_inputs(version.files)
     _check_size("version", "", version.files, ())

@@ -16,6 +16,8 @@ class Handling(Struct, frozen=True, kw_only=True, omit_defaults=True):
     assimilator: str = "keep"
     """keep, script, or MODULE:FUNCTION."""
     assimilate_script: str = ""
+    boinc_scripts: bool = False
+    """Scripts run where BOINC runs them, and get its ids and file names."""
 
     time_limit: float = 60.0
     """Seconds for one call of project code."""

@@ -108,6 +108,7 @@ class VersionedApp:
         self.app = app
         own = [version for version in versions if version.app_id == app.id]
         self._on_windows = any("windows" in one.platform.lower() and not one.deprecated for one in own)
+        self._own = own
         self._numbers = {version.version_num for version in own}
         latest = {(one.platform, one.plan_class): one for one in sorted(own, key=lambda one: one.version_num)}
         self._program_files = {file.open_name for version in latest.values() for file in version.files}
@@ -123,6 +124,17 @@ class VersionedApp:
             known = ", ".join(map(version_text, sorted(self._numbers)))
             raise MusterdError(f"{self.app.name} has no version {version_text(number)}; it has {known}")
         return number
+
+    def version_for_class(self, plan_class: str) -> int:
+        """The newest version number under which every version has this plan class."""
+        current = [one for one in self._own if not one.deprecated]
+        others = {one.version_num for one in current if plan_class not in one.plan_class.split("+")}
+        if numbers := {one.version_num for one in current} - others:
+            return max(numbers)
+        raise MusterdError(
+            f"no version of {self.app.name} runs only as {plan_class[:70]}, and only a version can have a"
+            f" plan class; add an app with --plan-class {plan_class[:70]}"
+        )
 
     def check_args(self, args: str) -> None:
         """What holds for every app is checked with the rest of a job."""

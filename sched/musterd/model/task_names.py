@@ -8,6 +8,9 @@ import re
 import secrets
 from collections.abc import Iterator
 
+# A client needs "projects/<master URL>/<job>-<tag>_<replica>_<job id>_<output>" to fit in 255 bytes.
+MAX_NAME_ON_HOSTS = 128
+
 _TAG = re.compile(r"-[0-9a-f]{12}$")
 
 
@@ -16,6 +19,11 @@ def new_tags() -> Iterator[str]:
     while True:
         for digits in secrets.token_bytes(6 * 64).hex(" ", 6).split():
             yield f"-{digits}"
+
+
+def shortened(job_name: str, job_id: int) -> str:
+    """For a name that is too long for hosts. The SQL function `full_job_name` undoes it."""
+    return f"{job_name[:100]}~~{job_id}"
 
 
 def without_tag(workunit: str) -> str:

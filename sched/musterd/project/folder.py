@@ -12,6 +12,8 @@ from musterd.settings import Settings
 from musterd.settings.loader import load_settings
 
 SETTINGS_FILE = "musterd.toml"
+STAGED_FOLDER = "download"
+"""For files that job templates name."""
 
 _HEADING = "# One `name = value` a line. musterd's docs/reference/settings.md lists the names.\n"
 

@@ -46,6 +46,7 @@ WHERE job_id = $1 AND kind = $2
 """
 _DETAILS = "SELECT id, name, args FROM job WHERE id = ANY ($1)"
 _REPORTED = "SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND outputs IS NOT NULL"
+_OLD_TASKS = "SELECT job_id, replica, result_id, output_names FROM old_task WHERE job_id = ANY ($1)"
 _PENDING = f"""
 SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND verdict = {Verdict.PENDING}
 ORDER BY job_id, replica FOR NO KEY UPDATE
@@ -64,6 +65,8 @@ class WorkItem(Struct):
     """By replica: the outputs on record, which until a validation are as its host reported them."""
     stored: dict[int, list[OutputRecord]] = {}
     """The same, as a validator found them."""
+    old_tasks: dict[int, tuple[int, list[str]]] = {}
+    """By replica, for BOINC's scripts: the id that BOINC gave the task, and its names for the outputs."""
     failed_attempts: int = 0
     stalled_for: float = 0.0
     """The most seconds that project code has run on it without answering."""
@@ -107,6 +110,9 @@ async def lease_work_items(
             )
         for job_id, replica, outputs in await connection.fetch(_REPORTED, ids):
             items[job_id].reported[replica] = decode_outputs(outputs)
+        if scripted := [job_id for job_id, item in items.items() if item.job.handling.boinc_scripts]:
+            for job_id, replica, result_id, names in await connection.fetch(_OLD_TASKS, scripted):
+                items[job_id].old_tasks[replica] = result_id, names
     return list(items.values())
 
 

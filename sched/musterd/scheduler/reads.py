@@ -64,7 +64,8 @@ SELECT n, {_TASK},
          OR revision = (SELECT seen_revision FROM host_copy WHERE host_id = r.host_id)
      FROM host_state WHERE host_id = r.host_id)
 FROM unnest($1::integer[], $2::bigint[], $3::text[], $4::text[]) named (n, user_id, job, task),
-    {_row("job", 'name = named.job COLLATE "C"')} job, {_row("running_task", "job_id = job.id")} r
+    {_row("job", 'name = full_job_name(named.job) COLLATE "C"')} job,
+    {_row("running_task", "job_id = job.id")} r
 WHERE r.name = named.task COLLATE "C" AND r.user_id = named.user_id
 """
 _LOST = f"""

@@ -1,6 +1,7 @@
 """The process in which project code runs: one call a line on stdin, one reply a line on stdout."""
 
 import asyncio
+import errno
 import inspect
 import os
 import pkgutil
@@ -11,6 +12,7 @@ import sys
 import tempfile
 import threading
 import traceback
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -33,6 +35,8 @@ class FindFunction(Struct, tag=True):
 
 class RunScript(Struct, tag=True):
     command: list[str]
+    folder: str = ""
+    """If given, the script runs in this folder of the project, with the project's bin/ on its PATH."""
 
 
 class CompareOutputs(Struct, tag=True):
@@ -53,9 +57,19 @@ class Reply(Struct):
     error: str | None = None
 
 
-def _run_script(command: list[str]) -> Reply:
+def _run_script(call: RunScript) -> Reply:
+    environment = None
+    if call.folder:
+        os.makedirs(call.folder, exist_ok=True)
+        environment = os.environ | {"PATH": os.pathsep.join([os.path.abspath("bin"), *os.get_exec_path()])}
     with tempfile.TemporaryFile() as output:
-        status = subprocess.call(command, stdout=output, stderr=output)
+        run = partial(subprocess.call, stdout=output, stderr=output, cwd=call.folder or None, env=environment)
+        try:
+            status = run(call.command)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            status = run(["/bin/sh", *call.command])  # as a shell runs a script without a #! line
         output.seek(max(0, output.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
         return Reply(exit_status=status, output=output.read().decode(errors="replace").strip())
 
@@ -63,7 +77,7 @@ def _run_script(command: list[str]) -> Reply:
 def _reply(call: Call) -> Reply:
     try:
         if isinstance(call, RunScript):
-            return _run_script(call.command)
+            return _run_script(call)
         if isinstance(call, CompareOutputs):
             return Reply(same_outputs(*call.results, call.packed, call.tolerances))
         function = pkgutil.resolve_name(call.function)

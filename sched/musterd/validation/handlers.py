@@ -1,6 +1,7 @@
 """Validates and assimilates one job, as its app's `Handling` says."""
 
 import asyncio
+from collections.abc import Callable
 from itertools import combinations
 
 from musterd.exit_status import how_it_ended
@@ -10,11 +11,12 @@ from musterd.model.tasks import Verdict
 from musterd.printable import printable
 from musterd.results.work_items import WorkItem
 from musterd.validation import scripts
-from musterd.validation.code_process import Call, CallFunction, CompareOutputs, Reply, RunScript
+from musterd.validation.code_process import Call, CallFunction, CompareOutputs, Reply
 from musterd.validation.comparisons import same_outputs
 from musterd.validation.local_outputs import LocalOutputs
 from musterd.validation.outputs import canonical_paths, inspect_job
 from musterd.validation.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
+from musterd.validation.script_calls import script_arguments, script_call
 
 
 def _result(item: WorkItem, state: str, replica: int | None, paths: dict[str, str]) -> TaskResult:
@@ -46,6 +48,8 @@ class Validation:
         inspections = await asyncio.to_thread(inspect_job, self._local, item)
         faults = {replica: inspection.fault for replica, inspection in inspections.items()}
         ignored = {output.open_name for output in item.job.spec.outputs if output.no_validate}
+        if self._handling.validator == "script" and self._handling.boinc_scripts:
+            ignored.clear()  # BOINC's scripts get every output
         well_formed = {}
         for replica, inspection in inspections.items():
             paths = {name: path for name, path in inspection.paths.items() if name not in ignored}
@@ -71,9 +75,7 @@ class Validation:
         if ":" in handling.validator:
             return None if await self._ask_function(result, None) else "the validator rejected it"
         if handling.validator == "script" and handling.init_script:
-            reply = await self._ask_script(
-                scripts.init_command(self._runner.folder, handling.init_script, result)
-            )
+            reply = await self._ask_script(scripts.init_command, handling.init_script, result)
             if reply.exit_status:
                 return f"the validator {_script_failure(reply)}".replace("\0", "")
         return None
@@ -92,8 +94,8 @@ class Validation:
         if ":" in handling.validator:
             return await self._ask_function(one, other)
         if handling.validator == "script" and handling.compare_script:
-            command = scripts.compare_command(self._runner.folder, handling.compare_script, one, other)
-            return (await self._ask_script(command)).exit_status == 0
+            reply = await self._ask_script(scripts.compare_command, handling.compare_script, one, other)
+            return reply.exit_status == 0
         return True
 
     async def _call(self, call: Call) -> Reply:
@@ -106,8 +108,11 @@ class Validation:
             raise CodeFailed("returned None; it must return True or False")
         return truth
 
-    async def _ask_script(self, command: list[str]) -> Reply:
-        reply = await self._call(RunScript(command))
+    async def _ask_script(
+        self, command: Callable[..., list[str]], script: str, *results: TaskResult
+    ) -> Reply:
+        async with script_arguments(self._item, self._local.files, *results) as given:
+            reply = await self._call(script_call(self._item, command(self._runner.folder, script, *given)))
         if reply.exit_status < 0 or reply.exit_status == scripts.TRY_LATER:
             raise CodeFailed(_script_failure(reply))
         return reply
@@ -141,7 +146,8 @@ async def assimilate(item: WorkItem, local: LocalOutputs, runner: CodeRunner) ->
     if ":" in handling.assimilator:
         await runner.call(CallFunction(handling.assimilator, (result,)), handling.time_limit, item)
     elif handling.assimilator == "script":
-        command = scripts.assimilate_command(runner.folder, handling.assimilate_script, result, job.ending)
-        reply = await runner.call(RunScript(command), handling.time_limit, item)
+        async with script_arguments(item, local.files, result) as [given]:
+            command = scripts.assimilate_command(runner.folder, handling.assimilate_script, given, job.ending)
+            reply = await runner.call(script_call(item, command), handling.time_limit, item)
         if reply.exit_status:
             raise CodeFailed(_script_failure(reply))

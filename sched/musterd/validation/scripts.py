@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from msgspec import Struct
+
 from musterd.model.limits import MAX_TASKS
 from musterd.model.task_result import TaskResult
 from musterd.model.tasks import Ending
@@ -13,13 +15,26 @@ from musterd.model.tasks import Ending
 TRY_LATER = 3
 """A validator script's exit status for a temporary failure."""
 
-_ERROR_MASKS = {
+ERROR_MASKS = {
     Ending.REFUSED: 1,
     Ending.TOO_MANY_ERRORS: 2,
     Ending.NO_AGREEMENT: 4,
     Ending.TOO_MANY_TASKS: 8,
     Ending.CANCELLED: 16,
 }
+
+
+class ScriptArguments(Struct, frozen=True):
+    """A result, with its ids and paths as a script gets them."""
+
+    result: TaskResult
+    result_id: int
+    batch_id: int
+    files: Mapping[str, str]
+
+
+def result_id(job_id: int, replica: int) -> int:
+    return job_id * MAX_TASKS + replica
 
 
 def find_program(folder: Path, name: str) -> str | None:
@@ -30,11 +45,11 @@ def find_program(folder: Path, name: str) -> str | None:
     return None if os.sep in name else shutil.which(name)
 
 
-def _keywords(result: TaskResult, suffix: str = "") -> dict[str, list[str]]:
+def _keywords(given: ScriptArguments, suffix: str = "") -> dict[str, list[str]]:
     return {
-        f"files{suffix}": list(result.files.values()),
-        f"result_id{suffix}": [str(result.job_id * MAX_TASKS + (result.replica or 0))],
-        f"runtime{suffix}": [f"{result.elapsed:f}"],
+        f"files{suffix}": list(given.files.values()),
+        f"result_id{suffix}": [str(given.result_id)],
+        f"runtime{suffix}": [f"{given.result.elapsed:f}"],
     }
 
 
@@ -49,22 +64,23 @@ def _command(
     return [find_program(folder, program) or program, *arguments]
 
 
-def init_command(folder: Path, script: str, result: TaskResult) -> list[str]:
-    return _command(folder, script, ["files"], _keywords(result))
+def init_command(folder: Path, script: str, given: ScriptArguments) -> list[str]:
+    return _command(folder, script, ["files"], _keywords(given))
 
 
-def compare_command(folder: Path, script: str, one: TaskResult, other: TaskResult) -> list[str]:
+def compare_command(folder: Path, script: str, one: ScriptArguments, other: ScriptArguments) -> list[str]:
     return _command(folder, script, ["files", "files2"], _keywords(one) | _keywords(other, "2"))
 
 
-def assimilate_command(folder: Path, script: str, result: TaskResult, ending: Ending) -> list[str]:
-    keywords = _keywords(result) | {
-        "files2": [word for name, path in result.files.items() for word in (path, name)],
+def assimilate_command(folder: Path, script: str, given: ScriptArguments, ending: Ending) -> list[str]:
+    result = given.result
+    keywords = _keywords(given) | {
+        "files2": [word for name, path in given.files.items() for word in (path, name)],
         "wu_id": [str(result.job_id)],
         "wu_name": [result.job_name],
-        "batch_id": [str(result.batch_id)],
+        "batch_id": [str(given.batch_id)],
     }
     if ending is Ending.DONE:
         return _command(folder, script, ["wu_id", "files"], keywords)
-    error = ["--error", str(_ERROR_MASKS[ending]), result.job_name, str(result.job_id), str(result.batch_id)]
+    error = ["--error", str(ERROR_MASKS[ending]), result.job_name, str(result.job_id), str(given.batch_id)]
     return _command(folder, script, [], {keyword: [] for keyword in keywords}) + error

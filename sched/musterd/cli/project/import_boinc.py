@@ -48,13 +48,14 @@ def command(
             source = stack.enter_context(open_boinc_database(*login))
         run(_move(source, folder, None, None, report) if dry_run else _import(source, folder, report))
     if as_json:
-        print_json(
-            {"imported": dict(report.imported), "settings": report.settings, "left": report.all_left()}
-        )
+        lists = {"left": report.all_left(), "repaired": report.repaired}
+        print_json({"imported": dict(report.imported), "settings": report.settings} | lists)
         return
     heading = "would import" if dry_run else "imported"
     print_table((heading, "count"), [("settings", len(report.settings)), *report.imported.items()])
-    print("\nNot carried over:", *map(printable, report.all_left() or ["nothing"]), sep="\n  ")
+    if report.repaired:
+        print("\nRepaired or ignored in files:", *map(printable, report.repaired), sep="\n  ")
+    print("\nNot carried over, or changed:", *map(printable, report.all_left() or ["nothing"]), sep="\n  ")
 
 
 async def _import(source: BoincDatabase | None, folder: OldFolder, report: Report) -> None:

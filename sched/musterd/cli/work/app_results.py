@@ -91,6 +91,7 @@ def results(
     compare_script: Annotated[Text, Option(metavar="COMMAND", help="Compares two results.")] = None,
     assimilator: Annotated[Text, Option(metavar="A", help="keep or MODULE:FUNCTION.")] = None,
     assimilate_script: Annotated[Text, Option(metavar="COMMAND", help="Takes each ended job.")] = None,
+    boinc_scripts: Annotated[bool | None, Option(help="Run scripts where and as BOINC runs them.")] = None,
     time_limit: Annotated[Number, Option(metavar="SECONDS", help="For one call of your code.")] = None,
     adaptive_quorum: Annotated[int | None, Option(metavar="Q", help="For untrusted hosts; 0 is off.")] = None,
     credit: Annotated[Text, Option(metavar="SCHEME", help="fixed or runtime.")] = None,

@@ -1,8 +1,9 @@
 """musterd create-work"""
 
+import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from musterd.apps.catalog import find_offer
-from musterd.boinc.create_work import Work, WorkMaker, parse_work
+from musterd.boinc.create_work import Templates, Work, WorkMaker, parse_work
 from musterd.cli.common import choose_project, open_project, printable, progress, with_connection
 from musterd.cli.work.submit import announce
 from musterd.db.connections import Connection
@@ -19,8 +20,9 @@ from musterd.files.local_inputs import local_inputs
 from musterd.files.open import open_files
 from musterd.jobs.submit import Batch, submit
 from musterd.model.arguments import split_args
-from musterd.model.jobs import JobSpec, NewJob
+from musterd.model.jobs import InputFile, JobSpec, NewJob
 from musterd.model.limits import check_job, check_spec
+from musterd.project.folder import STAGED_FOLDER
 from musterd.text_files import read_lines
 
 
@@ -36,16 +38,17 @@ class _RawWords(TyperGroup):
 command = typer.Typer(cls=_RawWords, subcommand_metavar="[FILE]...", rich_markup_mode=None)
 
 
-def _piped_jobs(work: Work, maker: WorkMaker) -> Iterator[NewJob]:
+def _piped_jobs(work: Work, make: Callable[[Work, str, str], NewJob], needs_files: bool) -> Iterator[NewJob]:
+    """As in BOINC, an empty line is a job, unless a job needs files that the command does not give."""
     base = work.flags.get("wu_name")
     with open(sys.stdin.fileno(), "rb", closefd=False) as file:
         for index, line in enumerate(read_lines(file, "standard input")):
-            if not line.strip():
+            if needs_files and not line.strip():
                 continue
             origin = f"standard input, line {index + 1}"
             try:
                 own = parse_work(split_args(line), work)
-                job = maker.job(own, own.flags.get("wu_name", f"{base}_{index}" if base else ""), origin)
+                job = make(own, own.flags.get("wu_name", f"{base}_{index}" if base else ""), origin)
                 if job.spec and "continue_on_error" in work.flags:
                     check_spec(job.spec)
                     check_job(job, job.spec)
@@ -70,12 +73,15 @@ def create_work(context: typer.Context) -> None:
       --rsc_bandwidth_bound, --delay_bound, --priority, --credit
       --min_quorum, --target_nresults, --max_error_results
       --max_total_results, --max_success_results
-      --size_class, --keywords, --app_version_num
+      --size_class, --keywords, --app_version_num, --hr_class, --sub_appname
       --target_host, --target_user, --target_team
       --broadcast, --broadcast_user, --broadcast_team
-      --config_dir, --queue, --owner
+      --config_dir, --verbose, --queue, --owner
     """
     work = parse_work(context.args)
+    if work.flags.keys() & {"help", "h"}:
+        print(context.get_help())
+        return
     if "appname" not in work.flags:
         raise MusterdError("give --appname NAME; `musterd create-work --help` lists the other flags")
     if "config_dir" in work.flags:
@@ -88,8 +94,26 @@ def create_work(context: typer.Context) -> None:
     async def store(connection: Connection) -> Batch:
         async with local_inputs(connection, files, time.time()) as local:
             offer = await find_offer(connection, work.flags["appname"])
-            maker = WorkMaker(offer, owner, project.folder, local.add)
-            jobs = _piped_jobs(work, maker) if piped else [maker.job(work, job_name)]
+            templates = Templates(offer.app, Path(), project.folder)
+            staged = str(project.folder / STAGED_FOLDER)
+
+            def add_input(path: str) -> InputFile:
+                is_staged = not os.path.exists(path) and os.path.exists(os.path.join(staged, path))
+                return local.add(path, staged if is_staged else "")
+
+            def make(one: Work, name: str, origin: str = "") -> NewJob:
+                inputs = templates.input(one.flags.get("wu_template"))
+                job = maker.job(one, inputs, templates.output(one.flags.get("result_template")), name, origin)
+                while templates.notes:
+                    print(f"musterd: {printable(templates.notes.pop(0))}", file=sys.stderr)
+                return job
+
+            maker = WorkMaker(offer, owner, add_input, project.settings.dispatch.homogeneous_redundancy)
+            if piped:
+                template = templates.input(work.flags.get("wu_template"))
+                jobs = _piped_jobs(work, make, not template or template.files_wanted != len(work.files))
+            else:
+                jobs = iter([make(work, job_name)])
             with progress("Submitting") as advance:
                 spec = JobSpec(app_id=offer.app.id, owner=owner)
                 return await submit(
@@ -108,3 +132,5 @@ def create_work(context: typer.Context) -> None:
         announce(batch)
     elif not job_name:
         print("workunit name:", batch.first_name)
+    if "verbose" in work.flags and not piped:
+        print(f"created workunit; name {batch.first_name}, ID {batch.first_job}", file=sys.stderr)

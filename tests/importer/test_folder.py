@@ -1,0 +1,101 @@
+"""What is read from a BOINC project's folder."""
+
+import pytest
+
+from musterd.importer.folder import OldFolder
+from musterd.importer.report import Report
+
+WEB, RPC, BOTH = "no_web_account_creation", "disable_account_creation_rpc", "disable_account_creation"
+ACCESS = (WEB, RPC, BOTH, "invite_codes", "disable_team_creation", "account_creation_rpc_require_consent")
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(options="", php="", rest="", **files):
+        files["config.xml"] = (
+            f"<boinc><config><master_url>http://old.example/</master_url>{options}</config>{rest}</boinc>"
+        )
+        files["html/project/project.inc"] = f"<?php\n$url = 'http://old.example'; {php}\n?>"
+        for name, text in files.items():
+            (tmp_path / "old" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "old" / name).write_text(text)
+        return tmp_path / "old"
+
+    return write
+
+
+def read(folder):
+    OldFolder(folder, (), report := Report())
+    return report
+
+
+@pytest.mark.parametrize(
+    ("options", "php", "expected"),
+    [
+        (f"<{RPC}>0</{RPC}>", "// define('INVITE_CODES', '/a/');\n/* define('DISABLE_TEAMS', 1); */", {}),
+        (f"<{RPC}/>", "", {RPC: True}),
+        (f"<{WEB}/><disable_web_account_creation>0</disable_web_account_creation>", "", {WEB: True}),
+        (f"<{RPC}/><disable_web_account_creation/>", "", {RPC: True, WEB: True, BOTH: True}),
+        ("<recaptcha_private_key>k</recaptcha_private_key>", "", {WEB: True}),
+        ("<account_creation_rpc_require_consent/>", "", {"account_creation_rpc_require_consent": True}),
+        ("", "define('INVITE_CODES', '/oak|elm/');", {"invite_codes": ["oak", "elm"]}),
+        ("", 'define ( "INVITE_CODES","#^(oak|v1\\.2)$#i" ) ;', {"invite_codes": ["oak", "v1.2"]}),
+        ("", "define('INVITE_CODES', '/class[0-9]+/');", {RPC: True, WEB: True, BOTH: True}),
+        ("", "define('INVITE_CODES', getenv('CODES'));", {RPC: True, WEB: True, BOTH: True}),
+        (
+            "",
+            "define('INVITE_CODES_RPC', '/a.*/'); const INVITE_CODES = '/b/';",
+            {RPC: True, "invite_codes": ["b"]},
+        ),
+        (
+            f"<{WEB}/>",
+            "define('INVITE_CODES', '/a/'); define('INVITE_CODES_RPC', '/b/');",
+            {WEB: True, "invite_codes": ["b"]},
+        ),
+        ("", "$banned_email_domains = array('spam.example');", {BOTH: True}),
+        ("", "define('TEAM_CREATE_NEED_CREDIT', true);", {"disable_team_creation": True}),
+    ],
+)
+def test_no_way_in_opens(write, options, php, expected):
+    settings = read(write(options, php)).settings
+    assert {name: settings[name] for name in ACCESS if settings.get(name)} == expected
+
+
+def test_rules_of_the_web_server_close_sign_up(write):
+    assert read(write(**{"html/user/.htaccess": "Require ip 10.0.0.0/8"})).settings[BOTH]
+
+
+def test_options_mean_what_they_did(write):
+    options = """<ban_os>Plan 9</ban_os><ban_os>(</ban_os><no_amd_k6/><report_max>50<report_max>
+        <!-- --old --><max_wus_in_progress></max_wus_in_progress><long_name>R&D</long_name>
+        <grace_period_hours>1.5</grace_period_hours><size_classes/>"""
+    rest = "<tasks><task><cmd>db_dump -d 2</cmd><period>6 hours</period></task></tasks>"
+    report = read(write(options, rest=rest, file_delete_regex="^old_\n"))
+    expected = {
+        "max_results_accepted": 50,
+        "max_wus_in_progress": 0,
+        "report_grace_period": 5400,
+        "long_name": "R&D",
+        "stats_export_hours": 6,
+        "send_result_abort": False,
+        "daily_result_quota": 0,
+    }
+    assert expected.items() <= report.settings.items()
+    assert [list(report.settings[name]) for name in ("ban_os", "file_delete_regex")] == [
+        ["Plan 9"],
+        ["^old_"],
+    ]
+    assert "Family 5 Model 8" in report.settings["ban_cpu"][0]
+    assert len(report.repaired) == 3
+    assert {"config.xml <ban_os>", "config.xml <size_classes>"} <= {
+        line.partition(": ")[0] for line in report.left
+    }
+    assert read(write()).settings["stats_export_hours"] == 0
+
+
+def test_every_file_is_copied_or_listed(write):
+    rest = "<daemons><daemon><cmd>script_assimilator --app a --script take.py</cmd></daemon></daemons>"
+    files = {"bin/take.py": "import shared", "bin/shared.py": "config.xml", "bin/feeder": "", "notes.txt": ""}
+    left = read(write(php="define('DARK_MODE', true);", rest=rest, **files, **{"results/7/a": ""})).left
+    assert "other files: bin/feeder, notes.txt, results/" in left
+    assert {"project.inc DARK_MODE", "what bin/take.py uses"} <= {line.partition(": ")[0] for line in left}
