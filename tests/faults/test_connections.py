@@ -19,7 +19,8 @@ from musterd.server import worker
 from musterd.server.context import ProcessContext
 from musterd.server.http import acceptor, limits
 from musterd.synthetic.replies import parse_reply
-from musterd.web.routes import scheduler, uploads
+from musterd.transfers import pace
+from musterd.web.routes import uploads
 from musterd_ext.slots import SlotArray
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import wait_for
@@ -54,10 +55,9 @@ async def until_closed(reader):
 
 @pytest.fixture
 async def impatient_port(project, tmp_path, monkeypatch):
-    """A worker in this process, whose time-outs are two seconds at most."""
+    """A worker in this process. For its bare sockets 0.03 s stand for 5; other time-outs are short."""
     monkeypatch.setattr(acceptor, "SWEEP_SECONDS", 0.03)
     monkeypatch.setattr(worker, "KEEP_ALIVE_SECONDS", 2)
-    monkeypatch.setattr(scheduler, "STALL_SECONDS", 2)
     monkeypatch.setattr(uploads, "HEADER_SECONDS", 2)
     monkeypatch.setattr(limits, "STALL_SECONDS", 1)
     monkeypatch.setattr(worker.gc, "freeze", lambda: None)
@@ -75,7 +75,9 @@ async def impatient_port(project, tmp_path, monkeypatch):
         await asyncio.wait([task])
 
 
-async def test_slow_and_idle_connections_are_closed(impatient_port):
+async def test_slow_and_idle_connections_are_closed(impatient_port, monkeypatch):
+    monkeypatch.setattr(pace, "PAUSE_SECONDS", 2)
+
     async def closed_after(text):
         async with caller(impatient_port, text) as (reader, _):
             return await until_closed(reader)
@@ -95,6 +97,35 @@ async def test_slow_and_idle_connections_are_closed(impatient_port):
     )
     assert unanswered == [b""] * 4
     assert idle.startswith(b"HTTP/1.1 404") and b"did not arrive whole" in large and b"cut short" in upload
+
+
+async def test_a_slow_request_is_answered_while_it_keeps_coming(impatient_port, connection):
+    """182 kB at 2 kB/s."""
+    account = await create_account(connection, "a@example.org", now=0)
+    request = post(b"cgi", Host(None, account.authenticator).body().ljust(182_000))
+    async with caller(impatient_port, b"") as (reader, writer):
+        for start in range(0, len(request), 10_000):
+            writer.write(request[start : start + 10_000])
+            await asyncio.sleep(acceptor.SWEEP_SECONDS)
+        assert b"<userid>" in await reader.readuntil(b"</scheduler_reply>")
+
+
+async def test_a_request_that_is_slower_than_any_client_is_cut(impatient_port):
+    async with caller(impatient_port, post(b"cgi", bytes(10**5))[:100]) as (reader, writer):
+        closed = asyncio.create_task(until_closed(reader))
+        while not closed.done():
+            writer.write(b" ")
+            await asyncio.sleep(acceptor.SWEEP_SECONDS)
+        assert closed.result() == b""
+
+
+@pytest.mark.parametrize(("rate", "every", "lasts"), [(10, 1, 8 * 3600), (10**4, 299, 8 * 3600), (5, 1, 130)])
+def test_pace_allows_what_clients_do_within_a_bound(rate, every, lasts):
+    now, kept = 0, pace.Pace(0)
+    while now < kept.deadline:
+        kept.advance(rate * every, now)
+        now += every
+    assert kept.deadline == lasts
 
 
 @linux_only

@@ -16,11 +16,12 @@ from musterd.server.http.connection import RESPONSE, SEND_LAST, XML, BareSocket,
 from musterd.server.http.headers import header_reader
 from musterd.server.http.limits import BUSY, LARGEST_HEAD, most_calls
 from musterd.server.http.transfers import Transfers
+from musterd.transfers.pace import GRACE_SECONDS
 from musterd_ext.http_head import split_head
 
 SWEEP_SECONDS = 5.0
 IDLE_SWEEPS = 13
-"""A connection has about a minute for each request, and for reading each reply."""
+"""A request has about a minute. Its body and its reply get longer while they keep pace."""
 
 # Accepts in one turn of the loop. Few keep the batches flowing. More are taken while callers are left
 # waiting, so that they meet the scheduler's limits, yet never so many that refusing is all we do.
@@ -49,6 +50,8 @@ class Acceptor:
         self.master_url = lru_cache(maxsize=64)(lambda host: master_url(host.decode("latin-1")).encode())
         self.connections: set[Connection] = set()
         self.sweeps = 0
+        self.now = 0.0
+        """Seconds, as the sweeps count them."""
         self.is_closing = False
         self.transfers = transfers
         self.read_headers = header_reader(prefixes)
@@ -64,6 +67,7 @@ class Acceptor:
                 self.loop.add_reader(self._listener.fileno(), self._accept)
                 await asyncio.sleep(SWEEP_SECONDS)
                 self.sweeps += 1
+                self.now = self.sweeps * GRACE_SECONDS / IDLE_SWEEPS
                 await self._close_the_idle()
         finally:
             self.loop.remove_reader(self._listener.fileno())
@@ -78,7 +82,8 @@ class Acceptor:
                 await asyncio.sleep(_CLOSING_PAUSE)
 
     def _is_idle(self, connection: Connection) -> bool:
-        return self.sweeps - connection.since >= IDLE_SWEEPS and not connection.is_served
+        is_due = self.sweeps - connection.since >= IDLE_SWEEPS
+        return is_due and not (connection.is_served or connection.keeps_pace())
 
     def _accept(self) -> None:
         """Reads all before it parses any: system calls in between would empty the CPU's caches."""

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from musterd.server.http.limits import LARGEST_HEAD, MORE
+from musterd.transfers.pace import Pace
 from musterd_ext.http_head import split_head
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Connection:
     """The loop starts to watch its socket only once a read has to wait, and then goes on watching it."""
 
     __slots__ = (
-        "_acceptor", "_body_at", "_headers", "_received", "_unwatch", "is_kept", "is_served",
+        "_acceptor", "_body_at", "_headers", "_pace", "_received", "_unwatch", "is_kept", "is_served",
         "keep_alive", "peer", "since", "unread",
     )  # fmt: skip
 
@@ -47,6 +48,7 @@ class Connection:
         self._acceptor, self.peer = acceptor, peer
         self._unwatch: Callable[[int], object] | None = None
         self._received: bytes | bytearray = b""
+        self._pace: Pace | None = None
         self._body_at = self.unread = 0
         self.is_kept = self.is_served = self.keep_alive = False
         self.since = acceptor.sweeps
@@ -60,6 +62,8 @@ class Connection:
         elif self._body_at:
             self._received += data
             self.unread -= len(data)
+            if self.unread > 0:
+                self._note_progress(len(data))
             self._serve_when_whole()
         else:
             self._read_head(bytes(self._received) + data if self._received else data)
@@ -89,7 +93,7 @@ class Connection:
             return self._start_transfer("", data[end:])
         self._body_at = end
         if self.unread:
-            self._received = bytearray(data)
+            self._received, self.since = bytearray(data), acceptor.sweeps
         return self._serve_when_whole()
 
     def _start_transfer(self, download: str, body: bytes) -> None:
@@ -114,7 +118,7 @@ class Connection:
         self._acceptor.transfers.read_ahead(reply)
 
     def respond(self, body: bytes, headers: bytes = XML) -> None:
-        self.is_served, self.since = False, self._acceptor.sweeps
+        self.is_served, self.since, self._pace = False, self._acceptor.sweeps, None
         self._write(self.response(len(body), headers, body))
 
     def refuse(self, status: HTTPStatus) -> None:
@@ -136,6 +140,7 @@ class Connection:
             self._stop_watching()
         if sent == len(data):
             return self.finish()
+        self._note_progress(sent)
         self._unwatch = self._acceptor.loop.remove_writer
         return self._acceptor.loop.add_writer(self.peer.fileno(), self._write, memoryview(data)[sent:])
 
@@ -144,8 +149,18 @@ class Connection:
         if not self.keep_alive or self._acceptor.is_closing:
             return self.close()
         self._received, self.is_served, self.is_kept, self.since = b"", False, True, self._acceptor.sweeps
+        self._pace = None
         self._acceptor.connections.add(self)
         return self._await_data()
+
+    def _note_progress(self, nbytes: int) -> None:
+        """Only a body or a reply that passes in pieces has a pace."""
+        if self._pace is None:
+            self._pace = Pace(self._acceptor.now)
+        self._pace.advance(nbytes, self._acceptor.now)
+
+    def keeps_pace(self) -> bool:
+        return self._pace is not None and self._acceptor.now < self._pace.deadline
 
     def detach(self) -> None:
         """Leaves the socket to the caller, until `finish`, `hand_over` or `close`."""

@@ -6,10 +6,9 @@ from aiohttp import StreamReader, web
 
 from musterd.clock import HOUR
 from musterd.scheduler.admission import Scheduler
+from musterd.transfers.pace import Pace
 from musterd.web.services import SERVICES
 
-STALL_SECONDS = 60
-BODY_SECONDS = 1800
 MAX_ARRIVING_BYTES = 2**27
 """The total size of the bodies that a worker is reading."""
 MAX_DISCARDED_BYTES = 2**30
@@ -25,8 +24,7 @@ class LargeRequests:
         try:
             body = None
             if size <= self._limit + MAX_DISCARDED_BYTES:
-                async with asyncio.timeout(BODY_SECONDS):
-                    body, size = await self._read(request.content, is_wanted=size <= self._limit)
+                body, size = await self._read(request.content, is_wanted=size <= self._limit)
         except (OSError, web.RequestPayloadError):
             return scheduler.refuse("The request did not arrive whole.")
         if size > self._limit:
@@ -43,14 +41,16 @@ class LargeRequests:
     async def _read(self, content: StreamReader, *, is_wanted: bool) -> tuple[bytes | None, int]:
         """The body and its size. One that does not fit is still read: a client listens only afterwards."""
         body = bytearray()  # a list would take many times the size of a body that comes byte by byte
-        size = 0
+        loop = asyncio.get_running_loop()
+        size, pace = 0, Pace(loop.time())
         try:
             while size <= self._limit + MAX_DISCARDED_BYTES:
-                async with asyncio.timeout(STALL_SECONDS):
+                async with asyncio.timeout_at(pace.deadline):
                     chunk = await content.readany()
                 if not chunk:
                     break
                 size += len(chunk)
+                pace.advance(len(chunk), loop.time())
                 if is_wanted := is_wanted and size <= self._limit and len(chunk) <= self._bytes_left:
                     self._bytes_left -= len(chunk)
                     body += chunk
