@@ -17,6 +17,7 @@ TRY_LATER = 3
 
 ERROR_MASKS = {
     Ending.REFUSED: 1,
+    Ending.DEPENDENCY: 1,
     Ending.TOO_MANY_ERRORS: 2,
     Ending.NO_AGREEMENT: 4,
     Ending.TOO_MANY_TASKS: 8,

@@ -143,12 +143,13 @@ async def list_results(call: Call) -> api.ResultPage:
     query = call.query(api.ResultQuery)
     async with call.services.briefly_connected() as connection:
         batch_id, size = await _own_batch(call, connection)
-        ended = sum(one.ended for one in await delivery.fetch_progress(connection, [batch_id]))
+        known = await delivery.fetch_progress(connection, [batch_id])
+        ended, last = (known[0].ended, known[0].last) if known else (0, size)
         found, small = _fit_page(await delivery.read_results(connection, batch_id, query.after, query.limit))
         rows = await read_contents(connection, (output.key for output in small))
     position = found[-1].job.position if found else max(query.after, ended)  # past any that are purged
     results = await asyncio.to_thread(_with_outputs, call.services.files, found, small, rows)
-    return api.ResultPage(results, position if position < size else None)
+    return api.ResultPage(results, position if position < last else None)
 
 
 async def mark_fetched(call: Call) -> api.Fetched:
