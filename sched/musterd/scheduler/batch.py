@@ -4,6 +4,7 @@ import logging
 import random
 import time
 from contextlib import suppress
+from copy import copy
 
 from msgspec import Struct
 
@@ -15,11 +16,13 @@ from musterd.clock import DAY, Clock
 from musterd.db.connections import Connection
 from musterd.db.row_locks import Locked, locked_jobs, without_waiting
 from musterd.db.sessions import was_rolled_back
+from musterd.dispatch.capacity import asks_for_work
 from musterd.dispatch.decide import Decision, Dispatcher
 from musterd.model.messages import Message
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
 from musterd.scheduler.catalog_cache import CatalogCache
+from musterd.scheduler.polling import Polling
 from musterd.scheduler.reads import ExtraReader, read_hosts
 from musterd.scheduler.rpc import Rpc
 from musterd.scheduler.targeted_jobs import find_more_targeted
@@ -67,6 +70,7 @@ class BatchRunner:
         self._clock = clock
         self._catalog = CatalogCache(project)
         self._extras = ExtraReader(self._settings)
+        self.polling = Polling(self._settings, copy(rng))  # a copy, so that it changes no decision
         self._locked_jobs: set[int] = set()
         """Locked jobs. They are skipped until free, or each would block every host that is offered it."""
         self.dispatcher = Dispatcher(
@@ -78,10 +82,12 @@ class BatchRunner:
 
     async def run(self, connection: Connection, rpcs: list[Rpc], outcomes: Outcomes) -> None:
         """No two of `rpcs` are of one host."""
+        started = time.monotonic()
         try:
             await self._run(connection, rpcs, outcomes)
         except Locked:  # a whole table
             outcomes.block_the_rest(rpcs)
+        self.polling.busy_seconds += time.monotonic() - started
 
     async def _run(self, connection: Connection, rpcs: list[Rpc], outcomes: Outcomes) -> None:
         if were_locked := self._locked_jobs.copy():
@@ -89,6 +95,7 @@ class BatchRunner:
             self._locked_jobs -= freed
         snapshot = await read_hosts(connection, [rpc.host_id for rpc in rpcs])
         await self.refresh_catalog(connection, snapshot.catalog_revision)
+        await self.polling.refresh(connection, self._clock())
         known = []
         for rpc in rpcs:
             request, host = rpc.request, snapshot.hosts.get(rpc.host_id)
@@ -236,4 +243,7 @@ class BatchRunner:
                     outcomes.for_feeder.append(rpc)
                     return
                 reply.messages.append(_ALL_TAKEN)
+        if not reply.next_rpc_delay:
+            is_busy = len(decision.host.running) > len(decision.ended) and not asks_for_work(rpc.request)
+            reply.next_rpc_delay = self.polling.delay(is_busy)
         outcomes.replies.append((rpc, reply))

@@ -33,7 +33,8 @@ class DispatchSettings(Struct, frozen=True, kw_only=True):
     """While no job waits, skip the database. Targeted jobs and trickle messages may then take 60 s."""
     ended: bool = False  # Tell clients that the project has ended.
     min_sendwork_interval: Amount = 0.0  # Seconds that must pass between a host's request and its next work.
-    next_rpc_delay: Amount = 0.0  # Hosts call again after this many seconds.
+    next_rpc_delay: Amount = 0.0  # Hosts call again after this many seconds. 0 lets the server choose.
+    max_polls_per_second: Amount = 50.0  # What that choice may cost the whole project. 0 turns polling off.
     max_results_accepted: Count = 0  # Reports taken from one request, 10,000 at most. The rest come again.
 
     max_wus_to_send: Count = 10  # Tasks per reply, times (usable CPUs + `gpu_multiplier` x GPUs).
