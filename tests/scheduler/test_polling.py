@@ -2,7 +2,7 @@
 
 import pytest
 
-from musterd.clock import HOUR
+from musterd.clock import DAY, HOUR
 from musterd.scheduler.polling import REFRESH_SECONDS, poll_interval
 from tests.support.catalog import add_app, add_jobs
 
@@ -13,6 +13,7 @@ async def app(db):
 
 
 async def add_hosts(db, count, called_at):
+    await db.execute("VACUUM FULL host_state")  # pages that other tests have emptied would thin the sample
     await db.execute(
         "INSERT INTO host_state (host_id, rpc_at) "
         "SELECT (SELECT coalesce(max(host_id), 0) FROM host_state) + 1000000 + n, $2 "
@@ -29,16 +30,16 @@ def test_polls_stay_within_their_budget(hosts, load):
 
 
 def test_polls_give_way_under_load():
-    assert [poll_interval(10, 50, load) for load in (0, 0.5, 0.75, 1, 2)] == [5, 5, 10, 50, 50]
+    assert [poll_interval(10, 50, load) for load in (0, 0.5, 0.75, 1, 2)] == [3, 3, 6, 30, 30]
 
 
 async def test_a_small_fleet_polls_often_unless_it_has_enough_work(start, db, app):
     host = await (await start()).host()
-    assert 5 <= (await host.call(1)).next_rpc_delay <= 6.25
+    assert 3 <= (await host.call(1)).next_rpc_delay <= 3.75
     await add_jobs(db, app)
     [task] = (await host.call(1)).results
     assert 60 <= (await host.call()).next_rpc_delay <= 75
-    assert 5 <= (await host.call(0, [task.name])).next_rpc_delay <= 6.25
+    assert 3 <= (await host.call(0, [task.name])).next_rpc_delay <= 3.75
 
 
 async def test_the_interval_follows_the_hosts_that_are_in_touch(start, db, app):
@@ -47,7 +48,7 @@ async def test_the_interval_follows_the_hosts_that_are_in_touch(start, db, app):
     host = await site.host()
     assert 300 < (await host.call(1)).next_rpc_delay < 1200
     site.now += 2 * HOUR
-    assert (await host.call(1)).next_rpc_delay <= 6.25
+    assert (await host.call(1)).next_rpc_delay <= 3.75
 
 
 async def test_a_busy_worker_lengthens_the_interval(start, app):
@@ -56,7 +57,17 @@ async def test_a_busy_worker_lengthens_the_interval(start, app):
     await host.call(1)
     site.now += REFRESH_SECONDS
     site.scheduler._runner.polling.busy_seconds = REFRESH_SECONDS
-    assert (await host.call(1)).next_rpc_delay >= 50
+    assert (await host.call(1)).next_rpc_delay >= 30
+
+
+@pytest.mark.parametrize("setting", ["nowork_skip=true", "dont_send_jobs=true"])
+async def test_hosts_that_skip_the_database_poll_and_count(start, db, app, setting):
+    site = await start(setting)
+    await add_hosts(db, 1000, site.now - 90 * DAY)
+    host = await site.host()
+    await host.call(1)
+    skipped = await host.call(1)
+    assert skipped.userid == 0 and 20 <= skipped.next_rpc_delay <= 26
 
 
 @pytest.mark.parametrize(

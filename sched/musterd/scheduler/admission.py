@@ -116,6 +116,8 @@ class Scheduler:
         self._admitted += _places(rpc)
         self._bytes_left -= rpc.nbytes
         if short := self._runner.dispatcher.screen(request, self._clock()):
+            if not short.delay:
+                short.next_rpc_delay = self._runner.polling.delay()
             self._answer(rpc, short)
         elif request.hostid > 0:
             self._enqueue(rpc)

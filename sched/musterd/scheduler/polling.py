@@ -6,7 +6,7 @@ from musterd.clock import DAY
 from musterd.db.connections import Connection
 from musterd.settings.dispatch import DispatchSettings
 
-SHORTEST = 5.0  # a client looks at its timers every 5 s, so it calls about every 10
+SHORTEST = 3.0  # a client looks at its timers every 5 s, and this is due at the next look
 WHILE_BUSY = 60.0  # a host with enough work asks by itself, unless a task fails
 REFRESH_SECONDS = 10.0
 MOST_STRETCH = 10.0
