@@ -3,10 +3,12 @@
 import hashlib
 import io
 import os
+import tempfile
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import BinaryIO
 
+from musterd.model import archives
 from musterd.model.small_inputs import read_if_small
 from musterd.model.submission import MAX_INLINE_BYTES, InlineInput
 
@@ -23,6 +25,8 @@ class InputSender:
     def __init__(self, upload: Callable[[BinaryIO], str]) -> None:
         self._upload = upload
         self._upload_file = lru_cache(maxsize=10_000)(self._upload_path)
+        self._upload_many = lru_cache(maxsize=10_000)(self._upload_packed)
+        self._names_many = lru_cache(maxsize=500)(archives.names_many)
         self._read = lru_cache(maxsize=500)(read_if_small)
         self._sent: dict[bytes, int | str] = {}
         """By a small content's digest: how many bytes its copies have taken, or its upload's id."""
@@ -35,7 +39,9 @@ class InputSender:
         for name, source in inputs.items():
             if isinstance(source, bytes):
                 entries[name] = self._send_content(source, self._room - least_room)
-            elif (content := self._read(path := os.fspath(source), MAX_INLINE_BYTES)) is None:
+            elif self._names_many(path := os.fspath(source)):
+                entries[archives.input_name(path, name)] = self._upload_many(path)
+            elif (content := self._read(path, MAX_INLINE_BYTES)) is None:
                 entries[name] = self._upload_file(path)
             else:
                 entries[name] = self._send_content(content, self._room - least_room)
@@ -58,3 +64,9 @@ class InputSender:
     def _upload_path(self, path: str) -> str:
         with open(path, "rb") as file:
             return self._upload(file)
+
+    def _upload_packed(self, path: str) -> str:
+        with tempfile.TemporaryFile() as archive:
+            archives.pack(path, archive)
+            archive.seek(0)
+            return self._upload(archive)

@@ -14,6 +14,8 @@ from typing import BinaryIO
 
 from musterd.errors import MusterdError
 from musterd.fsync import sync_file_system, sync_folder
+from musterd.model import archives
+from musterd.model.jobs import ARCHIVE_SUFFIX
 
 _SMALLEST_GROUP = 16  # syncing a file system also waits for what other programs have written
 _THREADS = min(4, os.cpu_count() or 1)
@@ -62,8 +64,26 @@ class Saver:
         self._own_inodes: set[int] = set()
         self._naming = threading.Lock()
 
-    def save(self, name: str, nbytes: int, md5: str, write: Callable[[BinaryIO], object]) -> bool:
-        """False if the file was there already. Raises `Conflict` or `Damaged`, and then changes no file."""
+    def save(self, name: str, nbytes: int, md5: str, write: Callable[[BinaryIO], object]) -> int:
+        """Returns how many files are new: an archive is unpacked. May raise `Conflict` or `Damaged`."""
+        if not name.endswith(ARCHIVE_SUFFIX):
+            return self._save_file(name, nbytes, md5, write)
+        self._make_folder(self._folder)
+        with tempfile.TemporaryFile(prefix=".partial-", dir=self._folder) as archive:
+            write(archive)
+            check_content(archive, nbytes, md5, name)
+            try:
+                members = archives.members(archive)
+            except archives.BadArchive as error:
+                raise Damaged(f"{name} {error}") from None
+            return sum(self._save_member(os.path.dirname(name), member, archive) for member in members)
+
+    def _save_member(self, folder: str, member: archives.Member, archive: BinaryIO) -> bool:
+        name = os.path.join(folder, member.name)
+        return self._save_file(name, member.nbytes, "", lambda file: file.writelines(member.chunks(archive)))
+
+    def _save_file(self, name: str, nbytes: int, md5: str, write: Callable[[BinaryIO], object]) -> bool:
+        """False if the file was there already. After an error, no file has changed."""
         target = self._folder / name
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise MusterdError(f"{name} would lie outside {self._folder}")
@@ -77,10 +97,12 @@ class Saver:
             with partial.open("x+b") as file:
                 write(file)
                 check_content(file, nbytes, md5, name)
-                if not md5 and self._holds(target, nbytes, _md5(file)):
+                if not md5 and self._holds(target, nbytes, md5 := _md5(file)):
                     return False
                 os.fsync(file.fileno())
             with self._naming:
+                if self._holds(target, nbytes, md5):  # two of a job's outputs may match one file
+                    return False
                 self._require_free(target)
                 partial.replace(target)
                 self._note(target)
@@ -104,7 +126,7 @@ class Saver:
         shares: list[list[_NewFile]] = [[] for _ in range(_THREADS)]
         for position, (name, content) in files.items():
             folder, _, file = name.partition("/")
-            if not ("/" in file or folder in _NO_NAMES or file in _NO_NAMES):
+            if not ("/" in file or folder in _NO_NAMES or file in _NO_NAMES or file.endswith(ARCHIVE_SUFFIX)):
                 shares[hash(folder) % _THREADS].append((position, folder, file, content))
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=self._folder) as top:
             stagings = [f"{top}/{number}" for number in range(_THREADS)]

@@ -5,7 +5,7 @@ import pytest
 from musterd.apps.catalog import load_apps, load_versions
 from musterd.boinc.version_folders import this_platform
 from musterd.files.store import FileStore
-from musterd.model.launcher import LAUNCHER_NAME
+from musterd.model.launcher import LAUNCHER_NAME, SETTINGS_NAME
 from musterd.project.keys import Keys
 
 NEW = "--new-platform"
@@ -49,11 +49,16 @@ async def test_a_script_gets_the_launcher_and_signatures(musterd, project, conne
     [version] = await load_versions(connection)
     assert (version.platform, version.version_num) == (this_platform(), 100)
     files = [(file.open_name, file.main_program, file.executable) for file in version.files]
-    assert files == [(LAUNCHER_NAME, True, True), ("run.sh", False, True), ("data", False, False)]
+    assert files == [
+        (LAUNCHER_NAME, True, True),
+        (SETTINGS_NAME, False, False),
+        ("run.sh", False, True),
+        ("data", False, False),
+    ]
     assert all(Keys.load(project.keys_folder).verifies(file.md5, file.signature) for file in version.files)
-    stored = FileStore(project.files_folder).path(version.files[1].name)
+    stored = FileStore(project.files_folder).path(version.files[2].name)
     assert stored.read_bytes() == b"#!/bin/sh\necho hello\n"
-    assert await connection.fetchval("SELECT count(*) FROM input_file WHERE uses > 0") == 3
+    assert await connection.fetchval("SELECT count(*) FROM input_file WHERE uses > 0") == 4
 
 
 async def test_a_program_built_on_the_boinc_api_is_taken_as_it_is(musterd, connection):

@@ -112,7 +112,7 @@ def test_a_volunteer_stops_a_task_at_its_walltime(run):
     job = run.cli.json("jobs", "endless")
     [task] = job["history"]
     assert (job["state"], task["exit_status"]) == ("failed", 124)
-    assert "stopped at its walltime of 1 s" in task["stderr"]
+    assert task["remark"] == "it ran past its walltime of 1 s"
 
 
 def test_a_small_bound_does_not_become_twelve_hours(run):

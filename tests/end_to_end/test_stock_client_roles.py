@@ -17,7 +17,7 @@ PREFERENCES = {
 def test_anonymous_platform_a_generic_coprocessor_a_reset_and_an_abort(cli, serve, tmp_path):
     require_stock_client()
     (tmp_path / "run.sh").write_text('#!/bin/sh\nsleep "$1"\n')
-    cli("app", "add", "ported", tmp_path / "run.sh", "--platform", "x86_64-apple-darwin")
+    cli("app", "add", "ported", tmp_path / "run.sh", "--platform", "x86_64-apple-darwin", "--boinc-api")
     cli("app", "add", "mined", tmp_path / "run.sh", "--plan-class", "coproc_miner_asic")
     cli("app", "add", "slow", tmp_path / "run.sh")
     for app in "ported", "mined":

@@ -58,7 +58,9 @@ class Host:
             del self.tasks[name]
         files = {file.name: file for file in reply.files}
         for result in reply.results:
-            outputs = {ref.open_name: files[ref.file_name] for ref in result.files}
+            # A version with today's launcher names its outputs by number.
+            names = {"musterd_output_0": "out", "musterd_output_1": "musterd_status"}
+            outputs = {names.get(ref.open_name, ref.open_name): files[ref.file_name] for ref in result.files}
             self.tasks[result.name] = {
                 "job": untagged(result.wu_name),
                 "downloads": {file.name: file.md5_cksum for file in reply.files if file.download_url},

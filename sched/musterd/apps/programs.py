@@ -3,7 +3,7 @@
 import codecs
 import io
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,9 +17,18 @@ from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.input_uses import hold_inputs
 from musterd.files.store import FileStore
-from musterd.model.apps import App, AppVersion
+from musterd.launcher import build
+from musterd.model.apps import App, AppVersion, Launch
 from musterd.model.jobs import InputFile
-from musterd.model.launcher import LAUNCHER_NAME, LAUNCHER_REVISION, is_launched, launcher_script
+from musterd.model.launcher import (
+    API_VERSION,
+    CLIENT_FOLDER,
+    LAUNCHER_NAME,
+    LAUNCHER_REVISION,
+    SETTINGS_NAME,
+    SUPERVISOR_NAME,
+    settings_file,
+)
 from musterd.project.keys import Keys
 from musterd.text_files import read_text
 
@@ -52,16 +61,29 @@ class ProgramStore:
             urls=file.urls,
         )
 
-    def add_ordinary(self, program: Path, checkpoint: str = "") -> list[InputFile]:
-        """The program, after a launcher that does the client's hand-shake for it."""
+    def add_ordinary(self, program: Path) -> InputFile:
+        """A program or script that the launcher is to run."""
+        is_batch_file = program.suffix.lower() in (".bat", ".cmd")
         with program.open("rb") as source:
-            stored = self._add_executable(_with_unix_lines(source), program.name)
+            content = _with_windows_lines(source) if is_batch_file else _with_unix_lines(source)
+            stored = self._add_executable(content, program.name)
         self._progress(1)
-        return [self.add_launcher(program.name, checkpoint), stored]
+        return stored
 
-    def add_launcher(self, program_open_name: str, checkpoint: str) -> InputFile:
-        script = io.BytesIO(launcher_script(program_open_name, checkpoint))
-        return replace(self._add_executable(script, LAUNCHER_NAME), main_program=True)
+    def add_launcher(self, platform: str, launch: Launch) -> list[InputFile]:
+        """The launcher's files for a version, with its main program first."""
+        name = LAUNCHER_NAME + ".exe" * ("windows" in platform.lower())
+        binaries = {name: build.launcher_binary(platform)}
+        if launch.image:
+            inner = build.launcher_binary(build.container_platform(platform), for_container=True)
+            if inner != binaries[name]:
+                binaries[SUPERVISOR_NAME] = inner
+        files = [
+            replace(self._add_executable(io.BytesIO(binary), each), main_program=each == name, copy=False)
+            for each, binary in binaries.items()
+        ]
+        settings = self._store(io.BytesIO(settings_file(launch, files[-1].open_name)), SETTINGS_NAME)
+        return [*files, replace(settings, signature=signing.sign(self._private_key, settings.md5))]
 
     def _store(self, source: BinaryIO, open_name: str) -> InputFile:
         stored = self._files.add_program(source, open_name)
@@ -98,6 +120,24 @@ def _with_unix_lines(source: BinaryIO) -> BinaryIO:
     return io.BytesIO(source.read().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n"))
 
 
+def _with_windows_lines(source: BinaryIO) -> BinaryIO:
+    """cmd.exe takes a byte order mark for part of a command, and misses labels in a file with Unix lines."""
+    return io.BytesIO(b"\r\n".join((*source.read().removeprefix(codecs.BOM_UTF8).splitlines(), b"")))
+
+
+def with_launcher(version: AppVersion, launch: Launch, launcher: Sequence[InputFile]) -> AppVersion:
+    """Takes a version that has only its own files, and those that `ProgramStore.add_launcher` gave."""
+    return replace(
+        version,
+        files=(*launcher, *version.files),
+        api_version=API_VERSION,
+        file_prefix=CLIENT_FOLDER,
+        launcher_revision=LAUNCHER_REVISION,
+        checkpoint=launch.checkpoint,
+        launch=launch,
+    )
+
+
 async def add_versions(
     connection: Connection,
     app: App,
@@ -107,11 +147,14 @@ async def add_versions(
     now: float,
     version_num: int = 0,
     plan_class: str = "",
+    launch: Launch | None = None,
+    launchers: Mapping[str, Sequence[InputFile]] = {},
     **attributes: Any,
 ) -> list[tuple[AppVersion, bool]]:
     """Returns each platform's version, and whether it is new.
 
     With no number given, new platforms join the app's latest version, and anything else starts the next one.
+    With `launch`, `launchers` has each platform's launcher.
     """
     known = {
         (version.version_num, version.platform, version.plan_class): version
@@ -124,10 +167,6 @@ async def add_versions(
         version_num = latest + any((latest, platform, plan_class) in known for platform in platforms)
     added = []
     for platform in platforms:
-        version = known.get((version_num, platform, plan_class))
-        if version and version.files == tuple(files):
-            added.append((version, False))
-            continue
         version = AppVersion(
             app_id=app.id,
             platform=platform,
@@ -136,8 +175,11 @@ async def add_versions(
             files=tuple(files),
             **attributes,
         )
-        if is_launched(version):
-            version = replace(version, launcher_revision=LAUNCHER_REVISION)
+        if launch:
+            version = with_launcher(version, launch, launchers[platform])
+        if (same := known.get((version_num, platform, plan_class))) and same.files == version.files:
+            added.append((same, False))
+            continue
         added.append((await add_version(connection, version), True))
-        await hold_inputs(connection, {file.name: 1 for file in files}, now)
+        await hold_inputs(connection, {file.name: 1 for file in version.files}, now)
     return added

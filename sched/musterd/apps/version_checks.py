@@ -10,7 +10,7 @@ from musterd.boinc.version_folders import this_platform
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.errors import MusterdError
 from musterd.model.apps import AppVersion, version_text
-from musterd.model.launcher import is_launched
+from musterd.model.launcher import is_launched, launch_of
 
 COMMON_GLIBC = (2, 28)
 """That of RHEL 8 and Debian 10, the oldest that many hosts run."""
@@ -126,5 +126,6 @@ def dropped_files(new: AppVersion, versions: Iterable[AppVersion]) -> Iterator[s
 
 
 def _further_files(version: AppVersion) -> list[str]:
-    others = [file.open_name for file in version.files if not file.main_program]
-    return others[1:] if is_launched(version) else others
+    if is_launched(version):
+        return list(launch_of(version).files)
+    return [file.open_name for file in version.files if not file.main_program]

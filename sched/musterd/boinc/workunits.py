@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from musterd.boinc.xml_text import element, escape
 from musterd.model.jobs import InputFile, JobSpec, OutputFile
-from musterd.model.launcher import STATUS_FILE
+from musterd.model.launcher import STATUS_FILE, job_flags
 from musterd_ext.reply_parts import MASTER_URL, file_infos, file_refs
 
 _WORKUNIT = b"<workunit>\n<name>%b</name>\n"
@@ -43,6 +43,7 @@ class DispatchJob(Struct, array_like=True, gc=False):
     queue: str = "default"
     walltime: float = 0.0
     submitted_at: float = 0.0
+    launcher_flags: bytes = b""
 
 
 def renamed(job: DispatchJob, name: bytes) -> DispatchJob:
@@ -114,6 +115,7 @@ class JobTemplate:
             spec.queue,
             spec.walltime,
             submitted_at,
+            job_flags(spec.outputs, spec.ncpus).encode(),
         )
 
     def job(

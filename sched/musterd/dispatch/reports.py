@@ -1,9 +1,11 @@
 """Matches what a host reports and holds against the tasks that it was sent."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from musterd.boinc.host_state import HostState, RunningTask
 from musterd.boinc.request import Report, SchedulerRequest
+from musterd.model.launcher import FAILURE_MARK, read_failure
 from musterd.model.tasks import Abort, Outcome
 
 MAX_REPORTS = 10_000
@@ -25,6 +27,8 @@ class EndedTask(Struct, gc=False):
 def ended_by_report(task: RunningTask, report: Report, ncpus: int, now: float) -> EndedTask:
     if report.state == _UPLOADED and report.exit_status == 0:
         outcome = _SUCCESS
+        if FAILURE_MARK in report.stderr and (failure := read_failure(report.stderr)):
+            outcome, report = Outcome.ERROR, replace(report, exit_status=failure.exit_status)
     else:
         outcome = _ABORTS.get(report.exit_status, Outcome.ERROR)
     cpu_time = max(report.final_cpu_time, 0.0)

@@ -9,6 +9,7 @@ from musterd.boinc.reply import Task
 from musterd.boinc.workunits import DispatchJob, decode_job, renamed
 from musterd.clock import DAY
 from musterd.dispatch.capacity import CPU
+from musterd.dispatch.launcher_flags import for_launcher
 from musterd.dispatch.limits import InProgress
 from musterd.dispatch.policies import Policy
 from musterd.dispatch.time_limits import with_time_limits
@@ -279,6 +280,8 @@ class Selection:
         is_plain = choice.flops == usage.flops and not usage.memory and not job.walltime
         if not is_plain or job.fpops_bound < MIN_CLIENT_LIMIT * usage.flops:
             job = with_time_limits(choice, job)
+        if choice.launched:
+            job = for_launcher(job)
         task = Task(
             job,
             choice.program,

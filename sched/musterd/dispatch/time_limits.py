@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from musterd.boinc.workunits import DispatchJob, render_bounds
 from musterd.dispatch.catalog import Version
+from musterd.dispatch.launcher_flags import COMMAND_LINE, with_first_argument
 from musterd.dispatch.versions import Choice
 from musterd.model.launcher import CLUSTER_FLAG, MIN_CLIENT_LIMIT, walltime_args
 
-_COMMAND_LINE = b"<command_line>\n"
-_OF_A_CLUSTER_JOB = _COMMAND_LINE + CLUSTER_FLAG.encode()
+_OF_A_CLUSTER_JOB = COMMAND_LINE + CLUSTER_FLAG.encode()
 
 
 def with_time_limits(choice: Choice, job: DispatchJob) -> DispatchJob:
@@ -24,15 +24,9 @@ def with_time_limits(choice: Choice, job: DispatchJob) -> DispatchJob:
     description = job.description
     if job.walltime and _OF_A_CLUSTER_JOB not in description:
         if isinstance(choice.source, Version) and choice.source.definition.launcher_revision:
-            description = _with_first_argument(description, walltime_args(job.walltime).encode())
+            description = with_first_argument(description, walltime_args(job.walltime).encode())
         else:
             bound = min(bound, job.walltime * flops)
     bound = max(bound, MIN_CLIENT_LIMIT * flops)
     bounds = render_bounds(fpops, bound, choice.usage.memory or job.memory, job.disk)
     return replace(job, description=description, bounds=bounds)
-
-
-def _with_first_argument(description: bytes, word: bytes) -> bytes:
-    if _COMMAND_LINE in description:
-        return description.replace(_COMMAND_LINE, b"%b%b " % (_COMMAND_LINE, word))
-    return b"%b%b%b\n</command_line>\n" % (description, _COMMAND_LINE, word)

@@ -13,6 +13,7 @@ from musterd.boinc.request import HostVersion, SchedulerRequest
 from musterd.dispatch.capacity import CPU, Capacity, Demand
 from musterd.dispatch.catalog import ANONYMOUS, Catalog, Version
 from musterd.dispatch.hr import hr_class
+from musterd.dispatch.launcher_flags import class_arguments
 from musterd.dispatch.limits import daily_limit
 from musterd.dispatch.usage import Usage, resource_of
 from musterd.lifecycle.reputation import (
@@ -53,6 +54,8 @@ class Choice(Struct, gc=False):
     flops: float
     daily_limit: int
     """0: none."""
+    launched: bool = False
+    """Its version has the current kind of launcher."""
 
 
 class Rejection(Struct, gc=False):
@@ -231,12 +234,26 @@ class VersionChooser(Struct, gc=False):
             )
         elif not record.streak and record.confirmed <= 0 and len(self.host.running) >= UNPROVEN_TASKS:
             candidate.throttled = self._holds_enough(version_id, demand)
-        program = Program(text, usage.ncpus, flops, usage.coproc, usage.ngpus, usage.gpu_ram, usage.cmdline)
+        launch = source.definition.launch if isinstance(source, Version) else None
+        cmdline = usage.cmdline and class_arguments(launch, usage.cmdline)
+        program = Program(text, usage.ncpus, flops, usage.coproc, usage.ngpus, usage.gpu_ram, cmdline)
         limit = 0
         if settings.daily_result_quota:
             processors = demand.processors * (settings.gpu_multiplier or 1) if usage.coproc else capacity.cpus
             limit = daily_limit(record.quota or settings.daily_result_quota, processors)
-        return Choice(app, source, version_id, usage, demand, candidate, program, record, flops, limit)
+        return Choice(
+            app,
+            source,
+            version_id,
+            usage,
+            demand,
+            candidate,
+            program,
+            record,
+            flops,
+            limit,
+            launch is not None,
+        )
 
     def _holds_enough(self, version_id: int, demand: Demand) -> bool:
         """Caps an unproven host's tasks: a few such hosts could otherwise take a whole batch and vanish."""

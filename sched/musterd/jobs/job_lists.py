@@ -288,7 +288,7 @@ def _entry(cells: _Cells) -> JobEntry:
     inputs: dict[str, str] = {}
     for column, cell in cells:
         if column.startswith("input:"):
-            open_name = column.removeprefix("input:") or os.path.basename(str(cell))
+            open_name = column.removeprefix("input:") or os.path.basename(str(cell).rstrip("/"))
             if open_name in inputs:
                 raise MusterdError(f"two files are named {open_name!r}; give each a name of its own")
             inputs[open_name] = cell

@@ -31,6 +31,23 @@ class App(Struct, frozen=True, kw_only=True):
     handling: Handling = Handling()
 
 
+class Launch(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What the launcher runs: a program, or a command in an image. Files go by their open names."""
+
+    program: str = ""
+    files: tuple[str, ...] = ()
+    """The version's other files that the task's folder gets."""
+    checkpoint: str = ""
+    env: tuple[str, ...] = ()
+    """Each is NAME=VALUE."""
+    image: str = ""
+    image_name: str = ""
+    """The one name under which an engine loads that file."""
+    command: tuple[str, ...] = ()
+    takes_nthreads: bool = False
+    """It was added when a plan class's `--nthreads N` reached ordinary programs, and may count on that."""
+
+
 class AppVersion(Struct, frozen=True, kw_only=True):
     id: int = 0
     app_id: int
@@ -51,6 +68,8 @@ class AppVersion(Struct, frozen=True, kw_only=True):
     """0: no launcher, or the first, which neither cleans its folder nor times a volunteer's task."""
     checkpoint: str = ""
     """The file from which an ordinary program resumes."""
+    launch: Launch | None = None
+    """None without a launcher, or with one that is a shell script."""
 
     @property
     def label(self) -> str:

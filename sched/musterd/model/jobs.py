@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from musterd.clock import DAY
 
+ARCHIVE_SUFFIX = ".musterd.tar"
+"""Ends the name of a file that stands for those in it. See `archives`."""
+
 
 class InputFile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A file that hosts download: a job's input or a part of an app version."""
@@ -33,6 +36,8 @@ class OutputFile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     optional: bool = False
     gzip_when_done: bool = False
     no_validate: bool = False
+    archive: bool = False
+    """Its name is a folder's or a pattern, and the launcher packs the files that match."""
     name_ending: str = ""
     """How BOINC would end its upload's name, where that is not just its number. Scripts may rely on it."""
 

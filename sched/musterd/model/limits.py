@@ -7,6 +7,7 @@ from functools import lru_cache
 from musterd.clock import DAY
 from musterd.errors import MusterdError
 from musterd.model.apps import App, AppVersion
+from musterd.model.archives import check_archive_names
 from musterd.model.arguments import check_args
 from musterd.model.jobs import InputFile, JobSpec, NewJob, OutputFile, Target
 from musterd.model.launcher import CLIENT_FILES
@@ -89,7 +90,8 @@ def check_inputs(files: Sequence[InputFile]) -> None:
 
 
 def _check_outputs(outputs: Sequence[OutputFile]) -> None:
-    _check_open_names([output.open_name for output in outputs])
+    _check_open_names([output.open_name.removesuffix("/") for output in outputs])
+    check_archive_names(outputs)
     for output in outputs:
         check_range(f"the size limit of {output.open_name}", output.max_nbytes, 1, 2**53)
 

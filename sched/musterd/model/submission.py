@@ -11,10 +11,11 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import astuple, replace
 
 from musterd.errors import MusterdError
+from musterd.model import archives
 from musterd.model.apps import App, AppVersion, parse_version, version_text
 from musterd.model.arguments import check_windows_args
-from musterd.model.jobs import InputFile, JobSpec, NewJob, OutputFile, Target
-from musterd.model.launcher import LAUNCHER_NAME, OWN_FILES
+from musterd.model.jobs import ARCHIVE_SUFFIX, InputFile, JobSpec, NewJob, OutputFile, Target
+from musterd.model.launcher import check_launched_outputs, check_not_the_launchers, is_launched
 from musterd.model.limits import MAX_AMOUNT, MAX_TASKS
 from musterd.model.small_inputs import small_input
 
@@ -90,7 +91,10 @@ def entry_inputs(entry: JobEntry, find_input: Callable[[str], InputFile]) -> lis
     inputs = []
     for name, source in entry.inputs.items():
         if isinstance(source, str):
-            inputs.append(replace(find_input(source), open_name=name))
+            file = find_input(source)
+            if file.open_name.endswith(ARCHIVE_SUFFIX) and not name.endswith(ARCHIVE_SUFFIX):
+                name = file.open_name if name in (".", "..") else archives.renamed(name)
+            inputs.append(replace(file, open_name=name))
         elif len(source.content) <= MAX_INLINE_BYTES:
             inputs.append(small_input(source.content, name))
         else:
@@ -107,16 +111,27 @@ class VersionedApp:
     def __init__(self, app: App, versions: Iterable[AppVersion]) -> None:
         self.app = app
         own = [version for version in versions if version.app_id == app.id]
-        self._on_windows = any("windows" in one.platform.lower() and not one.deprecated for one in own)
+        self._on_windows = any(  # the launcher splits arguments there as clients do elsewhere
+            "windows" in one.platform.lower() and not (one.deprecated or one.launch) for one in own
+        )
         self._own = own
         self._numbers = {version.version_num for version in own}
         latest = {(one.platform, one.plan_class): one for one in sorted(own, key=lambda one: one.version_num)}
         self._program_files = {file.open_name for version in latest.values() for file in version.files}
+        self.ordinary = any(map(is_launched, latest.values()))
+        """Whether a launcher runs it."""
+        usable = sorted((one for one in own if not one.deprecated), key=lambda one: one.version_num)
+        current = {(one.platform, one.plan_class): one for one in usable}.values()
+        self._without_archives = next((one for one in current if not one.launch), None)
+        self.unpacks_archives = self._without_archives is None
+        """Whether its jobs may have folders and patterns as inputs and outputs."""
 
-    @property
-    def ordinary(self) -> bool:
-        """Whether the launcher runs it."""
-        return LAUNCHER_NAME in self._program_files
+    def require_archives(self, what: str) -> None:
+        if version := self._without_archives:
+            remedy = "run `musterd app upgrade`" if is_launched(version) else "name single files"
+            raise MusterdError(
+                f"{what} stands for several files, which version {version.label} cannot take; {remedy}"
+            )
 
     def version_number(self, text: str) -> int:
         number = parse_version(text)
@@ -141,18 +156,26 @@ class VersionedApp:
         if self._on_windows:
             check_windows_args(args)
 
+    def sent_outputs(self, outputs: Iterable[OutputFile]) -> tuple[OutputFile, ...]:
+        """Checks a job's outputs, and marks the folders and patterns among them."""
+        marked = tuple(map(archives.as_output, outputs))
+        for output in marked:
+            check_not_the_launchers(output.open_name)
+            if output.archive:
+                self.require_archives(f"the output {output.open_name}")
+        if self.ordinary:
+            check_launched_outputs(marked)
+        return marked
+
     def check_inputs(self, inputs: Iterable[InputFile]) -> None:
         for file in inputs:
-            _check_not_the_launchers(file.open_name)
+            check_not_the_launchers(file.open_name)
+            if self._without_archives and file.open_name.endswith(ARCHIVE_SUFFIX):
+                self.require_archives(f"the input {file.open_name}")
             if file.open_name in self._program_files:
                 raise MusterdError(
                     f"{file.open_name} is a file of the app itself; leave it out, or rename it"
                 )
-
-
-def _check_not_the_launchers(open_name: str) -> None:
-    if open_name in OWN_FILES:
-        raise MusterdError(f"the launcher uses the file name {open_name!r} itself; choose another")
 
 
 def given_options(options: JobOptions) -> dict[str, Any]:
@@ -182,9 +205,7 @@ def make_spec(offer: VersionedApp, owner: str, options: JobOptions, input_bytes:
         fields["fpops"] = min(DEFAULT_FPOPS, fields["fpops_bound"])
     elif 0 < fields["fpops_bound"] < options.fpops <= MAX_AMOUNT:
         raise MusterdError("fpops_bound is below fpops, so every task would be stopped early; raise it")
-    fields["outputs"] = _outputs(offer.app, options.outputs)
-    for output in fields["outputs"]:
-        _check_not_the_launchers(output.open_name)
+    fields["outputs"] = offer.sent_outputs(_outputs(offer.app, options.outputs))
     fields["given"] = tuple(given)
     fields["target"], fields["target_id"] = _target(options)
     if options.version is not None:

@@ -10,16 +10,17 @@ from musterd.db.transactions import execute_each
 from musterd.jobs.fair_share_usage import charge
 from musterd.lifecycle.model import JobState, Task, ValidationResult
 from musterd.lifecycle.rules import UNREPORTED, Lifecycle
-from musterd.model.tasks import Verdict
+from musterd.model.tasks import Outcome, Verdict
 from musterd.results.available_hosts import load_fleets
 from musterd.results.compare_digests import BUILT_IN_VALIDATORS, validate_by_digests
 from musterd.results.credit import grant_credit, load_records, load_vouched, save_records, save_versions
+from musterd.results.failure_remarks import explain_failures
 from musterd.results.locks import IS_BUSY, around_locked_users
 from musterd.results.repository import TASK_COLUMNS, JobRepository
 from musterd.settings import Settings
 
 _MAX_THREADS = 1024  # bounds the CPU time that a host can charge to a job's owner
-_PENDING = Verdict.PENDING
+_PENDING, _ERROR = Verdict.PENDING, Outcome.ERROR
 
 # Locking each host as its reports are read leaves other hosts' reports to other backends.
 _ENDED_TASKS = f"""
@@ -142,6 +143,8 @@ async def _record(
     if kept:
         row_ids, verdicts, *others = zip(*kept, strict=True)
         await connection.execute(_MOVE, int_array(row_ids), int_array(verdicts), *others)
+    if failed := [(job, task) for _, job, task in recorded if task.outcome == _ERROR]:
+        await explain_failures(connection, failed)
     if len(kept) < len(arrivals):
         await connection.execute("DELETE FROM ended_task WHERE id = ANY ($1)", [i for i, _, _ in arrivals])
     return credited

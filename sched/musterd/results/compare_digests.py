@@ -94,7 +94,7 @@ def _match(
                 continue
             return None
         found = rows.get((job.id, replica, number, record.md5.lower()), ())
-        if len(found) != 1:
+        if len(found) != 1 or output.archive:  # what an archive holds has to be checked
             return None
         ordinal, nbytes, sha256 = found[0][4:]
         if not is_new and record.version != ROW_VERSIONS[ordinal]:

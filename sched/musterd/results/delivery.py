@@ -8,6 +8,7 @@ from musterd.db.transactions import keyed_transaction
 from musterd.files.outputs import ValidatedOutput, decode_outputs, validated_outputs
 from musterd.jobs.listing import outcome_of, submitted_args
 from musterd.jobs.specs import load_specs
+from musterd.model.archives import delivered_name
 from musterd.model.jobs import JobSpec
 from musterd.model.launcher import STATUS_FILE
 from musterd.model.tasks import Verdict, WorkKind
@@ -82,7 +83,7 @@ def named_outputs(
     for output in validated_outputs(job_id, replica, records, len(spec.outputs)):
         file = spec.outputs[output.key.number]
         if file.open_name != STATUS_FILE:
-            named.append(NamedOutput(folder + file.open_name + ".gz" * file.gzip_when_done, output))
+            named.append(NamedOutput(folder + delivered_name(file), output))
     return named
 
 

@@ -19,9 +19,8 @@ from musterd.db.connections import Connection, connect
 from musterd.files.open import open_files
 from musterd.jobs.progress import count_jobs
 from musterd.jobs.submit import copies, submit
-from musterd.model.apps import App
+from musterd.model.apps import App, Launch
 from musterd.model.jobs import JobSpec
-from musterd.model.launcher import API_VERSION
 from musterd.model.views import Counts
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
@@ -68,11 +67,16 @@ def demo_project() -> Iterator[DemoProject]:
 async def _add_app(project: Project, connection: Connection) -> App:
     program = project.folder / "hello.sh"
     program.write_text(_PROGRAM)
-    files = ProgramStore(open_files(project), Keys.load(project.keys_folder)).add_ordinary(program)
+    programs = ProgramStore(open_files(project), Keys.load(project.keys_folder))
+    files, launch = [programs.add_ordinary(program)], Launch(program=program.name)
+    # Synthetic hosts run nothing, so this machine's launcher serves for their platform too.
     platforms = [SYSTEMS["linux"].platforms[0], this_platform()]
+    launchers = dict.fromkeys(platforms, programs.add_launcher(this_platform(), launch))
     async with connection.transaction():
         app = await add_app(connection, App(name="hello"))
-        await add_versions(connection, app, files, platforms, now=time.time(), api_version=API_VERSION)
+        await add_versions(
+            connection, app, files, platforms, now=time.time(), launch=launch, launchers=launchers
+        )
     return app
 
 

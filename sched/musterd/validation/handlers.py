@@ -1,7 +1,7 @@
 """Validates and assimilates one job, as its app's `Handling` says."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import combinations
 
 from musterd.exit_status import how_it_ended
@@ -14,9 +14,10 @@ from musterd.validation import scripts
 from musterd.validation.code_process import Call, CallFunction, CompareOutputs, Reply
 from musterd.validation.comparisons import same_outputs
 from musterd.validation.local_outputs import LocalOutputs
-from musterd.validation.outputs import canonical_paths, inspect_job
+from musterd.validation.outputs import Inspection, canonical_paths, inspect_job
 from musterd.validation.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
 from musterd.validation.script_calls import script_arguments, script_call
+from musterd.validation.unpacking import unpacked
 
 
 def _result(item: WorkItem, state: str, replica: int | None, paths: dict[str, str]) -> TaskResult:
@@ -46,15 +47,25 @@ class Validation:
     async def run(self) -> ValidationResult:
         item = self._item
         inspections = await asyncio.to_thread(inspect_job, self._local, item)
+        paths = {replica: each.paths for replica, each in inspections.items() if not each.fault}
+        if self._handling.validator != "numeric" and ":" not in self._handling.validator:
+            return await self._judge(inspections, paths)
+        async with unpacked(self._local.files, item.job.spec, paths) as files:
+            return await self._judge(inspections, files)
+
+    async def _judge(
+        self, inspections: Mapping[int, Inspection], files: Mapping[int, dict[str, str]]
+    ) -> ValidationResult:
+        item = self._item
         faults = {replica: inspection.fault for replica, inspection in inspections.items()}
         ignored = {output.open_name for output in item.job.spec.outputs if output.no_validate}
         if self._handling.validator == "script" and self._handling.boinc_scripts:
             ignored.clear()  # BOINC's scripts get every output
         well_formed = {}
-        for replica, inspection in inspections.items():
-            paths = {name: path for name, path in inspection.paths.items() if name not in ignored}
+        for replica, found in files.items():
+            paths = {name: path for name, path in found.items() if name not in ignored}
             result = _result(item, "running", replica, paths)
-            if not faults[replica] and item.job.tasks[replica].verdict == Verdict.PENDING:
+            if item.job.tasks[replica].verdict == Verdict.PENDING:
                 faults[replica] = await self._fault(result)
             if not faults[replica]:
                 well_formed[replica] = result
@@ -144,7 +155,9 @@ async def assimilate(item: WorkItem, local: LocalOutputs, runner: CodeRunner) ->
     )
     result = _result(item, job.ending.state, job.canonical, paths)
     if ":" in handling.assimilator:
-        await runner.call(CallFunction(handling.assimilator, (result,)), handling.time_limit, item)
+        async with unpacked(local.files, job.spec, {0: paths}) as files:
+            result = _result(item, job.ending.state, job.canonical, files[0])
+            await runner.call(CallFunction(handling.assimilator, (result,)), handling.time_limit, item)
     elif handling.assimilator == "script":
         async with script_arguments(item, local.files, result) as [given]:
             command = scripts.assimilate_command(runner.folder, handling.assimilate_script, given, job.ending)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from musterd.files.outputs import OutputRecord, ValidatedOutput, by_number, validated_outputs
 from musterd.files.store import FileStore, OutputKey
 from musterd.files.upload_rows import is_in_row
+from musterd.model import archives
 from musterd.model.jobs import task_name, upload_name
 from musterd.model.launcher import STATUS_FILE, read_status
 from musterd.model.tasks import Verdict
@@ -89,9 +90,20 @@ def _inspect_task(local: LocalOutputs, item: WorkItem, replica: int) -> Inspecti
             stored.append(found)
             if not matches:
                 fault = f"its output {output.open_name} does not have the MD5 that it reported"
+            elif output.archive:
+                fault = _archive_fault(output.open_name, paths[output.open_name]) or fault
         elif not output.optional:
             fault = f"its output {output.open_name} was not uploaded"
     return _with_status(paths, fault) if STATUS_FILE in paths else Inspection(paths, fault)
+
+
+def _archive_fault(pattern: str, path: str) -> str | None:
+    try:
+        with open(path, "rb") as archive:
+            archives.check(archive, pattern)
+    except archives.BadArchive as error:
+        return f"its output {pattern} {error}"
+    return None
 
 
 def _uploads(local: LocalOutputs, key: OutputKey, md5: str) -> Iterator[tuple[str, str, int]]:

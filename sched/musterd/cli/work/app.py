@@ -127,8 +127,13 @@ def set_version(
 def upgrade() -> None:
     """Give ordinary programs the current launcher, as new versions. It needs the signing key."""
     project = open_project()
-    added = with_connection(project, lambda connection: upgrade_launchers(connection, project, time.time()))
-    print("\n".join(f"Added {label}." for label in added) or "Every launcher is up to date.")
+    done = with_connection(project, lambda connection: upgrade_launchers(connection, project, time.time()))
+    for label in done.added:
+        print(f"Added {label}.")
+    if done.problems:
+        raise MusterdError("; ".join(done.problems))
+    if not done.added:
+        print("Every launcher is up to date.")
 
 
 @command.command("list")

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from musterd.apps.catalog import add_app, load_apps, load_versions, lock_catalog
-from musterd.apps.platforms import PLATFORMS, check_platform
+from musterd.apps.platforms import check_platform
 from musterd.apps.programs import ProgramStore, add_versions
 from musterd.apps.version_checks import check_plan_class, choose_platforms, dropped_files, missing_on_hosts
 from musterd.boinc.version_folders import (
@@ -45,9 +45,9 @@ from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.open import open_files
 from musterd.files.stray_files import storing_inputs
-from musterd.model.apps import App, AppVersion, parse_version
+from musterd.model.apps import App, AppVersion, Launch, parse_version
 from musterd.model.jobs import InputFile
-from musterd.model.launcher import API_VERSION
+from musterd.model.launcher import check_launch
 from musterd.model.limits import check_app
 from musterd.project.keys import Keys
 from musterd.scheduler.catalog_cache import PLAN_CLASS_FILE, read_plan_classes
@@ -70,7 +70,7 @@ def _read_program(program: Path, extras: list[Path], boinc_api: bool) -> tuple[l
     linked_api = api_version(program)
     files = [ProgramFile(path=path, open_name=path.name) for path in extras]
     if not linked_api and not boinc_api:
-        return [VersionFolder(files=files, attributes={"api_version": API_VERSION})], True
+        return [VersionFolder(files=files, attributes={})], True
     main = ProgramFile(path=program, open_name=program.name, main_program=True, copy=False)
     return [VersionFolder(files=[main, *files], attributes={"api_version": linked_api})], False
 
@@ -116,10 +116,12 @@ def add(
         check_plan_class(
             plan_class or folder.plan_class, read_plan_classes(project), project.folder / PLAN_CLASS_FILE
         )
-    if ordinary and any("windows" in one and one in PLATFORMS for one in platforms[0]):
-        raise MusterdError(
-            "for Windows, add a program built on the BOINC API, or a folder with BOINC's wrapper"
+    launch, launchers = None, {}
+    if ordinary:
+        launch = Launch(
+            program=program.name, files=tuple(one.name for one in file or ()), checkpoint=checkpoint
         )
+        check_launch(launch)
     if checkpoint and not ordinary:
         raise MusterdError("--checkpoint is for ordinary programs: the BOINC API has its own checkpoints")
     check_progress(context.params, ordinary)
@@ -128,7 +130,9 @@ def add(
     def store(note: Callable[[str], object]) -> list[list[InputFile]]:
         with progress("Storing", ordinary + sum(len(folder.files) for folder in folders)) as advance:
             programs = ProgramStore(open_files(project), Keys.load(project.keys_folder), advance, note)
-            launched = programs.add_ordinary(program, checkpoint) if ordinary else []
+            launched = [programs.add_ordinary(program)] if ordinary else []
+            if launch:
+                launchers.update({one: programs.add_launcher(one, launch) for one in platforms[0]})
             return [launched + [programs.add(one) for one in folder.files] for folder in folders]
 
     warnings = [
@@ -157,7 +161,8 @@ def add(
                         now=time.time(),
                         version_num=number,
                         plan_class=plan_class or folder.plan_class,
-                        checkpoint=checkpoint,
+                        launch=launch,
+                        launchers=launchers,
                         **folder.attributes,
                     )
         warnings.extend(warning for one, new in added if new for warning in dropped_files(one, earlier))

@@ -38,8 +38,8 @@ class _Absent(Damaged):
     """Retention may have deleted it since it was listed."""
 
 
-_Outcome = bool | Conflict | Damaged
-"""Whether a file was copied, or why it could not be."""
+_Outcome = int | Conflict | Damaged
+"""How many files were copied for an output, or why they could not be."""
 
 
 @dataclass
@@ -138,7 +138,7 @@ class _Fetcher:
             self.missing.append(name)
         else:
             self.copied += outcome
-        return isinstance(outcome, bool)
+        return isinstance(outcome, int)
 
     def problems(self) -> list[str]:
         found = []

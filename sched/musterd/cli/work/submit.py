@@ -33,14 +33,14 @@ def _store_inputs(local: LocalInputs, paths: list[Path]) -> list[InputFile]:
     inputs = []
     with progress("Storing inputs", len(paths)) as advance:
         for path in paths:
-            inputs.append(local.add(str(path)))
+            inputs.append(local.add_any(str(path)))
             advance(1)
     return inputs
 
 
 def _listed_jobs(job_list: Path, maker: JobMaker, local: LocalInputs) -> Iterator[NewJob]:
     piped = job_list == Path("-")
-    add_input = partial(local.add, folder=str(job_list.parent))
+    add_input = partial(local.add_any, folder=str(job_list.parent))
     with open(sys.stdin.fileno() if piped else job_list, "rb") as file:
         for origin, entry in read_job_list(file, "standard input" if piped else str(job_list)):
             yield maker.job(entry, origin, add_input)
@@ -53,7 +53,9 @@ def announce(batch: Batch) -> None:
 def command(
     context: typer.Context,
     app: Annotated[str, Argument(metavar="APP", help="The app that runs the jobs.")],
-    paths: Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="Inputs of every job.")] = None,
+    paths: Annotated[
+        list[Path] | None, Argument(metavar="[FILE]...", help="Inputs of every job. Also folders.")
+    ] = None,
     count: Annotated[int | None, Option(metavar="N", help="How many jobs. Default: 1.")] = None,
     job_list: Annotated[
         Path | None, Option("--from", metavar="JOBS.csv", help="A job a row: CSV or JSON Lines, - for stdin.")

@@ -1,0 +1,1 @@
+"""The launcher, which runs an ordinary program on a host: its source, its builds, and a run of it here."""
