@@ -2,10 +2,6 @@
 
 import asyncio
 import re
-import ssl
-import subprocess
-from contextlib import contextmanager
-from pathlib import Path
 
 import aiohttp
 import psutil
@@ -18,35 +14,14 @@ from musterd.transfers.pace import PAUSE_SECONDS
 from musterd.web.routes.accounts import CALLS_PER_MINUTE
 from musterd.web.services import LONG_CALL_SECONDS, LONG_CALL_WAIT_SECONDS
 from tests.support.commands import wait_for
-from tests.support.programs import free_port, is_listening, require, running
+from tests.support.nginx import EXAMPLE, proxy
+from tests.support.programs import free_port
 from tests.support.replies import short
 from tests.support.scheduler import Host
 from tests.support.uploads import upload_body
 
-EXAMPLE = Path(__file__).parents[2] / "examples/deploy/nginx.conf"
 TIMEOUT = r"(\w+_timeout) (\d+)s"
 LARGE = b"x" * 3_000_000  # over nginx's default limit
-
-
-@contextmanager
-def proxy(site, port, upstream_port, tmp_path):
-    """Yields the TLS context that trusts it."""
-    nginx = require("nginx", "nginx")
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    request += " -addext subjectAltName=IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"
-    subprocess.run([require("openssl", "openssl"), *request.split()], cwd=tmp_path, check=True)
-    site = site.replace("listen 443", f"listen 127.0.0.1:{port}").replace(":8000", f":{upstream_port}")
-    site = site.replace("/etc/ssl/musterd", str(tmp_path)).replace("/var/log/nginx", str(tmp_path))
-    folders = "".join(
-        f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    main = (
-        f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders}\n{site} }}"
-    )
-    (tmp_path / "nginx.conf").write_text(main)
-    with running(nginx, "-p", tmp_path, "-e", "stderr", "-c", "nginx.conf"):
-        wait_for(lambda: is_listening(port))
-        yield ssl.create_default_context(cafile=tmp_path / "fullchain.pem")
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from playwright.async_api import expect
 
 from musterd.accounts.api_tokens import add_token, revoke_token
-from musterd.accounts.console_sessions import MAX_PER_TOKEN, is_open, open_session
+from musterd.accounts.console_sessions import MAX_PER_TOKEN, open_session, session_token
 from musterd.db.connections import connect
 from tests.support.browser import line_sizes, open_page
 from tests.support.catalog import add_app, add_jobs
@@ -26,6 +26,12 @@ LISTS = [
     "batches",
     "jobs",
     "hosts",
+    "users",
+    "users/1",
+    "users/1/ban",
+    "hosts/1/ban",
+    "batches/1/cancel",
+    "log",
     "batches/1",
     "jobs/1",
     "hosts/1",
@@ -58,12 +64,9 @@ def site(module_project, module_serve):
             await connection.execute("UPDATE line SET owner = $1", MARKUP)
             await add_jobs(connection, app, 3000, name="many", now=time.time())
             await add_jobs(connection, await add_app(connection, "giant"), 7, memory=2**40)
-            return await add_token(connection, "operator", None, 0), await add_token(
-                connection, "al", "al", 0
-            )
+            return await add_token(connection, "operator", None, 0)
 
-    token, owners_token = run_apart(prepare())
-    return SimpleNamespace(server=server, url=f"{server.url}console/", token=token, owners_token=owners_token)
+    return SimpleNamespace(server=server, url=f"{server.url}console/", token=run_apart(prepare()))
 
 
 async def work_for(host):
@@ -96,10 +99,10 @@ async def test_an_operator_signs_in_watches_the_work_and_opens_a_job_and_a_host(
 
         await page.goto(site.url.rstrip("/"))
         for token in "wrong", site.token:
-            await page.get_by_label("Operator's token").fill(token)
+            await page.get_by_label("Token").fill(token)
             await page.get_by_role("button", name="Sign in").click()
             if token == "wrong":
-                await expect(page.get_by_role("alert")).to_contain_text("not an operator's token")
+                await expect(page.get_by_role("alert")).to_contain_text("not a token of this project")
         await expect(page.locator("#waiting")).to_have_text("3,007")
         await expect(page.locator("#lanes tr", has_text="giant").locator("td").nth(4)).to_have_text("7")
         await expect(page.locator("#causes")).to_contain_text("No jobs were waiting")
@@ -134,7 +137,7 @@ async def test_an_operator_signs_in_watches_the_work_and_opens_a_job_and_a_host(
             assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
 
         await page.get_by_role("button", name="Sign out").click()
-        await expect(page.get_by_label("Operator's token")).to_be_visible()
+        await expect(page.get_by_label("Token")).to_be_visible()
         await page.goto(f"{site.url}jobs/1#token={site.token}")
         await expect(page.locator("pre")).to_contain_text("line one")
         assert page.url == f"{site.url}jobs/1"
@@ -143,8 +146,8 @@ async def test_an_operator_signs_in_watches_the_work_and_opens_a_job_and_a_host(
 
 
 @pytest.mark.parametrize("path", [*LISTS, "figures", "search?q=1"])
-async def test_only_an_operator_sees_a_page(site, path):
-    for token in None, "wrong", site.owners_token:
+async def test_a_page_needs_a_token(site, path):
+    for token in None, "wrong":
         answer = await fetch(site.url + path, token)
         assert (answer.status, "sieve" in answer.text) == (401, False)
     answer = await fetch(site.url + path, site.token)
@@ -181,7 +184,10 @@ async def test_signing_out_ends_that_session_on_every_server(site, module_projec
         urls = site.url, f"{second.url}console/"
         leaving, staying = await new_session(site), await new_session(site)
         assert [(await fetch(url, Cookie=leaving)).status for url in urls] == [200, 200]
-        answer = await fetch(f"{site.url}sign-out", data={}, Cookie=leaving)
+        [csrf] = lxml.html.fromstring((await fetch(site.url, Cookie=leaving)).text).xpath(
+            "//*[@name='csrf']/@value"
+        )
+        answer = await fetch(f"{site.url}sign-out", data={"csrf": csrf}, Cookie=leaving)
         assert "Max-Age=0" in answer.headers["Set-Cookie"]
         assert [(await fetch(url, Cookie=leaving)).status for url in urls] == [401, 401]
         assert [(await fetch(url, Cookie=staying)).status for url in urls] == [200, 200]
@@ -196,15 +202,14 @@ async def test_signing_in_again_ends_the_session_that_it_replaces(site):
 async def test_sessions_expire_and_do_not_pile_up(connection):
     await add_token(connection, "me", None, 0)
     first, second, *_ = [await open_session(connection, "me", now, 500) for now in range(MAX_PER_TOKEN + 1)]
-    assert not await is_open(connection, first, 200)
-    assert [await is_open(connection, second, now) for now in (500, 501)] == [True, False]
+    assert not await session_token(connection, first, 200)
+    assert [bool(await session_token(connection, second, now)) for now in (500, 501)] == [True, False]
     last = await open_session(connection, "me", 1000, 500)
     [stored] = await connection.fetch("SELECT console_session::text FROM console_session")
     assert last not in stored[0]
 
 
-async def test_signing_in_is_for_operators_and_leads_nowhere_else(site):
-    assert (await sign_in(site, site.owners_token)).status == 401
+async def test_signing_in_leads_nowhere_else(site):
     assert (await sign_in(site, "x" * 10_000)).status == 400
     for wanted in "//example.org/", "https://example.org", "../..", "jobs\r\nSet-Cookie: a=b":
         assert (await sign_in(site, site.token, wanted)).headers["Location"] == "./"
@@ -233,12 +238,15 @@ async def test_the_search_finds_jobs_tasks_batches_and_users(site):
         "many_5": "jobs/7",
         "many_5_0": "jobs/7",
         " many ": "batches/2",
-        "ODD@example.org": "hosts?user=1",
+        "ODD@example.org": "users/1",
+        "%233": "batches/3",
+        "many %232": "batches/2",
+        "Host 1": "hosts/1",
     }
     for text, page in found.items():
         assert (await fetch(f"{site.url}search?q={text}", site.token)).headers["Location"] == f"./{page}"
     links = (await read(site, "search?q=1")).xpath("//main//a/@href")
-    assert links == ["./jobs/1", "./batches/1", "./hosts/1", "./hosts?user=1"]
+    assert links == ["./jobs/1", "./batches/1", "./hosts/1", "./users/1"]
 
 
 async def test_pages_of_jobs_follow_each_other(site):

@@ -2,7 +2,7 @@
 
 import secrets
 
-from musterd.accounts.api_tokens import secret_digest
+from musterd.accounts.api_tokens import Token, secret_digest
 from musterd.db.connections import Connection
 
 MAX_PER_TOKEN = 100
@@ -13,7 +13,10 @@ DELETE FROM console_session WHERE ends_at <= $2 OR digest IN (
     SELECT digest FROM console_session WHERE token_name = $1 ORDER BY ends_at DESC OFFSET {MAX_PER_TOKEN}
 )
 """
-_IS_OPEN = "SELECT true FROM console_session WHERE digest = $1 AND ends_at > $2"
+_TOKEN = """
+SELECT name, owner, created_at FROM console_session s JOIN api_token ON name = token_name
+WHERE s.digest = $1 AND ends_at > $2
+"""
 
 
 async def open_session(connection: Connection, token_name: str, now: float, seconds: float) -> str:
@@ -24,8 +27,10 @@ async def open_session(connection: Connection, token_name: str, now: float, seco
     return secret
 
 
-async def is_open(connection: Connection, secret: str, now: float) -> bool:
-    return bool(await connection.fetchval(_IS_OPEN, secret_digest(secret), now))
+async def session_token(connection: Connection, secret: str, now: float) -> Token | None:
+    """The token that opened it. None unless it is open."""
+    row = await connection.fetchrow(_TOKEN, secret_digest(secret), now)
+    return Token(*row) if row else None
 
 
 async def end_session(connection: Connection, secret: str) -> None:

@@ -1,13 +1,15 @@
 """Each job's comment: the one cause of its wait, or where and when it started."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import asyncpg
 
 from musterd.db.connections import Connection
 from musterd.diagnostics.known_hosts import Question, ask_hosts
 from musterd.dispatch.catalog import Catalog
+from musterd.errors import MusterdError
 from musterd.jobs import wait_reasons
+from musterd.jobs.dependencies import blocked_reasons
 from musterd.jobs.listing import Explainer
 from musterd.jobs.specs import load_specs
 from musterd.jobs.wait_reasons import HELD, STARTED, QueueChecks, Wait, started_on, time_text
@@ -16,7 +18,7 @@ from musterd.model.tasks import Outcome, Stage, Verdict
 from musterd.project.folder import Project
 from musterd.project.served import as_served
 from musterd.queues.model import Reason
-from musterd.scheduler.catalog_cache import CatalogCache
+from musterd.scheduler.catalog_cache import PLAN_CLASS_FILE, CatalogCache, read_plan_classes
 from musterd.scheduler.reads import ExtraReader
 
 SERVER_SILENCE_SECONDS = 15
@@ -55,6 +57,7 @@ _IS_SERVED = (
     f"SELECT EXISTS (SELECT FROM feeder WHERE seen_at > extract(epoch FROM now()) - {SERVER_SILENCE_SECONDS})"
 )
 _NO_SERVER = Wait("no server is running; start `musterd serve`", "no server")
+_UNKNOWN = Wait(f"waiting for a host; more cannot be told while {PLAN_CLASS_FILE} has a mistake")
 
 
 def job_explainer(project: Project, now: float) -> Explainer:
@@ -73,10 +76,13 @@ async def explain_jobs(
     specs = await load_specs(connection, {row["spec_id"] for row in rows})
     rows = [row for row in rows if row["spec_id"] in specs]
     checks = await QueueChecks.load(connection, project, now)
-    catalog = await CatalogCache(project).refresh(connection, now)
-    waits = {row["id"]: _obstacle(row, specs[row["spec_id"]], project, checks, catalog) for row in rows}
-    on_offer = [row for row in rows if row["unsent"] and not waits[row["id"]]]
-    waits |= await _without_a_host(connection, project, catalog, on_offer, now)
+    waits = {row["id"]: _obstacle(row, specs[row["spec_id"]], project, checks) for row in rows}
+    if blocked := [row["id"] for row in rows if row["stage"] == Stage.BLOCKED and not row["held"]]:
+        waits |= {
+            job: Wait(why, "blocked") for job, why in (await blocked_reasons(connection, blocked)).items()
+        }
+    if on_offer := [row for row in rows if row["unsent"] and not waits[row["id"]]]:
+        waits |= await _dispatch_obstacles(connection, project, on_offer, specs, now)
     is_served = await connection.fetchval(_IS_SERVED)
     for row in rows:
         spec, wait = specs[row["spec_id"]], waits[row["id"]]
@@ -96,12 +102,10 @@ async def explain_jobs(
     return found
 
 
-def _obstacle(
-    row: asyncpg.Record, spec: JobSpec, project: Project, checks: QueueChecks, catalog: Catalog
-) -> Wait | None:
+def _obstacle(row: asyncpg.Record, spec: JobSpec, project: Project, checks: QueueChecks) -> Wait | None:
     """What holds for every host."""
     stored, is_cluster = row["comment"] or "", checks.queues[spec.queue].cluster
-    if row["held"] and row["unsent"]:
+    if row["held"] and (row["unsent"] or row["stage"] == Stage.BLOCKED):
         return HELD
     if is_cluster and row["target_id"]:
         return Wait(stored)
@@ -111,11 +115,29 @@ def _obstacle(
         return wait
     if is_cluster:
         return Wait(stored if stored and not stored.startswith(STARTED) else "waiting for the next cycle")
-    if spec.outputs and not catalog.takes_uploads:
-        return Wait(Reason.STORAGE.value, "no storage")
-    if catalog.apps[spec.app_id].deprecated:
-        return Wait("its app is deprecated", "no version")
     return None
+
+
+async def _dispatch_obstacles(
+    connection: Connection,
+    project: Project,
+    rows: Sequence[asyncpg.Record],
+    specs: Mapping[int, JobSpec],
+    now: float,
+) -> dict[int, Wait]:
+    try:
+        read_plan_classes(project)
+    except MusterdError:
+        return {row["id"]: _UNKNOWN for row in rows}
+    catalog, waits = await CatalogCache(project).refresh(connection, now), {}
+    for row in rows:
+        spec = specs[row["spec_id"]]
+        if spec.outputs and not catalog.takes_uploads:
+            waits[row["id"]] = Wait(Reason.STORAGE.value, "no storage")
+        elif (app := catalog.apps.get(spec.app_id)) is None or app.deprecated:
+            waits[row["id"]] = Wait("its app is deprecated", "no version")
+    rest = [row for row in rows if row["id"] not in waits]
+    return waits | await _without_a_host(connection, project, catalog, rest, now)
 
 
 async def _without_a_host(

@@ -16,6 +16,7 @@ from musterd.feeder.refill import Feeder
 from musterd.jobs.specs import load_specs
 from musterd.jobs.wait_reasons import QueueChecks
 from musterd.model.jobs import Target
+from musterd.model.tasks import Stage
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
 from musterd.project.policy_watch import PolicyWatch
@@ -36,11 +37,11 @@ SELECT user_id FROM host JOIN account a ON a.id = user_id WHERE host.id = $1 AND
 """
 # One job stands for its class.
 _WAITING = f"""
-SELECT app_id, held, elsewhere, jobs, (SELECT spec_id FROM job WHERE id = first_job) AS spec_id
+SELECT app_id, held, blocked, elsewhere, jobs, (SELECT spec_id FROM job WHERE id = first_job) AS spec_id
 FROM (
-    SELECT line_id, held, count(*) AS jobs, min(id) AS first_job,
+    SELECT line_id, held, stage = {Stage.BLOCKED} AS blocked, count(*) AS jobs, min(id) AS first_job,
            target <> {Target.EVERYONE} AND target_id IS DISTINCT FROM ($1::bigint[])[target] AS elsewhere
-    FROM open_job WHERE unsent > 0 GROUP BY line_id, held, elsewhere
+    FROM open_job WHERE unsent > 0 OR stage = {Stage.BLOCKED} GROUP BY line_id, held, blocked, elsewhere
 ) classes JOIN line ON line.id = line_id ORDER BY jobs DESC
 """
 
@@ -148,6 +149,8 @@ async def _backlogs(
         backlog, why = backlogs.setdefault(row["app_id"], Backlog()), ""
         if row["held"]:
             why = "held until released"
+        elif row["blocked"]:
+            why = "waiting for other jobs"
         elif checks.queues[spec.queue].cluster:
             why = f"in {spec.queue}, a cluster queue"
         elif row["elsewhere"]:

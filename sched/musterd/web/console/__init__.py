@@ -1,1 +1,1 @@
-"""The operator's web console. It only reads."""
+"""The operator's web console."""

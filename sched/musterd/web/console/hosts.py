@@ -1,20 +1,19 @@
-"""The pages of hosts."""
+"""The pages of hosts and users."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
 
-from musterd.accounts.admin import list_hosts
+from musterd.accounts.admin import list_hosts, list_users
 from musterd.db.connections import connect
 from musterd.db.sessions import DATABASE_ERRORS
 from musterd.dispatch.explanation import Explanation
 from musterd.errors import MusterdError
 from musterd.project.folder import Project
 from musterd.scheduler.explain import USUAL_SECONDS, explain_host
-from musterd.web.console.middleware import Missing, PageRequest
-from musterd.web.console.queries import describe_host
-from musterd.web.console.work import PAGE_ROWS
+from musterd.web.console.middleware import PAGE_ROWS, Missing, PageRequest
+from musterd.web.console.queries import describe_host, describe_user, user_names
 from musterd.web.services import DATABASE_SECONDS, DatabaseAway
 
 # An explanation fills a slot array of its own, which would hold up the worker's requests.
@@ -22,12 +21,28 @@ _EXPLAINER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="explain")
 
 
 async def hosts(page: PageRequest) -> web.Response:
-    user = page.number("user", 0)
+    if user_id := page.number("user", 0):
+        return page.go_to(f"users/{user_id}")
     async with page.connected() as connection:
-        found = await list_hosts(
-            connection, user_id=user or None, after=page.number("after", 0), limit=PAGE_ROWS + 1
+        found = await list_hosts(connection, user_id=None, after=page.number("after", 0), limit=PAGE_ROWS + 1)
+        names = await user_names(connection, [each["user"] for each in found])
+    return await page.render("hosts", hosts=found[:PAGE_ROWS], has_more=len(found) > PAGE_ROWS, names=names)
+
+
+async def users(page: PageRequest) -> web.Response:
+    async with page.connected() as connection:
+        found = await list_users(connection, after=page.number("after", 0), limit=PAGE_ROWS + 1)
+    return await page.render("users", users=found[:PAGE_ROWS], has_more=len(found) > PAGE_ROWS)
+
+
+async def user(page: PageRequest) -> web.Response:
+    async with page.connected() as connection:
+        if (found := await describe_user(connection, page.id)) is None:
+            raise Missing(f"there is no user {page.id}")
+        own = await list_hosts(
+            connection, user_id=page.id, after=page.number("after", 0), limit=PAGE_ROWS + 1
         )
-    return await page.render("hosts", hosts=found[:PAGE_ROWS], has_more=len(found) > PAGE_ROWS, user=user)
+    return await page.render("user", user=found, hosts=own[:PAGE_ROWS], has_more=len(own) > PAGE_ROWS)
 
 
 async def host(page: PageRequest) -> web.Response:

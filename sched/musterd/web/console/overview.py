@@ -10,26 +10,30 @@ from aiohttp import web
 
 from musterd.apps.catalog import load_apps
 from musterd.files.faults import list_faults
-from musterd.jobs.progress import LAST_ID
+from musterd.jobs.progress import count_jobs
 from musterd.model.messages import Cause
 from musterd.monitoring.snapshots import JOBS, PEOPLE
 from musterd.scheduler import meter
 from musterd.web.console.middleware import HEADERS, PageRequest
-from musterd.web.console.queries import batch_progress
+from musterd.web.console.work import read_batches
 from musterd_ext.counters import HISTORY_SECONDS, Counters
 from musterd_ext.lanes import view_lanes
 
 LANES_SHOWN = 8
 BATCHES_SHOWN = 6
 CAUSES_SHOWN = 6
+GAP_MS = 3500
+"""Samples are a second apart. A plot shows nothing between two that are further apart than this."""
 
 
 async def overview(page: PageRequest) -> web.Response:
+    if page.owner is not None:
+        return await _owners_overview(page)
     live = page.live
     jobs, people = await asyncio.gather(live.snapshots.read(JOBS), live.snapshots.read(PEOPLE))
     async with page.connected() as connection:
         apps = {app.id: app.name for app in await load_apps(connection)}
-        batches = await batch_progress(connection, page.now, before=LAST_ID, limit=BATCHES_SHOWN)
+        batches = await read_batches(page, connection, limit=BATCHES_SHOWN)
         storage_faults = await list_faults(connection)
     lanes = sorted(view_lanes(live.slots), key=lambda lane: -lane.ready)
     return await page.render(
@@ -45,6 +49,13 @@ async def overview(page: PageRequest) -> web.Response:
         capacity=live.slots.capacity,
         causes=_commonest_causes(live.counters),
     )
+
+
+async def _owners_overview(page: PageRequest) -> web.Response:
+    async with page.connected() as connection:
+        counts = await count_jobs(connection, owner=page.owner)
+        batches = await read_batches(page, connection, limit=2 * BATCHES_SHOWN)
+    return await page.render("owner", counts=counts, batches=batches)
 
 
 def _recent_samples(counters: Counters, since: int = 0) -> list[tuple[int, list[int]]]:
@@ -71,12 +82,18 @@ async def figures(page: PageRequest) -> web.Response:
             {"at": int(at * 1000), "waiting": waiting, "running": running}
             for at, waiting, running in (jobs.value.backlog if jobs else ())
         ],
+        "gaps": {
+            "traffic": GAP_MS,
+            "backlog": GAP_MS + (2000 * (jobs.due_at - jobs.taken_at) if jobs else 0),
+        },
     }
     return web.Response(body=msgspec.json.encode(found), content_type="application/json", headers=HEADERS)
 
 
 def _traffic(samples: list[tuple[int, list[int]]]) -> Iterator[dict[str, float | None]]:
     for (start, before), (end, after) in pairwise(samples):
+        if end - start > GAP_MS:  # the workers stood still, so there is no rate to give
+            continue
         gain = [later - earlier for earlier, later in zip(before, after, strict=True)]
         requests = sum(gain[: len(meter.Answer)])
         counts = {

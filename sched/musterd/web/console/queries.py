@@ -1,5 +1,6 @@
 """What only the console asks of the database. Every statement goes by key or reads one page."""
 
+import re
 from collections.abc import Sequence
 
 import asyncpg
@@ -8,30 +9,41 @@ from msgspec import Struct
 
 from musterd.boinc.request import SchedulerRequest
 from musterd.db.connections import Connection
+from musterd.jobs.progress import LAST_ID, as_id
+from musterd.jobs.wait_reasons import Wait
 from musterd.model.task_names import job_names_of
 
 TASKS_SHOWN = 100
 
 _PACE_JOBS = 2000
 
+_OPEN_JOB = """
+SELECT id FROM open_job o
+WHERE id BETWEEN first_job AND last_job AND (SELECT batch_id FROM job WHERE job.id = o.id) = b.id
+"""
 # The pace is that of the batch's latest jobs, up to now, so it falls while none ends.
 _BATCHES = f"""
 SELECT b.id, b.name, app.name AS app, owner, created_at, jobs AS total, coalesce(done, 0) AS done,
        coalesce(failed, 0) AS failed, coalesce(cancelled, 0) AS cancelled,
-       (done + failed + cancelled - position) / nullif(greatest($4 - ended_at, 0), 0) AS pace
+       (positions - position) / nullif(greatest($4 - ended_at, 0), 0) AS pace,
+       CASE WHEN jobs > coalesce(done + failed + cancelled, 0)
+            THEN ARRAY(({_OPEN_JOB} ORDER BY id LIMIT 1) UNION ALL ({_OPEN_JOB} ORDER BY id DESC LIMIT 1))
+            ELSE '{{}}' END AS samples
 FROM (
-    SELECT * FROM batch WHERE id < $1 AND ($2::bigint[] IS NULL OR id = ANY ($2)) ORDER BY id DESC LIMIT $3
+    SELECT * FROM batch
+    WHERE id < $1 AND ($2::bigint[] IS NULL OR id = ANY ($2)) AND ($5::text IS NULL OR owner = $5)
+    ORDER BY id DESC LIMIT $3
 ) b
 JOIN app ON app.id = app_id LEFT JOIN batch_progress ON batch_id = b.id
 LEFT JOIN LATERAL (
     SELECT position, ended_at FROM ended_job
-    WHERE batch_id = b.id AND position >= done + failed + cancelled - {_PACE_JOBS} ORDER BY position LIMIT 1
+    WHERE batch_id = b.id AND position >= positions - {_PACE_JOBS} ORDER BY position LIMIT 1
 ) earlier ON true
 ORDER BY b.id DESC
 """
 _HOST = """
 SELECT h.id, h.user_id, account.name AS user_name, h.venue, node, merged_into, h.created_at,
-       banned OR banned_at IS NOT NULL AS banned,
+       banned, banned_at IS NOT NULL AS user_banned, email = 'deleted_' || account.id AS erased,
        h.total_credit, h.expavg_credit, rpc_at, availability, disk_free, request,
        (SELECT count(*) FROM running_task WHERE host_id = h.id) AS tasks
 FROM host h JOIN account ON account.id = h.user_id
@@ -48,20 +60,31 @@ FROM host_version LEFT JOIN app_version v ON v.id = version_id
 JOIN app ON app.id = coalesce(v.app_id, -version_id / 16)
 WHERE host_id = $1 ORDER BY version_id DESC LIMIT 100
 """
-_SEARCH = """
-(SELECT 'jobs/' || id, 'Job', name FROM job WHERE name = $1::text COLLATE "C" OR id = $2)
-UNION ALL
-(SELECT 'jobs/' || id, 'Job', name FROM job WHERE name = ANY ($3))
-UNION ALL
-(SELECT 'batches/' || id, 'Batch', name FROM batch WHERE name = $1 OR id = $2 ORDER BY id DESC LIMIT 50)
-UNION ALL
-(SELECT 'hosts/' || id, 'Host', id::text FROM host WHERE id = $2)
-UNION ALL
-(SELECT 'hosts?user=' || id, 'Hosts of user', name FROM account WHERE email = lower($1) OR id = $2)
+_USER = """
+SELECT a.id, a.name, email, a.created_at, a.total_credit, a.expavg_credit, vouched, team.name AS team,
+       banned_at IS NOT NULL AS banned, email = 'deleted_' || a.id AS erased,
+       (SELECT count(*) FROM host WHERE user_id = a.id AND merged_into IS NULL) AS hosts,
+       (SELECT count(*) FROM host h JOIN running_task ON host_id = h.id
+        WHERE h.user_id = a.id AND NOT overdue) AS running
+FROM account a LEFT JOIN team ON team.id = team_id WHERE a.id = $1
 """
+_SEARCH = """
+(SELECT 'jobs/' || id, 'Job', name FROM job
+ WHERE (name = $1::text COLLATE "C" OR id = $2) AND ($5::text IS NULL OR batch_owner = $5))
+UNION ALL
+(SELECT 'jobs/' || id, 'Job', name FROM job WHERE name = ANY ($3) AND ($5::text IS NULL OR batch_owner = $5))
+UNION ALL
+(SELECT 'batches/' || id, 'Batch', name || ' #' || id FROM batch
+ WHERE (name = $1 OR id = $4) AND ($5::text IS NULL OR owner = $5) ORDER BY id DESC LIMIT 50)
+UNION ALL
+(SELECT 'hosts/' || id, 'Host', id::text FROM host WHERE id = $6 AND $5::text IS NULL)
+UNION ALL
+(SELECT 'users/' || id, 'User', name FROM account WHERE (email = lower($1) OR id = $7) AND $5::text IS NULL)
+"""
+_NUMBERED = re.compile(r"(?:(job|batch|host|user) *#?|(?:.* )?(#))([0-9]+)", re.IGNORECASE)
 
 
-class BatchProgress(Struct, frozen=True):
+class BatchProgress(Struct):
     id: int
     name: str
     app: str
@@ -73,10 +96,19 @@ class BatchProgress(Struct, frozen=True):
     cancelled: int
     pace: float | None
     """Jobs that end in a second."""
+    samples: list[int]
+    """The first and the last of its jobs that have not ended."""
+    wait: Wait | None = None
+    """Why they wait, if they do."""
 
     @property
     def left(self) -> int:
         return self.total - self.done - self.failed - self.cancelled
+
+    @property
+    def ending(self) -> str:
+        """For a batch with no jobs left."""
+        return "cancelled" if self.cancelled else "failed" if self.failed else "done"
 
     @property
     def seconds_left(self) -> float | None:
@@ -91,10 +123,16 @@ class HostDetail(Struct, frozen=True):
 
 
 async def batch_progress(
-    connection: Connection, now: float, *, before: int, limit: int, ids: Sequence[int] | None = None
+    connection: Connection,
+    now: float,
+    owner: str | None,
+    *,
+    limit: int,
+    before: int = LAST_ID,
+    ids: Sequence[int] | None = None,
 ) -> list[BatchProgress]:
     """Newest first. Unlike `list_batches`, it does not count running jobs, so its cost is fixed."""
-    return [BatchProgress(*row) for row in await connection.fetch(_BATCHES, before, ids, limit, now)]
+    return [BatchProgress(*row) for row in await connection.fetch(_BATCHES, before, ids, limit, now, owner)]
 
 
 async def describe_host(connection: Connection, host_id: int) -> HostDetail | None:
@@ -109,7 +147,29 @@ async def describe_host(connection: Connection, host_id: int) -> HostDetail | No
     )
 
 
-async def search(connection: Connection, text: str, number: int | None) -> list[tuple[str, str, str]]:
-    """The page, the kind and the name of all that has this name or number. A task's name finds its job."""
-    jobs = job_names_of(text) if text.rpartition("_")[2].isdigit() else []
-    return [(page, kind, name) for page, kind, name in await connection.fetch(_SEARCH, text, number, jobs)]
+async def describe_user(connection: Connection, user_id: int) -> asyncpg.Record | None:
+    return await connection.fetchrow(_USER, user_id)
+
+
+async def user_names(connection: Connection, user_ids: Sequence[int]) -> dict[int, str]:
+    rows = await connection.fetch("SELECT id, name FROM account WHERE id = ANY ($1)", user_ids)
+    return {row["id"]: row["name"] for row in rows}
+
+
+async def open_job(connection: Connection, job_id: int) -> asyncpg.Record | None:
+    return await connection.fetchrow("SELECT held, -place AS priority FROM open_job WHERE id = $1", job_id)
+
+
+async def search(connection: Connection, text: str, owner: str | None) -> list[tuple[str, str, str]]:
+    """The page, the kind and the name of all that has this name or number. A task's name finds its job.
+
+    A number may be written as the pages write it: `#3` or `name #3` for a batch, or `host 7`.
+    """
+    names = job_names_of(text) if text.rpartition("_")[2].isdigit() else []
+    ids = dict.fromkeys(("job", "batch", "host", "user"), as_id(text))
+    if match := _NUMBERED.fullmatch(text):
+        ids[(match[1] or "batch").lower()] = as_id(match[3])
+    rows = await connection.fetch(
+        _SEARCH, text, ids["job"], names, ids["batch"], owner, ids["host"], ids["user"]
+    )
+    return [(page, kind, name) for page, kind, name in rows]

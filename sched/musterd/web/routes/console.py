@@ -6,29 +6,47 @@ from aiohttp import web
 
 from musterd.charts import CHART_JS
 from musterd.web import console
-from musterd.web.console import hosts, overview, sign_in, work
-from musterd.web.console.middleware import HEADERS, PREFIX, PageHandler, for_anyone, for_operators
+from musterd.web.console import actions, hosts, overview, sign_in, work
+from musterd.web.console.middleware import (
+    HEADERS,
+    PREFIX,
+    PageHandler,
+    for_any_token,
+    for_anyone,
+    for_operators,
+)
 
 _ID = "{id:[0-9]{1,18}}"
-_PAGES: dict[str, PageHandler] = {
+_JOB_PAGES: dict[str, PageHandler] = {
     "": overview.overview,
-    "figures": overview.figures,
-    "apps": work.apps,
-    "queues": work.queues,
     "batches": work.batches,
     f"batches/{_ID}": work.batch,
     "jobs": work.jobs,
     f"jobs/{_ID}": work.job,
+    "search": sign_in.search,
+    "log": actions.show_log,
+}
+_OPERATOR_PAGES: dict[str, PageHandler] = {
+    "figures": overview.figures,
+    "apps": work.apps,
+    "queues": work.queues,
     "hosts": hosts.hosts,
     f"hosts/{_ID}": hosts.host,
-    "search": sign_in.search,
+    "users": hosts.users,
+    f"users/{_ID}": hosts.user,
 }
 _ASSETS = {path.name: path for path in Path(console.__file__).with_name("static").iterdir()}
 _ASSETS["chart.js"] = CHART_JS
 
 routes = web.RouteTableDef()
-for _path, _page in _PAGES.items():
-    routes.get(PREFIX + _path)(for_operators(_page))
+for _guard, _pages in (for_any_token, _JOB_PAGES), (for_operators, _OPERATOR_PAGES):
+    for _path, _page in _pages.items():
+        routes.get(PREFIX + _path)(_guard(_page))
+for _action in actions.ACTIONS:
+    _guard = for_any_token if _action.for_owners else for_operators
+    _path = f"{PREFIX}{_action.folder.format(id=_ID)}/{_action.verb}"
+    routes.post(_path)(_guard(_action.perform))
+    routes.get(_path)(_guard(_action.ask))
 routes.get(f"{PREFIX}sign-in")(for_anyone(sign_in.go_home))
 routes.post(f"{PREFIX}sign-in")(for_anyone(sign_in.sign_in))
 routes.post(f"{PREFIX}sign-out")(for_anyone(sign_in.sign_out))

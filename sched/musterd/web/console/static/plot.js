@@ -35,11 +35,14 @@ export class Plot {
     });
   }
 
-  show(points, first, now) {
+  // Nothing is known of the time between points that are more than `gap` apart, so the line breaks there.
+  show(points, first, now, gap) {
     const span = SPANS_MS.find((span) => span >= now - first) ?? LONGEST_MS;
-    const shown = points.filter((point) => point.at >= now - span);
+    const shown = points
+      .filter((point) => point.at >= now - span)
+      .flatMap((point, n, all) => ((all[n + 1]?.at ?? now) - point.at > gap ? [point, { at: point.at + 1 }] : point));
     this.keys.forEach(({ dataset: { key } }, n) => {
-      this.chart.data.datasets[n].data = shown.map((point) => ({ x: point.at - now, y: point[key] }));
+      this.chart.data.datasets[n].data = shown.map((point) => ({ x: point.at - now, y: point[key] ?? null }));
     });
     this.chart.options.scales.x.min = -span;
     this.chart.update();
