@@ -1,5 +1,6 @@
 """The links that are mailed to volunteers. Nothing is stored: using one changes what it was made for."""
 
+import hashlib
 from typing import Literal
 
 from itsdangerous import BadData, URLSafeSerializer
@@ -25,7 +26,9 @@ class SpentLink(MusterdError):
 
 
 def _signer(keys: Keys, purpose: Purpose) -> URLSafeSerializer:
-    return URLSafeSerializer(keys.upload_secret, salt=purpose, signer_kwargs={"digest_method": "sha256"})
+    return URLSafeSerializer(
+        keys.upload_secret, salt=purpose, signer_kwargs={"digest_method": hashlib.sha256}
+    )
 
 
 def _stamp(account: Account | None) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import html
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,9 +17,12 @@ TERMS_FILE = "terms_of_use.txt"
 MAX_TERMS_BYTES = 60_000
 """As they are sent. The Manager has room for 64 KB, and shows nothing of longer ones."""
 MAX_ABOUT_BYTES = 100_000
+FILE_SECONDS = 1.0
 
 _LOGOS = ("logo.svg", "logo.png", "logo.jpg", "logo.jpeg", "logo.webp", "logo.gif")
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
+
+log = logging.getLogger(__name__)
 
 
 def site_folder(project: Project) -> Path:
@@ -51,6 +55,30 @@ class SiteFiles:
             )
         logo = next((files[name] for name in _LOGOS if name in files), None)
         return cls(markdown_html(about), terms, logo, files.get("style.css"))
+
+
+class SiteWatch:
+    """A broken file is logged once, and the last good ones stay in force."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._files = SiteFiles("", "", None, None)
+        self._checked_at = float("-inf")
+        self._stamps: set[tuple[Path, int, int]] = set()
+
+    def current(self, now: float) -> SiteFiles:
+        if abs(now - self._checked_at) >= FILE_SECONDS:
+            self._checked_at = now
+            try:
+                found = (
+                    (path, path.stat()) for path in site_folder(self._project).glob("*") if path.is_file()
+                )
+                if (stamps := {(path, s.st_mtime_ns, s.st_size) for path, s in found}) != self._stamps:
+                    self._stamps = stamps
+                    self._files = SiteFiles.load(self._project)
+            except (MusterdError, OSError) as error:
+                log.error("%s; the pages stay as they were", error)
+        return self._files
 
 
 def terms_html(terms: str) -> str:

@@ -11,10 +11,13 @@ from musterd.boinc.host_state import availability, fingerprint
 from musterd.boinc.reply import Task
 from musterd.db.arrays import columns
 from musterd.db.connections import Connection
+from musterd.dispatch.capacity import asks_for_work
 from musterd.dispatch.decide import Decision, bar_of
 from musterd.settings.dispatch import DispatchSettings
 
 MAX_LOG_CHARACTERS = 2**16
+MAX_NO_WORK_CHARACTERS = 500
+"""Of the reasons that a host's page shows. Each later request copies them with the host's row."""
 MAX_REPORTED_FILES = 320
 """The most for one task. No job's description has room for so many outputs."""
 MAX_SKIPPED_SEQNOS = 32
@@ -43,9 +46,10 @@ _TURNS = _rows(
     bandwidth=_FLOAT,
     availability=_FLOAT,
     sent_today="bytea",
+    no_work="text",
 )
 _CLAIMS = _rows(
-    11,
+    12,
     n=_INT,
     job_id=_BIGINT,
     host_id=_BIGINT,
@@ -61,7 +65,7 @@ _CLAIMS = _rows(
     name="text::text",
 )
 _ENDS = _rows(
-    24,
+    25,
     job_id=_BIGINT,
     replica=_INT,
     host_id=_BIGINT,
@@ -85,6 +89,8 @@ WITH turn AS (
             || s.skipped_seqnos
         )[:{MAX_SKIPPED_SEQNOS}] END,
         fingerprint = u.fingerprint, sent_today = u.sent_today,
+        no_work = coalesce(u.no_work, s.no_work),
+        no_work_at = CASE WHEN u.no_work IS NULL THEN s.no_work_at ELSE $1 END,
         -- What a request leaves out stays as it was.
         disk_free = coalesce(u.disk_free, s.disk_free),
         availability = coalesce(u.availability, s.availability),
@@ -213,6 +219,7 @@ async def _commit(
                 floor(request.net_stats.bwdown),
                 availability(stats) if stats.on_frac or stats.active_frac else None,
                 _encode(decision.sent_today),
+                _why_no_work(decision) if decision.reply.messages else None,
             )
         )
         if decision.claims:
@@ -256,12 +263,21 @@ async def _commit(
                     else None,
                 )
             )
-    arrays = (*columns(hosts, 8, 1), *columns(claims, 13, 0), *columns(ends, 7, 2))
+    arrays = (*columns(hosts, 8, 2), *columns(claims, 13, 0), *columns(ends, 7, 2))
     ((won, numbers, replicas),) = await connection.fetch(_COMMIT, decisions[0].now, *arrays)
     if numbers:
         for number, replica in zip(numbers, replicas, strict=True):
             tasks[number].replica = replica
     return set(won)
+
+
+def _why_no_work(decision: Decision) -> str | None:
+    if decision.reply.tasks or not asks_for_work(decision.request):
+        return None
+    text = "\n".join([message.text for message in decision.reply.messages])
+    if len(text) > MAX_NO_WORK_CHARACTERS:
+        text = text[:MAX_NO_WORK_CHARACTERS].rsplit("\n", 1)[0]
+    return text.replace("\0", "")
 
 
 def _has_rare_writes(decision: Decision) -> bool:

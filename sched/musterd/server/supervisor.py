@@ -18,6 +18,7 @@ from msgspec import structs
 
 from musterd.apps.launcher_upgrade import upgrade_at_start
 from musterd.clock import Clock
+from musterd.community.site_files import SiteFiles
 from musterd.db.connections import check_database
 from musterd.db.embedded import EmbeddedPostgres
 from musterd.errors import MusterdError
@@ -100,6 +101,7 @@ def _check_files(project: Project) -> None:
     Keys.load(project.keys_folder)
     load_policy(project.folder, project.settings.queues)
     read_plan_classes(project)
+    SiteFiles.load(project)
 
 
 class _Supervisor:

@@ -5,14 +5,13 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from aiohttp import web
 
 from musterd.accounts.mail import Mailer
 from musterd.accounts.password_throttle import Throttle
 from musterd.clock import Clock
-from musterd.community.site_files import SiteFiles
+from musterd.community.site_files import SiteFiles, SiteWatch
 from musterd.db.connections import Connection, Pool
 from musterd.db.sessions import DATABASE_ERRORS, leased
 from musterd.files.store import FileStore
@@ -54,10 +53,11 @@ class Services:
         self.input_cache = InputCache(self.pool)
         self._long_calls = asyncio.Semaphore(LONG_CALLS)
         self._visitors = asyncio.Semaphore(VISITORS)
+        self._site = SiteWatch(self.project)
 
-    @cached_property
+    @property
     def site(self) -> SiteFiles:
-        return SiteFiles.load(self.project)
+        return self._site.current(self.clock())
 
     @asynccontextmanager
     async def briefly_connected(self) -> AsyncIterator[Connection]:

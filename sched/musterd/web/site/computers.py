@@ -106,7 +106,7 @@ async def set_venue(page: Page) -> web.Response:
 
 async def tasks(page: Page) -> web.Response:
     if page.number("hostid"):
-        return await computer(page)
+        return page.redirect("show_host_detail.php", hostid=page.number("hostid"))
     async with page.connected() as connection:
         hosts = await own_hosts(connection, page.user["id"], PAGE // 2)
         found = await recent_tasks(connection, page.user["id"], [host["id"] for host in hosts], TASKS_OF_EACH)

@@ -77,12 +77,6 @@ _TEMPLATES.filters.update(
 )
 
 
-def load_templates() -> None:
-    """Compiling one takes longer than a scheduler request should wait, so it is done before workers start."""
-    for name in _TEMPLATES.list_templates():
-        _TEMPLATES.get_template(name)
-
-
 class Missing(MusterdError):
     pass
 
