@@ -14,10 +14,12 @@ from musterd.synthetic.swf import read_trace
 
 POLICIES = [
     "strict_fifo=true",
+    "strict_fifo=true backfill=true",
     "sort_by=no_sort",
     "sort_by=shortest_job_first",
     "sort_by=longest_job_first",
     "sort_by=shortest_job_first max_starve=24:00:00",
+    "sort_by=shortest_job_first max_starve=24:00:00 backfill=true",
     "fair_share=true",
 ]
 

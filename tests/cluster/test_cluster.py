@@ -10,11 +10,12 @@ from musterd.accounts.users import erase_account
 from musterd.boinc.request import HostInfo, SchedulerRequest
 from musterd.clock import DAY
 from musterd.cluster import nodes
-from musterd.cluster.cycle_task import WALLTIME_GRACE, ClusterTask
+from musterd.cluster.cycle_task import START_DELAY, WALLTIME_GRACE, ClusterTask
 from musterd.diagnostics.job_reasons import explain_jobs
 from musterd.errors import MusterdError
 from musterd.files.faults import clear_fault, record_fault
 from musterd.jobs import fair_share_usage, queues
+from musterd.jobs.wait_reasons import time_text
 from musterd.model.jobs import OutputFile
 from musterd.model.launcher import LAUNCHER_NAME, STATUS_FILE
 from musterd.model.tasks import Abort, Ending
@@ -350,3 +351,22 @@ async def test_the_commands(cluster, cli):
         {"owner": "ann", "group": "lab", "share": 75, "usage": 100, "cpu_seconds": 70},
         {"owner": "operator", "group": "unknown", "share": 25, "usage": 0, "cpu_seconds": 0},
     ]
+
+
+async def test_backfill_keeps_a_reservation_over_a_restart_and_tells_its_time(cluster):
+    await cluster.backend.restart(backfill=True)
+    await cluster.submit(ncpus=2, node="n1")
+    await cluster.submit(walltime=3600)
+    await cluster.run()
+    latest = time_text(cluster.backend.now + START_DELAY + 3600)
+    wide = await cluster.submit(ncpus=2)
+    await cluster.run()
+    await cluster.backend.restart(backfill=True)
+    urgent = await cluster.submit(ncpus=2, priority=9)
+    long, short = await cluster.submit(walltime=3600), await cluster.submit(walltime=600)
+    await cluster.run()
+    assert await cluster.comments(wide + urgent) == [
+        f"{Reason.NODES_BUSY}; it starts by {latest}",
+        Reason.NODES_BUSY,
+    ]
+    assert await cluster.places(long + short) == [None, 0]

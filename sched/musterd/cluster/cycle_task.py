@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from musterd.background import BackendContext, BackgroundTask
 from musterd.clock import DAY, HOUR
 from musterd.cluster import placements
-from musterd.cluster.nodes import EnrolledNode, load_nodes
+from musterd.cluster.nodes import EnrolledNode, Occupant, load_nodes
 from musterd.db.connections import Connection
 from musterd.jobs import fair_share_usage, wait_reasons
 from musterd.jobs.queues import load_queues
@@ -26,6 +26,8 @@ PAUSE = 0.5
 PAUSE_PER_BUSY_SECOND = 3.0
 WALLTIME_GRACE = 120.0
 """For downloads, where the server must time a job because no launcher does."""
+START_DELAY = 30.0
+"""What backfill allows for a node to call and fetch a job that was placed on it."""
 LOG_STARTS, LOG_REASONS = 8, 64
 """The classes that `log_filter` can drop."""
 _LOGGED_JOBS = 50
@@ -78,7 +80,7 @@ class ClusterTask(BackgroundTask):
         async with connection.transaction():
             if not (locked := await placements.lock_cycle(connection)):
                 return
-            count, position = locked
+            count, position, reserved = locked
             nodes = await load_nodes(connection)
             with_beta = any(node.allows_beta for node in nodes)
             waiting = await self._candidates.load(connection, now, with_beta=with_beta)
@@ -95,9 +97,14 @@ class ClusterTask(BackgroundTask):
                 ],
                 usage=_with_running_time(await fair_share_usage.load_usage(connection), nodes, now),
                 node_position=position,
+                reserved=reserved,
+                start_delay=START_DELAY,
             )
             decisions = run_cycle(policy, snapshot)
             decisions.waiting |= unsendable
+            if decisions.reserved != reserved:
+                await placements.save_reserved(connection, decisions.reserved)
+            _note_reserved_start(decisions, now)
             started = await self._place(connection, decisions, nodes, now)
             reasons = {
                 i: reason for i, reason in decisions.waiting.items() if self._comments.get(i) != reason
@@ -163,12 +170,23 @@ class ClusterTask(BackgroundTask):
 
 def _running(nodes: Sequence[EnrolledNode], queues: Sequence[Queue]) -> list[Running]:
     names = {queue.name for queue in queues}
-    specs = (each.spec for node in nodes for each in node.occupants if not each.given_up)
     return [
-        Running(spec.queue, spec.owner, 1, spec.memory, spec.ncpus, spec.nodes)
-        for spec in specs
-        if spec.queue in names
+        Running(spec.queue, spec.owner, 1, spec.memory, spec.ncpus, spec.nodes, (node.name,), _ends(each))
+        for node in nodes
+        for each in node.occupants
+        if not each.given_up and (spec := each.spec).queue in names
     ]
+
+
+def _ends(occupant: Occupant) -> float:
+    return occupant.since + (0 if occupant.sent else START_DELAY) + (occupant.spec.walltime or math.inf)
+
+
+def _note_reserved_start(decisions: Decisions, now: float) -> None:
+    if decisions.reserved_start:
+        job_id, start = decisions.reserved_start
+        when = f"by {wait_reasons.time_text(start)}" if start > now else "as soon as there is room"
+        decisions.waiting[job_id] += f"; it starts {when}"
 
 
 def _with_running_time(used: dict[str, float], nodes: Sequence[EnrolledNode], now: float) -> dict[str, float]:

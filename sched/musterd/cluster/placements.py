@@ -44,12 +44,16 @@ WHERE (job_id, replica) IN (
 """
 
 
-async def lock_cycle(connection: Connection) -> tuple[int, int] | None:
-    """Locks the cycle for this transaction. Returns its count and node position, or None if it is locked."""
+async def lock_cycle(connection: Connection) -> tuple[int, int, list[int]] | None:
+    """Locks the cycle for this transaction. Returns its count, node position and reserved jobs, or None."""
     if not await connection.fetchval(f"SELECT pg_try_advisory_xact_lock({CYCLE_LOCK})"):
         return None
-    row = (await connection.fetch("UPDATE cycle SET count = count + 1 RETURNING count, node_position"))[0]
-    return row["count"], row["node_position"]
+    row = (await connection.fetch("UPDATE cycle SET count = count + 1 RETURNING *"))[0]
+    return row["count"], row["node_position"], row["reserved"]
+
+
+async def save_reserved(connection: Connection, job_ids: list[int]) -> None:
+    await connection.execute("UPDATE cycle SET reserved = $1", job_ids)
 
 
 async def save_node_position(connection: Connection, position: int) -> None:

@@ -1,5 +1,6 @@
 """One scheduling cycle: which waiting jobs start, where, and why the others do not."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
@@ -7,6 +8,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from musterd.queues import order
+from musterd.queues.backfill import Outlook, Reservation
 from musterd.queues.limits import Tally
 from musterd.queues.model import Node, Queue, QueuedJob, Reason, Running, held_back_for
 from musterd.queues.nodes import NodePool
@@ -24,7 +26,10 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     """None: jobs need no node."""
     usage: Mapping[str, float] = {}
     node_position: int = 0
-    """From the last cycle's Decisions."""
+    reserved: Sequence[int] = ()
+    """Both are from the last cycle's Decisions."""
+    start_delay: float = 0.0
+    """What backfill allows for a job to reach its node."""
 
 
 class Start(Struct, gc=False):
@@ -40,6 +45,10 @@ class Decisions(Struct):
     failed: dict[int, str] = {}
     """Jobs that can never run, with the reason."""
     node_position: int = 0
+    reserved: list[int] = []
+    """The job that has a reserved start, and one that keeps its own on the other side of dedicated time."""
+    reserved_start: tuple[int, float] | None = None
+    """Of the first: its id, and the time."""
 
 
 def run_cycle(policy: Policy, snapshot: Snapshot, *, explain: bool = True) -> Decisions:
@@ -63,6 +72,9 @@ class _Cycle:
         self._pool = None if nodes is None else NodePool(nodes, options, snapshot.node_position)
         self._decisions = Decisions()
         self._blocked: set[str] = set()
+        self._started: list[Running] = []
+        self._outlook: Outlook | None = None
+        self._reservation: Reservation | None = None
         self._shares: dict[str, float] = {}
         self._usage: dict[str, float] = {}
         if options.fair_share or "fair_share" in options.sort_keys:
@@ -71,7 +83,9 @@ class _Cycle:
 
     def run(self, explain: bool) -> Decisions:
         queued = self._candidates()
-        served = self._serve_starving(queued) if self._options.help_starving_jobs else set()
+        served = self._serve_reserved(queued) if self._options.backfill else set()
+        if self._options.help_starving_jobs:
+            self._serve_starving(queued, served)
         if explain or not (self._pool and self._pool.all_reserved):
             for job in self._in_order(self._sorted(queued, served)):
                 self._consider(job)
@@ -91,14 +105,40 @@ class _Cycle:
                 self._decisions.waiting.update((job.id, reason) for job in queued.pop(queue.name))
         return queued
 
-    def _serve_starving(self, queued: dict[str, list[QueuedJob]]) -> set[int]:
-        """Starts starving jobs, longest wait first, or drains for them. Returns those that it considered."""
+    def _serve_reserved(self, queued: dict[str, list[QueuedJob]]) -> set[int]:
+        """A job keeps its reservation until it starts, whatever is sorted ahead of it meanwhile."""
+        served: set[int] = set()
+        reserved = self._snapshot.reserved
+        for job in (job for job in self._snapshot.waiting if job.id in reserved) if reserved else ():
+            if job.queue not in queued:
+                if self._decisions.waiting[job.id] in (Reason.DEDICATED_NOW, Reason.DEDICATED_ONLY):
+                    self._decisions.reserved.append(job.id)
+            elif (reason := self._start(job)) is None or self._reserve(job, reason):
+                served.add(job.id)
+        return served
+
+    def _reserve(self, job: QueuedJob, reason: str) -> bool:
+        """Gives a job that cannot start the cycle's one reservation, if that is free and a time is known."""
+        if not self._options.backfill or self._reservation or self._draining_for:
+            return False
+        snapshot = self._snapshot
+        self._outlook = self._outlook or Outlook(
+            self._policy, snapshot.queues, snapshot.nodes, self._running, self._started, snapshot.now
+        )
+        self._reservation = self._outlook.reserve(job)
+        if self._reservation:
+            self._decisions.waiting[job.id] = reason
+            self._decisions.reserved.append(job.id)
+            self._decisions.reserved_start = job.id, self._reservation.start
+        return self._reservation is not None
+
+    def _serve_starving(self, queued: dict[str, list[QueuedJob]], served: set[int]) -> None:
+        """Starts starving jobs, longest wait first, or drains for them. Adds those that it considered."""
         starving: list[QueuedJob] = []
         for queue, jobs in queued.items():
             before = self._policy.starving_before(queue, self._snapshot.now)
-            starving += [job for job in jobs if job.submitted_at < before]
+            starving += [job for job in jobs if job.submitted_at < before and job.id not in served]
         idle = Tally(self._policy, self._snapshot.queues)
-        considered: set[int] = set()
         stuck: set[str] = set()
         for job in sorted(starving, key=attrgetter("submitted_at")):
             if job.queue in stuck:
@@ -107,14 +147,13 @@ class _Cycle:
                 if self._options.strict_fifo:
                     stuck.add(job.queue)
                 continue
-            considered.add(job.id)
+            served.add(job.id)
             if job.queue in self._blocked or self._tally.count_refusal(job):
                 self._consider(job)  # idle CPUs would not bring its turn any nearer
-            elif not self._consider(job):
+            elif not self._consider(job) and not self._reservation:
                 self._drain_for(job)
                 if self._pool and self._pool.all_reserved:
                     break
-        return considered
 
     def _drain_for(self, job: QueuedJob) -> None:
         """Reserves what a starving job needs: first its room under the limits, then its nodes."""
@@ -166,7 +205,9 @@ class _Cycle:
             return True
         if job.id not in self._decisions.failed:
             self._decisions.waiting[job.id] = reason
-        if self._options.strict_fifo:
+            if job.queue not in self._blocked:
+                self._reserve(job, reason)
+        if self._options.strict_fifo and not (self._reservation and self._reservation.job.queue == job.queue):
             self._blocked.add(job.queue)
         return False
 
@@ -180,18 +221,29 @@ class _Cycle:
         if self._with_reserved and self._with_reserved.refusal(job) and not tally.resource_refusal(job):
             first = next(iter(self._draining_for.values()))
             return held_back_for(self._draining_for.get(job.queue, first), job)
-        chosen = pool.choose(job) if pool else ()
+        ends = self._snapshot.now + self._snapshot.start_delay + job.walltime if job.walltime else math.inf
+        outlasted = self._reservation if self._reservation and ends > self._reservation.start else None
+        avoid = outlasted.nodes_to_avoid(job) if outlasted else 0
+        chosen = pool.choose(job, avoid) if pool else ()
         if pool and not chosen:
-            return self._no_node(job, pool)
+            return Reason.RESERVED if avoid and pool.choose(job) else self._no_node(job, pool)
         if tally.limited:
             if reason := tally.resource_refusal(job):
                 return reason
+            if outlasted and not outlasted.leaves_limits_for(job):
+                return Reason.RESERVED
             tally.start(job)
             if self._with_reserved:
                 self._with_reserved.start(job)
         if self._usage:
             self._usage[job.owner] += job.cput
-        self._decisions.starts.append(Start(job, pool.assign(job, chosen) if pool else ()))
+        names = pool.assign(job, chosen) if pool else ()
+        self._decisions.starts.append(Start(job, names))
+        if outlasted:
+            outlasted.add(job, chosen)
+        elif self._options.backfill and not self._reservation:
+            self._started.append(Running(job.queue, job.owner, 1, job.mem, job.ncpus, job.nodes, names, ends))
+            self._outlook = None
         return None
 
     def _overlaps_boundary(self, job: QueuedJob) -> bool:

@@ -1,5 +1,6 @@
 """What the cycle looks at: jobs, queues and nodes. An amount of 0 in a job means "not requested"."""
 
+import math
 from enum import StrEnum
 
 from msgspec import Struct
@@ -33,6 +34,9 @@ class Running(Struct, gc=False):
     mem: float = 0.0
     ncpus: int = 0
     nodect: int = 0
+    nodes: tuple[str, ...] = ()
+    ends: float = math.inf
+    """At the latest. Only backfill looks at this and at `nodes`."""
 
 
 class Resources(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -105,6 +109,7 @@ class Reason(StrEnum):
     QUEUE_USER = "user is at the queue's limit"
     QUEUE_GROUP = "group is at the queue's limit"
     BOUNDARY = "would overlap a dedicated-time boundary"
+    RESERVED = "would delay a job that has a reserved start"
     FEW_NODES = "too few matching nodes"
     NODES_BUSY = "every node is too busy"
     MEMORY = "not enough memory"

@@ -57,15 +57,15 @@ class NodePool:
         self._under_ideal: dict[int, int] = {}
         self._under_max: dict[int, int] = {}
         self._with_memory: dict[float, int] = {}
-        self._most_memory_now: dict[_Request, float] = {}
+        self._most_memory_now: dict[tuple[_Request, int], float] = {}
         self._most_memory_idle: dict[tuple[_Request, bool], float] = {}
 
-    def choose(self, job: QueuedJob) -> tuple[int, ...]:
+    def choose(self, job: QueuedJob, avoid: int = 0) -> tuple[int, ...]:
         """The nodes on which the job could start now, if any."""
-        request = (job.ncpus, job.nodes, job.arch, job.host)
+        request = ((job.ncpus, job.nodes, job.arch, job.host), avoid)
         if job.mem > self._most_memory_now.get(request, math.inf):
             return ()
-        matching = self._matching(job) & self._free
+        matching = self._matching(job) & self._free & ~avoid
         if job.nodes:
             matching &= self._by_load.get(0, 0)
             chosen = self._whole_nodes(job, matching)
@@ -80,6 +80,9 @@ class NodePool:
             ]
             self._most_memory_now[request] = _enough_for(job, free)
         return chosen
+
+    def has_room(self, job: QueuedJob, index: int) -> bool:
+        return bool(self.choose(job, ~(1 << index)))
 
     def assign(self, job: QueuedJob, chosen: tuple[int, ...]) -> tuple[str, ...]:
         """Allocates the nodes that `choose` returned, and returns their names."""

@@ -22,6 +22,7 @@ class Options(Struct, frozen=True, kw_only=True):
     sort_by: SortBy = "no_sort"
     key: tuple[SortKey, ...] = ()
     strict_fifo: bool = False
+    backfill: bool = False
     fair_share: bool = False
     help_starving_jobs: bool = False
     load_balancing: bool = False
@@ -67,6 +68,15 @@ class Policy(Struct, frozen=True, kw_only=True):
         if self.is_dedicated(queue.name) != self.calendar.is_dedicated(now):
             return Reason.DEDICATED_ONLY if self.is_dedicated(queue.name) else Reason.DEDICATED_NOW
         return Reason.QUEUE_IGNORED if queue.name in self.ignore_queue else None
+
+    def next_opening(self, queue: str, earliest: float, walltime: float) -> float | None:
+        """When dedicated time first lets a job of this queue start, if ever."""
+        calendar, dedicated = self.calendar, self.is_dedicated(queue)
+        turns = (math.nextafter(each.start, math.inf) if dedicated else each.end for each in calendar.windows)
+        for moment in (earliest, *(turn for turn in turns if turn > earliest)):
+            if calendar.is_dedicated(moment) == dedicated and not calendar.would_overlap(moment, walltime):
+                return moment
+        return None
 
 
 DURATIONS = ("max_starve", "half_life", "sync_time")

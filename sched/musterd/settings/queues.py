@@ -44,6 +44,7 @@ class PeriodSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     sort_by: SortBy | None = None  # The order of jobs. Ties keep submission order.
     key: tuple[SortKey, ...] | None = None  # The sort keys for `multi_sort`.
     strict_fifo: bool | None = None  # Cluster queues: a job that cannot start holds up the rest of its queue.
+    backfill: bool | None = None  # Cluster queues: reserve a blocked job's start; others may run until then.
     fair_share: bool | None = None  # The next job is that of the owner with the largest share over usage.
     help_starving_jobs: bool | None = None  # Starving jobs go first, oldest first. On if `max_starve` is set.
     load_balancing: bool | None = None  # Cluster queues: use the least loaded node.

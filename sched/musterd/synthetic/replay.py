@@ -34,6 +34,7 @@ class Replay:
         self._running: dict[int, Running] = {}
         self._ends: list[tuple[float, int]] = []
         self._load = 0
+        self._reserved: list[int] = []
         self._usage = Usage(self._now)
 
     def run(self, progress: Callable[[float], object] = lambda arrivals: None) -> None:
@@ -92,12 +93,15 @@ class Replay:
             running=self._running.values(),
             nodes=(Node(name="node", ncpus=self.cpus, load=self._load),),
             usage=self._usage.seconds,
+            reserved=self._reserved,
         )
         decisions = run_cycle(self.policy, snapshot, explain=False)
+        self._reserved = decisions.reserved
         for start in decisions.starts:
             job = self._take(start.job.id)
             self.starts[job.id] = self._now
-            self._running[job.id] = Running(job.queue, job.owner, 1, job.mem, job.ncpus)
+            ends = snapshot.now + job.walltime
+            self._running[job.id] = Running(job.queue, job.owner, 1, job.mem, job.ncpus, 0, start.nodes, ends)
             self._load += job.ncpus
             heapq.heappush(self._ends, (self._now + self.trace.jobs[job.id].run_time, job.id))
         for job_id in decisions.failed:
