@@ -49,14 +49,14 @@ def run(lifecycle, *elapsed, outcome=Outcome.SUCCESS, fault=None, peak=1e9, **ha
     ],
 )
 def test_quota_and_streak(lifecycle, before, event, after):
-    record = lifecycle.records[0, 1] = TrackRecord(*before)
+    record = lifecycle.hosts.records[0, 1] = TrackRecord(*before)
     run(lifecycle, 3600, **event)
     assert (record.quota, record.streak) == after
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 9), (2, 5), (20, 21)])
 def test_only_a_compared_result_takes_the_quota_past_the_setting(lifecycle, before, after):
-    record = lifecycle.records[0, 1] = TrackRecord(before)
+    record = lifecycle.hosts.records[0, 1] = TrackRecord(before)
     run(lifecycle, 3600, 3600)
     assert (record.quota, record.confirmed) == (after, 1)
 
@@ -66,10 +66,10 @@ def test_means_follow_valid_tasks_only(lifecycle):
         run(lifecycle, seconds)
     run(lifecycle, 5, fault="wrong")
     run(lifecycle, 5, outcome=Outcome.ERROR)
-    record = lifecycle.records[0, 1]
+    record = lifecycle.hosts.records[0, 1]
     assert (record.speed_samples, record.turnaround_samples) == (3, 3)
     assert (record.seconds_per_fpop * FPOPS, record.turnaround) == pytest.approx((3000, 3100))
-    assert lifecycle.versions[1].peak_ratio == pytest.approx(3000 / 3600)
+    assert lifecycle.hosts.versions[1].peak_ratio == pytest.approx(3000 / 3600)
 
 
 def test_absurd_samples_hardly_move_the_means(lifecycle):
@@ -78,16 +78,16 @@ def test_absurd_samples_hardly_move_the_means(lifecycle):
         run(lifecycle, 3600)
     run(lifecycle, 3600, peak=1e21)
     run(lifecycle, 0)
-    assert lifecycle.versions[1].samples == 100
+    assert lifecycle.hosts.versions[1].samples == 100
     for _ in range(20):
         run(lifecycle, 1)
-    assert lifecycle.records[0, 1].seconds_per_fpop * FPOPS > 3000
-    assert lifecycle.versions[1].peak_ratio > 0.98
+    assert lifecycle.hosts.records[0, 1].seconds_per_fpop * FPOPS > 3000
+    assert lifecycle.hosts.versions[1].peak_ratio > 0.98
 
 
 def test_trust_grows_with_the_streak(lifecycle):
     def accepted_alone(streak):
-        lifecycle.records[0, 1] = TrackRecord(streak=streak, confirmed=streak)
+        lifecycle.hosts.records[0, 1] = TrackRecord(streak=streak, confirmed=streak)
         return run(lifecycle, 3600, adaptive_quorum=2).tasks[0].verdict == Verdict.VALID
 
     assert not any(accepted_alone(9) for _ in range(100))

@@ -28,6 +28,7 @@ from musterd.dispatch.reasons import NOTHING_WAITS, messages_for
 from musterd.dispatch.reports import EndedTask
 from musterd.dispatch.selection import Selection
 from musterd.dispatch.versions import VersionChooser
+from musterd.lifecycle.bars import bar_of
 from musterd.model.messages import Cause, Message
 from musterd.model.tasks import Outcome
 from musterd.settings.dispatch import DispatchSettings, JobLimit
@@ -260,7 +261,7 @@ class Dispatcher:
             yes, no = choices.keywords_yes, choices.keywords_no
         requester = Requester(
             host.id,
-            bar_of(settings, host),
+            bar_of(settings, host.account.id, host.id),
             decision.now,
             capacity.disk,
             request.net_stats.bwdown,
@@ -322,10 +323,3 @@ class Dispatcher:
 
 def _sent_today(host: HostState, now: float) -> dict[int, int]:
     return host.sent_today.copy() if quota_day(host.id, now) == quota_day(host.id, host.rpc_at) else {}
-
-
-def bar_of(settings: DispatchSettings, host: HostState) -> int:
-    """The entry of a job's `barred` list that keeps it from this host, or 0."""
-    if settings.one_result_per_user_per_wu:
-        return host.account.id
-    return -host.id if settings.one_result_per_host_per_wu else 0

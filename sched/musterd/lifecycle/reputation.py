@@ -50,8 +50,13 @@ def note_valid(record: TrackRecord, full_quota: int, reported_at: float, *, comp
             record.quota = (record.quota or full_quota) + 1
 
 
-def note_invalid(record: TrackRecord, full_quota: int) -> None:
+def withdraw_trust(record: TrackRecord) -> None:
+    """A count below 0, left by a wrong result, stays."""
     record.confirmed = min(record.confirmed, 0)
+
+
+def note_invalid(record: TrackRecord, full_quota: int) -> None:
+    withdraw_trust(record)
     note_failure(record, full_quota)
 
 

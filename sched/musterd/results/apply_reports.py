@@ -92,15 +92,15 @@ async def _apply_reports(
     arrivals = [(row[0], row[1], Task(*row[5:])) for row in rows]
     lifecycle = Lifecycle(settings, random)
     history = [task for job in repository.jobs.values() for task in job.tasks.values()]
-    samples = await load_records(connection, lifecycle, history + [task for _, _, task in arrivals])
+    samples = await load_records(connection, lifecycle.hosts, history + [task for _, _, task in arrivals])
 
     outputs = {row[0]: row[4] for row in rows}
     credited = await _record(connection, repository, lifecycle, arrivals, outputs, now)
     await repository.save_changes(now)
-    await save_records(connection, lifecycle, now)
+    await save_records(connection, lifecycle.hosts, now)
 
     await grant_credit(connection, credited, now)
-    await save_versions(connection, lifecycle, samples)
+    await save_versions(connection, lifecycle.hosts, samples)
     await charge(connection, ((row[2], row[3]) for row in rows if row[-1] not in UNREPORTED))
     await repository.save_endings(now)
     return ids
@@ -160,7 +160,7 @@ async def _judge(
     """Applies validation results, and gives open jobs their next tasks. Returns those that earned credit."""
     jobs = repository.jobs.values()
     by_trust = [job for job in jobs if job.spec.default_quorum and job.id in validations]
-    await load_vouched(connection, lifecycle, (task for job in by_trust for task in job.tasks.values()))
+    await load_vouched(connection, lifecycle.hosts, (task for job in by_trust for task in job.tasks.values()))
     await load_fleets(connection, lifecycle, (job for job in by_trust if len(job.tasks) > 1), now)
     credited = []
     for job in jobs:
@@ -197,13 +197,13 @@ async def apply_validations(
             return repository.busy
         lifecycle = Lifecycle(settings, random)
         tasks = (task for job in repository.jobs.values() for task in job.tasks.values())
-        samples = await load_records(connection, lifecycle, tasks)
+        samples = await load_records(connection, lifecycle.hosts, tasks)
         credited = await _judge(connection, repository, lifecycle, validations, now)
         await repository.save_changes(now, validated=validations.keys() - repository.busy)
-        await save_records(connection, lifecycle, now)
+        await save_records(connection, lifecycle.hosts, now)
 
         await grant_credit(connection, credited, now)
-        await save_versions(connection, lifecycle, samples)
+        await save_versions(connection, lifecycle.hosts, samples)
         await repository.save_endings(now)
         return repository.busy
 

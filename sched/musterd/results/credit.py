@@ -9,8 +9,8 @@ from msgspec.structs import astuple
 from musterd.clock import DAY
 from musterd.db.connections import Connection
 from musterd.lifecycle.credit import HALF_LIFE
+from musterd.lifecycle.host_records import HostRecords
 from musterd.lifecycle.model import Task
-from musterd.lifecycle.rules import Lifecycle
 from musterd.model.tasks import TrackRecord, VersionRecord
 from musterd.results.locks import writing_accounts
 
@@ -59,33 +59,33 @@ UPDATE {{table}} SET expavg_time = $1, expavg_credit = {_DECAYED(now="$1")} WHER
 _DECAY_CHUNK = 20_000
 
 
-async def load_records(connection: Connection, lifecycle: Lifecycle, tasks: Iterable[Task]) -> dict[int, int]:
+async def load_records(connection: Connection, hosts: HostRecords, tasks: Iterable[Task]) -> dict[int, int]:
     """Returns how many samples each version has, for `save_versions`."""
     keys = {(task.host_id, task.version_id) for task in tasks}
     for row in await connection.fetch(_LOAD_RECORDS, list({host_id for host_id, _ in keys})):
         if (key := row[:2]) in keys:
-            lifecycle.records[key] = TrackRecord(*row[2:])
+            hosts.records[key] = TrackRecord(*row[2:])
     for version_id, *fields in await connection.fetch(_LOAD_VERSIONS, list({key[1] for key in keys})):
-        lifecycle.versions[version_id] = VersionRecord(*fields)
-    return {version_id: record.samples for version_id, record in lifecycle.versions.items()}
+        hosts.versions[version_id] = VersionRecord(*fields)
+    return {version_id: record.samples for version_id, record in hosts.versions.items()}
 
 
-async def load_vouched(connection: Connection, lifecycle: Lifecycle, tasks: Iterable[Task]) -> None:
+async def load_vouched(connection: Connection, hosts: HostRecords, tasks: Iterable[Task]) -> None:
     if users := {task.user_id for task in tasks}:
-        lifecycle.vouched = {row[0] for row in await connection.fetch(_VOUCHED, list(users))}
+        hosts.vouched = {row[0] for row in await connection.fetch(_VOUCHED, list(users))}
 
 
-async def save_records(connection: Connection, lifecycle: Lifecycle, now: float) -> None:
-    if records := [key + astuple(record) for key, record in lifecycle.records.items()]:
+async def save_records(connection: Connection, hosts: HostRecords, now: float) -> None:
+    if records := [key + astuple(record) for key, record in hosts.records.items()]:
         await connection.execute(_SAVE_RECORDS, *zip(*records, strict=True))
-    if lifecycle.caught:
-        await connection.execute(_CATCH, list(lifecycle.caught), now)
+    if hosts.caught:
+        await connection.execute(_CATCH, list(hosts.caught), now)
 
 
-async def save_versions(connection: Connection, lifecycle: Lifecycle, loaded: Mapping[int, int]) -> None:
+async def save_versions(connection: Connection, hosts: HostRecords, loaded: Mapping[int, int]) -> None:
     changed = [
         (version_id, record.samples, record.peak_ratio, loaded.get(version_id, 0))
-        for version_id, record in lifecycle.versions.items()
+        for version_id, record in hosts.versions.items()
         if record.samples > loaded.get(version_id, 0)
     ]
     if changed:

@@ -46,7 +46,7 @@ async def end_reservations(
         await repository.load(list(set(ids) - {row[0] for row in extended}))
         jobs = [job for job in repository.jobs.values() if job.unsent]
         await repository.load_tasks(jobs)
-        await load_records(connection, lifecycle, (task for job in jobs for task in job.tasks.values()))
+        await load_records(connection, lifecycle.hosts, (task for job in jobs for task in job.tasks.values()))
         await load_fleets(connection, lifecycle, jobs, now)
         for job in jobs:
             job.retry = lifecycle.replenish(job, expired=True)

@@ -11,9 +11,9 @@ from musterd.boinc.workunits import DispatchJob
 from musterd.db.connections import Connection
 from musterd.dispatch import reports
 from musterd.dispatch.capacity import asks_for_work
-from musterd.dispatch.decide import bar_of
 from musterd.dispatch.limits import MAX_TASKS_PER_REPLY
 from musterd.jobs.waiting import COLUMNS, JobReader
+from musterd.lifecycle.bars import bar_of
 from musterd.model.task_names import job_names_of
 from musterd.model.tasks import TrackRecord
 from musterd.settings.dispatch import DispatchSettings
@@ -157,10 +157,17 @@ class ExtraReader:
                 lost += [(n, task.job_id) for task in missing if not task.overdue][:MAX_TASKS_PER_REPLY]
             if snapshot.any_targeted and (host.node or asks_for_work(request)):
                 targets.append(
-                    (n, host.id, account.id, account.team_id, bar_of(self._settings, host), host.node)
+                    (
+                        n,
+                        host.id,
+                        account.id,
+                        account.team_id,
+                        bar_of(self._settings, account.id, host.id),
+                        host.node,
+                    )
                 )
             if request.sticky_files and self._settings.locality_scheduling and asks_for_work(request):
-                with_files.append((n, bar_of(self._settings, host)))
+                with_files.append((n, bar_of(self._settings, account.id, host.id)))
                 files += [(n, f.name) for f in request.sticky_files[:MAX_STICKY_FILES] if f.status >= 0]
 
         if snapshot.any_trickles:

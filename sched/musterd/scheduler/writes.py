@@ -12,7 +12,8 @@ from musterd.boinc.reply import Task
 from musterd.db.arrays import columns
 from musterd.db.connections import Connection
 from musterd.dispatch.capacity import asks_for_work
-from musterd.dispatch.decide import Decision, bar_of
+from musterd.dispatch.decide import Decision
+from musterd.lifecycle.bars import bar_of
 from musterd.settings.dispatch import DispatchSettings
 
 MAX_LOG_CHARACTERS = 2**16
@@ -223,7 +224,7 @@ async def _commit(
             )
         )
         if decision.claims:
-            account, bar = host.account, bar_of(settings, host)
+            account, bar = host.account, bar_of(settings, host.account.id, host.id)
             for task in decision.claims:
                 job = task.job
                 if not job.broadcast:

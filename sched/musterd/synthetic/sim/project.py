@@ -11,10 +11,11 @@ from musterd.boinc.host_state import HostState, RunningTask
 from musterd.boinc.request import Report, SchedulerRequest
 from musterd.boinc.workunits import JobTemplate
 from musterd.dispatch.catalog import Catalog, summarise_hosts
-from musterd.dispatch.decide import Decision, Dispatcher, bar_of
+from musterd.dispatch.decide import Decision, Dispatcher
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.reports import EndedTask, lost_tasks
 from musterd.lifecycle import model
+from musterd.lifecycle.bars import bar_of
 from musterd.lifecycle.rules import UNREPORTED, FleetKey, Lifecycle, fleet_key
 from musterd.model.jobs import task_name
 from musterd.model.result_options import Handling
@@ -100,7 +101,7 @@ class SimulatedProject:
 
     def update_host_stats(self) -> None:
         speeds, size_classes = self._hosts.speeds[-_SAMPLED_HOSTS:], self._settings.dispatch.size_classes
-        self._catalog.host_stats = summarise_hosts(speeds, size_classes, self._lifecycle.versions)
+        self._catalog.host_stats = summarise_hosts(speeds, size_classes, self._lifecycle.hosts.versions)
 
     def answer(self, request: SchedulerRequest, now: float) -> bytes:
         self.totals.requests += 1
@@ -148,7 +149,7 @@ class SimulatedProject:
         assert job.unsent > 0
         task.replica = job.sent
         job.unsent, job.sent, job.stage = job.unsent - 1, job.sent + 1, max(job.stage, Stage.STARTED)
-        if bar := bar_of(self._settings.dispatch, host):
+        if bar := bar_of(self._settings.dispatch, host.account.id, host.id):
             job.barred = (*job.barred, bar)
         job.hr_class = task.hr_class or job.hr_class
         job.version_id = task.version_id if task.pins_version else job.version_id
@@ -177,11 +178,11 @@ class SimulatedProject:
         self.accounts.running[job.batch.job_class] -= task.replica not in job.tasks
         if not lifecycle.record(job, task):
             return
-        host.records[running.version_id] = lifecycle.records[host.id, running.version_id]
+        host.records[running.version_id] = lifecycle.hosts.records[host.id, running.version_id]
         if ended.outcome not in UNREPORTED:
             self.accounts.charge(job.batch.job_class, ended.cpu_time)
         if host.account.vouched:
-            lifecycle.vouched.add(host.account.id)
+            lifecycle.hosts.vouched.add(host.account.id)
         self._refresh_fleet(job, now)
         if ended.outcome == Outcome.SUCCESS:
             job.answers[task.replica] = ended.report.files[0].md5_cksum
