@@ -24,7 +24,7 @@ def _in_own_folder(tmp_path, monkeypatch):
 def repacked(content, command=PYTHON, shipped=()):
     Path("image.tar").write_bytes(content)
     image = Image(Path("image.tar"))
-    image.repack(copy := io.BytesIO(), image.command(command), shipped, lambda count: None)
+    image.repack(copy := io.BytesIO(), image.command(command), shipped)
     return image, copy.getvalue()
 
 

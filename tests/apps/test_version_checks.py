@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from musterd.apps.binaries import read_binary
-from musterd.apps.catalog import load_apps
+from musterd.apps.catalog import load_apps, load_versions
 from musterd.apps.platforms import PLATFORMS
 from musterd.apps.version_checks import choose_platforms, missing_on_hosts
 from musterd.boinc.version_folders import this_platform
@@ -134,6 +134,9 @@ async def test_mistakes_are_refused_and_nothing_is_stored(musterd, project, conn
         ((script, "--platform", "X86_64-PC-Linux-GNU"), f"did you mean {LINUX}?"),
         ((program, "--platform", LINUX), "is for Windows on x86-64"),
         ((script, "--plan-class", "cdua"), "the plan class 'cdua' is not defined"),
+        ((write("fit.py", b"print(1)"),), "start it with #!/usr/bin/env python3"),
+        ((write("utf16.sh", "#!/bin/sh".encode("utf-16")),), "nor a script in UTF-8"),
+        ((script, "--file", "apps"), "--file takes a file"),
         (("apps/1.0",), "did you mean windows_x86_64?"),
         (("apps/2.0",), f"cannot run on {LINUX}"),
         (("apps/3.0",), "the plan class 'cdua' is not defined"),
@@ -162,3 +165,40 @@ async def test_warnings_reach_the_user(musterd):
     assert (await musterd("app", "add", "a", write("renamed.sh", SCRIPT), "--file", table)).err == ""
     warnings = (await musterd("app", "add", "a", write("run.py", b"#!/usr/bin/python3\n"))).err
     assert "needs python3" in warnings and "lacks table.dat, which 1.01 had" in warnings
+    await musterd("app", "add", "a", first, "--env", "SEED=1", "--env", "MODE=a", "--checkpoint", "state")
+    warnings = (await musterd("app", "add", "a", first, "--env", "MODE=b")).err
+    assert "lacks SEED, which" in warnings and "its own --checkpoint" in warnings
+
+
+async def test_a_version_that_would_never_be_sent_cannot_be_named(musterd):
+    for _ in range(3):
+        await musterd("app", "add", "a", write("run.sh", SCRIPT))
+    await musterd("app", "add", "a", "run.sh", "--plan-class=mt")
+    await musterd("app", "set", "a", "--min-version=1.01")
+    await musterd("app", "set-version", "a", "1.01", "--deprecated")
+    await musterd("app", "set-version", "a", "1.02", "--plan-class=mt", "--deprecated")
+    assert "below the app's --min-version" in await musterd.refused("submit", "a", "--version=1.00")
+    assert "1.01 is deprecated" in await musterd.refused("submit", "a", "--version=1.01")
+    await musterd("submit", "a", "--version=1.02")
+
+
+async def test_stored_files_keep_the_extension_that_they_came_with(musterd, connection):
+    names = {"wrapper_1.exe": "", "run_1.02.BAT": "worker", "step_1.02": "step.cmd", "a.sqlite3": "a"}
+    listed = "".join(
+        f"<file><physical_name>{write(f'v/{name}', name.encode()).name}</physical_name>"
+        f"{f'<logical_name>{logical}</logical_name>' if logical else '<main_program/>'}</file>"
+        for name, logical in names.items()
+    )
+    write("v/version.xml", f"<version>{listed}</version>".encode())
+    await musterd(*(add := ("app", "add", "a", "v", "--platform", WINDOWS, "--version=1.00")))
+    [version] = await load_versions(connection)
+    assert {file.open_name: Path(file.name).suffix for file in version.files} == {
+        "wrapper_1.exe": ".exe",
+        "worker": ".BAT",
+        "step.cmd": ".cmd",
+        "a": ".sqlite3",
+    }
+    await connection.execute(
+        "UPDATE app_version SET definition = replace(definition::text, '.BAT', '')::jsonb"
+    )
+    assert "is there already" in (await musterd(*add)).out  # as an earlier release had stored it

@@ -40,8 +40,9 @@ async def test_an_option_without_effect_is_refused(apps, musterd, connection):
         "create-work --appname script --queue c --max_error_results 1": "max_errors has no effect",
         "app add native native --checkpoint state": "--checkpoint is for ordinary programs",
         "app add script script --checkpoint ../state": "cannot open a file as '../state'",
-        "app add script script --fraction-done-exact": "needs a program built on the BOINC API",
-        "app set script --fraction-done-exact": "needs a program built on the BOINC API",
+        "app add native native --env A=1": "--env is for ordinary programs",
+        "app add native native --output frame_*": "stands for several files",
+        "app set native --output frames/": "stands for several files",
         "app set script --no-outputs --output x": "not both",
     }.items():
         assert message in await musterd.refused(*command.split()), command

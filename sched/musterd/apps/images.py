@@ -11,7 +11,7 @@ import lzma
 import posixpath
 import tarfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, BinaryIO, TypeVar
@@ -22,7 +22,7 @@ from msgspec import Struct
 from musterd.apps.platforms import LINUX, MACOS, PLATFORMS, WINDOWS, Machine, platforms_of
 from musterd.errors import MusterdError
 
-OPEN_NAME = "image.tar.gz"
+OPEN_NAME = "musterd_image.tar.gz"
 MAX_JSON_BYTES = 2**24
 
 T = TypeVar("T")
@@ -106,14 +106,8 @@ class Image:
             return tuple(words)
         raise MusterdError(f"{self._path} has no command of its own: give one after --")
 
-    def repack(
-        self,
-        target: BinaryIO,
-        command: Sequence[str],
-        shipped: Collection[str],
-        progress: Callable[[int], object],
-    ) -> None:
-        """Writes the same bytes for the same image. `progress` is called with 1 for each layer."""
+    def repack(self, target: BinaryIO, command: Sequence[str], shipped: Collection[str]) -> None:
+        """Writes the same bytes for the same image. `shipped` are the version's other files."""
         paths: set[str] = set()
         with (
             self._open() as archive,
@@ -128,7 +122,6 @@ class Image:
             for name, (digest, member) in dict(zip(names, layers, strict=True)).items():
                 paths.update(self._check_layer(_member(archive, member), digest))
                 _add(packed, name, _member(archive, member))
-                progress(1)
         self._check_command(command, shipped, paths)
 
     def _check_layer(self, layer: IO[bytes], digest: str) -> list[str]:

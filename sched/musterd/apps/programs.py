@@ -49,11 +49,14 @@ class ProgramStore:
 
     def add(self, file: ProgramFile) -> InputFile:
         """Takes the file as it is, with the signature that lies beside it, if one does."""
+        # BOINC's wrapper tells a script by the stored file's extension. In `sim_1.02` there is none.
+        has_extension = file.path.suffix[1:].isalnum() and not file.path.suffix[1:].isdigit()
         with file.path.open("rb") as source:
-            stored = self._store(source, file.open_name)
+            stored = self._store(source, file.path.name if has_extension else file.open_name)
         self._progress(1)
         return replace(
             stored,
+            open_name=file.open_name,
             signature=self._signature(stored.md5, file.signature_path),
             main_program=file.main_program,
             executable=file.main_program or bool(file.path.stat().st_mode & stat.S_IXUSR),
@@ -138,6 +141,11 @@ def with_launcher(version: AppVersion, launch: Launch, launcher: Sequence[InputF
     )
 
 
+def _contents(version: AppVersion) -> list[InputFile]:
+    """One content may have been stored under two extensions."""
+    return [replace(file, name=file.name.partition(".")[0]) for file in version.files]
+
+
 async def add_versions(
     connection: Connection,
     app: App,
@@ -177,7 +185,7 @@ async def add_versions(
         )
         if launch:
             version = with_launcher(version, launch, launchers[platform])
-        if (same := known.get((version_num, platform, plan_class))) and same.files == version.files:
+        if (same := known.get((version_num, platform, plan_class))) and _contents(same) == _contents(version):
             added.append((same, False))
             continue
         added.append((await add_version(connection, version), True))

@@ -25,13 +25,16 @@ _PRESENT = {
     r"|shlwapi|psapi|userenv|version|winmm|wininet|winhttp|iphlpapi|dbghelp|rpcrt4|powrprof|setupapi|pdh|mpr"
     r"|mscoree|combase|dnsapi|nvcuda|opencl)\.dll",
 }
+_INTERPRETERS = {".py": "python3", ".r": "Rscript", ".pl": "perl", ".jl": "julia", ".rb": "ruby"}
 _SHELLS = ("", "sh", "bash")
 
 
 def choose_platforms(program: Path, given: Sequence[str], ordinary: bool = True) -> list[str]:
     """Refuses a platform on which the program cannot start. With none given, the program says which."""
     if (binary := read_binary(program)) is None:
-        if given and not (ordinary or read_interpreter(program)):  # a format that we do not read
+        if ordinary:
+            _check_script(program)
+        elif given and not read_interpreter(program):  # a format that we do not read
             return list(given)
         return _script_platforms(program, given)
     if not binary.is_program:
@@ -55,6 +58,19 @@ def _runs_on(binary: Binary, host: Machine) -> bool:
     if host == Machine(WINDOWS, "x86-64") and Machine(WINDOWS, "x86") in binary.machines:
         return True
     return host in binary.machines
+
+
+def _check_script(program: Path) -> None:
+    """What has no `#!` line is left to the shell."""
+    if program.suffix.lower() in WINDOWS_SCRIPTS or read_interpreter(program):
+        return
+    with program.open("rb") as file:
+        if b"\0" in file.read(512):
+            raise MusterdError(
+                f"{program} is neither a program nor a script in UTF-8; add a container with --image"
+            )
+    if interpreter := _INTERPRETERS.get(program.suffix.lower()):
+        raise MusterdError(f"{program} does not say what runs it: start it with #!/usr/bin/env {interpreter}")
 
 
 def _script_platforms(program: Path, given: Sequence[str]) -> list[str]:
@@ -107,8 +123,19 @@ def check_plan_class(name: str, classes: PlanClasses, source: Path) -> None:
         raise MusterdError(f"the plan class {name[:80]!r} is not defined: {remedy}define it in {source}")
 
 
-def dropped_files(new: AppVersion, versions: Iterable[AppVersion]) -> Iterator[str]:
-    """A warning if the version lacks further files that its predecessor had."""
+def check_container_class(name: str, classes: PlanClasses, source: Path) -> None:
+    """Only the plan class keeps an image away from hosts that cannot run it."""
+    if classes.resource(name):
+        raise MusterdError(f"the plan class {name} needs a GPU, which a container does not get")
+    if not classes.needs_containers(name):
+        remedy = (
+            f"define {name[:80]} with <docker/> in {source}" if source.exists() else "use docker or docker_mt"
+        )
+        raise MusterdError(f"an image needs a plan class that asks for Docker or Podman: {remedy}")
+
+
+def dropped_parts(new: AppVersion, versions: Iterable[AppVersion]) -> Iterator[str]:
+    """Warnings if the version lacks what its predecessor was given."""
     family = (new.app_id, new.platform, new.plan_class)
     earlier = [
         one
@@ -117,15 +144,22 @@ def dropped_files(new: AppVersion, versions: Iterable[AppVersion]) -> Iterator[s
     ]
     if not earlier:
         return
-    old, kept = max(earlier, key=lambda one: one.version_num), {file.open_name for file in new.files}
-    if dropped := [name for name in _further_files(old) if name not in kept]:
-        yield (
-            f"{new.label} lacks {', '.join(dropped)}, which {version_text(old.version_num)} had: "
-            "each version needs its own --file"
-        )
+    old = max(earlier, key=lambda one: one.version_num)
+    had, has = _given(old), _given(new)
+    for flag, names in has.items():
+        if dropped := [name for name in had.get(flag, ()) if name not in names]:
+            yield (
+                f"{new.label} lacks {', '.join(dropped)}, which {version_text(old.version_num)} had: "
+                f"each version needs its own {flag}"
+            )
 
 
-def _further_files(version: AppVersion) -> list[str]:
-    if is_launched(version):
-        return list(launch_of(version).files)
-    return [file.open_name for file in version.files if not file.main_program]
+def _given(version: AppVersion) -> dict[str, Sequence[str]]:
+    if not is_launched(version):
+        return {"--file": [file.open_name for file in version.files if not file.main_program]}
+    launch = launch_of(version)
+    return {
+        "--file": launch.files,
+        "--env": [variable.partition("=")[0] for variable in launch.env],
+        "--checkpoint": ["a checkpoint file"] if launch.checkpoint else [],
+    }

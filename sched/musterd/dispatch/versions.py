@@ -105,6 +105,8 @@ class VersionChooser(Struct, gc=False):
         platforms = (request.platform_name, *request.alt_platforms)
         for platform in dict.fromkeys(platforms) if request.alt_platforms else platforms:
             for version in self.catalog.offered.get((app.id, platform), ()):
+                if platform != request.platform_name and _is_emulated_image(version, request.platform_name):
+                    continue
                 found = True
                 if self.preferences.allow_beta_work and any(_supersedes(c.source, version) for c in choices):
                     version = replace(version, outdated=True)
@@ -292,6 +294,12 @@ class VersionChooser(Struct, gc=False):
         if not record.speed_samples and record.quota == 1 and self.rng.random() < 0.99:
             flops *= 0.01  # it has only ever failed here
         return flops * max(0.1, 1 + self.settings.version_select_random_factor * self.rng.gauss() / samples)
+
+
+def _is_emulated_image(version: Version, primary_platform: str) -> bool:
+    """An Arm computer with Windows or macOS also takes x86 programs, but its container engine may not."""
+    launch = version.definition.launch
+    return bool(launch and launch.image) and "arm64" in primary_platform
 
 
 def _supersedes(newer: Version | HostVersion, older: Version) -> bool:

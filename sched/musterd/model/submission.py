@@ -138,6 +138,16 @@ class VersionedApp:
         if number not in self._numbers:
             known = ", ".join(map(version_text, sorted(self._numbers)))
             raise MusterdError(f"{self.app.name} has no version {version_text(number)}; it has {known}")
+        if all(one.deprecated for one in self._own if one.version_num == number):
+            raise MusterdError(
+                f"{self.app.name} {version_text(number)} is deprecated, so its jobs would never start; "
+                "name another version, or undo that with `musterd app set-version`"
+            )
+        if number < self.app.min_version:
+            raise MusterdError(
+                f"{self.app.name} {version_text(number)} is below the app's --min-version, so its jobs would "
+                f"never start; name {version_text(self.app.min_version)} or later"
+            )
         return number
 
     def version_for_class(self, plan_class: str) -> int:

@@ -89,6 +89,7 @@ def _opening(request: SchedulerRequest, details: Details) -> str:
         sandbox=0,
         dont_send_work=request.dont_send_work,
         dont_use_docker=... if request.dont_use_docker else None,
+        dont_use_wsl=... if request.dont_use_wsl else None,
         work_req_seconds=float(request.work_req_seconds),
         cpu_req_secs=float(request.cpu_req_secs),
         cpu_req_instances=float(request.cpu_req_instances),
@@ -255,6 +256,7 @@ def _host_info(info: HostInfo, request: SchedulerRequest) -> str:
         for distro in info.wsl_distros
     )
     text += block("wsl", distros, 4) if distros else ""
+    text += elements(4, use_wslc=... if info.use_wslc else None)
     return block("host_info", text + "".join(map(opencl_cpu_text, info.opencl_cpus)))
 
 

@@ -22,7 +22,7 @@ from musterd.cli.common import (
     print_listing,
     with_connection,
 )
-from musterd.cli.work import app_add, app_results
+from musterd.cli.work import app_add, app_results, app_try
 from musterd.cli.work.app_options import (
     SWITCHES,
     Beta,
@@ -37,17 +37,17 @@ from musterd.cli.work.app_options import (
     Outputs,
     Title,
     changed_app,
-    check_progress,
 )
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.model.apps import App, AppVersion, parse_version, version_text
-from musterd.model.launcher import is_launched
+from musterd.model.submission import VersionedApp
 from musterd.model.version_numbers import parse_client_version
 
 command = typer.Typer(help="Add, change and list apps.", no_args_is_help=True, rich_markup_mode=None)
 command.command("results")(app_results.results)
 command.command("add")(app_add.add)
+command.command("try")(app_try.try_app)
 
 
 @command.command("set")
@@ -73,9 +73,9 @@ def set_app(
         async with connection.transaction():
             await lock_catalog(connection)
             app = await find_app(connection, name)
-            launched = {is_launched(one) for one in await load_versions(connection) if one.app_id == app.id}
-            check_progress(context.params, launched == {True})
-            await add_app(connection, changed_app(app, context.params))
+            app = await add_app(connection, changed_app(app, context.params))
+            if output or optional_output:
+                VersionedApp(app, await load_versions(connection)).sent_outputs(app.outputs)
 
     in_project(change)
     print(f"Changed {name}.")

@@ -17,7 +17,10 @@ SWITCHES = ("beta", "deprecated", "homogeneous_app_version", "non_cpu_intensive"
 Name = Annotated[str, Argument(metavar="NAME", help="The app's name.")]
 Title = Annotated[str | None, Option(help="The name that volunteers see.")]
 Outputs = Annotated[
-    list[str] | None, Option(metavar="FILE", help="A file that each job writes, or stdout. May be repeated.")
+    list[str] | None,
+    Option(
+        metavar="FILE", help="A file, FOLDER/ or pattern that each job writes, or stdout. May be repeated."
+    ),
 ]
 OptionalOutputs = Annotated[list[str] | None, Option(metavar="FILE", help="A file that a job may write.")]
 MaxOutput = Annotated[str | None, Option(metavar="BYTES", help="The limit for each output. Default: 1GB.")]
@@ -52,8 +55,3 @@ def changed_app(app: App, flags: dict[str, Any]) -> App:
         changes["max_output"] = int(limit)
         outputs = [replace(output, max_nbytes=int(limit)) for output in outputs]
     return replace(app, outputs=tuple(outputs), **changes)
-
-
-def check_progress(flags: dict[str, Any], ordinary: bool) -> None:
-    if ordinary and flags["fraction_done_exact"]:
-        raise MusterdError("--fraction-done-exact needs a program built on the BOINC API")
