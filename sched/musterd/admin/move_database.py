@@ -104,7 +104,8 @@ async def _copy(
                 on_table()
             for _, add in keys:
                 await target.execute(add)
-            await target.executemany("SELECT setval(to_regclass($1), $2)", await source.fetch(_SEQUENCES))
+            for sequence, value in await source.fetch(_SEQUENCES):
+                await target.execute("SELECT setval(to_regclass($1), $2)", sequence, value)
             await target.execute(_MARK, MOVING_IN)
     except asyncpg.PostgresError as error:
         raise MusterdError(f"cannot copy to {describe_dsn(dsn)}: {error.args[0]}") from error

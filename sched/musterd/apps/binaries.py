@@ -106,7 +106,7 @@ def _read_elf(path: Path) -> Binary:
 
 
 def _read_pe(path: Path) -> Binary:
-    import pefile
+    import pefile  # type: ignore[import-untyped]
 
     with pefile.PE(path, fast_load=True) as pe:
         _require_size(path, max(one.PointerToRawData + one.SizeOfRawData for one in pe.sections))
@@ -122,7 +122,7 @@ def _read_pe(path: Path) -> Binary:
 
 
 def _read_mach_o(path: Path) -> Binary:
-    from macholib.MachO import MachO
+    from macholib.MachO import MachO  # type: ignore[import-untyped]
 
     parts = MachO(str(path), allow_unknown_load_commands=True).headers
     for part in parts:
