@@ -7,9 +7,10 @@ from musterd.errors import MusterdError
 
 if TYPE_CHECKING:
     from musterd.client import Batch, Client, Job, Result
+    from musterd.model.submission import JobOutput
     from musterd.model.task_result import TaskResult
 
-__all__ = ["Batch", "Client", "Job", "MusterdError", "Result", "TaskResult"]
+__all__ = ["Batch", "Client", "Job", "JobOutput", "MusterdError", "Result", "TaskResult"]
 
 
 def __getattr__(name: str) -> object:

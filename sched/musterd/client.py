@@ -24,7 +24,7 @@ from urllib3.exceptions import HTTPError
 from musterd.client_inputs import InputSender
 from musterd.errors import MusterdError
 from musterd.model import api
-from musterd.model.submission import JobEntry, JobOptions, given_options
+from musterd.model.submission import JobEntry, JobOptions, JobOutput, given_options
 from musterd.model.views import BatchStatus, Counts, EndedJob, Output, State
 from musterd.saving import Saver, check_content
 
@@ -41,8 +41,8 @@ class Job(JobOptions, frozen=True, kw_only=True):
 
     name: str = ""
     args: str = ""
-    inputs: Mapping[str, str | os.PathLike[str] | bytes] = {}
-    """The name by which the program opens each file, and its path or content."""
+    inputs: Mapping[str, str | os.PathLike[str] | bytes | JobOutput] = {}
+    """The name by which the program opens each file, and its path, its content or another job's output."""
 
 
 class _UnreadableFile(Exception):
@@ -175,6 +175,10 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result of {self.name}: {self.state}>"
+
+    def output(self, name: str) -> JobOutput:
+        """Stands for that output among the inputs of a later job, so that it need not be downloaded."""
+        return JobOutput(self.id, name)
 
     def read(self, name: str) -> bytes:
         if (output := self._outputs.get(name)) is None:
@@ -309,6 +313,17 @@ class Batch:
         )
 
 
+Batches = Batch | int | Iterable[Batch | int]
+
+
+def _batch_ids(batches: Batches) -> list[int]:
+    listed = [batches] if isinstance(batches, Batch | int | str) else list(batches)
+    for batch in listed:
+        if not isinstance(batch, Batch | int):
+            raise MusterdError(f"{batch!r:.100} is neither a Batch nor a batch's id")
+    return [batch.id if isinstance(batch, Batch) else batch for batch in listed]
+
+
 class Client:
     """Talks to the project at `url`. Use each client from one thread.
 
@@ -333,17 +348,24 @@ class Client:
     def submit(
         self,
         app: str,
-        jobs: Iterable[Job] | int,
+        jobs: Iterable[Job] | int | None = None,
         *,
         shared: Job | None = None,
         name: str = "",
         owner: str | None = None,
         key: str | None = None,
+        after: Batches = (),
+        each: Batches = (),
+        gather: Batches = (),
+        even_if_failed: bool = False,
     ) -> Batch:
         """Submits all the jobs or none; a number stands for that many alike.
 
         A job's arguments and inputs follow the `shared` ones, and its options override them.
         Submitting the same jobs again under the same `key` returns the first batch.
+
+        The jobs wait until the batches in `after` and `gather` are done, and get every output of the latter
+        as `<job>/<file>`. Without `jobs` there is one, or one for each job of `each`, with its outputs.
         """
         headers = {"Content-Type": api.JSON_LINES, api.KEY_HEADER: key or secrets.token_hex(16)}
         # An empty page. It shows a wrong address or token at once, and lets a lost submission be repeated.
@@ -351,12 +373,26 @@ class Client:
         inputs = InputSender(self._upload)
 
         def entry(job: Job) -> JobEntry:
+            files, outputs = inputs.send(job.inputs)
             return JobEntry(
-                name=job.name, args=job.args, inputs=inputs.send(job.inputs), **given_options(job)
+                name=job.name, args=job.args, inputs=files, inputs_from=outputs, **given_options(job)
             )
 
+        after, each, gather = map(_batch_ids, (after, each, gather))
+        if jobs is None:
+            jobs = () if each else 1
         count, listed = (jobs, ()) if isinstance(jobs, int) else (None, jobs)
-        first = api.Submission(app=app, name=name, owner=owner, shared=entry(shared or Job()), count=count)
+        first = api.Submission(
+            app=app,
+            name=name,
+            owner=owner,
+            shared=entry(shared or Job()),
+            count=count,
+            after=after,
+            each=each,
+            gather=gather,
+            even_if_failed=even_if_failed,
+        )
         with tempfile.TemporaryFile() as body:
             for line in itertools.chain([first], map(entry, listed)):
                 body.write(msgspec.json.encode(line) + b"\n")

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from musterd.model import archives
 from musterd.model.small_inputs import read_if_small
-from musterd.model.submission import MAX_INLINE_BYTES, InlineInput
+from musterd.model.submission import MAX_INLINE_BYTES, InlineInput, JobOutput
 
 # In base64 they take a third more, and must leave room within the limits on a line and on a body.
 _BYTES_PER_JOB = 400_000
@@ -32,20 +32,25 @@ class InputSender:
         """By a small content's digest: how many bytes its copies have taken, or its upload's id."""
         self._room = _BYTES_PER_BATCH
 
-    def send(self, inputs: Mapping[str, str | os.PathLike[str] | bytes]) -> dict[str, str | InlineInput]:
-        """Takes the inputs of one job, and returns them as its line gives them."""
+    def send(
+        self, inputs: Mapping[str, str | os.PathLike[str] | bytes | JobOutput]
+    ) -> tuple[dict[str, str | InlineInput], dict[str, JobOutput]]:
+        """Takes the inputs of one job, and returns its line's `inputs` and `inputs_from`."""
         entries: dict[str, str | InlineInput] = {}
+        outputs: dict[str, JobOutput] = {}
         least_room = max(0, self._room - _BYTES_PER_JOB)
         for name, source in inputs.items():
             if isinstance(source, bytes):
                 entries[name] = self._send_content(source, self._room - least_room)
+            elif isinstance(source, JobOutput):
+                outputs[name] = source
             elif self._names_many(path := os.fspath(source)):
                 entries[archives.input_name(path, name)] = self._upload_many(path)
             elif (content := self._read(path, MAX_INLINE_BYTES)) is None:
                 entries[name] = self._upload_file(path)
             else:
                 entries[name] = self._send_content(content, self._room - least_room)
-        return entries
+        return entries, outputs
 
     def _send_content(self, content: bytes, room: int) -> str | InlineInput:
         if len(self._sent) >= _REMEMBERED:

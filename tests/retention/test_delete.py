@@ -65,3 +65,12 @@ async def test_the_commands_lose_nothing_unasked(musterd, backend, connection, t
     await musterd("fetch", "results")
     assert await musterd.json("delete", "--batch", "a") == {"deleted": 1}
     assert await musterd.json("delete", "--batch", "b", "--yes") == {"deleted": 1}
+
+    assert "old has batch 3 (c)" in await musterd.refused("app", "delete", "old")
+    assert (await musterd("app", "delete", "old", "--with-batches")).out == "Deleted old and 1 job.\n"
+    for app, files_stay in ("twin", True), (None, False):
+        await backend.settle(DAY)
+        assert bool(files_left(backend)) == files_stay and await backend.violations() == []
+        if app:
+            await musterd("app", "delete", app)
+    assert await rows_left(connection, f"{TABLES} app app_version line host_version version_record") == []

@@ -19,6 +19,8 @@ from musterd.dispatch.decide import Decision
 from musterd.dispatch.reports import EndedTask
 from musterd.files.open import open_files
 from musterd.files.store import OutputKey
+from musterd.graphs.collect import CollectTask
+from musterd.graphs.follow import GraphTask
 from musterd.model.jobs import upload_name
 from musterd.model.tasks import Ending, Outcome, Verdict, WorkKind
 from musterd.project.folder import Project
@@ -87,8 +89,11 @@ class Backend:
         due = (
             "SELECT EXISTS (SELECT FROM ended_task UNION SELECT FROM chore WHERE due_at <= $1 AND kind < $2)"
         )
+        graphs = " OR ".join(
+            f"({self.background_tasks[each].next_due()}) <= $1" for each in (GraphTask, CollectTask)
+        )
         return self.background_tasks[WorkItemTask].busy or await self.pool.fetchval(
-            due, self.now, WorkKind.DELETE_FILES
+            f"{due} OR {graphs}", self.now, WorkKind.DELETE_FILES
         )
 
     async def add_hosts(self, count, team=""):

@@ -231,6 +231,20 @@ class FileStore:
         suffix = PurePath(open_name).suffix  # Windows needs it to run the file
         return self._add(source, open_name, "app", suffix if _KEPT_SUFFIX.fullmatch(suffix) else "")
 
+    def reuse_output(self, key: OutputKey, nbytes: int, name: str) -> None:
+        """Stores an output as the input `name` too. In a folder they share their bytes."""
+        make_folder(self._incoming)
+        temporary = Path(self._temporary())
+        try:
+            if self.is_local:
+                temporary.hardlink_to(self.path(key))
+            else:
+                self._require_room(nbytes)
+                self.copy(key, nbytes, temporary)
+            self._keep(temporary, name)
+        finally:
+            temporary.unlink(missing_ok=True)
+
     def input_names(self) -> Iterator[str]:
         """The names of all stored inputs and programs."""
         for folder, _, names in os.walk(f"{self._folder}/download"):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Self
+from typing import Protocol, Self
 
 import asyncpg
 import msgspec
@@ -13,6 +13,7 @@ from musterd.dispatch.needs import needs_key
 from musterd.errors import MusterdError
 from musterd.jobs.input_writer import InputWriter, without_contents
 from musterd.jobs.job_classes import JobClassFinder
+from musterd.jobs.open_jobs import OPEN_COLUMNS, open_job_row
 from musterd.jobs.queues import Admission
 from musterd.jobs.targets import check_target
 from musterd.model.jobs import JobSpec, NewJob
@@ -23,8 +24,6 @@ _SPECS_PER_TURN = 50  # of the event loop
 _ID_LOCK = int.from_bytes(b"musterdJ")
 
 _JOB_COLUMNS = ("id", "batch_id", "spec_id", "name", "args", "inputs", "batch_owner")
-_OPEN_COLUMNS = ("id", "line_id", "place", "unsent", "broadcast", "target", "target_id", "sticky", "needs")
-_OPEN_COLUMNS += ("hr_class",)
 _NEW_SPEC_IDS = "SELECT array(SELECT nextval('job_spec_id_seq') FROM generate_series(1, $1))"
 _ADD_BATCH = """
 INSERT INTO batch (name, app_id, owner, created_at, id)
@@ -45,6 +44,17 @@ class Batch(Struct):
     first_job: int = 0
     last_job: int = 0
     first_name: str = ""
+
+
+class Dependencies(Protocol):
+    """Stores what a batch's jobs wait for. The package `graphs` has the one there is."""
+
+    blocks_all: bool
+    """Every job waits, even one with no sources of its own."""
+
+    async def write(self, batch_id: int, ids: range, jobs: Sequence[NewJob]) -> None: ...
+
+    async def finish(self, batch_id: int) -> None: ...
 
 
 class _StoredSpec(Struct, gc=False):
@@ -101,13 +111,16 @@ class BatchWriter:
             earlier = await connection.fetchval(_EARLIER_JOBS, name, spec.owner)
         return cls(connection, spec, Batch(batch_id, name), earlier or 0, inputs)
 
-    async def write(self, jobs: Sequence[NewJob], priority: int) -> None:
+    async def write(self, jobs: Sequence[NewJob], priority: int, dependencies: Dependencies | None) -> None:
         batch, specs = self._batch, await self._store_specs(jobs)
         ids = await _take_job_ids(self._connection, len(jobs))
         numbered = enumerate(jobs, self._first_number + batch.jobs)
         names = [job.name or f"{batch.name}_{number}" for number, job in numbered]
         await self._write_jobs(ids, jobs, specs, names)
-        await self._write_open_jobs(ids, jobs, specs, priority)
+        blocks_all = dependencies is not None and dependencies.blocks_all
+        await self._write_open_jobs(ids, jobs, specs, priority, blocks_all)
+        if dependencies and (blocks_all or any(job.sources for job in jobs)):
+            await dependencies.write(batch.id, ids, jobs)
         if not batch.jobs:
             batch.first_job, batch.first_name = ids[0], names[0]
         batch.jobs, batch.last_job = batch.jobs + len(jobs), ids[-1]
@@ -182,16 +195,14 @@ class BatchWriter:
             raise refusal(jobs[index], problem) from None
 
     async def _write_open_jobs(
-        self, ids: range, jobs: Sequence[NewJob], specs: list[_StoredSpec], priority: int
+        self, ids: range, jobs: Sequence[NewJob], specs: list[_StoredSpec], priority: int, blocks_all: bool
     ) -> None:
         records = []
         for job_id, job, stored in zip(ids, jobs, specs, strict=True):
-            spec, sticky = stored.spec, None
+            spec = stored.spec
             if inputs := spec.inputs + job.inputs:
                 self._inputs.add_shared(spec.inputs)
-                sticky = [file.name for file in inputs if file.sticky] or None
             place = -(priority if job.priority is None else job.priority)
-            target = spec.target, None if spec.target is None else spec.target_id
-            needs = sticky, stored.needs, spec.hr_class
-            records.append((job_id, stored.class_id, place, spec.replicas, spec.broadcast, *target, *needs))
-        await self._connection.copy_records_to_table("open_job", records=records, columns=_OPEN_COLUMNS)
+            blocked = blocks_all or bool(job.sources)
+            records.append(open_job_row(job_id, stored.class_id, stored.needs, place, spec, inputs, blocked))
+        await self._connection.copy_records_to_table("open_job", records=records, columns=OPEN_COLUMNS)

@@ -16,6 +16,7 @@ OPEN_COLUMNS = (
     "target",
     "target_id",
     "sticky",
+    "hr_class",
 )
 
 _BLOCKED = int(Stage.BLOCKED)
@@ -42,4 +43,5 @@ def open_job_row(
         spec.target,
         None if spec.target is None else spec.target_id,
         ([file.name for file in inputs if file.sticky] or None) if inputs else None,
+        spec.hr_class,
     )

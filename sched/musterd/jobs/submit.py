@@ -8,7 +8,7 @@ from pathlib import Path
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.store import FileStore
-from musterd.jobs.batch_writer import Batch, BatchWriter, refusal
+from musterd.jobs.batch_writer import Batch, BatchWriter, Dependencies, refusal
 from musterd.jobs.input_writer import InputWriter
 from musterd.model import limits
 from musterd.model.jobs import JobSpec, NewJob
@@ -65,6 +65,7 @@ async def submit(
     batch_id: int | None = None,
     files: FileStore | None = None,
     database_folder: Path | None = None,
+    dependencies: Dependencies | None = None,
     progress: Callable[[int], object] = lambda count: None,
 ) -> Batch:
     """Jobs without a name become `<name>_0`, `<name>_1` and so on.
@@ -91,7 +92,7 @@ async def submit(
             # The next chunk is read while the database works on this one.
             reading = asyncio.create_task(_read_chunk(unread, spec))
             try:
-                await writer.write(chunk, priority)
+                await writer.write(chunk, priority, dependencies)
             except BaseException:
                 reading.cancel()
                 await asyncio.gather(reading, return_exceptions=True)
@@ -99,6 +100,8 @@ async def submit(
             progress(len(chunk))
             chunk = await reading
         batch = await writer.finish()
+        if dependencies:
+            await dependencies.finish(batch.id)
     if count >= _ANALYZE_FROM:
         await connection.execute("ANALYZE (SKIP_LOCKED) job, open_job")
     return batch

@@ -29,7 +29,7 @@ class Upload(Struct):
 
 
 class Submission(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Give `count` or `jobs`. As JSON Lines, this is the first line and each further one is a job."""
+    """Give `count`, `jobs` or `each`. As JSON Lines, this is the first line and each further one a job."""
 
     app: str
     name: str = ""
@@ -37,6 +37,10 @@ class Submission(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields
     shared: JobEntry | None = None
     count: int | None = None
     jobs: list[JobEntry] = []
+    after: Annotated[list[Id], Meta(description="Batches whose jobs must all be done first.")] = []
+    each: Annotated[list[Id], Meta(description="Makes a job for each of theirs, with its outputs.")] = []
+    gather: Annotated[list[Id], Meta(description="Batches whose outputs it gets, as <job>/<file>.")] = []
+    even_if_failed: Annotated[bool, Meta(description="`after` and `gather` wait only for the end.")] = False
 
 
 class BatchQuery(Struct, forbid_unknown_fields=True):

@@ -66,6 +66,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     fpops_bound: float = 8.64e13
     memory: float = 5e8
     disk: float = 1e9
+    default_disk: bool = False
+    """The submitter set no `disk`, so it grows with inputs that come from other jobs."""
     bandwidth: float = 0.0
     deadline: float = 7 * DAY
     """Seconds from sending."""
@@ -108,6 +110,16 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     """Until it is admitted: the options that the submitter set, each of which must have an effect."""
 
 
+class Source(Struct, frozen=True, gc=False):
+    """An earlier job whose outputs become inputs."""
+
+    job: int | str
+    """Its id or name."""
+    output: str | None = None
+    open_name: str | None = None
+    """Both None: every output, under its own name."""
+
+
 class NewJob(Struct, frozen=True, kw_only=True, gc=False):
     """What sets one job apart from the rest of its submission."""
 
@@ -117,6 +129,7 @@ class NewJob(Struct, frozen=True, kw_only=True, gc=False):
     """None: the spec's."""
     inputs: tuple[InputFile, ...] = ()
     """They follow the spec's."""
+    sources: tuple[Source, ...] = ()
     priority: int | None = None
     spec: JobSpec | None = None
     """Takes the place of the submission's. It has the same app and owner."""

@@ -68,7 +68,7 @@ def _check_open_name(name: str) -> None:
         raise MusterdError(f"the client uses the file name {name!r} itself; choose another")
 
 
-def _check_open_names(names: Sequence[str]) -> None:
+def check_open_names(names: Sequence[str]) -> None:
     seen = set()
     for name in names:
         _check_open_name(name)
@@ -78,7 +78,7 @@ def _check_open_names(names: Sequence[str]) -> None:
 
 
 def check_inputs(files: Sequence[InputFile]) -> None:
-    _check_open_names([file.open_name or file.name for file in files])
+    check_open_names([file.open_name or file.name for file in files])
     for file in files:
         check_name("file name", file.name, MAX_FILE_NAME)
         check_range(f"the size of {file.name}", file.nbytes, 0, 2**53)
@@ -90,7 +90,7 @@ def check_inputs(files: Sequence[InputFile]) -> None:
 
 
 def _check_outputs(outputs: Sequence[OutputFile]) -> None:
-    _check_open_names([output.open_name.removesuffix("/") for output in outputs])
+    check_open_names([output.open_name.removesuffix("/") for output in outputs])
     check_archive_names(outputs)
     for output in outputs:
         check_range(f"the size limit of {output.open_name}", output.max_nbytes, 1, 2**53)
@@ -186,8 +186,8 @@ def check_version(version: AppVersion) -> None:
     if version.api_version:
         check_name("API version", version.api_version, 15)
     if version.file_prefix:
-        _check_open_names([version.file_prefix])
+        check_open_names([version.file_prefix])
     if version.checkpoint:
-        _check_open_names([version.checkpoint])
+        check_open_names([version.checkpoint])
     check_inputs(version.files)
     _check_size("version", "", version.files, ())

@@ -14,7 +14,7 @@ from musterd.errors import MusterdError
 from musterd.model import archives
 from musterd.model.apps import App, AppVersion, parse_version, version_text
 from musterd.model.arguments import check_windows_args
-from musterd.model.jobs import ARCHIVE_SUFFIX, InputFile, JobSpec, NewJob, OutputFile, Target
+from musterd.model.jobs import ARCHIVE_SUFFIX, InputFile, JobSpec, NewJob, OutputFile, Source, Target
 from musterd.model.launcher import check_launched_outputs, check_not_the_launchers, is_launched
 from musterd.model.limits import MAX_AMOUNT, MAX_TASKS
 from musterd.model.small_inputs import small_input
@@ -76,6 +76,13 @@ class InlineInput(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     content: Annotated[bytes, _about(f"At most {MAX_INLINE_BYTES} bytes.")] = field(name="base64")
 
 
+class JobOutput(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+    """An output of a job in an earlier batch. A job that has it as an input waits until that job is done."""
+
+    job: Annotated[Annotated[int, Meta(ge=1, le=2**62)] | str, _about("Its id or name.")]
+    output: str
+
+
 class JobEntry(JobOptions, frozen=True, kw_only=True):
     """One job, or what the jobs of a batch share. A job's arguments and inputs follow the shared ones."""
 
@@ -85,6 +92,13 @@ class JobEntry(JobOptions, frozen=True, kw_only=True):
         dict[str, str | InlineInput],
         _about("The name that the program opens, and an upload's id or the content."),
     ] = {}
+    inputs_from: Annotated[
+        dict[str, JobOutput], _about("The name that the program opens, and the output that it gets.")
+    ] = {}
+
+
+def _sources(entry: JobEntry) -> tuple[Source, ...]:
+    return tuple(Source(source.job, source.output, name) for name, source in entry.inputs_from.items())
 
 
 def entry_inputs(entry: JobEntry, find_input: Callable[[str], InputFile]) -> list[InputFile]:
@@ -203,6 +217,7 @@ def make_spec(offer: VersionedApp, owner: str, options: JobOptions, input_bytes:
         "fpops_bound": DEFAULT_FPOPS_BOUND,
         "memory": DEFAULT_MEMORY,
         "disk": default_disk(input_bytes),
+        "default_disk": options.disk is None,
         "default_quorum": options.quorum is None,
         "replicas": replicas,
         "max_tasks": max_tasks,
@@ -272,7 +287,8 @@ class JobMaker:
     def __init__(
         self, offer: VersionedApp, owner: str, shared: JobEntry, inputs: Iterable[InputFile], name: str = ""
     ) -> None:
-        self._offer, self._owner, self._shared = offer, owner, shared
+        self.offer, self._owner, self._shared = offer, owner, shared
+        self.sources = _sources(shared)
         self._prefix = f"{name}_" if name else ""
         self._inputs = self._mark_sticky(inputs, shared.sticky)
         offer.check_inputs(self._inputs)
@@ -290,8 +306,8 @@ class JobMaker:
                 entry_inputs(entry, find_input),
                 self._shared.sticky if entry.sticky is None else entry.sticky,
             )
-            self._offer.check_inputs(inputs)
-            self._offer.check_args(entry.args)
+            self.offer.check_inputs(inputs)
+            self.offer.check_args(entry.args)
             if entry.sticky is not None:
                 _refuse_unmatched(_unmatched(entry.sticky, inputs), "of this job's own")
             if self._unmatched:
@@ -307,6 +323,7 @@ class JobMaker:
             name=entry.name and self._prefix + entry.name,
             args=join_args(self._shared.args, entry.args),
             inputs=inputs,
+            sources=_sources(entry) if entry.inputs_from else (),
             priority=entry.priority,
             spec=None if spec is self.spec else spec,
             origin=origin,
@@ -319,7 +336,7 @@ class JobMaker:
 
     def _make_spec(self, options: tuple[Any, ...], input_bytes: int) -> JobSpec:
         own = {name: value for name, value in zip(OPTION_NAMES, options, strict=True) if value is not None}
-        spec = make_spec(self._offer, self._owner, replace(self._shared, **own), input_bytes)
+        spec = make_spec(self.offer, self._owner, replace(self._shared, **own), input_bytes)
         return replace(spec, args=self._shared.args, inputs=self._inputs)
 
     @staticmethod

@@ -12,6 +12,8 @@ from musterd.cluster.cycle_task import ClusterTask
 from musterd.community.leaders import LeaderBoardTask
 from musterd.db.connections import open_pool
 from musterd.files.open import open_files
+from musterd.graphs.collect import CollectTask
+from musterd.graphs.follow import GraphTask
 from musterd.jobs.priority import PriorityTask
 from musterd.monitoring.statistics_export import StatisticsTask
 from musterd.results.acceleration import AccelerationTask
@@ -28,6 +30,8 @@ BACKGROUND_TASKS: tuple[type[BackgroundTask], ...] = (
     DeadlineTask,
     ReportTask,
     WorkItemTask,
+    GraphTask,
+    CollectTask,
     PriorityTask,
     ClusterTask,
     AccelerationTask,

@@ -43,6 +43,7 @@ from musterd.errors import MusterdError
 from musterd.model.apps import App, AppVersion, parse_version, version_text
 from musterd.model.submission import VersionedApp
 from musterd.model.version_numbers import parse_client_version
+from musterd.retention.delete import delete_app
 
 command = typer.Typer(help="Add, change and list apps.", no_args_is_help=True, rich_markup_mode=None)
 command.command("results")(app_results.results)
@@ -134,6 +135,18 @@ def upgrade() -> None:
         raise MusterdError("; ".join(done.problems))
     if not done.added:
         print("Every launcher is up to date.")
+
+
+@command.command()
+def delete(
+    name: Name,
+    with_batches: Annotated[
+        bool, Option("--with-batches", help="Delete all its jobs too, fetched or not.")
+    ] = False,
+) -> None:
+    """Delete an app with its versions. It cannot be undone."""
+    jobs = in_project(delete_app, name, time.time(), with_batches=with_batches)
+    print(f"Deleted {name} and {jobs:,} job{'s' * (jobs != 1)}." if jobs else f"Deleted {name}.")
 
 
 @command.command("list")

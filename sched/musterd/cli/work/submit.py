@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,8 +16,10 @@ from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.local_inputs import LocalInputs, local_inputs
 from musterd.files.open import open_files
+from musterd.graphs.submit import Parents, submit_stage
 from musterd.jobs.job_lists import read_field, read_job_list
-from musterd.jobs.submit import Batch, copies, submit
+from musterd.jobs.references import find_batches
+from musterd.jobs.submit import Batch, copies
 from musterd.model.jobs import InputFile, NewJob
 from musterd.model.submission import OPTION_NAMES, JobEntry, JobMaker
 
@@ -46,6 +48,10 @@ def _listed_jobs(job_list: Path, maker: JobMaker, local: LocalInputs) -> Iterato
             yield maker.job(entry, origin, add_input)
 
 
+async def _batch_ids(connection: Connection, references: list[str] | None, owner: str) -> list[int]:
+    return [found for each in references or () for found in await find_batches(connection, each, owner)]
+
+
 def announce(batch: Batch) -> None:
     print(f"Submitted {batch.jobs:,} job{'s' * (batch.jobs > 1)} as batch {batch.id}, {batch.name}.")
 
@@ -62,6 +68,16 @@ def command(
     ] = None,
     name: Annotated[str, Option(help="The batch's name; its jobs are NAME_0, NAME_1 and so on.")] = "",
     args: Annotated[str, Option(metavar="TEXT", help="The program's arguments.")] = "",
+    after: Annotated[list[str] | None, Option(metavar="B", help="Wait until this batch is done.")] = None,
+    each: Annotated[
+        list[str] | None, Option(metavar="B", help="A job for each of this batch's, with its outputs.")
+    ] = None,
+    gather: Annotated[
+        list[str] | None, Option(metavar="B", help="Wait for this batch, and get its outputs as JOB/FILE.")
+    ] = None,
+    even_if_failed: Annotated[
+        bool, Option("--even-if-failed", help="--after and --gather wait only until all jobs have ended.")
+    ] = False,
     outputs: Annotated[
         list[str] | None, Option("--output", metavar="FILE", help="In place of the app's.")
     ] = None,
@@ -97,7 +113,7 @@ def command(
     project = open_project()
     if job_list and count is not None:
         raise MusterdError("give --count or --from, not both")
-    total = None if job_list else 1 if count is None else count
+    total = None if job_list or each else 1 if count is None else count
     shared = _shared_entry(context.params)
     files = open_files(project)
 
@@ -105,15 +121,18 @@ def command(
         async with local_inputs(connection, files, time.time()) as local:
             found = await find_offer(connection, app)
             maker = JobMaker(found, owner, shared, _store_inputs(local, paths or []), name)
-            jobs: Iterable[NewJob] = _listed_jobs(job_list, maker, local) if job_list else copies(total or 0)
+            after_ids, each_ids, gather_ids = [
+                await _batch_ids(connection, b, owner) for b in (after, each, gather)
+            ]
+            alike = None if count is None else copies(count)
             with progress("Submitting", total) as advance:
-                return await submit(
+                return await submit_stage(
                     connection,
-                    maker.spec,
-                    maker.checked(jobs),
+                    maker,
+                    _listed_jobs(job_list, maker, local) if job_list else alike,
+                    Parents(after_ids, each_ids, gather_ids, even_if_failed),
                     now=time.time(),
                     name=name,
-                    priority=maker.priority,
                     files=files,
                     database_folder=project.database_folder,
                     progress=advance,

@@ -8,7 +8,7 @@ CREATE TABLE batch_dependency (
     parent_id      bigint NOT NULL,
     kind           text NOT NULL,
     even_if_failed boolean NOT NULL,
-    packed         boolean NOT NULL,  -- the gathered outputs travel as one archive
+    packed         boolean NOT NULL,  -- its launcher unpacks archives, so gathered or many outputs travel as one
     PRIMARY KEY (batch_id, parent_id, kind)
 );
 CREATE INDEX ON batch_dependency (parent_id);

@@ -17,10 +17,11 @@ from musterd.files.free_space import require_database_room
 from musterd.files.input_uses import hold_inputs
 from musterd.files.small_inputs import add_upload
 from musterd.files.store import SMALL_BYTES, input_name
+from musterd.graphs.submit import Parents, submit_stage
 from musterd.jobs.batch_writer import refusal
 from musterd.jobs.owners import load_limits
 from musterd.jobs.progress import list_batches
-from musterd.jobs.submit import copies, submit
+from musterd.jobs.submit import copies
 from musterd.model.api import JSON_LINES, KEY_HEADER, Submission, Upload
 from musterd.model.jobs import InputFile, JobSpec, NewJob
 from musterd.model.limits import check_name
@@ -132,19 +133,23 @@ async def _store(
         raise MusterdError("give count or jobs, not both")
     inputs = entry_inputs(shared, find_input)
     maker = JobMaker(await find_offer(connection, submission.app), owner, shared, inputs, submission.name)
-    listed = (maker.job(entry, origin, find_input) for origin, entry in entries)
-    jobs = listed if submission.count is None else copies(submission.count)
-    if call.token.owner is not None:
-        jobs = _permitted(jobs, maker, await load_limits(connection, owner))
-    batch = await submit(
+    parents = Parents(submission.after, submission.each, submission.gather, submission.even_if_failed)
+    jobs: Iterable[NewJob] | None = None
+    if submission.count is not None:
+        jobs = copies(submission.count)
+    elif (first := list(itertools.islice(entries, 1))) or not parents.each:
+        jobs = (maker.job(entry, origin, find_input) for origin, entry in itertools.chain(first, entries))
+    limits = None if call.token.owner is None else await load_limits(connection, owner)
+    batch = await submit_stage(
         connection,
-        maker.spec,
-        maker.checked(jobs),
+        maker,
+        jobs,
+        parents,
         now=call.services.clock(),
         name=submission.name,
-        priority=maker.priority,
         files=call.services.files,
         database_folder=call.services.project.database_folder,
+        permitted=lambda jobs: jobs if limits is None else _permitted(jobs, maker, limits),
     )
     return batch.id
 
