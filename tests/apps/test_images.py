@@ -24,8 +24,8 @@ def _in_own_folder(tmp_path, monkeypatch):
 def repacked(content, command=PYTHON, shipped=()):
     Path("image.tar").write_bytes(content)
     image = Image(Path("image.tar"))
-    image.repack(copy := io.BytesIO(), image.command(command), shipped)
-    return image, copy.getvalue()
+    image.repack(copy := Path("copy"), image.command(command), shipped)
+    return image, copy.read_bytes()
 
 
 def test_however_it_was_saved_the_copy_is_the_same_and_has_only_our_name():
@@ -33,7 +33,7 @@ def test_however_it_was_saved_the_copy_is_the_same_and_has_only_our_name():
     dotted = tar({f"./{name}": content for name, content in FILES.items()})
     for same in (gzip.compress(tar(FILES)), lzma.compress(tar(FILES)), dotted, copy):
         assert repacked(same)[1] == copy
-    assert b"python:3.12" not in gzip.decompress(copy)
+    assert b"python:3.12" not in copy and copy.startswith(b"manifest.json")  # not compressed whole
     for other, content in ((image, copy), repacked(tar(image_files(*LAYERS, oci=True, WorkingDir="/app")))):
         with tarfile.open(fileobj=io.BytesIO(content)) as archive:
             [manifest] = json.load(archive.extractfile("manifest.json"))

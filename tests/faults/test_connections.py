@@ -64,6 +64,7 @@ async def impatient_port(project, tmp_path, monkeypatch):
     SlotArray.create(tmp_path / "slots", 10)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)  # as on a slow link
         port = listener.getsockname()[1]
         task = asyncio.create_task(
             worker.run(ProcessContext(project, float, str(tmp_path / "slots"), listener))
@@ -108,6 +109,22 @@ async def test_a_slow_request_is_answered_while_it_keeps_coming(impatient_port, 
             writer.write(request[start : start + 10_000])
             await asyncio.sleep(acceptor.SWEEP_SECONDS)
         assert b"<userid>" in await reader.readuntil(b"</scheduler_reply>")
+
+
+async def test_a_reply_is_sent_whole_while_a_slow_host_keeps_taking_it(impatient_port, connection):
+    account, loop = await create_account(connection, "a@example.org", now=0), asyncio.get_running_loop()
+    request = Host(None, account.authenticator).body(0, [f"{number:0>250}" for number in range(200)])
+    with socket.socket() as link:
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
+        link.setblocking(False)
+        await loop.sock_connect(link, ("127.0.0.1", impatient_port))
+        await loop.sock_sendall(link, post(b"cgi", request))
+        reply = b""
+        while not reply.endswith(b"</scheduler_reply>\n") and (chunk := await loop.sock_recv(link, 1000)):
+            reply += chunk
+            await asyncio.sleep(acceptor.SWEEP_SECONDS)
+    assert reply.count(b"</result_ack>") == 200
 
 
 async def test_a_request_that_is_slower_than_any_client_is_cut(impatient_port):

@@ -9,12 +9,14 @@ import hashlib
 import io
 import lzma
 import posixpath
+import shutil
 import tarfile
+import tempfile
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, BinaryIO, TypeVar
+from typing import IO, TypeVar, cast
 
 import msgspec
 from msgspec import Struct
@@ -22,7 +24,7 @@ from msgspec import Struct
 from musterd.apps.platforms import LINUX, MACOS, PLATFORMS, WINDOWS, Machine, platforms_of
 from musterd.errors import MusterdError
 
-OPEN_NAME = "musterd_image.tar.gz"
+OPEN_NAME = "musterd_image.tar"
 MAX_JSON_BYTES = 2**24
 
 T = TypeVar("T")
@@ -106,40 +108,36 @@ class Image:
             return tuple(words)
         raise MusterdError(f"{self._path} has no command of its own: give one after --")
 
-    def repack(self, target: BinaryIO, command: Sequence[str], shipped: Collection[str]) -> None:
-        """Writes the same bytes for the same image. `shipped` are the version's other files."""
+    def repack(self, target: Path, command: Sequence[str], shipped: Collection[str]) -> None:
+        """Writes the same bytes for the same image. `shipped` are the version's other files.
+
+        Each layer is compressed by itself: Debian 12's Podman cannot load an archive that is as a whole.
+        """
         paths: set[str] = set()
-        with (
-            self._open() as archive,
-            gzip.GzipFile("", "wb", _COMPRESSION, target, mtime=0) as compressed,
-            tarfile.open(fileobj=compressed, mode="w|") as packed,
-        ):
+        with self._open() as archive, tarfile.open(target, "w") as packed:
             layers = list(zip(self._config.rootfs.diff_ids, self._manifest.layers, strict=True))
-            names = [f"{digest.removeprefix('sha256:')}.tar" for digest, _ in layers]
+            names = [f"{digest.removeprefix('sha256:')}.tar.gz" for digest, _ in layers]
             manifest = [{"Config": f"{self._id}.json", "RepoTags": [self.name], "Layers": names}]
             _add(packed, "manifest.json", io.BytesIO(msgspec.json.encode(manifest)))
             _add(packed, f"{self._id}.json", io.BytesIO(self._config_json))
             for name, (digest, member) in dict(zip(names, layers, strict=True)).items():
-                paths.update(self._check_layer(_member(archive, member), digest))
-                _add(packed, name, _member(archive, member))
+                layer = self._unpacked(_member(archive, member))
+                paths.update(_paths_in(layer, digest))
+                layer.seek(0)
+                with tempfile.TemporaryFile(dir=target.parent) as copy:
+                    with gzip.GzipFile("", "wb", _COMPRESSION, copy, mtime=0) as compressed:
+                        shutil.copyfileobj(layer, compressed)
+                    _add(packed, name, copy)
         self._check_command(command, shipped, paths)
 
-    def _check_layer(self, layer: IO[bytes], digest: str) -> list[str]:
-        """Returns the paths in it."""
+    def _unpacked(self, layer: IO[bytes]) -> IO[bytes]:
         start = layer.read(4)
         layer.seek(0)
         if start == b"\x28\xb5\x2f\xfd":
             raise MusterdError(
                 f"{self._path} has layers in zstd, which older hosts cannot load: use gzip or none"
             )
-        content = gzip.GzipFile(fileobj=layer) if start.startswith(b"\x1f\x8b") else layer
-        if f"sha256:{hashlib.file_digest(content, 'sha256').hexdigest()}" != digest:  # type: ignore[arg-type]
-            raise ValueError("a layer differs from its digest")
-        if not content.tell():
-            return []
-        content.seek(0)
-        with tarfile.open(fileobj=content, mode="r:") as files:
-            return [posixpath.normpath(f"/{file.name.lstrip('/')}") for file in files]
+        return cast(IO[bytes], gzip.GzipFile(fileobj=layer)) if start.startswith(b"\x1f\x8b") else layer
 
     def _check_command(self, command: Sequence[str], shipped: Collection[str], paths: set[str]) -> None:
         """Links can lead anywhere, so the program is looked for by its last name only."""
@@ -206,3 +204,13 @@ def _add(archive: tarfile.TarFile, name: str, content: IO[bytes]) -> None:
     header.size = content.seek(0, io.SEEK_END)
     content.seek(0)
     archive.addfile(header, content)
+
+
+def _paths_in(layer: IO[bytes], digest: str) -> list[str]:
+    if f"sha256:{hashlib.file_digest(layer, 'sha256').hexdigest()}" != digest:  # type: ignore[arg-type]
+        raise ValueError("a layer differs from its digest")
+    if not layer.tell():
+        return []
+    layer.seek(0)
+    with tarfile.open(fileobj=layer, mode="r:") as files:
+        return [posixpath.normpath(f"/{file.name.lstrip('/')}") for file in files]

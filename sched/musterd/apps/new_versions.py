@@ -59,8 +59,7 @@ class NewVersion(Struct, frozen=True, kw_only=True):
         if isinstance(self.program, Path):
             main = programs.add_ordinary(self.program)
         else:
-            with (path := scratch / images.OPEN_NAME).open("wb") as packed:
-                self.program.repack(packed, self.launch.command, self.launch.files)
+            self.program.repack(path := scratch / images.OPEN_NAME, self.launch.command, self.launch.files)
             main = programs.add(ProgramFile(path=path, open_name=images.OPEN_NAME, copy=False))
         launchers = {platform: programs.add_launcher(platform, self.launch) for platform in self.platforms}
         return [main, *map(programs.add, self.files)], launchers

@@ -42,7 +42,7 @@ from musterd.scheduler.catalog_cache import PLAN_CLASS_FILE, read_plan_classes
 Program = Annotated[
     list[str] | None,
     Argument(
-        metavar="PROGRAM | -- COMMAND...",
+        metavar="PROGRAM|COMMAND",
         help="A program, a script or a version folder. With --image, the command to run in it.",
     ),
 ]
