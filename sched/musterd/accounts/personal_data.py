@@ -16,6 +16,7 @@ SELECT json_build_object(
     'teams_founded', {_OF_USER("team", "founder_id")},
     'statistics_consent', {_OF_USER("consent", "user_id")},
     'terms_consent', {_OF_USER("terms_consent", "user_id")},
+    'submitter', {_OF_USER("submitter", "user_id")},
     'daily_credit', {_OF_USER("daily_credit", "user_id")}
 )::text FROM account a WHERE id = $1
 """

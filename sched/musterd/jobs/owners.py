@@ -18,7 +18,10 @@ ON CONFLICT (owner) DO UPDATE SET definition = owner_limits.definition || exclud
 """
 _ALL = """
 SELECT owner, definition
-FROM (SELECT owner FROM api_token WHERE owner IS NOT NULL UNION SELECT owner FROM owner_limits) known
+FROM (
+    SELECT owner FROM api_token WHERE owner IS NOT NULL
+    UNION SELECT owner FROM submitter UNION SELECT owner FROM owner_limits
+) known
 LEFT JOIN owner_limits USING (owner) ORDER BY owner
 """
 
@@ -32,7 +35,7 @@ async def load_limits(connection: Connection, owner: str) -> OwnerLimits:
 
 
 async def list_limits(connection: Connection) -> dict[str, OwnerLimits]:
-    """Of every owner who has a token, or limits of their own."""
+    """Of every owner who has a token, a submitter, or limits of their own."""
     return {owner: _decode(definition) for owner, definition in await connection.fetch(_ALL)}
 
 

@@ -1,0 +1,1 @@
+"""BOINC's remote job submission, as a layer over what the API does."""
