@@ -99,3 +99,14 @@ def test_every_file_is_copied_or_listed(write):
     left = read(write(php="define('DARK_MODE', true);", rest=rest, **files, **{"results/7/a": ""})).left
     assert "other files: bin/feeder, notes.txt, results/" in left
     assert {"project.inc DARK_MODE", "what bin/take.py uses"} <= {line.partition(": ")[0] for line in left}
+
+
+async def test_an_app_without_versions_is_listed(write, musterd):
+    apps = (
+        "<boinc><app><name>sim</name><homogeneous_redundancy>2</homogeneous_redundancy><beta/></app></boinc>"
+    )
+    report = await musterd.json("import-boinc", write(**{"project.xml": apps}), "--files-only")
+    assert any(line.startswith("the validator of sim: no daemon") for line in report["left"])
+    listing = (await musterd("app", "list")).out
+    assert "sim" in listing and "beta" in listing and "No apps" not in listing
+    assert (await musterd.json("app", "list"))[0]["hr_type"] == 2

@@ -1,10 +1,17 @@
 """Imported jobs keep their names, their requirements and what their scripts see."""
 
-import pytest
+import hashlib
+import json
+from pathlib import Path
 
+import pytest
+from msgspec.structs import replace
+
+from musterd.jobs.remote_batches import add_remote_batch, list_remote_batches
 from musterd.project.folder import Project
-from tests.importer.old_project import KEYS, NOW, old_name
+from tests.importer.old_project import KEYS, NOW, SITE, fanned, old_name
 from tests.support.backend import Backend
+from tests.support.requests import nvidia
 from tests.support.scheduler import open_site
 
 RUNNING = {"hostid": 11, "userid": 1, "server_state": 4, "report_deadline": 2 * NOW}
@@ -39,10 +46,40 @@ async def test_no_name_bound_or_argument_costs_a_host_its_task(empty, musterd, p
         host = await site.host(KEYS[1], hostid=11)
         host.held = dict.fromkeys(f"{name}_0" for name in names)
         [new] = (await host.call(9)).results
-        assert b"abort" not in host.text
+        assert b"abort" not in host.text and b"<sub_appname>Docking<" in host.text
         assert len(new.name) < 128
         assert "host 11" in (await musterd("trickle", "send", new.name, "hello")).out
         assert set((await host.call(reports=list(host.held))).acked) == {new.name, *(f"{n}_0" for n in names)}
+
+
+async def test_a_workunit_keeps_its_own_plan_class(empty, musterd, project):
+    empty.cursor.execute("UPDATE app_version SET plan_class = 'docker'")
+    empty.write(f"download/{fanned('buda_file')}", b"FROM scratch")
+    info = f"""<file_info><name>buda_file</name><url>{SITE}/files/{fanned("buda_file")}</url><sticky/>
+        <md5_cksum>{hashlib.md5(b"FROM scratch").hexdigest()}</md5_cksum></file_info>"""
+    reference = "<file_ref><file_name>buda_file</file_name><open_name>Dockerfile</open_name></file_ref>"
+    for cpu in "arm", "intel":
+        variant = {"cpu_type": cpu, "plan_class": "cuda", "file_infos": info, "file_refs": reference}
+        empty.write(f"buda_apps/dock/{cpu}/variant.json", json.dumps(variant))
+    empty.add_workunit(1, "own", elements="<plan_class>cuda</plan_class>")
+    empty.add_workunit(2, "variant", elements="<buda_app_name>dock</buda_app_name>")
+    empty.add_workunit(3, "plain")
+    left = (await musterd.json("import-boinc", empty.folder))["left"]
+    assert "buda_apps/dock: arm: its jobs use only the variant intel" in left
+    gpu = {"coprocs": (replace(nvidia(), req_secs=1e6, req_instances=9),)}
+    async with open_site(project) as site:
+
+        async def sent(info, **fields):
+            host = await site.host(info=info, **fields)
+            return sorted(result.name.partition("-")[0] for result in (await host.call(9)).results), host.text
+
+        assert (await sent({}, **gpu))[0] == []
+        assert (await sent({"docker_version": "27"}))[0] == ["plain"]
+        names, reply = await sent({"docker_version": "27"}, **gpu)
+        assert names == ["own", "variant"]
+        assert b"<open_name>Dockerfile<" in reply and b"<type>NVIDIA<" in reply
+    await musterd("check")
+    assert "9000.00" in (await musterd("app", "list")).out
 
 
 async def test_scripts_see_what_they_saw_before(empty, musterd, project, pool):
@@ -79,3 +116,28 @@ async def test_restrictions_on_accounts_and_jobs_hold(empty, musterd, connection
     assert "other tables: badge" in (await musterd.json("import-boinc", empty.folder))["left"]
     assert tuple(await connection.fetchrow("SELECT target, target_id FROM open_job")) == (2, 2)
     assert await connection.fetchval("SELECT array_agg(id) FROM account WHERE banned_at IS NOT NULL") == [7]
+
+
+async def test_a_portal_finds_its_batches_again(empty, musterd, connection):
+    empty.insert("user_submit", user_id=2, quota=5.0)
+    empty.insert("user_submit_app", user_id=2)
+    answer = {"assimilate_state": 2, "canonical_resultid": 808}
+    for batch, state in (40, 2), (41, 4), (42, 0):
+        empty.insert("batch", id=batch, user_id=2, name=f"bo: {batch}", state=state)
+    empty.add_workunit(
+        1, "awaited", REPORTED | {"id": 808, "validate_state": 1, "output": b"1"}, batch=40, **answer
+    )
+    empty.add_workunit(2, "retired", REPORTED | {"validate_state": 1}, batch=41, assimilate_state=2)
+    left = (await musterd.json("import-boinc", empty.folder))["left"]
+    assert any(line.startswith("the quota of submitter 2") for line in left)
+    [submitter] = await musterd.json("submitter", "list")
+    assert (submitter["owner"], submitter["apps"]) == ("user_2", ["sim"])
+    assert (await musterd.json("owner", "list"))[0]["targets"]
+    batches = await list_remote_batches(connection, "user_2")
+    assert [(one.id, one.name, one.state, one.done) for one in batches] == [
+        (40, "bo: 40", 2, 1),
+        (42, "bo: 42", 0, 0),
+    ]
+    await musterd("fetch", "out")
+    assert Path("out/awaited/out").read_text() == "1"
+    assert await add_remote_batch(connection, "user_2", "sim", "", 0) == 43

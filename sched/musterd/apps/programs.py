@@ -171,7 +171,8 @@ async def add_versions(
     }
     platforms = list(dict.fromkeys(platforms))
     if not version_num:
-        latest = max((number for number, _, _ in known), default=_FIRST_VERSION)
+        numbers = (version.version_num for version in known.values() if not version.pinned_only)
+        latest = max(numbers, default=_FIRST_VERSION)
         version_num = latest + any((latest, platform, plan_class) in known for platform in platforms)
     added = []
     for platform in platforms:

@@ -94,7 +94,8 @@ class LenientXmlFile(XmlFile):
                     continue
                 self.note(value.sourceline, f"the missing </{value.tag!s}> is supplied")
             copy = etree.SubElement(open_elements[-1], tag)
-            copy.text, copy.tail, copy.sourceline = element.text, element.tail, element.sourceline
+            copy.text, copy.tail = element.text, element.tail
+            copy.sourceline = element.sourceline  # type: ignore[misc]
             open_elements.append(copy)
         return open_elements[1]
 

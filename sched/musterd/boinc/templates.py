@@ -32,8 +32,15 @@ COUNTS = {
 
 _INPUT_TAGS = ("physical_name", "sticky", "executable", "url", "md5_cksum", "nbytes")
 _OUTPUT_TAGS = ("name", "max_nbytes", "gzip_when_done")
-_IGNORED_INPUT_TAGS = ("number", "no_delete", "gzip", "gzip_when_done", "report_on_rpc", "sticky_lifetime")
-_IGNORED_INPUT_TAGS += ("gzipped_nbytes",)
+_IGNORED_INPUT_TAGS = (
+    "number",
+    "no_delete",
+    "gzip",
+    "gzip_when_done",
+    "report_on_rpc",
+    "sticky_lifetime",
+    "gzipped_nbytes",
+)
 _WORKUNIT_TEXTS = ("command_line", "plan_class", "sub_appname")
 # Without these a job would run on hosts that it does not suit, or lack its program.
 _REFUSED = {

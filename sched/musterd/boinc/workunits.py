@@ -92,6 +92,7 @@ class JobTemplate:
         self._fixed = (
             element("app_name", app_name)
             + (element("job_keyword_ids", keywords) if keywords else b"")
+            + (element("sub_appname", spec.sub_appname) if spec.sub_appname else b"")
             + file_refs(spec.inputs)
         )
         self._command_line = _command_line(spec.args)

@@ -99,7 +99,7 @@ def _platforms(catalog: Catalog, with_beta: bool) -> dict[tuple[int, int], froze
         if version.beta and not with_beta:
             continue
         arch = arch_of(version.platform, version.plan_class, version.beta)
-        for key in ((version.app_id, 0), (version.app_id, version.version_num)):
+        for key in ((version.app_id, 0), (version.app_id, version.version_num))[version.pinned_only :]:
             platforms[key] = platforms.get(key, frozenset()) | {arch}
     return platforms
 

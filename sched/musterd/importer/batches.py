@@ -51,6 +51,10 @@ class Batches:
             )
         return self._made[app.id, number]
 
+    @property
+    def owners(self) -> list[str]:
+        return list(map(default_owner, self._submitters))
+
     def tables(self) -> Iterator[tuple[str, list[dict[str, object]]]]:
         allowed = defaultdict(list)
         for row in self._source.submitters_apps():

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from musterd.boinc.xml_files import text
 from musterd.clock import HOUR
 from musterd.importer import unchosen
@@ -57,7 +59,7 @@ class Daemons:
         changes = self._changes.get(app, {})
         if "validator" not in changes:
             self._report.leave(f"the validator of {app}", f"no daemon is known as one; {_choose(app)}")
-        return Handling(**{"validator": unchosen.VALIDATOR} | changes)
+        return replace(Handling(validator=unchosen.VALIDATOR), **changes)
 
     def _take(self, period: str, path: str, *words: str) -> str:
         """Returns why it, or a part of it, is not carried over."""

@@ -57,6 +57,8 @@ async def move_database(
     for table, records in batches.tables():
         if writer:
             await writer.copy(table, records)
+    if writer:
+        await writer.lift_limits(batches.owners)
     work = Work(source, folder, transfer, apps, versions, batches, report)
     for jobs in work.pages():
         downloads, new_versions = transfer.take_downloads(), work.plan_classes.take_versions()

@@ -17,6 +17,7 @@ from musterd.importer.report import Report
 from musterd.model.apps import App, AppVersion, version_text
 from musterd.model.limits import check_version
 
+_FIRST_NUMBER = 900_000  # far from the numbers that the project will give its own versions
 _PLATFORM_WORDS = {"": ("",), "intel": ("x86_64",), "arm": ("arm", "aarch64")}
 
 
@@ -68,7 +69,7 @@ class OwnPlanClasses:
         }
         if not newest:
             raise MusterdError(f"no version of {app.name} suits its plan class or processor")
-        number, copies = max(one.version_num for one in own) + 1, {}
+        number, copies = max(_FIRST_NUMBER, *(one.version_num + 1 for one in own)), {}
         for one in sorted(newest.values(), key=lambda one: not one.beta):  # a released one replaces a test
             plan_class = "+".join(dict.fromkeys(filter(None, (one.plan_class, variant.plan_class))))
             self.last_id += 1

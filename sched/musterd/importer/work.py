@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -151,7 +152,7 @@ class Work:
         quorum = max(workunit.min_quorum, 1)
         replicas = max(workunit.target_nresults, quorum)
         gaps = max(sent, default=-1) + 1 - len(sent)
-        amounts = {
+        amounts: dict[str, Any] = {
             ours: min(
                 getattr(workunit, old), limits.MAX_DEADLINE if ours == "deadline" else limits.MAX_AMOUNT
             )

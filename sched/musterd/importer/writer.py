@@ -17,12 +17,21 @@ from musterd.importer.batches import ImportedBatch
 from musterd.jobs.job_classes import JobClassFinder
 from musterd.model.apps import App, AppVersion
 from musterd.model.jobs import InputFile, JobSpec
+from musterd.model.limits import MAX_AMOUNT, MAX_PRIORITY, MAX_TASKS
 from musterd.model.tasks import Ending, Stage, WorkKind
 
 Record = dict[str, object]
 """A row, by column."""
 
 _SPARE_FILE_SECONDS = 60 * DAY  # for files that only hosts' old tasks may still ask for
+_NO_LIMITS = {
+    "max_priority": MAX_PRIORITY,
+    "max_fpops": MAX_AMOUNT,
+    "max_credit": MAX_AMOUNT,
+    "max_replicas": MAX_TASKS,
+    "max_tasks": MAX_TASKS,
+    "targets": True,
+}
 _REMEMBERED_SPECS = 10_000
 _TABLES = """team, account, consent,
     host, host_state, host_description, host_version, node, app, app_version,
@@ -176,6 +185,11 @@ class ImportWriter:
         for table, records in tables.items():
             await self.copy(table, records)
         await hold_inputs(self._connection, uses, self._now)
+
+    async def lift_limits(self, owners: Sequence[str]) -> None:
+        """BOINC does not limit what a submitter's job may ask for. Limits that the operator has set stay."""
+        add = "INSERT INTO owner_limits SELECT unnest($1::text[]), $2 ON CONFLICT DO NOTHING"
+        await self._connection.execute(add, owners, _json(_NO_LIMITS))
 
     async def keep_ids_above(self, table: str, last_id: int) -> None:
         await self._connection.execute(f"SELECT setval('{table}_id_seq', $1::bigint + 1, false)", last_id)

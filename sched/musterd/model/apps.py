@@ -68,6 +68,8 @@ class AppVersion(Struct, frozen=True, kw_only=True):
     """0: no launcher, or the first, which neither cleans its folder nor times a volunteer's task."""
     checkpoint: str = ""
     """The file from which an ordinary program resumes."""
+    pinned_only: bool = False
+    """It runs only the jobs that ask for its number."""
     launch: Launch | None = None
     """None without a launcher, or with one that is a shell script."""
 

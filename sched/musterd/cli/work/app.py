@@ -166,14 +166,14 @@ def list_apps(as_json: JsonOption = False) -> None:
     rows = [
         {
             "app": app.name,
-            "version": version_text(one.version_num),
-            "platform": one.platform,
-            "plan class": one.plan_class or None,
+            "version": one and version_text(one.version_num),
+            "platform": one and one.platform,
+            "plan class": one and (one.plan_class or None),
             "outputs": ",".join(output.open_name for output in app.outputs) or None,
             "flags": ",".join(flag for flag in SWITCHES if getattr(app, flag) or getattr(one, flag, False)),
         }
         for app, versions in apps
-        for one in versions
+        for one in versions or (None,)
     ]
     print_listing(rows, False, empty="No apps yet: add one with `musterd app add`.")
 
