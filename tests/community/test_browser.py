@@ -42,7 +42,9 @@ async def test_from_sign_up_to_deletion(project, connection, serve, width):
         await page.get_by_text(text).first.wait_for()
         assert await page.evaluate("document.documentElement.scrollWidth") <= width
         if folder := os.environ.get("MUSTERD_SCREENSHOTS"):
-            await page.screenshot(path=Path(folder, f"{width} {text[:20]}.png"), full_page=True)
+            await page.screenshot(
+                path=Path(folder, f"{width} {text[:20].partition('<')[0]}.png"), full_page=True
+            )
 
     async def follow(*links):
         for link in links:

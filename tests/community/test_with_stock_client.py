@@ -31,7 +31,8 @@ def test_preferences_terms_links_and_a_notice(project, cli, serve, tmp_path):
     def finished(app):
         return len(set(re.findall(rf"got ack for task ({app}\S+)", client.log)))
 
-    with StockClient(tmp_path / "client") as client:  # leaving it checks that nothing went unparsed
+    # Leaving it checks that nothing went unparsed.
+    with StockClient(tmp_path / "client", options={"no_info_fetch": 0}) as client:
         client.start()
         assert "name: Test" in client.command("--get_project_config", url)
         assert "Be kind." in (client.folder / "get_project_config.xml").read_text()  # for the Manager to show

@@ -41,14 +41,21 @@ _TABLES = {
     "batch": dict(id=0, user_id=0, app_id=3, name="", state=1, create_time=1000, expire_time=0.0),
     "user_submit": dict(user_id=0, quota=0.0, submit_all=0),
     "user_submit_app": dict(user_id=0, app_id=3),
-    "team": dict(id=0, name="") | _CREDIT,
+    "team": dict(id=0, name="", userid=0, url="", type=1, description="", country="", joinable=1) | _CREDIT,
+    "forum": dict(id=0, parent_type=0, title=""),
+    "thread": dict(id=0, forum=1, title="", create_time=1000, hidden=0),
+    "post": dict(id=0, thread=0, content="", hidden=0),
+    "user_deleted": dict(userid=0, public_cross_project_id="", create_time=float(NOW)),
+    "host_deleted": dict(hostid=0, public_cross_project_id="", create_time=float(NOW)),
     "user": dict(
         id=0, email_addr="", name="", authenticator="", passwd_hash="", cross_project_id="", teamid=0
     )
     | dict(venue="", global_prefs="", project_prefs="", show_hosts=1, seti_id=0)
+    | dict(country="None", postal_code="", url="", send_email=1)
     | _CREDIT,
     "consent_type": dict(id=0, shortname=""),
-    "consent": dict(userid=0, consent_type_id=2, consent_time=0, consent_flag=1, source="web"),
+    "consent": dict(userid=0, consent_type_id=2, consent_time=0, consent_flag=1, source="web")
+    | dict(consent_not_required=0),
     "host": dict(id=0, userid=0, rpc_seqno=0, rpc_time=0, venue="", max_results_day=0, host_cpid="")
     | dict(domain_name="", last_ip_addr="", p_ncpus=4, p_vendor="", p_model="", p_fpops=1e9, m_nbytes=1e9)
     | dict(os_name="Linux", os_version="")

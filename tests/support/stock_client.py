@@ -44,7 +44,8 @@ def elements(**values):
 class StockClient:
     """`options` go into cc_config.xml and `preferences` into global_prefs_override.xml.
 
-    `coprocs` maps the type of each generic coprocessor to its count.
+    `coprocs` maps the type of each generic coprocessor to its count. `options={"no_info_fetch": 0}`
+    lets it fetch projects' notices.
     """
 
     def __init__(self, folder, *, ncpus=4, coprocs=None, options=None, preferences=None, log_flags=()):
@@ -110,7 +111,7 @@ class StockClient:
             probe.bind(("127.0.0.1", 0))
             self._port = probe.getsockname()[1]
         self._log_start = len(self.log)
-        flags = ["--allow_multiple_clients", "--no_info_fetch", "--gui_rpc_port", str(self._port)]
+        flags = ["--allow_multiple_clients", "--gui_rpc_port", str(self._port)]
         direct = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         with open(self.folder / "client.log", "ab") as log:
             self.process = subprocess.Popen(

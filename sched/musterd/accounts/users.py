@@ -45,6 +45,7 @@ SELECT 'host', h.id, coalesce({HOST_CPID}, ''), $2
 FROM account a JOIN host h ON h.user_id = a.id
 LEFT JOIN host_state s ON s.host_id = h.id LEFT JOIN host_description d ON d.host_id = h.id
 WHERE a.id = $1 AND strpos(email, '@') > 0
+ON CONFLICT DO NOTHING
 """
 _ERASE_ACCOUNT = """
 UPDATE account SET email = $2, name = 'deleted', authenticator = $3, password_hash = '',

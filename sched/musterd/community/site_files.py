@@ -47,12 +47,8 @@ class SiteFiles:
         folder = site_folder(project)
         files = {path.name.lower(): path for path in folder.glob("*") if path.is_file()}
         about = read_text(files["about.md"], MAX_ABOUT_BYTES) if "about.md" in files else ""
-        terms = read_text(files[TERMS_FILE]).strip() if TERMS_FILE in files else ""
-        if len(escape(terms_html(terms))) > MAX_TERMS_BYTES:
-            raise MusterdError(
-                f"{files[TERMS_FILE]} comes to over {MAX_TERMS_BYTES:,} bytes as XML, more than clients show:"
-                " shorten it"
-            )
+        path = files.get(TERMS_FILE)
+        terms = check_terms(read_text(path).strip(), path) if path else ""
         logo = next((files[name] for name in _LOGOS if name in files), None)
         return cls(markdown_html(about), terms, logo, files.get("style.css"))
 
@@ -79,6 +75,14 @@ class SiteWatch:
             except (MusterdError, OSError) as error:
                 log.error("%s; the pages stay as they were", error)
         return self._files
+
+
+def check_terms(terms: str, path: Path) -> str:
+    if len(escape(terms_html(terms))) > MAX_TERMS_BYTES:
+        raise MusterdError(
+            f"{path} comes to over {MAX_TERMS_BYTES:,} bytes as XML, more than clients show: shorten it"
+        )
+    return terms
 
 
 def terms_html(terms: str) -> str:

@@ -19,7 +19,7 @@ RETIRED = 4
 _PAGE = 1000
 _SOCKETS = ("/run/mysqld/mysqld.sock", "/var/lib/mysql/mysql.sock")
 _CREDIT = "create_time, total_credit, expavg_credit, expavg_time"
-# Small tables are read whole, since their columns differ most between BOINC's versions.
+# Most tables are read whole, since their columns differ between BOINC's versions.
 _COLUMNS = {
     "platform": "*",
     "app": "*",
@@ -27,9 +27,8 @@ _COLUMNS = {
     "assignment": "*",
     "batch": "*",
     "workunit": "*",
-    "team": f"id, name, {_CREDIT}",
-    "user": f"""id, email_addr, name, authenticator, passwd_hash, cross_project_id, teamid, venue,
-        global_prefs, project_prefs, show_hosts, {_CREDIT}""",
+    "team": "*",
+    "user": "*",
     "host": f"""id, userid, rpc_seqno, rpc_time, venue, max_results_day, host_cpid, domain_name, last_ip_addr,
         p_ncpus, p_vendor, p_model, p_fpops, m_nbytes, os_name, os_version, {_CREDIT}""",
 }
@@ -47,10 +46,17 @@ FROM result r LEFT JOIN host ON host.id = hostid WHERE workunitid IN %s ORDER BY
 """
 # Of two in one second, a refusal counts.
 _CONSENTS = """
-SELECT userid, consent_time, consent_flag, source
+SELECT userid, consent_time, consent_flag, consent_not_required, source
 FROM consent JOIN consent_type t ON t.id = consent_type_id
-WHERE shortname = 'STATSEXPORT' AND userid BETWEEN %s AND %s ORDER BY consent_time, consent_flag DESC
+WHERE shortname = %s AND userid BETWEEN %s AND %s ORDER BY consent_time, consent_flag DESC
 """
+_NEWS = """
+SELECT t.title, t.create_time, p.content
+FROM forum f JOIN thread t ON t.forum = f.id
+JOIN post p ON p.id = (SELECT min(id) FROM post WHERE thread = t.id)
+WHERE f.parent_type = 0 AND f.title = 'News' AND NOT t.hidden AND NOT p.hidden ORDER BY t.id
+"""
+_DELETED = "SELECT {0}id AS id, public_cross_project_id AS cpid, create_time AS deleted_at FROM {0}_deleted"
 _RECORDS = """
 SELECT host_id, app_version_id, consecutive_valid, et_n, et_avg, turnaround_n, turnaround_avg
 FROM host_app_version WHERE host_id BETWEEN %s AND %s
@@ -80,7 +86,9 @@ class BoincDatabase:
         return [row for page in self.pages(table) for row in page]
 
     def last_id(self, table: str) -> int:
-        return int(self._fetch(f"SELECT coalesce(max(id), 0) AS id FROM `{table}`")[0].id)
+        """Ids that are listed as deleted count too, or statistics sites would delete their next holders."""
+        rows = self._fetch(f"SELECT coalesce(max(id), 0) AS id FROM `{table}`") + self.deleted(table)
+        return max(int(row.id) for row in rows)
 
     def has_rows(self, table: str) -> bool:
         quoted = table.replace("`", "``").replace("%", "%%")
@@ -106,11 +114,17 @@ class BoincDatabase:
             results[result.workunitid].append(result)
         return results
 
-    def consents_of(self, users: list[Row]) -> list[Row]:
-        """To the statistics export, oldest first. Older versions of BOINC record none."""
+    def consents_of(self, users: list[Row], kind: str) -> list[Row]:
+        """Oldest first. Older versions of BOINC record none."""
         if "consent" not in self.tables:
             return []
-        return self._fetch(_CONSENTS, users[0].id, users[-1].id)
+        return self._fetch(_CONSENTS, kind, users[0].id, users[-1].id)
+
+    def news(self) -> list[Row]:
+        return self._fetch(_NEWS) if {"forum", "thread", "post"} <= self.tables else []
+
+    def deleted(self, table: str) -> list[Row]:
+        return self._fetch(_DELETED.format(table)) if f"{table}_deleted" in self.tables else []
 
     def records_of(self, hosts: list[Row]) -> list[Row]:
         return self._fetch(_RECORDS, hosts[0].id, hosts[-1].id)

@@ -12,10 +12,12 @@ from musterd.boinc import signing
 from musterd.boinc.lenient_xml import LenientXmlFile
 from musterd.boinc.templates import InputTemplate, OutputTemplate, read_input_template, read_output_template
 from musterd.boinc.xml_files import text
+from musterd.community.site_files import TERMS_FILE, site_folder
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.errors import MusterdError
 from musterd.fsync import make_folder, replace_file, sync_file, write_new
 from musterd.importer.boinc_database import Row
+from musterd.importer.community import read_terms
 from musterd.importer.config import Config
 from musterd.importer.daemons import Daemons
 from musterd.importer.leftovers import list_unread_files
@@ -41,6 +43,7 @@ class OldFolder:
         self.config, self._folder, self._report = Config(folder, overrides), folder, report
         report.settings = self.config.settings(report)
         self.keys = self._read_keys()
+        self.terms = read_terms(folder)
         self._copies: dict[Path, Path] = {}
         """Each file's path in our folder."""
         self.output_templates: dict[str, OutputTemplate] = {}
@@ -95,6 +98,10 @@ class OldFolder:
             shutil.copyfile(source, copy)
             copy.chmod(source.stat().st_mode & 0o777 | 0o200)
             sync_file(copy)
+        if self.terms:
+            make_folder(site_folder(project))
+            (terms := site_folder(project) / TERMS_FILE).write_text(f"{self.terms}\n", "utf-8")
+            sync_file(terms)
         self._write_settings(project)
 
     def _write_settings(self, project: Project) -> None:

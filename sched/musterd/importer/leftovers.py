@@ -18,6 +18,7 @@ _REASONS = {
     "upload": "only the outputs of imported workunits are copied",
 }
 _READ_TABLES = {
+    *("user_deleted", "host_deleted"),
     *("platform", "app", "app_version", "assignment", "workunit", "result", "batch"),
     *(
         "user",

@@ -1,10 +1,12 @@
 """The steps of an import, in order. Without a writer they only read, which is the dry run."""
 
 from collections.abc import Callable
+from itertools import chain
 
 from musterd.importer.batches import Batches
 from musterd.importer.boinc_database import BoincDatabase
 from musterd.importer.catalog import read_apps, read_versions
+from musterd.importer.community import site_tables
 from musterd.importer.folder import OldFolder
 from musterd.importer.leftovers import list_unread_tables
 from musterd.importer.people import People
@@ -45,8 +47,8 @@ async def move_database(
         await writer.add_downloads(*transfer.take_downloads())
 
     adaptive = {number: apps[one.app_id].handling.adaptive_quorum > 1 for number, one in versions.items()}
-    people = People(source, adaptive, report)
-    for table, records in people.pages():
+    people = People(source, adaptive, folder.terms, report)
+    for table, records in chain(people.pages(), site_tables(source, report)):
         if writer:
             await writer.copy(table, records)
         progress(len(records))

@@ -9,7 +9,9 @@ from musterd.accounts.host_registration import likeness
 from musterd.boinc.accounts import public_name
 from musterd.boinc.preferences import normalise_preferences
 from musterd.boinc.request import HostInfo, SchedulerRequest
+from musterd.community.site_files import terms_version
 from musterd.importer.boinc_database import BoincDatabase, Row
+from musterd.importer.community import team_details, terms_consent, user_details
 from musterd.importer.report import Report
 from musterd.importer.writer import Record
 
@@ -19,9 +21,12 @@ _OUTER_TAGS = re.compile(r"</?(?:global|project)_preferences>")
 
 
 class People:
-    def __init__(self, source: BoincDatabase, adaptive: Mapping[int, bool], report: Report) -> None:
+    def __init__(
+        self, source: BoincDatabase, adaptive: Mapping[int, bool], terms: str, report: Report
+    ) -> None:
         """`adaptive` says of each imported version whether its app uses adaptive replication."""
         self._source, self._adaptive, self._report = source, adaptive, report
+        self._terms = terms_version(terms)
         self._teams: set[int] = set()
         self._team_names: set[str] = set()
         self.users: set[int] = set()
@@ -33,13 +38,15 @@ class People:
         count = self._report.imported
         for page in self._source.pages("team"):
             self._teams.update(team.id for team in page)
-            yield "team", [_credited(team) | {"name": self._team_name(team)} for team in page]
+            yield "team", [self._team(team) for team in page]
         for page in self._source.pages("user"):
             self.users.update(user.id for user in page)
             yield "account", [self._account(user) for user in page]
             users = {user.id: user for user in page}
-            consents = (row for row in self._source.consents_of(page) if row.userid in users)
+            consents = (row for row in self._source.consents_of(page, "STATSEXPORT") if row.userid in users)
             yield "consent", [_consent(row, users[row.userid]) for row in consents]
+            consents = (row for row in self._source.consents_of(page, "ENROLL") if row.userid in users)
+            yield "terms_consent", [terms_consent(row, self._terms) for row in consents]
         count["teams"], count["users"] = len(self._teams), len(self.users)
         for page in self._source.pages("host"):
             hosts = {host.id: host for host in page if self._is_owned(host)}
@@ -50,6 +57,9 @@ class People:
             records = (row for row in self._source.records_of(page) if row.host_id in hosts)
             known = (row for row in records if row.app_version_id in self._adaptive)
             yield "host_version", [_record(row, self._adaptive[row.app_version_id]) for row in known]
+
+    def _team(self, team: Row) -> Record:
+        return _credited(team) | team_details(team, self._report) | {"name": self._team_name(team)}
 
     def _team_name(self, team: Row) -> str:
         """Names that differ only in bytes that are not UTF-8 arrive here alike."""
@@ -63,6 +73,7 @@ class People:
 
     def _account(self, user: Row) -> Record:
         return _credited(user) | {
+            **user_details(user, self._report),
             "email": user.email_addr.lower(),
             "name": public_name(user.name, user.id, user.email_addr.lower()),
             "authenticator": user.authenticator,

@@ -33,7 +33,7 @@ _NO_LIMITS = {
     "targets": True,
 }
 _REMEMBERED_SPECS = 10_000
-_TABLES = """team, account, consent,
+_TABLES = """team, account, consent, terms_consent, deletion, daily_credit, web_session, leader_board,
     host, host_state, host_description, host_version, node, app, app_version,
     version_record, batch, batch_name, batch_progress, submission_key, job_spec, job, line, open_job,
     waiting_file, running_task, ended_task, task, ended_job, chore, input_file, old_upload, old_download,
@@ -270,6 +270,7 @@ async def importing(connection: Connection, now: float, *, whole: bool) -> Async
             )
         earlier_apps = {row[0]: row[1] for row in await connection.fetch("SELECT name, definition FROM app")}
         await connection.execute(f"TRUNCATE {_TABLES} CASCADE")
+        await connection.execute("DELETE FROM news WHERE imported")
         writer = ImportWriter(connection, now, earlier_apps)
         yield writer
         await writer.finish()

@@ -26,6 +26,7 @@ from musterd.accounts.users import Account
 from musterd.clock import DAY
 from musterd.db.sessions import DATABASE_ERRORS
 from musterd.errors import MusterdError
+from musterd.project.keys import Keys
 from musterd.web.console.formatting import duration, size
 from musterd.web.forms import read_form, read_query
 from musterd.web.services import DatabaseAway
@@ -81,6 +82,11 @@ class Missing(MusterdError):
     pass
 
 
+def cookie_name(keys: Keys) -> str:
+    """Browsers share cookies between ports, and so between the projects of one machine."""
+    return f"volunteer_{secret_digest(keys.upload_secret.hex()).hex()[:8]}"
+
+
 def sentence(text: object) -> str:
     return f"{str(text)[:1].upper()}{str(text)[1:]}."
 
@@ -93,8 +99,7 @@ class Page(Call):
         self.error, self.status = "", HTTPStatus.OK
         self.visitor: asyncpg.Record | None = None
         """The user who is signed in, once `find_visitor` has run."""
-        # Browsers share cookies between ports, and so between the projects of one machine.
-        self._cookie_name = f"volunteer_{secret_digest(self.services.keys.upload_secret.hex()).hex()[:8]}"
+        self._cookie_name = cookie_name(self.services.keys)
         sent = request.cookies.get(self._cookie_name, "")
         self._cookie = self._sent_cookie = sent if _COOKIE.fullmatch(sent) else ""
         self.done = _DONE.get(self.query.get("done", ""), "")
