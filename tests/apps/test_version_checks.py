@@ -183,7 +183,7 @@ async def test_a_version_that_would_never_be_sent_cannot_be_named(musterd):
 
 
 async def test_stored_files_keep_the_extension_that_they_came_with(musterd, connection):
-    names = {"wrapper_1.exe": "", "run_1.02.BAT": "worker", "step_1.02": "step.cmd", "a.sqlite3": "a"}
+    names = {"wrapper_1.exe": "", "run_1.02.BAT": "worker", "step_1.02": "step.cmd", "a.properties": "a"}
     listed = "".join(
         f"<file><physical_name>{write(f'v/{name}', name.encode()).name}</physical_name>"
         f"{f'<logical_name>{logical}</logical_name>' if logical else '<main_program/>'}</file>"
@@ -196,7 +196,7 @@ async def test_stored_files_keep_the_extension_that_they_came_with(musterd, conn
         "wrapper_1.exe": ".exe",
         "worker": ".BAT",
         "step.cmd": ".cmd",
-        "a": ".sqlite3",
+        "a": ".properties",
     }
     await connection.execute(
         "UPDATE app_version SET definition = replace(definition::text, '.BAT', '')::jsonb"

@@ -28,6 +28,10 @@ SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
        format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(oid))
 FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND conrelid = ANY ($1::text[]::regclass[])
 """
+_COLUMNS = """
+SELECT array_agg(attname::text) FROM pg_attribute
+WHERE attrelid = to_regclass(quote_ident($1)) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+"""
 _SEQUENCES = """
 SELECT quote_ident(sequencename), last_value FROM pg_sequences
 WHERE schemaname = current_schema() AND last_value IS NOT NULL
@@ -113,10 +117,11 @@ async def _copy(
 
 
 async def _copy_table(source: Connection, target: Connection, table: str) -> None:
+    columns = await source.fetchval(_COLUMNS, table)  # upgrades may have left them in another order
     queue: asyncio.Queue[bytes | None] = asyncio.Queue(_CHUNKS_IN_FLIGHT)
 
     async def read() -> None:
-        await source.copy_from_table(table, output=lambda chunk: queue.put(bytes(chunk)))
+        await source.copy_from_table(table, columns=columns, output=lambda chunk: queue.put(bytes(chunk)))
         await queue.put(None)
 
     async def chunks() -> AsyncIterator[bytes]:
@@ -126,6 +131,6 @@ async def _copy_table(source: Connection, target: Connection, table: str) -> Non
     try:
         async with asyncio.TaskGroup() as group:
             group.create_task(read())
-            group.create_task(target.copy_to_table(table, source=chunks()))
+            group.create_task(target.copy_to_table(table, columns=columns, source=chunks()))
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None

@@ -32,8 +32,8 @@ from musterd.model.jobs import InputFile
 T = TypeVar("T")
 K = TypeVar("K")
 
-_STORED_NAME = re.compile(r"(?:in|app)_([0-9a-f]{2})[0-9a-f]{38}(?:\.[A-Za-z0-9]{1,8})?")
-_KEPT_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,8}")
+_STORED_NAME = re.compile(r"(?:in|app)_([0-9a-f]{2})[0-9a-f]{38}(?:\.[A-Za-z0-9]{1,16})?")
+_KEPT_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,16}")
 _NAME_DIGITS = 40
 _OUTPUT_FOLDERS = 1024
 _JOBS_PER_FOLDER = 1024  # consecutive jobs end at about the same time, so they share one folder sync
