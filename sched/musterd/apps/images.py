@@ -207,7 +207,7 @@ def _add(archive: tarfile.TarFile, name: str, content: IO[bytes]) -> None:
 
 
 def _paths_in(layer: IO[bytes], digest: str) -> list[str]:
-    if f"sha256:{hashlib.file_digest(layer, 'sha256').hexdigest()}" != digest:  # type: ignore[arg-type]
+    if f"sha256:{hashlib.file_digest(layer, 'sha256').hexdigest()}" != digest:  # type: ignore[call-overload]
         raise ValueError("a layer differs from its digest")
     if not layer.tell():
         return []
