@@ -20,6 +20,7 @@ cpdef enum Refusal:
     JOB_RANGE = 11
     THROTTLED = 12
     STORAGE = 13
+    TOO_SLOW = 14
 
 # The stages of a job that the scan tells apart.
 cdef enum:
@@ -28,6 +29,22 @@ cdef enum:
     URGENT = 3
     SECOND_OPINION = 4
     LAST_RESORT = 5
+
+
+ctypedef struct BatchTerms:
+    int64_t id
+    double scale
+    double pace
+    double spare
+
+
+cdef class BatchTable:
+    cdef BatchTerms *terms
+    cdef BatchTerms newer
+    cdef Py_ssize_t count
+    cdef readonly double least_scale
+
+    cdef const BatchTerms *find(self, int64_t batch_id) noexcept
 
 
 cdef class Candidate:
@@ -39,6 +56,9 @@ cdef class Candidate:
     cdef public bint fast, reserved_too, trusted, throttled
     cdef public double score, delay
     cdef public Workload workload
+    cdef readonly BatchTable batches
+    cdef readonly double caution, doubt
+    cdef readonly bint even_if_idle
 
 
 cdef class Requester:
@@ -53,7 +73,7 @@ cdef class Requester:
 cdef void measure_room(Requester requester, Candidate candidate, Room *room) noexcept
 cdef Refusal check_traits(Requester requester, Candidate candidate, const Traits *traits) noexcept
 cdef Refusal check_detail(Requester requester, Candidate candidate, const Detail *detail,
-                          double fpops, double deadline) noexcept
+                          double fpops, double deadline, int32_t stage) noexcept
 cdef Refusal check_needs(const Room *room, const Needs *needs) noexcept
 
 

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from enum import IntEnum
 
 from musterd_ext.edf import Workload
@@ -17,6 +18,13 @@ class Refusal(IntEnum):
     JOB_RANGE = 11
     THROTTLED = 12
     STORAGE = 13
+    TOO_SLOW = 14
+
+class BatchTable:
+    least_scale: float
+    def __init__(
+        self, batches: Iterable[tuple[int, float, float, float]], newer: tuple[int, float, float, float] = ...
+    ) -> None: ...
 
 class Candidate:
     app_id: int
@@ -35,6 +43,10 @@ class Candidate:
     score: float
     delay: float
     workload: Workload | None
+    batches: BatchTable | None
+    caution: float
+    doubt: float
+    even_if_idle: bool
     def __init__(
         self,
         app_id: int,
@@ -48,6 +60,7 @@ class Candidate:
         size_class: int = -1,
         job_range: tuple[int, int, int, int] | None = None,
     ) -> None: ...
+    def keep_pace(self, batches: BatchTable, caution: float, doubt: float, even_if_idle: bool) -> None: ...
 
 class Requester:
     host_id: int

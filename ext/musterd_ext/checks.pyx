@@ -1,9 +1,46 @@
 """Whether a host can run a job."""
 
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int32_t, int64_t
 
 from musterd_ext.layout cimport Detail, Needs, Room, Traits
+
+
+cdef class BatchTable:
+    """What has been learned of an app's batches: for each, (id, scale, pace, spare).
+
+    Its jobs run `scale` times as long as the app's usual ones of the same fpops, and a typical host returns
+    one in `pace` seconds for each fpop. A host may take twice that, and `spare` seconds more.
+    `newer` stands for the batches past its id that are not listed.
+    """
+
+    def __cinit__(self, batches, newer=(INT64_MAX, 1.0, 0.0, INFINITY)):
+        ordered = sorted(batches)
+        self.terms = <BatchTerms *>PyMem_Malloc((len(ordered) or 1) * sizeof(BatchTerms))
+        if self.terms == NULL:
+            raise MemoryError
+        self.newer = BatchTerms(newer[0], newer[1], newer[2], newer[3])
+        self.least_scale = min(1.0, self.newer.scale)
+        for batch in ordered:
+            self.terms[self.count] = BatchTerms(batch[0], batch[1], batch[2], batch[3])
+            self.least_scale = min(self.least_scale, self.terms[self.count].scale)
+            self.count += 1
+
+    def __dealloc__(self):
+        PyMem_Free(self.terms)
+
+    cdef const BatchTerms *find(self, int64_t batch_id) noexcept:
+        cdef Py_ssize_t low = 0, high = self.count, middle
+        while low < high:
+            middle = (low + high) >> 1
+            if self.terms[middle].id < batch_id:
+                low = middle + 1
+            else:
+                high = middle
+        if low < self.count and self.terms[low].id == batch_id:
+            return &self.terms[low]
+        return &self.newer if batch_id > self.newer.id else NULL
 
 
 cdef class Candidate:
@@ -25,6 +62,14 @@ cdef class Candidate:
             self.min_job, self.max_job, self.min_batch, self.max_batch = job_range
         self.max_job = self.max_job or INT64_MAX
         self.max_batch = self.max_batch or INT64_MAX
+        self.caution = self.doubt = 1
+
+    def keep_pace(self, BatchTable batches not None, double caution, double doubt, bint even_if_idle):
+        """Holds the host to the batches' terms, and to deadlines, at `caution` times its estimated times.
+
+        For a batch's terms they are multiplied by `doubt` too. A free resource is checked `even_if_idle`.
+        """
+        self.batches, self.caution, self.doubt, self.even_if_idle = batches, caution, doubt, even_if_idle
 
 
 cdef class Requester:
@@ -42,12 +87,14 @@ cdef class Requester:
 
 cdef void measure_room(Requester requester, Candidate candidate, Room *room) noexcept:
     room.memory, room.disk, room.bandwidth = candidate.memory, requester.disk, requester.bandwidth
-    room.seconds_per_fpop = candidate.seconds_per_fpop
+    room.seconds_per_fpop = candidate.seconds_per_fpop * candidate.caution
+    if candidate.batches is not None:  # `check_detail` knows the job's batch, and is exact
+        room.seconds_per_fpop *= candidate.batches.least_scale
     room.priority_limit = INT64_MAX if candidate.reserved_too else requester.reliable_priority
     if candidate.delay <= 0:
         room.delay = -INFINITY
     else:
-        room.delay = candidate.delay if candidate.workload is None else 0
+        room.delay = candidate.delay * candidate.caution if candidate.workload is None else 0
 
 
 cdef Refusal check_traits(Requester requester, Candidate candidate, const Traits *traits) noexcept:
@@ -60,7 +107,7 @@ cdef Refusal check_traits(Requester requester, Candidate candidate, const Traits
         return PINNED_VERSION
     if traits.hr_class and candidate.hr_class and traits.hr_class != candidate.hr_class:
         return HR_CLASS
-    if traits.stage == URGENT and not (candidate.reliable and candidate.fast):
+    if traits.stage == URGENT and not candidate.fast:
         return NOT_RELIABLE
     if traits.stage == SECOND_OPINION and not candidate.trusted:
         return NOT_RELIABLE
@@ -88,7 +135,7 @@ cdef Refusal check_needs(const Room *room, const Needs *needs) noexcept:
 
 
 cdef Refusal check_detail(Requester requester, Candidate candidate, const Detail *detail,
-                          double fpops, double deadline) noexcept:
+                          double fpops, double deadline, int32_t stage) noexcept:
     cdef int32_t n
     for n in range(detail.bar_count):
         if detail.barred[n] == requester.bar:
@@ -100,7 +147,29 @@ cdef Refusal check_detail(Requester requester, Candidate candidate, const Detail
     if not (candidate.min_job <= detail.job_id <= candidate.max_job
             and candidate.min_batch <= detail.batch_id <= candidate.max_batch):
         return JOB_RANGE
-    if candidate.workload is not None and candidate.delay > 0:
-        if not candidate.workload.admits(fpops * candidate.seconds_per_fpop, deadline):
+    return _check_times(candidate, detail.batch_id, fpops, deadline, stage)
+
+
+cdef inline Refusal _check_times(Candidate candidate, int64_t batch_id, double fpops, double deadline,
+                                 int32_t stage) noexcept:
+    cdef const BatchTerms *batch = NULL
+    cdef double run = fpops * candidate.seconds_per_fpop * candidate.caution, turnaround, typical
+    if candidate.batches is not None:
+        batch = candidate.batches.find(batch_id)
+    if batch:
+        run *= batch.scale
+    turnaround = candidate.delay * candidate.caution + run
+    if candidate.delay > 0:
+        if candidate.workload is not None:
+            if not candidate.workload.admits(run, deadline):
+                return DEADLINE
+        elif candidate.batches is not None and turnaround > deadline:
             return DEADLINE
-    return NONE
+    elif not candidate.even_if_idle:
+        return NONE
+    if not batch or batch.spare == INFINITY or stage == LAST_RESORT:
+        return NONE
+    typical = fpops * batch.pace
+    if candidate.delay <= 0 and turnaround > deadline >= typical:  # others can meet it
+        return DEADLINE
+    return TOO_SLOW if turnaround * candidate.doubt > 2 * typical + batch.spare else NONE

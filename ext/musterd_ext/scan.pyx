@@ -5,7 +5,7 @@ The scan takes no lock. It checks every page number that it reads, and the claim
 """
 
 from libc.math cimport INFINITY
-from libc.stdint cimport INT32_MAX, int32_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
 from musterd_ext.checks cimport (
     Requester, Candidate, Refusal, check_detail, check_needs, check_page, check_traits, measure_room,
@@ -126,7 +126,8 @@ cdef class Scan:
             score = score_slot(self.weights, self.requester, candidate, lane_score, stage,
                                page.priority[slot])
             if _beats(&self.best, score, page.priority[slot], page.rank[slot]) and not check_detail(
-                    self.requester, candidate, &page.detail[slot], page.fpops[slot], page.deadline[slot]):
+                    self.requester, candidate, &page.detail[slot], page.fpops[slot], page.deadline[slot],
+                    stage):
                 place.slot = slot
                 self.best.place, self.best.candidate, self.best.score = place[0], b, score
                 self.best.priority, self.best.rank = page.priority[slot], page.rank[slot]
@@ -145,17 +146,17 @@ cdef class Scan:
         read_detail(job, &detail)
         measure_room(self.requester, candidate, &room)
         cdef Refusal refusal = check_traits(self.requester, candidate, &traits) or self._check_job(
-            candidate, &room, &needs, &detail, priority)
+            candidate, &room, &needs, &detail, priority, traits.stage)
         cdef double lane_score = score_lane(self.weights, self.requester, candidate, &traits)
         score = score_slot(self.weights, self.requester, candidate, lane_score, traits.stage, priority)
         return refusal, score
 
     cdef Refusal _check_job(self, Candidate candidate, const Room *room, const Needs *needs,
-                            const Detail *detail, int32_t priority) noexcept:
+                            const Detail *detail, int32_t priority, int32_t stage) noexcept:
         if priority >= room.priority_limit:
             return Refusal.NOT_RELIABLE
         return check_needs(room, needs) or check_detail(
-            self.requester, candidate, detail, needs.fpops, needs.deadline)
+            self.requester, candidate, detail, needs.fpops, needs.deadline, stage)
 
     def refusals(self, Candidate candidate not None):
         """For each lane of the app, (refusal, needs) of its first job. NONE if none is refused."""
@@ -184,7 +185,8 @@ cdef class Scan:
                 if page.state[slot] == READY:
                     needs[0] = Needs(page.memory[slot], page.disk[slot], page.bandwidth[slot],
                                      page.fpops[slot], page.deadline[slot])
-                    return self._check_job(candidate, room, needs, &page.detail[slot], page.priority[slot])
+                    return self._check_job(candidate, room, needs, &page.detail[slot], page.priority[slot],
+                                           lane.traits.stage)
             at = load_acquire(&page.next)
         return Refusal.NONE
 
@@ -224,7 +226,26 @@ cdef class Scan:
                     posted += 1
                     if candidate.workload is not None and candidate.delay > 0:
                         # The feeder cannot run the EDF simulation, so also ask for jobs that can wait.
-                        refill.room.delay = candidate.delay
+                        refill.room.delay = candidate.delay * candidate.caution
                         self.array.post(&refill)
                         refill.room.delay = 0
+                    if candidate.batches is not None:
+                        self._ask_for_later_batches(lane, candidate, refill)
         return posted
+
+    cdef void _ask_for_later_batches(self, Lane *lane, Candidate candidate, RefillRequest refill) noexcept:
+        """The feeder knows no batch's terms, so it would only find more of those that the host fails."""
+        cdef int32_t at = load_acquire(&lane.first_page), hops = self.array.page_count, slot
+        cdef int64_t refused = 0
+        cdef Page *page
+        while 0 <= at < self.array.page_count and hops:
+            page, hops = &self.array.pages[at], hops - 1
+            for slot in range(load_acquire(&page.used)):
+                if page.state[slot] == READY and page.detail[slot].batch_id > refused and check_detail(
+                        self.requester, candidate, &page.detail[slot], page.fpops[slot], page.deadline[slot],
+                        lane.traits.stage) in (Refusal.TOO_SLOW, Refusal.DEADLINE):
+                    refused = page.detail[slot].batch_id
+            at = load_acquire(&page.next)
+        if refused and refill.min_batch <= refused < refill.max_batch:
+            refill.min_batch = refused + 1
+            self.array.post(&refill)

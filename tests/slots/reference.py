@@ -1,5 +1,6 @@
 """The scan, its checks and its scores in plain Python, and the jobs to try them on."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,12 +50,20 @@ def refusal(host, candidate, job):
     pinned = job.version_id or job.version_num
     reserved = host.reliable_priority and job.priority >= host.reliable_priority
     first_job, last_job, first_batch, last_batch = candidate.job_range or (0, 2**62, 0, 2**62)
+    batches, caution, doubt, even_if_idle = getattr(candidate, "pace", None) or ([], 1, 1, False)
+    scales = [scale for _, scale, _, _ in batches]
+    _, scale, pace, spare = next((each for each in batches if each[0] == job.batch_id), (0, 1, 0, math.inf))
+    is_choosy = (candidate.delay or even_if_idle) and spare < math.inf and job.stage != 5
+
+    def turnaround(scale):
+        return caution * (candidate.delay + scale * job.fpops * candidate.seconds_per_fpop)
+
     rules = [
         (job.version_id not in (0, candidate.version_id), Refusal.PINNED_VERSION),
         (job.version_num not in (0, candidate.version_num), Refusal.PINNED_VERSION),
         (candidate.pinned_only and not pinned, Refusal.PINNED_VERSION),
         (candidate.hr_class and job.hr_class not in (0, candidate.hr_class), Refusal.HR_CLASS),
-        (job.stage == 3 and not (candidate.reliable and candidate.fast), Refusal.NOT_RELIABLE),
+        (job.stage == 3 and not candidate.fast, Refusal.NOT_RELIABLE),
         (job.stage == 4 and not candidate.trusted, Refusal.NOT_RELIABLE),
         (job.stage != 5 and candidate.throttled, Refusal.THROTTLED),
         (host.keywords_no & set(job.keywords), Refusal.KEYWORD),
@@ -63,16 +72,16 @@ def refusal(host, candidate, job):
         (job.memory > candidate.memory, Refusal.MEMORY),
         (job.disk > host.disk, Refusal.DISK),
         (host.bandwidth and job.bandwidth > host.bandwidth, Refusal.BANDWIDTH),
-        (
-            candidate.delay and candidate.delay + job.fpops * candidate.seconds_per_fpop > job.deadline,
-            Refusal.DEADLINE,
-        ),
+        (candidate.delay and turnaround(min([1, *scales])) > job.deadline, Refusal.DEADLINE),
         (host.bar in job.barred, Refusal.HAS_REPLICA),
         (-host.host_id in job.barred, Refusal.FAILED_HERE),
         (
             not (first_job <= job.id <= last_job and first_batch <= job.batch_id <= last_batch),
             Refusal.JOB_RANGE,
         ),
+        (candidate.delay and turnaround(scale) > job.deadline, Refusal.DEADLINE),
+        (is_choosy and turnaround(scale) > job.deadline >= job.fpops * pace, Refusal.DEADLINE),
+        (is_choosy and turnaround(scale) * doubt > 2 * job.fpops * pace + spare, Refusal.TOO_SLOW),
     ]
     return next((reason for broken, reason in rules if broken), Refusal.NONE)
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from musterd_ext.checks import Candidate, Refusal, Requester
+from musterd_ext.checks import BatchTable, Candidate, Refusal, Requester
 from musterd_ext.scan import Scan
 from musterd_ext.score import Weights
 from musterd_ext.slot_writer import SlotWriter
@@ -73,6 +73,11 @@ def random_candidate(rng):
     candidate = Candidate(**arguments)
     for name, value in attributes.items():
         setattr(candidate, name, value)
+    if rng.random() < 0.5:
+        terms = (0.25, 1, 4), (0.5, 2), (0, 8, float("inf"))
+        batches = [(batch, *map(rng.choice, terms)) for batch in rng.sample(range(1, 5), 3)]
+        attributes["pace"] = batches, rng.choice((1, 1.5)), rng.choice((0, 1, 2)), rng.random() < 0.5
+        candidate.keep_pace(BatchTable(batches), *attributes["pace"][1:])
     return SimpleNamespace(**arguments, **attributes), candidate
 
 

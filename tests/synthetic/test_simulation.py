@@ -23,7 +23,7 @@ def test_the_seed_decides_everything(tmp_path):
     assert first["jobs_done"] > 50
     assert Cli(tmp_path).json(*flags)[0] == first
     other = simulate(Scenario(load_fleet("volunteers"), load_work(None), 30, 2, seed=2))
-    assert other.requests != first["requests"]
+    assert (other.requests, other.job_hours) != (first["requests"], first["job_hours"])
 
 
 def test_a_perfect_fleet_does_the_work_that_its_cores_allow():

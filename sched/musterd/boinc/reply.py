@@ -90,6 +90,8 @@ class Task(Struct, gc=False):
     peak_flops: float
     bounds: bytes
     report_immediately: bool
+    wait: float = 0.0
+    """Seconds for which it should queue on the host."""
     replica: int = -1
     """Known once the database has granted the claim."""
 

@@ -57,6 +57,7 @@ _REFUSALS = {
     Refusal.HAS_REPLICA: "the user has had a task of it, and the others must go to other users",
     Refusal.FAILED_HERE: "the host has had a task of it",
     Refusal.JOB_RANGE: "the plan class is limited to other jobs",
+    Refusal.TOO_SLOW: "it is kept for a quicker host",
     Refusal.STORAGE: "the project cannot store uploads",
 }
 _THROTTLED = "the host gets no more tasks until those that it has are found valid"
@@ -64,7 +65,7 @@ _LIMITS = {
     Cause.QUOTA: "the host has used up its daily quota",
     Cause.IN_PROGRESS_LIMIT: "the host is at its limit of tasks in progress",
 }
-_PASSING = {_THROTTLED, *_LIMITS.values()}
+_PASSING = {_THROTTLED, _REFUSALS[Refusal.TOO_SLOW], *_LIMITS.values()}
 
 
 @dataclass(eq=False)

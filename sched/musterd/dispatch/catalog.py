@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from musterd.boinc.reply import VersionText, render_version
+from musterd.dispatch.pacing import AppPacing
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.model.apps import App, AppVersion
 from musterd.model.tasks import VersionRecord
@@ -83,6 +84,8 @@ class Catalog:
         self.apps = {app.id: app for app in apps}
         self.plan_classes = plan_classes
         self.host_stats = host_stats
+        self.pacing: dict[int, AppPacing] = {}
+        """By app id. An app that has none is dispatched by BOINC's rules."""
         self.only_slots_until = 0.0
         """Until this time, an empty slot array means that no job waits for any host."""
         self.takes_uploads = True

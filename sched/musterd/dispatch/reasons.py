@@ -29,6 +29,7 @@ _FIXED_REASONS = {
     Refusal.HAS_REPLICA: "has only jobs of which you already had a task; their other tasks go to others",
     Refusal.FAILED_HERE: "has only jobs that failed on this computer; others get a turn first",
     Refusal.STORAGE: "has only jobs with output files, and the project cannot store files just now",
+    Refusal.TOO_SLOW: "has only the last jobs of a batch, which other computers will return sooner",
     Refusal.JOB_RANGE: "is limited to other jobs than the waiting ones",
 }
 _CAUSES = {
@@ -46,6 +47,7 @@ _CAUSES = {
     Refusal.JOB_RANGE: Cause.PLAN_CLASS,
     Refusal.THROTTLED: Cause.THROTTLED,
     Refusal.STORAGE: Cause.STORAGE,
+    Refusal.TOO_SLOW: Cause.TOO_SLOW,
 }
 
 
@@ -65,9 +67,12 @@ def _reason(selection: Selection, choice: Choice, refusal: Refusal, needs: dict[
         needed, measured = needs["bandwidth"] / 1024, requester.bandwidth / 1024
         return f"needs a download bandwidth of {needed:.1f} KB/s, and this computer has {measured:.1f} KB/s"
     if refusal == Refusal.DEADLINE:
+        run, wait, due = needs["fpops"] * candidate.seconds_per_fpop, candidate.delay, needs["deadline"]
+        if candidate.batches and wait + run <= due:
+            return f"might miss a deadline of {_hours(due)}, judging by how long tasks have taken"
         return (
-            f"would miss a deadline: a task takes {_hours(needs['fpops'] * candidate.seconds_per_fpop)} "
-            f"here, behind {_hours(candidate.delay)} of other work, and is due in {_hours(needs['deadline'])}"
+            f"would miss a deadline: a task takes {_hours(run)} here, behind {_hours(wait)} of other work, "
+            f"and is due in {_hours(due)}"
         )
     if refusal == Refusal.THROTTLED and choice.record.strikes < STRIKES_TO_THROTTLE:
         return "has no more tasks for this computer until it reports some of those that it holds"

@@ -32,6 +32,11 @@ _NO_FLOOR = float("-inf")
 _NONE, _NOT_REQUESTED = Cause.NONE, Cause.NOT_REQUESTED
 
 
+def _duration(choice: Choice, job: DispatchJob) -> float:
+    scale = choice.scales.get(job.batch_id, 1.0) if choice.scales else 1.0
+    return job.fpops * scale * choice.candidate.seconds_per_fpop
+
+
 class Selection:
     def __init__(
         self,
@@ -144,7 +149,7 @@ class Selection:
         fresh = (job.deadline,) if lost.extension <= left else ()
         choices = sorted(self.choices(job.app_id), key=lambda choice: choice.version_id != lost.version_id)
         for choice in choices:
-            can_keep_deadline = job.fpops * choice.candidate.seconds_per_fpop < left
+            can_keep_deadline = _duration(choice, job) < left
             for bound in (left, *fresh) if can_keep_deadline else fresh:
                 if self._may_resend(choice, lost, replace(job, deadline=bound, outputs=())):
                     self._add(choice, job, bound).replica = lost.replica
@@ -267,7 +272,7 @@ class Selection:
         fraction = self.chooser.settings.reliable_reduced_delay_bound
         if fraction <= 0.01:
             return job.deadline
-        bound, comfortable = job.deadline * fraction, 2 * job.fpops * choice.candidate.seconds_per_fpop
+        bound, comfortable = job.deadline * fraction, 2 * _duration(choice, job)
         if bound < comfortable < min(job.deadline, 2 * bound):
             bound = comfortable
         too_tight = (
@@ -278,6 +283,9 @@ class Selection:
     def _add(self, choice: Choice, job: DispatchJob, bound: float) -> Task:
         candidate, usage, demand, requester = choice.candidate, choice.usage, choice.demand, self.requester
         is_plain = choice.flops == usage.flops and not usage.memory and not job.walltime
+        if choice.scales and (scale := choice.scales.get(job.batch_id)):
+            job = replace(job, fpops=job.fpops * scale, fpops_bound=job.fpops_bound * max(scale, 1.0))
+            is_plain = False
         if not is_plain or job.fpops_bound < MIN_CLIENT_LIMIT * usage.flops:
             job = with_time_limits(choice, job)
         if choice.launched:
@@ -293,6 +301,7 @@ class Selection:
             usage.peak_flops,
             job.bounds,
             job.report_immediately,
+            min(demand.delay, bound),
         )
         self.tasks.append(task)
         self._bytes += len(job.description)

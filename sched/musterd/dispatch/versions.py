@@ -15,7 +15,10 @@ from musterd.dispatch.catalog import ANONYMOUS, Catalog, Version
 from musterd.dispatch.hr import hr_class
 from musterd.dispatch.launcher_flags import class_arguments
 from musterd.dispatch.limits import daily_limit
+from musterd.dispatch.pacing import AppPacing
 from musterd.dispatch.usage import Usage, resource_of
+from musterd.learning.hosts import doubt, is_dependable, stretch
+from musterd.learning.run_times import MOST_SPEED_UP
 from musterd.lifecycle.reputation import (
     CONFIRMED_FOR_TRUST,
     STRIKES_TO_THROTTLE,
@@ -30,8 +33,8 @@ from musterd.settings.dispatch import DispatchSettings
 from musterd_ext.checks import Candidate
 
 RELIABLE_STREAK = 10
-MAX_SPEED_UP = 250
-"""The most that a version's speed may be over its planned speed, whatever a host reports."""
+CAUTION, CAUTION_IF_OFF = 1.15, 0.3
+"""Times are taken to be this much longer than expected, and more for the share of time that a host is off."""
 
 _ENOUGH_HOST_SAMPLES = 10
 _ENOUGH_VERSION_SAMPLES = 100
@@ -56,6 +59,8 @@ class Choice(Struct, gc=False):
     """0: none."""
     launched: bool = False
     """Its version has the current kind of launcher."""
+    scales: dict[int, float] | None = None
+    """As in `AppPacing`."""
 
 
 class Rejection(Struct, gc=False):
@@ -210,7 +215,15 @@ class VersionChooser(Struct, gc=False):
             self.rejections.append(Rejection(app, source, reason, cause))
             return None
         record = self.host.records.get(version_id, _NO_RECORD)
-        flops = self._projected_flops(version_id, usage, record)
+        pacing = self.catalog.pacing.get(app.id)
+        if (
+            pacing
+            and isinstance(source, Version)
+            and (ratio := pacing.ratios.get(source.definition.plan_class))
+        ):
+            flops = min(usage.peak_flops / (ratio * record.slowness), MOST_SPEED_UP * usage.flops)
+        else:
+            flops = self._projected_flops(version_id, usage, record)
         hr_type = app.hr_type or settings.homogeneous_redundancy
         if hr_type and hr_type not in self.hr_classes:
             self.hr_classes[hr_type] = hr_class(hr_type, self.request.host_info)
@@ -228,7 +241,10 @@ class VersionChooser(Struct, gc=False):
             source.job_range if isinstance(source, Version) else None,
         )
         candidate.reserved_too = candidate.reliable or app.beta
-        candidate.fast = candidate.reliable and capacity.speed >= self.catalog.host_stats.median_speed
+        if pacing and not app.non_cpu_intensive:
+            self._keep_pace(candidate, pacing, record, demand.availability)
+        else:
+            candidate.fast = candidate.reliable and capacity.speed >= self.catalog.host_stats.median_speed
         candidate.trusted = self.host.account.vouched or record.confirmed >= CONFIRMED_FOR_TRUST
         if record.strikes >= STRIKES_TO_THROTTLE:
             candidate.throttled = self.now < record.resume_at or any(
@@ -255,7 +271,22 @@ class VersionChooser(Struct, gc=False):
             flops,
             limit,
             launch is not None,
+            pacing.scales if pacing else None,
         )
+
+    def _keep_pace(self, candidate: Candidate, pacing: AppPacing, record: TrackRecord, share: float) -> None:
+        """Among few hosts, an idle one always gets a job, and one that is vouched for is not rationed."""
+        host, many = self.host, pacing.many_hosts
+        candidate.keep_pace(
+            pacing.batches,
+            (CAUTION + CAUTION_IF_OFF * (1.0 - share)) * stretch(record, share, self.now),
+            doubt(record) if many or not host.account.vouched else 0.0,
+            many and not self.settings.ignore_delay_bound,
+        )
+        if record.succeeded_at or record.failure_rate:
+            candidate.fast = is_dependable(record)
+        else:
+            candidate.fast = host.account.vouched or any(map(is_dependable, host.records.values()))
 
     def _holds_enough(self, version_id: int, demand: Demand) -> bool:
         """Caps an unproven host's tasks: a few such hosts could otherwise take a whole batch and vanish."""
@@ -273,10 +304,10 @@ class VersionChooser(Struct, gc=False):
 
     def _projected_flops(self, version_id: int, usage: Usage, record: TrackRecord) -> float:
         if record.speed_samples > _ENOUGH_HOST_SAMPLES and record.seconds_per_fpop > 0:
-            return min(1 / record.seconds_per_fpop, MAX_SPEED_UP * usage.flops)
+            return min(1 / record.seconds_per_fpop, MOST_SPEED_UP * usage.flops)
         overall = self.catalog.host_stats.version_records.get(version_id)
         if overall and overall.samples > _ENOUGH_VERSION_SAMPLES and overall.peak_ratio > 0:
-            return min(usage.peak_flops / overall.peak_ratio, MAX_SPEED_UP * usage.flops)
+            return min(usage.peak_flops / overall.peak_ratio, MOST_SPEED_UP * usage.flops)
         return usage.flops
 
     def _is_reliable(self, record: TrackRecord) -> bool:

@@ -28,6 +28,21 @@ def tasks_to_send(job: JobState, exempt: Collection[Task] = ()) -> int | Ending:
     A limit only stops new tasks: the job goes on while those in progress could still complete it.
     `exempt` tasks count against no limit.
     """
+    needed, hopeful, limits = _measure(job, exempt)
+    for ending, room in limits.items():
+        if hopeful + room < needed:
+            return ending
+    return max(0, min(max(needed, job.spec.replicas) - hopeful, *limits.values()))
+
+
+def tasks_awaited(job: JobState, exempt: Collection[Task]) -> int:
+    """How many of its running tasks a job needs, or 0 if its limits allow no further task."""
+    needed, hopeful, limits = _measure(job, exempt)
+    return max(0, needed - hopeful + job.outstanding) if all(limits.values()) else 0
+
+
+def _measure(job: JobState, exempt: Collection[Task]) -> tuple[int, int, dict[Ending, int]]:
+    """The results that it needs, those that it has or expects, and the tasks that each limit still allows."""
     spec = job.spec
     undecided = len(job.judged(Verdict.INCONCLUSIVE))
     quorum = job.handling.adaptive_quorum if job.adaptive and undecided else spec.quorum
@@ -44,7 +59,4 @@ def tasks_to_send(job: JobState, exempt: Collection[Task] = ()) -> int | Ending:
         Ending.NO_AGREEMENT: max(0, results - hopeful),
         Ending.TOO_MANY_TASKS: max(0, tasks - job.sent),
     }
-    for ending, room in limits.items():
-        if hopeful + room < needed:
-            return ending
-    return max(0, min(max(needed, spec.replicas) - hopeful, *limits.values()))
+    return needed, hopeful, limits

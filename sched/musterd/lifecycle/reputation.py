@@ -17,6 +17,7 @@ OUTLIER_FACTOR = 10.0
 
 _HOST_WINDOW = (20, 0.01)  # a plain mean of so many samples, then this weight for each
 _VERSION_WINDOW = (100, 0.001)
+_OUTCOME_WEIGHT = 0.15
 _LEAST_RATIO, _GREATEST_RATIO = 1e-4, 1e4
 
 
@@ -32,6 +33,7 @@ def _next_mean(mean: float, samples: int, sample: float, window: tuple[int, floa
 
 def note_failure(record: TrackRecord, full_quota: int) -> None:
     record.streak = 0
+    record.failure_rate += _OUTCOME_WEIGHT * (1 - record.failure_rate)
     if full_quota:
         record.quota = max(1, min(record.quota or full_quota, full_quota) - 1)
 
@@ -40,6 +42,7 @@ def note_valid(record: TrackRecord, full_quota: int, reported_at: float, *, comp
     """Any valid result wins back lost quota. Only a compared one adds to it, or earns trust."""
     record.streak += 1
     record.strikes = 0
+    record.failure_rate *= 1 - _OUTCOME_WEIGHT
     if reported_at > record.succeeded_at:
         record.succeeded_at = reported_at
     if 0 < record.quota < full_quota:

@@ -30,6 +30,7 @@ class Cause(IntEnum):
     OTHER = 19
     THROTTLED = 20
     STORAGE = 21
+    TOO_SLOW = 22
 
 
 class Message(Struct, frozen=True, gc=False):

@@ -21,7 +21,7 @@ class Stage(IntEnum):
     FRESH = 0
     STARTED = 1  # a replica is in progress, and more are needed
     RETRY = 2  # an earlier task gave no canonical result
-    URGENT = 3  # an extra task for a batch's end: fast, reliable hosts only
+    URGENT = 3  # a copy of a task that holds up its batch: quick, dependable hosts only
     SECOND_OPINION = 4  # a result needs confirming, or a task timed out: trusted hosts only
     LAST_RESORT = 5  # a retry that only those who have failed it are left to run
     BLOCKED = 6  # it waits for other jobs, and has no unsent task until then
@@ -101,6 +101,13 @@ class TrackRecord(Struct, gc=False):
     """While it is throttled, when it may have its next task."""
     succeeded_at: float = 0.0
     """When its last valid result was reported. 0: it has had none."""
+    failure_rate: float = 0.0
+    """The share of its latest tasks that failed, timed out or were invalid."""
+    slowness: float = 1.0
+    """Its run times over those of other hosts that claim the same speed."""
+    computed: float = 0.0
+    held: float = 0.0
+    """Seconds that its latest tasks ran, and that it held them once their turn had come."""
     unclaimed: float = 0.0
     """Operations by which its unreplicated tasks were credited below their estimates."""
 

@@ -15,17 +15,18 @@ from musterd.results.available_hosts import load_fleets
 from musterd.results.compare_digests import BUILT_IN_VALIDATORS, validate_by_digests
 from musterd.results.credit import grant_credit, load_records, load_vouched, save_records, save_versions
 from musterd.results.failure_remarks import explain_failures
+from musterd.results.host_pace import learn_pace
 from musterd.results.locks import IS_BUSY, around_locked_users
 from musterd.results.repository import TASK_COLUMNS, JobRepository
 from musterd.settings import Settings
 
 _MAX_THREADS = 1024  # bounds the CPU time that a host can charge to a job's owner
-_PENDING, _ERROR = Verdict.PENDING, Outcome.ERROR
+_PENDING, _SUCCESS, _ERROR = Verdict.PENDING, Outcome.SUCCESS, Outcome.ERROR
 
 # Locking each host as its reports are read leaves other hosts' reports to other backends.
 _ENDED_TASKS = f"""
 SELECT id, job_id, line_id, least(coalesce(nullif(cpu_time, 0), elapsed), elapsed * {_MAX_THREADS}),
-    outputs, {TASK_COLUMNS}
+    outputs, wait, {TASK_COLUMNS}
 FROM ended_task e
 WHERE id > $1 AND CASE WHEN user_id <> ALL ($3) THEN NOT {IS_BUSY(table="host", id="e.host_id")} END
 ORDER BY id LIMIT $2 FOR UPDATE SKIP LOCKED
@@ -84,18 +85,25 @@ async def _apply_reports(
     unreported = {row[1] for row in rows if row[-1] in UNREPORTED}
     await repository.load_tasks(
         (job for job in repository.jobs.values() if job.sent != 1 or job.unsent or job.id in unreported),
-        [(row[1], row[5]) for row in rows],
+        [(row[1], row[6]) for row in rows],
     )
     await repository.lock_hosts(locked_users)
     if repository.busy and not (rows := [row for row in rows if row[1] not in repository.busy]):
         return ids
-    arrivals = [(row[0], row[1], Task(*row[5:])) for row in rows]
+    arrivals = [(row[0], row[1], Task(*row[6:])) for row in rows]
     lifecycle = Lifecycle(settings, random)
     history = [task for job in repository.jobs.values() for task in job.tasks.values()]
     samples = await load_records(connection, lifecycle.hosts, history + [task for _, _, task in arrivals])
 
     outputs = {row[0]: row[4] for row in rows}
     credited = await _record(connection, repository, lifecycle, arrivals, outputs, now)
+    if settings.dispatch.learn:
+        successes = [
+            (job, task, row[5])
+            for row, (_, job_id, task) in zip(rows, arrivals, strict=True)
+            if task.outcome == _SUCCESS and (job := repository.jobs.get(job_id))
+        ]
+        await learn_pace(connection, lifecycle.hosts, successes)
     await repository.save_changes(now)
     await save_records(connection, lifecycle.hosts, now)
 
@@ -160,7 +168,8 @@ async def _judge(
     """Applies validation results, and gives open jobs their next tasks. Returns those that earned credit."""
     jobs = repository.jobs.values()
     by_trust = [job for job in jobs if job.spec.default_quorum and job.id in validations]
-    await load_vouched(connection, lifecycle.hosts, (task for job in by_trust for task in job.tasks.values()))
+    users = (task.user_id for job in by_trust for task in job.tasks.values())
+    await load_vouched(connection, lifecycle.hosts, users)
     await load_fleets(connection, lifecycle, (job for job in by_trust if len(job.tasks) > 1), now)
     credited = []
     for job in jobs:

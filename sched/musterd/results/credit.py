@@ -20,10 +20,11 @@ _SAVE_RECORDS = f"""
 INSERT INTO host_version (host_id, version_id, {_FIELDS})
 SELECT host_id, version_id, least(quota, {2**31 - 1}), least(streak, {2**30}), least(speed_samples, {2**30}),
        seconds_per_fpop, least(turnaround_samples, {2**30}), turnaround, least(confirmed, {2**30}), strikes,
-       resume_at, succeeded_at, unclaimed
+       resume_at, succeeded_at, failure_rate, slowness, computed, held, unclaimed
 FROM unnest(
     $1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::float8[], $7::bigint[],
-    $8::float8[], $9::bigint[], $10::bigint[], $11::float8[], $12::float8[], $13::float8[]
+    $8::float8[], $9::bigint[], $10::bigint[], $11::float8[], $12::float8[], $13::float8[],
+    $14::float8[], $15::float8[], $16::float8[], $17::float8[]
 ) AS u (host_id, version_id, {_FIELDS})
 ON CONFLICT (host_id, version_id) DO UPDATE SET ({_FIELDS}) = (excluded.{_FIELDS.replace(" ", " excluded.")})
 """
@@ -70,8 +71,8 @@ async def load_records(connection: Connection, hosts: HostRecords, tasks: Iterab
     return {version_id: record.samples for version_id, record in hosts.versions.items()}
 
 
-async def load_vouched(connection: Connection, hosts: HostRecords, tasks: Iterable[Task]) -> None:
-    if users := {task.user_id for task in tasks}:
+async def load_vouched(connection: Connection, hosts: HostRecords, user_ids: Iterable[int]) -> None:
+    if users := set(user_ids):
         hosts.vouched = {row[0] for row in await connection.fetch(_VOUCHED, list(users))}
 
 

@@ -38,7 +38,7 @@ SELECT h.id,
      CASE WHEN a.team_id IS NOT NULL THEN (SELECT name FROM team WHERE id = a.team_id) END, a.vouched),
     ARRAY(SELECT {_TASK} FROM running_task r WHERE r.host_id = h.id),
     ARRAY(SELECT (version_id, quota, streak, speed_samples, seconds_per_fpop, turnaround_samples, turnaround,
-                  confirmed, strikes, resume_at)
+                  confirmed, strikes, resume_at, succeeded_at, failure_rate, slowness, computed, held)
           FROM host_version WHERE host_id = h.id),
     s.sent_today,
     (s.revision, s.rpc_seqno, s.rpc_at, s.fingerprint, h.venue, h.banned OR a.banned_at IS NOT NULL, h.node,

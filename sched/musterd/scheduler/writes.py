@@ -25,7 +25,7 @@ MAX_SKIPPED_SEQNOS = 32
 """Remembered of each host. A request that is later than that is taken for a copy's."""
 
 _TASK_COLUMNS = (
-    "job_id, replica, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate"
+    "job_id, replica, host_id, user_id, line_id, version_id, sent_at, deadline, peak_flops, estimate, wait"
 )
 
 
@@ -63,10 +63,11 @@ _CLAIMS = _rows(
     deadline=_FLOAT,
     peak_flops=_FLOAT,
     estimate=_FLOAT,
+    wait=_FLOAT,
     name="text::text",
 )
 _ENDS = _rows(
-    25,
+    26,
     job_id=_BIGINT,
     replica=_INT,
     host_id=_BIGINT,
@@ -115,7 +116,7 @@ WITH turn AS (
       AND (c.hr_class = 0 OR o.hr_class IN (0, c.hr_class)) AND o.version_id IN (0, c.version_id)
       AND (target IS NULL OR target_id = (ARRAY[c.host_id, c.user_id, c.team_id])[target]) IS TRUE
     RETURNING o.id AS job_id, o.sent - 1 AS replica, c.host_id, c.user_id, o.line_id, c.version_id,
-        $1 AS sent_at, c.deadline, c.peak_flops, c.estimate, c.name, c.n
+        $1 AS sent_at, c.deadline, c.peak_flops, c.estimate, c.wait, c.name, c.n
 ), started AS (
     INSERT INTO running_task ({_TASK_COLUMNS}, name)
     SELECT {_TASK_COLUMNS}, name || '_' || replica FROM granted
@@ -125,8 +126,8 @@ WITH turn AS (
     WHERE r.job_id = ANY (ARRAY[e.job_id]) AND r.replica = e.replica
       AND (e.host_id IN (SELECT host_id FROM turn)) IS TRUE
     RETURNING r.job_id, r.replica, e.host_id, r.user_id, r.line_id, r.version_id, r.sent_at, r.deadline,
-        r.peak_flops, r.estimate, $1 AS ended_at, e.outcome, e.exit_status, e.elapsed, e.cpu_time, e.stderr,
-        e.outputs, r.name
+        r.peak_flops, r.estimate, r.wait, $1 AS ended_at, e.outcome, e.exit_status, e.elapsed, e.cpu_time,
+        e.stderr, e.outputs, r.name
 ), appended AS (
     INSERT INTO ended_task
         ({_TASK_COLUMNS}, ended_at, outcome, exit_status, elapsed, cpu_time, stderr, outputs, name)
@@ -144,12 +145,12 @@ WITH open AS (
     RETURNING id, sent - 1 AS replica, line_id
 )
 INSERT INTO running_task ({_TASK_COLUMNS}, name)
-SELECT id, replica, $2, $3, line_id, $4, $5, $6, $7, $8, $9::text || '_' || replica FROM granted
+SELECT id, replica, $2, $3, line_id, $4, $5, $6, $7, $8, $9, $10::text || '_' || replica FROM granted
 RETURNING replica
 """
 _RESEND = """
 UPDATE running_task SET version_id = $3, sent_at = $4, deadline = $5, peak_flops = $6, estimate = $7,
-    extension = extension + greatest(round($5 - deadline), 0)
+    wait = $8, extension = extension + greatest(round($5 - deadline), 0)
 WHERE job_id = $1 AND replica = $2 AND NOT overdue RETURNING true
 """
 _INHERIT = "UPDATE running_task SET host_id = $3 WHERE job_id = $1 AND replica = $2"
@@ -243,6 +244,7 @@ async def _commit(
                             task.deadline + grace,
                             task.peak_flops,
                             task.estimate,
+                            floor(task.wait),
                             job.name.decode(),
                         )
                     )
@@ -264,7 +266,7 @@ async def _commit(
                     else None,
                 )
             )
-    arrays = (*columns(hosts, 8, 2), *columns(claims, 13, 0), *columns(ends, 7, 2))
+    arrays = (*columns(hosts, 8, 2), *columns(claims, 14, 0), *columns(ends, 7, 2))
     ((won, numbers, replicas),) = await connection.fetch(_COMMIT, decisions[0].now, *arrays)
     if numbers:
         for number, replica in zip(numbers, replicas, strict=True):
@@ -301,7 +303,8 @@ async def _write_tasks(connection: Connection, decision: Decision, grace: float)
     host = decision.host
     for task in (*decision.claims, *decision.resent):
         job = task.job
-        terms = (task.version_id, decision.now, task.deadline + grace, task.peak_flops, task.estimate)
+        times = decision.now, task.deadline + grace
+        terms = (task.version_id, *times, task.peak_flops, task.estimate, floor(task.wait))
         if decision.resent:
             if not await connection.fetchval(_RESEND, job.id, task.replica, *terms):
                 task.replica = -1

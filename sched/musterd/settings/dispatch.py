@@ -19,6 +19,7 @@ class JobLimit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class DispatchSettings(Struct, frozen=True, kw_only=True):
+    learn: bool = True  # Dispatch by what hosts and batches have shown. Off: by BOINC's rules alone.
     policy: Literal["score", "array", "matchmaker"] = "score"  # How a host's jobs are chosen.
     mm_min_slots: Count = 0  # The matchmaker examines this many slots for a pick once it has a job.
     mm_max_slots: Count = 0  # The most slots that the matchmaker examines for a pick.

@@ -2,27 +2,44 @@
 
 import math
 from bisect import bisect_left, insort
+from collections import deque
 
 from msgspec import Struct, field
 
 from musterd.boinc.host_state import RunningTask
 from musterd.boinc.workunits import DispatchJob, JobTemplate
 from musterd.dispatch.feeder_state import JobClass, Needs, Position, Subqueue, SubqueueKey, Subqueues
+from musterd.learning.model import MOST_RESULTS, Result, Running
 from musterd.lifecycle import model
 from musterd.model.jobs import JobSpec
+from musterd.model.tasks import Stage
 from musterd.queues.ranking import follows_priority
 from musterd.settings import Settings
 from musterd.synthetic.sim.accounts import Accounts
 from musterd_ext.slots import SlotArray
 
+FORECAST_SHARES = (0.1, 0.5, 0.9)
+
 
 class Batch(Struct, eq=False):
+    id: int
     stream: int
     job_class: JobClass
     template: JobTemplate
     submitted_at: float
     size: int
     ended_at: list[float] = []
+    waiting: set[int] = set()
+    running: dict[str, Running] = {}
+    """By name, but for those that are overdue or whose job has ended."""
+    results: deque[Result] = field(default_factory=lambda: deque(maxlen=MOST_RESULTS))
+    forecasts: list[tuple[float, int, tuple[float, float] | None]] = []
+    """When each was made, how many jobs had ended, and its range."""
+
+    @property
+    def wants_forecast(self) -> bool:
+        """One as it passes each of `FORECAST_SHARES`."""
+        return len(self.forecasts) < sum(len(self.ended_at) >= share * self.size for share in FORECAST_SHARES)
 
 
 class OpenJob(model.JobState, kw_only=True, eq=False):
@@ -81,12 +98,17 @@ class Backlog:
             self.jobs[job.id], job.filed = job, (key, (-job.priority, job.id))
             waiting.append((job.priority, -job.id))
         waiting.sort()
+        jobs[0].batch.waiting.update(job.id for job in jobs)
         self.changed = True
 
     def refile(self, job: OpenJob, *, claimed: bool = False) -> None:
         """Moves a job to its subqueue after any change to it. A claim has emptied its slot already."""
         key, position = self._key_of(job), (-job.priority, job.id)
         filed = (key, position) if job.unsent else None
+        if job.unsent and job.stage != Stage.URGENT:
+            job.batch.waiting.add(job.id)
+        else:
+            job.batch.waiting.discard(job.id)
         if filed == job.filed and not claimed:
             return
         if job.filed:

@@ -42,6 +42,10 @@ class Hosts:
             self._by_cpid[key] = self._register(request)
         return self._by_cpid[key]
 
+    def count_active(self, now: float, most: int) -> int:
+        active = (host for host in self._states if host.rpc_at > now - ACTIVE_HOST_SECONDS)
+        return len(list(islice(active, most)))
+
     def fleet(self, version_ids: Collection[int], now: float) -> Fleet:
         """For the app with these versions."""
         hosts: dict[int, list[int]] = {}

@@ -7,13 +7,15 @@ from random import Random
 from msgspec import Struct
 
 from musterd.boinc import reply
-from musterd.boinc.host_state import HostState, RunningTask
+from musterd.boinc.host_state import HostState, RunningTask, availability
 from musterd.boinc.request import Report, SchedulerRequest
 from musterd.boinc.workunits import JobTemplate
 from musterd.dispatch.catalog import Catalog, summarise_hosts
 from musterd.dispatch.decide import Decision, Dispatcher
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.reports import EndedTask, lost_tasks
+from musterd.learning.hosts import note_report
+from musterd.learning.model import Result, Running
 from musterd.lifecycle import model
 from musterd.lifecycle.bars import bar_of
 from musterd.lifecycle.rules import UNREPORTED, FleetKey, Lifecycle, fleet_key
@@ -26,6 +28,7 @@ from musterd.synthetic.offers import Output, md5_of
 from musterd.synthetic.sim.accounts import Accounts
 from musterd.synthetic.sim.backlog import Backlog, Batch, OpenJob
 from musterd.synthetic.sim.hosts import Hosts
+from musterd.synthetic.sim.planner import Planner
 from musterd.synthetic.sim.work import Work
 from musterd_ext.slots import SlotArray
 
@@ -37,7 +40,6 @@ _HANDLING = Handling()
 class Totals(Struct):
     requests: int = 0
     tasks: int = 0
-    missed_deadlines: int = 0
     done: int = 0
     failed: int = 0
     wrong: int = 0
@@ -51,6 +53,8 @@ class SimulatedProject:
     def __init__(self, settings: Settings, policy: Policy, work: Work, random: Random, now: float) -> None:
         self.totals = Totals()
         self.batches: list[Batch] = []
+        self.missed: list[tuple[int, float]] = []
+        """The host and the time of each missed deadline."""
         self.accounts = Accounts(policy, work.queues(), now)
         self._settings, self._work = settings, work
         self._slots = SlotArray.private(settings.server.shmem_work_items)
@@ -65,15 +69,19 @@ class SimulatedProject:
         self._classes = [self._backlog.add_class(spec) for spec in self._specs]
         self._fed_after = 0
         self._hosts = Hosts()
-        self._peak_flops: dict[str, float] = {}
+        self._planner = Planner(self._backlog, self._catalog, self._hosts, self._lifecycle.hosts)
+        self._sent: dict[str, Running] = {}
+        """By name: what the database keeps of a running task, and requests do not read."""
         self._deadlines: list[tuple[float, str, int]] = []
         self._reservations: list[tuple[float, int]] = []
         self._fleets_until: dict[FleetKey, float] = {}
 
     def submit(self, stream: int, size: int, now: float) -> None:
         spec, described = self._specs[stream], self._work.streams[stream]
-        template = JobTemplate(spec, described.app, len(self.batches) + 1, now)
-        self.batches.append(batch := Batch(stream, self._classes[stream], template, now, size))
+        template = JobTemplate(spec, described.app, batch_id := len(self.batches) + 1, now)
+        self.batches.append(batch := Batch(batch_id, stream, self._classes[stream], template, now, size))
+        if self._settings.dispatch.learn:
+            self._planner.add(batch)
         first = len(self._backlog.jobs) + 1
         self._backlog.add(
             [
@@ -82,6 +90,9 @@ class SimulatedProject:
             ]
         )
 
+    def batch_of(self, workunit: str) -> Batch:
+        return self._backlog.jobs[int(workunit[1:])].batch
+
     def do_background_work(self, now: float) -> None:
         """What the backend and the feeder do between requests."""
         while self._deadlines and self._deadlines[0][0] < now:
@@ -89,12 +100,14 @@ class SimulatedProject:
             host = self._hosts[host_id]
             if (task := host.running.get(name)) and task.deadline == deadline:
                 task.overdue, task.abort = True, max(task.abort, Abort.IF_NOT_STARTED)
-                self.totals.missed_deadlines += 1
+                self.missed.append((host_id, deadline))
                 self._end_task(host, EndedTask(task, Outcome.NO_REPLY, Report()), deadline)
         while self._reservations and self._reservations[0][0] <= now:
             until, job_id = heapq.heappop(self._reservations)
             if (job := self._backlog.jobs[job_id]).unsent and job.reserved_until == until:
                 self._replenish(job, now, was_open=True, expired=True)
+        if now >= self._planner.due_at:
+            self._planner.step(now)
         if self._backlog.changed or self._fed_after != self.totals.requests:
             self._fed_after = self.totals.requests
             self._backlog.feed(now)
@@ -135,14 +148,14 @@ class SimulatedProject:
         decision.reply.assigns_host_id = decision.request.hostid != host.id
         for task in decision.claims:
             self._claim(host, task)
-            self._start_task(host, task, now)
+            self._start_task(decision, task)
         for task in decision.resent:
-            self._start_task(host, task, now)
+            self._start_task(decision, task)
         self._slots.confirm(decision.handles.values())
         for ended in decision.ended:
             self._end_task(host, ended, now)
         for gone in (*decision.forgotten, *(ended.task for ended in decision.ended)):
-            del host.running[gone.name], self._peak_flops[gone.name]
+            del host.running[gone.name], self._sent[gone.name]
 
     def _claim(self, host: HostState, task: reply.Task) -> None:
         job = self._backlog.jobs[task.job.id]
@@ -157,8 +170,8 @@ class SimulatedProject:
         self.accounts.running[job.batch.job_class] += 1
         self.totals.tasks += 1
 
-    def _start_task(self, host: HostState, task: reply.Task, now: float) -> None:
-        job = self._backlog.jobs[task.job.id]
+    def _start_task(self, decision: Decision, task: reply.Task) -> None:
+        host, now, job = decision.host, decision.now, self._backlog.jobs[task.job.id]
         name = task_name(task.job.name.decode(), task.replica)
         deadline = task.deadline + self._settings.dispatch.report_grace_period
         lost = host.running.get(name)
@@ -166,14 +179,22 @@ class SimulatedProject:
         if lost:
             host.running[name].extension = lost.extension + max(round(deadline - lost.deadline), 0)
         job.running = (*job.running, host.running[name])
-        self._peak_flops[name] = task.peak_flops
+        version = self._catalog.versions.get(task.version_id)
+        self._sent[name] = job.batch.running[name] = Running(
+            *(job.id, host.id, host.account.id, version.definition.plan_class if version else None),
+            *(job.spec.fpops, task.peak_flops, now, deadline, task.wait, task.estimate),
+            availability(decision.request.time_stats),
+            self._lifecycle.hosts.records[host.id, task.version_id],
+        )
         heapq.heappush(self._deadlines, (deadline, name, host.id))
 
     def _end_task(self, host: HostState, ended: EndedTask, now: float) -> None:
         running, lifecycle = ended.task, self._lifecycle
         job = self._backlog.jobs[running.job_id]
         origin = running.replica, host.id, host.account.id, running.version_id, running.sent_at
-        task = model.Task(*origin, now, ended.elapsed, self._peak_flops[running.name], ended.outcome)
+        sent = self._sent[running.name]
+        task = model.Task(*origin, now, ended.elapsed, sent.peak_flops, ended.outcome)
+        job.batch.running.pop(running.name, None)
         was_open = not job.ending
         self.accounts.running[job.batch.job_class] -= task.replica not in job.tasks
         if not lifecycle.record(job, task):
@@ -185,11 +206,18 @@ class SimulatedProject:
             lifecycle.hosts.vouched.add(host.account.id)
         self._refresh_fleet(job, now)
         if ended.outcome == Outcome.SUCCESS:
+            self._learn(job.batch, sent, task)
             job.answers[task.replica] = ended.report.files[0].md5_cksum
             pairs = combinations(sorted(job.answers), 2)
             differing = {(one, other) for one, other in pairs if job.answers[one] != job.answers[other]}
             lifecycle.judge(job, model.ValidationResult(dict.fromkeys(job.answers), differing))
         self._replenish(job, now, was_open)
+
+    def _learn(self, batch: Batch, sent: Running, task: model.Task) -> None:
+        turnaround, ratio = task.ended_at - task.sent_at, self._planner.ratio(batch, sent.plan_class)
+        note_report(sent.record, turnaround, task.elapsed, sent.wait, sent.fpops * ratio / sent.peak_flops)
+        facts = sent.host_id, sent.plan_class, sent.fpops, sent.peak_flops
+        batch.results.append(Result(*facts, task.elapsed, turnaround, sent.availability))
 
     def _refresh_fleet(self, job: OpenJob, now: float) -> None:
         if now >= self._fleets_until.get(key := fleet_key(job), now):
@@ -219,6 +247,7 @@ class SimulatedProject:
         totals, done = self.totals, job.ending is Ending.DONE
         for task in job.running:
             task.abort = max(task.abort, Abort.IF_NOT_STARTED if done else Abort.ALWAYS)
+            job.batch.running.pop(task.name, None)
         job.running = ()
         job.batch.ended_at.append(now)
         totals.tasks_of_ended_jobs += job.sent

@@ -3,7 +3,7 @@
 import gc
 import heapq
 from collections.abc import Callable
-from math import ceil
+from math import ceil, inf
 from random import Random
 from statistics import fmean
 
@@ -15,7 +15,7 @@ from musterd.settings import Settings
 from musterd.synthetic.attachment import CPU, GPU
 from musterd.synthetic.client import Call, Client
 from musterd.synthetic.fleet import Fleet, Machine, first_of_sets, honest_hosts, host_cpid
-from musterd.synthetic.offers import Output
+from musterd.synthetic.offers import Offer, Output
 from musterd.synthetic.replies import parse_reply
 from musterd.synthetic.sim.backlog import Batch
 from musterd.synthetic.sim.hosts import VOUCHED
@@ -64,10 +64,15 @@ class Summary(Struct, kw_only=True):
     wrong_answers: int
     tasks_per_job: float | None
     deadline_miss_percent: float | None
+    vanished_miss_percent: float | None
+    """The part of those that hosts missed because they had vanished."""
     wasted_task_percent: float | None
     cpu_idle_percent: float | None
     gpu_idle_percent: float | None
     job_hours: float | None
+    forecasts: int
+    forecasts_held: int
+    """Those whose range held the true end. Batches that have not ended are left out."""
     streams: list[StreamSummary]
     share_percent: dict[str, float | None]
 
@@ -82,6 +87,7 @@ class _Simulation:
             scenario.settings, scenario.policy, scenario.work, server_random, START
         )
         self._clients: list[Client] = []
+        self._vanished_at: dict[int, float] = {}
         self._calls: list[tuple[float, int, Call]] = []
         machines = scenario.fleet.machines(scenario.hosts)
         firsts, vouched = first_of_sets(machines), honest_hosts(machines, scenario.vouched)
@@ -133,19 +139,40 @@ class _Simulation:
         answer = self._project.answer(client.request(call), client.now)
         luck = self._random.random()
         if luck < group.vanish:
+            self._vanished_at[parse_reply(answer).hostid or call.project.hostid] = client.now
             successor = self._attach(client.machine, call.project.authenticator, client.now)
             successor.succeed(client)
             return self._await_call(successor)
         if luck > 1 - group.lose_replies:
             client.call_failed(call)
         else:
-            client.receive(call, parse_reply(answer))
+            self._set_run_times(client, client.receive(call, parse_reply(answer))[0])
         return self._await_call(client)
+
+    def _set_run_times(self, client: Client, offers: list[Offer]) -> None:
+        """The model client takes the estimate that it is sent for the truth, and so needs correcting."""
+        if not offers:
+            return
+        told = {offer.result.name: offer.workunit for offer in offers}
+        for task in client.tasks_of(client.projects[-1]):
+            if workunit := told.get(task.name):
+                stream = self._scenario.work.streams[self._project.batch_of(workunit.name).stream]
+                if stream.spread or abs(workunit.rsc_fpops_est - stream.mean_fpops) > 1:
+                    true = stream.true_fpops(Random(f"{workunit.name} {self._scenario.seed}"))
+                    task.duration = max(1.0, task.duration * true / workunit.rsc_fpops_est)
 
     def summary(self) -> Summary:
         project, totals = self._project, self._project.totals
         used = project.accounts.seconds
         streams = self._scenario.work.streams
+        missed, gone = project.missed, self._vanished_at
+        held = [
+            ends[0] <= max(batch.ended_at) <= ends[1]
+            for batch in project.batches
+            if len(batch.ended_at) == batch.size
+            for _, _, ends in batch.forecasts
+            if ends
+        ]
         return Summary(
             days=round((self._end - START) / DAY, 2),
             requests=totals.requests,
@@ -155,13 +182,18 @@ class _Simulation:
             jobs_failed=totals.failed,
             wrong_answers=totals.wrong,
             tasks_per_job=round(totals.tasks / self._jobs, 3) if self._jobs else None,
-            deadline_miss_percent=_percent(totals.missed_deadlines, totals.tasks),
+            deadline_miss_percent=_percent(len(missed), totals.tasks),
+            vanished_miss_percent=_percent(
+                sum(gone.get(host, inf) < at for host, at in missed), totals.tasks
+            ),
             wasted_task_percent=_percent(
                 totals.tasks_of_ended_jobs - totals.tasks_needed, totals.tasks_of_ended_jobs
             ),
             cpu_idle_percent=self._idle_percent(CPU),
             gpu_idle_percent=self._idle_percent(GPU),
             job_hours=round(totals.turnaround / totals.done / HOUR, 1) if totals.done else None,
+            forecasts=len(held),
+            forecasts_held=sum(held),
             streams=[self._stream_summary(number) for number in range(len(streams))],
             share_percent={stream.owner: _percent(used[stream.owner], used.total()) for stream in streams},
         )

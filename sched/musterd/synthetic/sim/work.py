@@ -1,6 +1,7 @@
 """The jobs that a simulated project is given, as a work file describes them."""
 
 from pathlib import Path
+from random import Random
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -43,6 +44,10 @@ class Stream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     start_hours: Amount = 0.0
     every_hours: Amount = 0.0
     hours: Size = 1.0
+    fpops_factor: Annotated[float, Meta(ge=1e-4, le=1e4)] = 1.0
+    """Its jobs declare this many times their true mean."""
+    spread: Annotated[float, Meta(ge=0, le=3)] = 0.0
+    """The standard deviation of the logarithm of their run times."""
     gpu: bool = False
     deadline_days: Size = 7.0
     quorum: Annotated[int, Meta(ge=1, le=5)] | None = None
@@ -62,9 +67,16 @@ class Stream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """When its batches are submitted, in seconds from the start."""
         return range(round(self.start_hours * HOUR), round(seconds), round(self.every_hours * HOUR) or 2**62)
 
+    @property
+    def mean_fpops(self) -> float:
+        return self.hours * HOUR * REFERENCE_FLOPS
+
+    def true_fpops(self, random: Random) -> float:
+        return self.mean_fpops * random.lognormvariate(-(self.spread**2) / 2, self.spread)
+
     def spec(self, app: App) -> JobSpec:
         """As `musterd submit` makes it."""
-        fpops = self.hours * HOUR * REFERENCE_FLOPS
+        fpops = self.mean_fpops * self.fpops_factor
         options = JobOptions(
             queue=self.queue,
             outputs=("out",),

@@ -1,0 +1,40 @@
+"""The planner's conclusions, in the form that a request needs them."""
+
+from collections.abc import Mapping, Sequence
+from math import inf
+
+from msgspec import Struct
+
+from musterd.learning.model import Pace, Plan
+from musterd.learning.planning import LEAST_SPARE
+from musterd.learning.run_times import scale_of
+from musterd_ext.checks import BatchTable
+
+_ALIKE = 1.5  # a batch within this factor of its app's pace gets no estimates of its own
+_NO_BATCH = 2**63 - 1
+
+
+class AppPacing(Struct, frozen=True, gc=False):
+    ratios: dict[str, float]
+    """As in `Pace`."""
+    scales: dict[int, float]
+    """By batch, for those whose jobs take longer or shorter than `ratios` say."""
+    batches: BatchTable
+    many_hosts: bool
+
+
+def pacing_of(
+    paces: Mapping[int, Pace], plans: Mapping[int, Sequence[Plan]], many_hosts: bool, newest: int = _NO_BATCH
+) -> dict[int, AppPacing]:
+    """All by app id. Batches past `newest` are too new to have a plan, and are shared out like small ones."""
+    pacing = {}
+    for app_id in paces.keys() | plans.keys():
+        app, scales, terms = paces.get(app_id, Pace()), {}, []
+        for plan in plans.get(app_id, ()):
+            batch_id, scale = plan.pace.batch_id, scale_of(plan.pace, app)
+            if not 1 / _ALIKE < scale < _ALIKE:
+                scales[batch_id] = scale
+            terms.append((batch_id, scales.get(batch_id, 1.0), plan.pace.typical, plan.spare))
+        newer = newest, 1.0, app.typical, LEAST_SPARE if app.typical else inf
+        pacing[app_id] = AppPacing(app.ratios, scales, BatchTable(terms, newer), many_hosts)
+    return pacing

@@ -1,0 +1,1 @@
+"""What reports show of hosts and batches, and what dispatch makes of it. No I/O."""

@@ -1,0 +1,54 @@
+"""What a host has shown: its speed, how much of the time it computes, and its chance of returning a task."""
+
+from musterd.clock import DAY, HOUR
+from musterd.model.tasks import TrackRecord
+
+REPORT_LAG = HOUR
+"""A client may keep a finished task this long before it reports."""
+MEMORY = 7 * DAY
+"""A host that has had no valid result for so long is taken at its word again, or it might never get one."""
+
+_KEPT = 0.9  # of the sums, at each report
+_CLAIM_WEIGHT = 12 * HOUR  # a host's claim counts like this much time in which it held tasks
+_MOST_STRETCH = 10.0
+_SPEED_WEIGHT, _MOST_SPEED_STEP = 0.15, 4.0
+_NEWCOMER_CHANCE = 0.9
+_MOST_DOUBT = 3.0
+_DEPENDABLE_CHANCE = 0.8
+
+
+def note_report(record: TrackRecord, turnaround: float, elapsed: float, wait: float, usual: float) -> None:
+    """Learns from a task that succeeded.
+
+    `wait` is how long it was expected to queue on the host. `usual` is how long its batch's jobs take at the
+    speed that the host claims, or 0 if that is not known yet.
+    """
+    held = turnaround - wait - REPORT_LAG
+    record.computed = _KEPT * record.computed + elapsed
+    record.held = _KEPT * record.held + (held if held > elapsed else elapsed)
+    if usual and elapsed:
+        step = min(max(elapsed / usual / record.slowness, 1 / _MOST_SPEED_STEP), _MOST_SPEED_STEP)
+        record.slowness *= 1 + _SPEED_WEIGHT * (step - 1)
+
+
+def stretch(record: TrackRecord, claimed_availability: float, now: float) -> float:
+    """How many times longer a host takes than its claimed availability says. Never less than 1."""
+    if now - record.succeeded_at > MEMORY:
+        return 1.0
+    shown = (record.held + _CLAIM_WEIGHT) / (record.computed / claimed_availability + _CLAIM_WEIGHT)
+    return 1.0 if shown < 1.0 else shown if shown < _MOST_STRETCH else _MOST_STRETCH
+
+
+def chance_of_return(record: TrackRecord) -> float:
+    """That its next task comes back in time, with a valid result."""
+    return (1.0 - record.failure_rate) * (1.0 if record.succeeded_at else _NEWCOMER_CHANCE)
+
+
+def doubt(record: TrackRecord) -> float:
+    """How many times longer a job is likely to take for the tasks that this host will not return."""
+    chance = chance_of_return(record)
+    return 1 / chance if chance * _MOST_DOUBT > 1.0 else _MOST_DOUBT
+
+
+def is_dependable(record: TrackRecord) -> bool:
+    return record.streak > 0 and chance_of_return(record) >= _DEPENDABLE_CHANCE

@@ -1,0 +1,96 @@
+"""How long jobs really take, whatever fpops they declare."""
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from statistics import fmean, median
+
+from musterd.learning.model import Pace, Result, Running
+
+ENOUGH_RESULTS = 3
+MOST_SPEED_UP = 250
+"""The most that a job may be taken to be shorter than it declares, whatever hosts report."""
+
+_MOST_RATIO = 1e4
+_OUTLIER = 30.0  # times the median host's mean
+_SMALL_BATCH_WEIGHT = 0.3
+
+
+def is_credible(result: Result) -> bool:
+    """A host that claims more run time than has passed is cut to that time, which then says nothing."""
+    return 0 < result.elapsed < result.turnaround * (1 - 1e-6) - 0.002 and result.peak_flops > 0
+
+
+def measure_ratios(results: Sequence[Result], least: int = ENOUGH_RESULTS) -> dict[str, float]:
+    """For each plan class with enough results. Each host counts once, however many it returns.
+
+    Tasks that were stopped count only while too few succeed, and never for more than their bound. So a bound
+    that is too short grows once, and a program that never ends is still stopped.
+    """
+    by_class: defaultdict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        if result.plan_class is not None:
+            by_class[result.plan_class].append(result)
+    ratios = {}
+    for plan_class, own in by_class.items():
+        finished = [result for result in own if not result.stopped_at]
+        if len(counted := finished if len(finished) >= least else own) < least:
+            continue
+        by_host: defaultdict[int, list[float]] = defaultdict(list)
+        for result in counted:
+            by_host[result.host_id].append(min(_ratio(result), result.stopped_at or _MOST_RATIO))
+        means = [fmean(each) for each in by_host.values()]
+        most = _OUTLIER * median(means)
+        ratios[plan_class] = max(fmean(min(mean, most) for mean in means), 1 / MOST_SPEED_UP)
+    return ratios
+
+
+def _ratio(result: Result) -> float:
+    return result.elapsed * result.peak_flops / result.fpops
+
+
+def measure_spread(results: Sequence[Result], ratios: dict[str, float]) -> float:
+    """How many times the mean a job takes at the 98th percentile."""
+    times = sorted(_ratio(each) / ratios[each.plan_class] for each in results if each.plan_class in ratios)
+    return max(times[len(times) * 98 // 100], 1.0) if times else 1.0
+
+
+def scale_of(batch: Pace, app: Pace) -> float:
+    """How many times longer a batch's jobs take than the app's usual ones of the same fpops."""
+    shared = [ratio / app.ratios[name] for name, ratio in batch.ratios.items() if name in app.ratios]
+    return median(shared) if shared else 1.0
+
+
+def ratios_for(batch: Pace, app: Pace) -> dict[str, float]:
+    """The batch's own ratios, and the app's for the plan classes that it has not tried."""
+    scale = scale_of(batch, app)
+    return {name: ratio * scale for name, ratio in app.ratios.items()} | batch.ratios
+
+
+def run_time(task: Running, ratios: dict[str, float]) -> float:
+    if task.plan_class in ratios and task.peak_flops > 0:
+        return task.fpops * ratios[task.plan_class] * task.record.slowness / task.peak_flops
+    return task.estimate
+
+
+def follow(app: Pace, batch: Pace, open_batches: Container[int]) -> Pace:
+    """The app's pace after news of a batch. It keeps to one batch while that is open.
+
+    Clients apply a version's speed to all the tasks that they hold, so it should not swing between batches.
+    """
+    if not batch.ratios:
+        return app
+    if app.ratios and app.batch_id != batch.batch_id and app.batch_id in open_batches:
+        scale = scale_of(batch, app)
+        untried = {name: ratio / scale for name, ratio in batch.ratios.items()}
+        return Pace(untried | app.ratios, app.typical, app.batch_id)
+    return Pace(ratios_for(batch, app), batch.typical, batch.batch_id)
+
+
+def nudge(app: Pace, results: Sequence[Result]) -> Pace:
+    """The app's pace after a batch that ended with too few results to have a pace of its own."""
+    finished = [result for result in results if is_credible(result) and not result.stopped_at]
+    if not (ratios := measure_ratios(finished, 1)):
+        return app
+    step = scale_of(Pace(ratios), app) ** _SMALL_BATCH_WEIGHT
+    moved = {name: ratio * step for name, ratio in app.ratios.items()}
+    return Pace(ratios | moved, app.typical * step, app.batch_id)
