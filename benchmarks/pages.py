@@ -128,7 +128,7 @@ def fill(rig: Rig) -> dict[int, str]:
 
 
 def time_pages(visitor: Visitor) -> None:
-    print(f"{arguments.users:,} users and hosts; in ms, first for the largest user and then for others:")
+    print(f"{arguments.users:,} users and hosts; in ms, first for the largest user, then for others:")
     slowest = 0.0
     for page in (*PAGES, *OTHERS):
         first = visitor.milliseconds(page, LARGEST)

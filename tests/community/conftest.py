@@ -7,6 +7,7 @@ from musterd.accounts import users
 from musterd.boinc.accounts import login_hash
 from musterd.community.site_files import FILE_SECONDS
 from musterd.project.folder import Project
+from musterd.web.page_cache import CACHE_SECONDS
 from musterd.web.site import sign_in
 from tests.support.site import PASSWORD, Visitor, mail_server
 
@@ -46,11 +47,12 @@ def member(visitor, connection, clock):
 
 
 @pytest.fixture
-def configure(services):
+def configure(services, clock):
     chosen = {}
 
     def change(**settings):
         chosen.update(settings)
+        clock.now += CACHE_SECONDS
         services.project = Project.open(services.project.folder, [f"{k}={v}" for k, v in chosen.items()])
 
     return change

@@ -11,6 +11,7 @@ from musterd.clock import DAY
 from musterd.community import leaders
 from musterd.community.site_files import SiteFiles
 from musterd.errors import MusterdError
+from musterd.web.page_cache import CACHE_SECONDS
 from musterd.web.routes.pages import PRIVATE, PUBLIC
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import batches
@@ -189,7 +190,10 @@ async def test_leader_boards_list_only_those_who_consent_now(member, visitor, co
         "User 2",
     ] and "Members 250" in guest.words
     assert "Ann" in (await guest.open("show_user.php?userid=1")).words
-    await ann.submit("Save", statistics=None)
+    assert "Your account" in (await ann.open("top_users.php")).text
+    assert "Your account" not in (await guest.open("top_users.php")).text
+    await ann.fill(SETTINGS, "Save", statistics=None)
+    clock.now += CACHE_SECONDS
     for page in "top_users.php", "top_hosts.php", "team_display.php?teamid=1", "show_user.php?userid=1":
         assert "Ann" not in (await guest.open(page)).text
 

@@ -20,6 +20,7 @@ from musterd.project.keys import Keys
 from musterd.transfers.commit_uploads import UploadCommitter
 from musterd.transfers.input_cache import InputCache
 from musterd.transfers.storage_watch import StorageWatch
+from musterd.web.page_cache import PageCache
 
 DATABASE_SECONDS = 20
 LONG_CALLS = 2
@@ -45,6 +46,7 @@ class Services:
     keys: Keys
     throttle: Throttle = field(default_factory=Throttle)
     mailer: Mailer = field(default_factory=Mailer)
+    page_cache: PageCache = field(default_factory=PageCache)
 
     def __post_init__(self) -> None:
         database_folder = self.project.database_folder

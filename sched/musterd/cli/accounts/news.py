@@ -21,7 +21,7 @@ def add(
     text: Annotated[str | None, typer.Argument(help="In Markdown.")] = None,
     file: Annotated[Path | None, typer.Option(help="Read the text from this file instead.")] = None,
 ) -> None:
-    """Post a notice. The home page shows it at once, and clients within a day."""
+    """Post a notice. The home page shows it within seconds, and clients within a day."""
     if (text is None) == (file is None):
         raise MusterdError("give the text either after the title or with --file")
     item = in_project(add_news, title, read_text(file) if file else text or "", time.time())

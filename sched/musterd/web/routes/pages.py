@@ -10,14 +10,17 @@ from musterd.community.leaders import Board
 from musterd.web import site
 from musterd.web.services import SERVICES
 from musterd.web.site import account, community, computers, preferences, sign_in, teams
-from musterd.web.site.page import View, page_handler
+from musterd.web.site.page import View, cached, page_handler
 
 PUBLIC: dict[str, tuple[View, View | None]] = {
-    **dict.fromkeys(("", "index.php"), (community.home, None)),
-    "all_news.php": (community.all_news, None),
+    **dict.fromkeys(("", "index.php"), (cached(community.home), None)),
+    "all_news.php": (cached(community.all_news), None),
     "terms_of_use.php": (community.terms, None),
-    **{f"top_{board}s.php": (partial(community.leader_board, board), None) for board in get_args(Board)},
-    "team.php": (teams.search_page, None),
+    **{
+        f"top_{board}s.php": (cached(partial(community.leader_board, board)), None)
+        for board in get_args(Board)
+    },
+    "team.php": (cached(teams.search_page), None),
     "team_display.php": (teams.team_page, None),
     **dict.fromkeys(("signup.php", "create_account_form.php"), (sign_in.sign_up_form, sign_in.sign_up)),
     "confirm_sign_up.php": (sign_in.confirm_sign_up_form, sign_in.confirm_sign_up),

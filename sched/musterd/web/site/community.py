@@ -18,7 +18,7 @@ NEWS_SECONDS = 2
 async def home(page: Page) -> web.Response:
     """Also the master page, where clients find the scheduler. So it answers while the database is away."""
     items = []
-    if not page.request.headers.get("User-Agent", "").startswith("BOINC client"):
+    if not page.is_for_client:
         with suppress(DatabaseAway):
             async with page.connected(NEWS_SECONDS) as connection:
                 items = await news.latest_news(connection, NEWS_AT_HOME + 1)

@@ -114,6 +114,10 @@ class Page(Call):
         """Without asking the database, so it may have ended."""
         return self._cookie.isalnum()
 
+    @property
+    def is_for_client(self) -> bool:
+        return self.request.headers.get("User-Agent", "").startswith("BOINC client")
+
     async def find_visitor(self) -> asyncpg.Record | None:
         if self.has_session:
             async with self.connected() as connection:
@@ -149,11 +153,11 @@ class Page(Call):
 
     def render(self, template: str, **values: Any) -> web.Response:
         text = _TEMPLATES.get_template(f"{template}.html").render(values, page=self)
-        return self._response(self.status, text.encode(errors="replace"))
+        return self.response(self.status, text.encode(errors="replace"))
 
     def redirect(self, target: str, **query: object) -> web.Response:
         """All pages are in one folder, so a relative address holds under any path that a proxy adds."""
-        response = self._response(HTTPStatus.SEE_OTHER, b"")
+        response = self.response(HTTPStatus.SEE_OTHER, b"")
         response.headers["Location"] = f"{target}?{urlencode(query)}" if query else target
         return response
 
@@ -161,7 +165,7 @@ class Page(Call):
         self.status, self.error = status, sentence(text)
         return self.render("problem")
 
-    def _response(self, status: int, body: bytes) -> web.Response:
+    def response(self, status: int, body: bytes) -> web.Response:
         response = web.Response(
             body=body, status=status, content_type="text/html", charset="utf-8", headers=HEADERS
         )
@@ -176,6 +180,24 @@ class Page(Call):
 
 
 View = Callable[[Page], Awaitable[web.StreamResponse]]
+
+
+def cached(show: Callable[[Page], Awaitable[web.Response]]) -> View:
+    """For a page that has no form, and nothing of its visitor."""
+
+    async def view(page: Page) -> web.Response:
+        cache, request = page.services.page_cache, page.request
+        key = secret_digest(
+            f"{page.has_session} {page.is_for_client} {request.raw_path} {request.headers.get('Host')}"
+        )
+        if body := cache.get(key, page.now):
+            return page.response(HTTPStatus.OK, body)
+        response = await show(page)
+        if isinstance(response.body, bytes):
+            cache.put(key, response.body, page.now)
+        return response
+
+    return view
 
 
 def page_handler(show: View, act: View | None = None, *, is_private: bool = False) -> Handler:
