@@ -12,7 +12,7 @@ _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 
 @asynccontextmanager
 async def open_page(**options):
-    """Takes the options of Playwright's `new_page`."""
+    """Takes the options of Playwright's `new_context`."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         assert not os.environ.get("MUSTERD_REQUIRE_TOOLS"), "chromium is not installed"
@@ -21,7 +21,7 @@ async def open_page(**options):
         async_playwright() as playwright,
         await playwright.chromium.launch(executable_path=chromium, args=_FLAGS) as browser,
     ):
-        page = await browser.new_page(**options)
+        page = await (await browser.new_context(**options)).new_page()
         page.set_default_timeout(60_000)
         yield page
 

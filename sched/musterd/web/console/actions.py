@@ -197,7 +197,7 @@ ACTIONS = [
         "batch",
         "cancel",
         _cancel,
-        "Its jobs that have not ended never will run. " + _DEPENDANTS.format("them"),
+        "Its unfinished jobs will never run. " + _DEPENDANTS.format("them"),
     ),
     *(
         Action(kind, verb, run)
