@@ -1,11 +1,13 @@
 """The causes that `explain`, `jobs` and `queue list` give, and that volunteers read."""
 
+import re
 import time
 
 import pytest
 
 from musterd.accounts import admin, bans
 from musterd.accounts.users import erase_account
+from musterd.diagnostics import known_hosts
 from musterd.model.jobs import Target
 from musterd.model.tasks import Outcome
 from tests.support.catalog import add_app, add_jobs
@@ -148,6 +150,35 @@ async def test_a_job_with_one_users_result_that_has_failed_for_the_other(connect
     text = await comment(musterd, job_id)
     assert text.startswith("no known host can take it: ") and "the user has had a task of it" in text
     assert "it has failed for the host (1 host)" in text
+
+
+async def test_many_hosts_are_asked_and_a_sample_is_called_one(
+    connection, site, backend, musterd, monkeypatch
+):
+    backend.now = site.now
+    await backend.add_hosts(30)  # which have no free disk space
+    [job_id] = await add_jobs(connection, await add_app(connection))
+    assert re.fullmatch(r"no known host can take it: .* disk .* \(30 hosts\)", await comment(musterd, job_id))
+    await known_host(site)
+    assert "no server is running" in await comment(musterd, job_id)
+    monkeypatch.setattr(known_hosts, "MAX_HOSTS", 28)
+    assert re.fullmatch(r"none of a sample of 28 hosts can .* \(28 hosts\)", await comment(musterd, job_id))
+
+
+async def test_a_job_that_waits_for_others(connection, site, musterd):
+    host, _ = await known_host(site), await add_jobs(connection, await add_app(connection), name="first")
+    await add_app(connection, "next")
+    await musterd("submit", "next", "--name", "second", "--after", "first")
+    assert (await comment(musterd, 2)).startswith("waiting for batch 1 (first)")
+    assert "waiting for other jobs (1 job)" in (await musterd("explain", "--host", host.id)).out
+    await musterd("hold", 2)
+    assert await comment(musterd, 2) == "held until it is released"
+
+
+async def test_a_mistake_in_the_plan_classes_gives_no_guess(project, connection, site, musterd):
+    _, [job_id] = await known_host(site), await add_jobs(connection, await add_app(connection))
+    (project.folder / "plan_class_spec.xml").write_text("<plan_class><name>x</name></plan_class>")
+    assert "plan_class_spec.xml has a mistake" in await comment(musterd, job_id)
 
 
 async def test_a_replica_that_needs_another_user(connection, site, musterd):

@@ -326,6 +326,22 @@ async def test_queues_that_start_nothing_and_a_mistake_in_a_policy_file(site, db
     ]
 
 
+async def test_a_batch_draws_its_campaign(site, db, module_cli):
+    await (await new_host(site.server, db, "stages@example.org")).call()
+    first, _ = await add_batch(db, site, 2, "first")
+    module_cli("submit", "sieve", "--name", "middle", "--after", "first")
+    module_cli("submit", "sieve", "--name", "last", "--after", "first", "--after", "middle")
+    page = lxml.html.fromstring((await fetch(f"{site.url}batches/{first + 1}", site.token)).text)
+    rows = [[" ".join(place.text_content().split()) for place in row] for row in page.find_class("stages")]
+    assert rows == [
+        [f"first #{first} 0 of 2"],
+        [f"middle #{first + 1} after #{first} 0 of 1 blocked", ""],  # and the link that passes it
+        [f"last #{first + 2} after #{first}, after #{first + 1} 0 of 1 blocked"],
+    ]
+    assert page.xpath("//*[@id='stages']//*[@aria-current]/@title") == ["middle"]
+    assert f"Waiting for batch {first} (first)" in page.get_element_by_id("why").text
+
+
 GAPS = """() => Object.values(Chart.instances).map(({data: {datasets: [{data}]}}) =>
     data.slice(1, -1).filter((point, n) =>
         point.y === null && data[n].y !== null && data[n + 2].x - point.x > 3000).length)"""
@@ -344,13 +360,12 @@ async def test_pages_say_when_the_server_hangs_or_is_gone_and_recover(project, c
             pages = [page, *others.values()]
 
             await expect(others["batches/1"].locator("h1")).to_have_text("Not Found")
-            await (
-                page.get_by_text("Jobs waiting").locator("..").press("Shift")
-            )  # a key makes its focus visible
+            link = page.get_by_role("link", name="Jobs waiting")
+            await link.press("Shift")  # a key makes its focus visible
             await add_jobs(connection, app, 3, name="late")
             await (await new_host(server, connection, "a@example.org", domain_name="den")).call()
             await expect(page.locator("#waiting")).to_have_text("3")
-            await expect(page.get_by_text("Jobs waiting").locator("..")).to_be_focused()
+            await expect(link).to_be_focused()
             for path, text in ("batches/1", "late_2"), ("jobs", "late_2"), ("hosts", "den"):
                 await expect(others[path].locator("main")).to_contain_text(text)
 
@@ -368,15 +383,16 @@ async def test_pages_say_when_the_server_hangs_or_is_gone_and_recover(project, c
             server.stop()
             for each in pages:
                 await expect(each.locator("#connection")).to_contain_text("server does not answer")
-            await expect(page.locator("[data-key=requests] b")).to_have_text("\N{EN DASH}")
+            for key in "requests", "waiting":  # the lines end where the figures do
+                await expect(page.locator(f"[data-key={key}] b")).to_have_text("\N{EN DASH}")
             serve("--no-backend", "--port", server.port, maintenance=True)
             for each in pages:
                 await expect(each.locator("#notices")).to_contain_text("in maintenance")
                 await expect(each.locator("#connection")).to_be_hidden()
 
             async def has_gaps():
-                requests, _, _, backlog = await page.evaluate(GAPS)
-                return requests >= 1 and backlog >= 1
+                requests, tasks, *_ = await page.evaluate(GAPS)
+                return requests >= 1 and tasks >= 1
 
             await eventually(has_gaps)
 
