@@ -20,7 +20,6 @@ from musterd.server.context import ProcessContext
 from musterd.server.http import acceptor, limits
 from musterd.synthetic.replies import parse_reply
 from musterd.transfers import pace
-from musterd.web.routes import uploads
 from musterd_ext.slots import SlotArray
 from tests.support.catalog import add_app, add_jobs
 from tests.support.commands import wait_for
@@ -58,7 +57,7 @@ async def impatient_port(project, tmp_path, monkeypatch):
     """A worker in this process. For its bare sockets 0.03 s stand for 5; other time-outs are short."""
     monkeypatch.setattr(acceptor, "SWEEP_SECONDS", 0.03)
     monkeypatch.setattr(worker, "KEEP_ALIVE_SECONDS", 2)
-    monkeypatch.setattr(uploads, "HEADER_SECONDS", 2)
+    monkeypatch.setattr("musterd.transfers.upload_body.HEADER_SECONDS", 2)
     monkeypatch.setattr(limits, "STALL_SECONDS", 1)
     monkeypatch.setattr(worker.gc, "freeze", lambda: None)
     SlotArray.create(tmp_path / "slots", 10)

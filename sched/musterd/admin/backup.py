@@ -22,11 +22,15 @@ from musterd.files.deletion_lock import deletions_paused
 from musterd.files.store import KEPT_FOLDERS
 from musterd.files.upload_rows import expect_unlisted_files
 from musterd.fsync import sync_folder
+from musterd.host_files.transfers import cancel_deletions
 from musterd.project.folder import SETTINGS_FILE, Project
 from musterd.text_files import read_text
 
 JOB_ID_GAP = 10**9
-"""Storage may hold outputs of jobs that came after the backup. No new job may get one of their ids."""
+"""Storage may hold outputs of jobs that came after the backup. No new job may get one of their ids.
+
+The same goes for transfers.
+"""
 BATCH_ID_GAP = 10**6
 """Likewise for batches, whose ids scripts remember."""
 
@@ -95,9 +99,9 @@ async def restore(backup: Path, destination: Path, on_file: OnFile = lambda: Non
             )
             async with connect_to(server.dsn) as connection:
                 gaps = (time.time() - _START_OF_2026) / _GAP_SECONDS
-                await connection.executemany(
-                    _SKIP_IDS, [("job", JOB_ID_GAP, gaps), ("batch", BATCH_ID_GAP, gaps)]
-                )
+                tables = {"job": JOB_ID_GAP, "batch": BATCH_ID_GAP, "host_transfer": JOB_ID_GAP}
+                await connection.executemany(_SKIP_IDS, [(*each, gaps) for each in tables.items()])
+                await cancel_deletions(connection, time.time())
                 await expect_unlisted_files(connection)  # those uploaded after the dump
                 await connection.execute("ANALYZE")
 

@@ -113,10 +113,12 @@ _RULES = {
         ), lists AS (
             SELECT inputs, 1 AS jobs FROM users WHERE inputs IS NOT NULL UNION ALL
             SELECT definition -> 'inputs', count(*) FROM users JOIN job_spec ON id = spec_id GROUP BY id
-        ), needed AS (
-            SELECT file ->> 'name' AS name, sum(jobs) AS jobs FROM lists, jsonb_array_elements(inputs) file
-            WHERE NOT file ? 'urls' AND NOT file ->> 'name' ^@ '{OWN_PREFIX}' GROUP BY 1
-        )
+        ), holds AS (
+            SELECT (file ->> 'name') COLLATE "C" AS name, jobs FROM lists, jsonb_array_elements(inputs) file
+            WHERE NOT file ? 'urls' AND NOT file ->> 'name' ^@ '{OWN_PREFIX}'
+            UNION ALL SELECT source, 1 FROM host_transfer WHERE source <> ''
+            UNION ALL SELECT 'in_' || digest, 1 FROM archive_chunk WHERE on_server
+        ), needed AS (SELECT name, sum(jobs) AS jobs FROM holds GROUP BY 1)
         SELECT name FROM needed FULL JOIN input_file USING (name)
         WHERE coalesce(jobs, 0) <> coalesce(uses, 0) AND (jobs > 0 OR name LIKE 'in\\_%')""",
     "the small input is in use, but missing or changed": f"""

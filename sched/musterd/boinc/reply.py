@@ -8,11 +8,13 @@ from msgspec import Struct
 from musterd.boinc.host_state import HostState, md5_hex
 from musterd.boinc.links import render_links
 from musterd.boinc.signing import certifier
+from musterd.boinc.transfers import render_transfers
 from musterd.boinc.workunits import DispatchJob, flag
 from musterd.boinc.xml_text import MESSAGE_LIMIT, element, escape
 from musterd.clock import DAY
 from musterd.model.apps import App, AppVersion
 from musterd.model.messages import Cause, Message
+from musterd.model.transfers import Transfer
 from musterd.settings import Settings
 from musterd_ext.reply_parts import MASTER_URL, acks, file_infos, file_refs, identity, task_elements
 
@@ -114,6 +116,7 @@ class Reply(Struct, gc=False):
     code_sign_key: str = ""
     code_sign_key_signature: str = ""
     acks_trickles: bool = False
+    transfers: Sequence[Transfer] = ()
     has_links: bool = False
     """Clients keep the project's links and feed, so one reply a day has them."""
 
@@ -165,6 +168,8 @@ class ReplyWriter:
         if reply.host is not None:
             self._write_host(out, reply, reply.host)
             _write_instructions(out, reply, client_version)
+            if reply.transfers:
+                out.append(render_transfers(reply.transfers, self._certify).replace(MASTER_URL, master_url))
             if reply.has_links:
                 out.append(self._links.replace(MASTER_URL, master_url))
         if not reply.tasks:

@@ -19,13 +19,13 @@ LimitOption = Annotated[int, typer.Option(min=1, max=1_000_000, help="The most r
 def print_page(rows: Sequence[dict[str, Any]], as_json: bool, limit: int, *, time_column: str = "") -> None:
     """JSON keeps a time as Unix seconds; the table spells it out."""
     if time_column and not as_json:
-        rows = [row | {time_column: _moment(row[time_column])} for row in rows]
+        rows = [row | {time_column: moment(row[time_column])} for row in rows]
     print_listing(rows, as_json)
     if len(rows) == limit:
         print(f"There may be more: go on with --after {rows[-1]['id']}", file=sys.stderr)
 
 
-def _moment(seconds: float | None) -> str | None:
+def moment(seconds: float | None) -> str | None:
     if seconds is None or not 0 < seconds < 2**37:
         return None
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -86,10 +86,10 @@ def measure_capacity(
     if busy > 0 and idle > 0:
         memory *= min(1.0, max(busy, idle) / 100)
     speed = min(host.p_fpops, host_stats.top_speed) if host.p_fpops >= 1 else host_stats.median_speed
-    return Capacity(demands, cpus, gpus, speed, memory, _free_disk(request, preferences, settings))
+    return Capacity(demands, cpus, gpus, speed, memory, free_disk(request, preferences, settings))
 
 
-def _free_disk(request: SchedulerRequest, preferences: Preferences, settings: DispatchSettings) -> float:
+def free_disk(request: SchedulerRequest, preferences: Preferences, settings: DispatchSettings) -> float:
     host, used = request.host_info, request.disk_usage.d_boinc_used_total
     free = host.d_free - _GB * max(preferences.disk_min_free_gb, settings.default_disk_min_free_gb)
     if used > 0 and preferences.disk_max_used_pct > 0:

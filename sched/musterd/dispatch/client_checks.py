@@ -3,6 +3,7 @@
 from musterd.boinc.request import SchedulerRequest
 from musterd.clock import DAY, HOUR
 from musterd.model.messages import Cause, Message
+from musterd.model.transfers import CHUNK_PREFIX
 from musterd.model.version_numbers import dotted, with_release
 from musterd.settings.dispatch import DispatchSettings
 from musterd.settings.patterns import Pattern
@@ -34,7 +35,7 @@ class ClientChecks:
     def files_to_delete(self, request: SchedulerRequest) -> list[str]:
         if not self._unwanted_files:
             return []
-        names = (file.name for file in request.sticky_files)
+        names = (file.name for file in request.sticky_files if not file.name.startswith(CHUNK_PREFIX))
         return [name for name in names if any(pattern.occurs_in(name) for pattern in self._unwanted_files)]
 
     def _refusal(self, request: SchedulerRequest) -> str:

@@ -18,6 +18,7 @@ from musterd.db.row_locks import Locked, locked_jobs, without_waiting
 from musterd.db.sessions import was_rolled_back
 from musterd.dispatch.capacity import asks_for_work
 from musterd.dispatch.decide import Decision, Dispatcher
+from musterd.host_files.exchange import add_to_reply, exchange_files
 from musterd.model.messages import Message
 from musterd.project.folder import Project
 from musterd.project.keys import Keys
@@ -119,6 +120,10 @@ class BatchRunner:
                 await find_more_targeted(
                     connection, self.dispatcher, self._extras, rpc.request, host, self._clock()
                 )
+        exchanges = {}
+        if self._catalog.watches_hosts:
+            asking = [(rpc.request, host) for rpc, host, _ in known]
+            exchanges = await exchange_files(connection, asking, self._settings, self._clock())
         decided = self._decide(known, outcomes)
         try:
             if decided:
@@ -129,6 +134,9 @@ class BatchRunner:
             for _, decision in decided:
                 if decision.handles:
                     self._slots.drop(decision.handles.values())
+            for _, decision in decided if exchanges else ():
+                if decision.host.id in exchanges:
+                    add_to_reply(decision.reply, exchanges[decision.host.id])
 
     def _decide(
         self, known: list[tuple[Rpc, HostState, bool]], outcomes: Outcomes

@@ -29,6 +29,7 @@ FROM host_description d ORDER BY host_id DESC LIMIT 1000
 _BESIDE_THE_SLOTS = """
 SELECT EXISTS (SELECT FROM open_job WHERE unsent > 0 AND NOT held AND target IS NOT NULL)
     OR EXISTS (SELECT FROM trickle_down) OR EXISTS (SELECT FROM host WHERE node)
+    OR EXISTS (SELECT FROM host_storage)
 """
 
 log = logging.getLogger(__name__)
@@ -58,6 +59,8 @@ class CatalogCache:
 
     def __init__(self, project: Project) -> None:
         self.catalog = Catalog((), (), PlanClasses.builtin())
+        self.watches_hosts = False
+        """Whether any host's list of files is kept."""
         self._size_classes = project.settings.dispatch.size_classes
         self._may_skip = project.settings.dispatch.nowork_skip or project.settings.dispatch.dont_send_jobs
         self._path = project.folder / PLAN_CLASS_FILE
@@ -82,6 +85,7 @@ class CatalogCache:
                 await load_apps(connection), versions, plan_classes, self.catalog.host_stats
             )
             self.catalog.takes_uploads = not await list_faults(connection)
+            self.watches_hosts = await connection.fetchval("SELECT EXISTS (SELECT FROM host_storage)")
             self._queues = list((await load_queues(connection)).values())
             self._mark_queues(now)
             self._revision = revision

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Sequence
 from random import Random
 
+from musterd.archive.upkeep import ArchiveTask
 from musterd.background import BackendContext, BackgroundTask, run_forever
 from musterd.cluster.cycle_task import ClusterTask
 from musterd.community.leaders import LeaderBoardTask
@@ -14,6 +15,7 @@ from musterd.db.connections import open_pool
 from musterd.files.open import open_files
 from musterd.graphs.collect import CollectTask
 from musterd.graphs.follow import GraphTask
+from musterd.host_files.clean_up import TransferTask
 from musterd.jobs.priority import PriorityTask
 from musterd.monitoring.statistics_export import StatisticsTask
 from musterd.results.acceleration import AccelerationTask
@@ -40,6 +42,8 @@ BACKGROUND_TASKS: tuple[type[BackgroundTask], ...] = (
     CleanUpTask,
     StatisticsTask,
     LeaderBoardTask,
+    TransferTask,
+    ArchiveTask,
 )
 EXTRA_TASKS: tuple[type[BackgroundTask], ...] = (ReportTask, FileDeletionTask)
 """For a machine's further backends. The others take little time, or run a set number of processes."""

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from musterd.errors import MusterdError
+from musterd.settings.archive import ArchiveSettings
 from musterd.settings.dispatch import DispatchSettings
 from musterd.settings.lifecycle import LifecycleSettings
 from musterd.settings.monitoring import MonitoringSettings
@@ -20,6 +21,7 @@ class Settings(Struct, frozen=True):
     queues: QueueSettings = QueueSettings()
     monitoring: MonitoringSettings = MonitoringSettings()
     volunteers: VolunteerSettings = VolunteerSettings()
+    archive: ArchiveSettings = ArchiveSettings()
 
     def __post_init__(self) -> None:
         if self.volunteers.smtp_host and not (self.volunteers.mail_from and self.server.master_url):

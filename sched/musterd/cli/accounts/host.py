@@ -9,6 +9,7 @@ import typer
 from musterd.accounts import admin, bans
 from musterd.accounts.revoke_credit import revoke_host_credit
 from musterd.boinc.preferences import checked_venue
+from musterd.cli import host_files
 from musterd.cli.arguments import HostArgument
 from musterd.cli.common import JsonOption, in_project, open_project, printable, with_connection
 from musterd.cli.listing import PAGE, AfterOption, LimitOption, print_page
@@ -20,6 +21,7 @@ from musterd.results.release_tasks import release_tasks
 from musterd.results.trust import list_unchecked
 
 command = typer.Typer(help="See and manage volunteers' computers.", no_args_is_help=True)
+command.add_typer(host_files.commands)
 
 
 class LogKind(StrEnum):

@@ -4,7 +4,8 @@ import asyncio
 import hashlib
 import hmac
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+import re
+from collections.abc import AsyncIterator, Callable
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -18,17 +19,14 @@ from musterd.transfers.commit_uploads import Outcome
 from musterd.transfers.imported_names import OldUpload, find_old_upload
 from musterd.transfers.send_file import log_storage_error
 from musterd.transfers.stream_upload import in_upload_thread, receive_file
+from musterd.transfers.upload_body import Body, read_file, read_header
+from musterd.web.host_uploads import serve_transfer
 from musterd.web.services import SERVICES, DatabaseAway, Services
 
 routes = web.RouteTableDef()
 log = logging.getLogger(__name__)
 
-HEADER_SECONDS = 60
-IDLE_SECONDS = 120
-
-Body = Callable[[float], Awaitable[bytes]]
-"""Gives the next bytes, or none at the end. Raises OSError if it is cut, or at the loop's time given."""
-
+_TRANSFER = re.compile("[0-9]{1,18}")
 _TRANSIENT: dict[type[Exception], str] = {
     UploadBusy: "another upload of this file is under way",
     UploadGap: "the upload starts beyond the bytes that the project holds",
@@ -45,7 +43,9 @@ async def file_upload_handler(request: web.Request) -> web.Response:
         except (HttpProcessingError, web.RequestPayloadError) as error:
             raise ConnectionError from error
 
-    return web.Response(body=await answer_upload(request.app[SERVICES], body), content_type="text/plain")
+    transfer = _TRANSFER.fullmatch(request.query.get("transfer", ""))
+    reply = await answer_upload(request.app[SERVICES], body, int(transfer[0]) if transfer else None)
+    return web.Response(body=reply, content_type="text/plain")
 
 
 def take_small_upload(services: Services, body: bytes, respond: Callable[[bytes], object]) -> bool:
@@ -73,8 +73,10 @@ def take_small_upload(services: Services, body: bytes, respond: Callable[[bytes]
     return True
 
 
-async def answer_upload(services: Services, body: Body) -> bytes:
+async def answer_upload(services: Services, body: Body, transfer_id: int | None = None) -> bytes:
     try:
+        if transfer_id is not None:
+            return await serve_transfer(services, transfer_id, body)
         return await _serve(services, body)
     except (UploadRefused, OSError, TooManyVersions, UploadBusy, UploadGap, DatabaseAway) as error:
         return _refusal(error)
@@ -94,7 +96,7 @@ def _refusal(error: Exception) -> bytes:
 
 
 async def _serve(services: Services, body: Body) -> bytes:
-    text, first_bytes = await _read_header(body)
+    text, first_bytes = await read_header(body)
     old = await _old_upload(services, text)
     known = UploadName(b"", old.task, old.job_id, old.replica, old.number) if old else None
     header = wire.parse_header(text, known)
@@ -102,7 +104,7 @@ async def _serve(services: Services, body: Body) -> bytes:
         return wire.size_reply(await _held_bytes(services, header.name, old))
     if not _may_upload(services, header, old):
         raise UploadRefused("the upload certificate is not valid", permanent=True)
-    chunks = _read_file(body, first_bytes, header.nbytes - header.offset)
+    chunks = read_file(body, first_bytes, header.nbytes - header.offset)
     try:
         if header.nbytes <= SMALL_BYTES and not header.offset:
             row = _small_upload(header.name, b"".join([chunk async for chunk in chunks]))
@@ -182,43 +184,9 @@ def _wrong_md5(header: UploadHeader) -> UploadRefused:
     return UploadRefused("the file does not match its MD5", permanent=header.offset == 0)
 
 
-async def _read_header(body: Body) -> tuple[bytes, bytes]:
-    deadline = asyncio.get_running_loop().time() + HEADER_SECONDS
-    text = b""
-    while len(text) <= wire.MAX_HEADER_BYTES and (chunk := await _read(body, deadline)):
-        text += chunk
-        if parts := wire.split_header(text):
-            return parts
-    return text, b""
-
-
-async def _read_file(body: Body, first_bytes: bytes, missing: int) -> AsyncIterator[bytes]:
-    """Yields exactly `missing` bytes, or raises."""
-    loop = asyncio.get_running_loop()
-    while chunk := first_bytes or await _read(body, loop.time() + IDLE_SECONDS):
-        first_bytes = b""
-        missing -= len(chunk)
-        if missing < 0:
-            raise UploadRefused("the upload is longer than its header says", permanent=True)
-        yield chunk
-    if missing:
-        raise _cut_short()
-
-
-async def _read(body: Body, deadline: float) -> bytes:
-    try:
-        return await body(deadline)
-    except OSError:
-        raise _cut_short() from None
-
-
 def _output_key(name: UploadName) -> OutputKey:
     return OutputKey(name.job_id, name.replica, name.number)
 
 
 def _not_running() -> UploadRefused:
     return UploadRefused("this file's task is no longer in progress", permanent=True)
-
-
-def _cut_short() -> UploadRefused:
-    return UploadRefused("the upload was cut short", permanent=False)

@@ -1,0 +1,1 @@
+"""The archive: encrypted, erasure-coded files on volunteers' disks."""

@@ -1,0 +1,77 @@
+"""Expires transfers, and frees what they held once they have ended."""
+
+import asyncio
+from collections import Counter
+
+from musterd.background import BackgroundTask
+from musterd.clock import DAY, HOUR
+from musterd.files.input_uses import drop_uses
+from musterd.host_files.transfers import ENDED, upload_key
+from musterd.model.transfers import Kind, State
+
+KEPT = 30 * DAY
+"""An ended transfer, the file that it fetched, and the list of a host's files that nobody has asked for."""
+BATCH = 1000
+SILENT = "the host did not call in time"
+UNFINISHED = "the host did not finish it in time"
+
+_DUE = f"SELECT id FROM host_transfer WHERE due_at <= $1 AND {{}} ORDER BY due_at LIMIT {BATCH}"
+_EXPIRE = f"""
+UPDATE host_transfer SET {ENDED}, state = '{State.FAILED}',
+    reason = CASE state WHEN '{State.WAITING}' THEN '{SILENT}' ELSE '{UNFINISHED}' END
+WHERE id IN ({_DUE.format("ended_at IS NULL")} FOR UPDATE SKIP LOCKED)
+"""
+_RELEASE = f"""
+WITH due AS (
+    SELECT id, source FROM host_transfer
+    WHERE id IN ({_DUE.format("ended_at IS NOT NULL AND source <> ''")}) AND source <> '' FOR UPDATE
+) UPDATE host_transfer t SET source = '' FROM due WHERE t.id = due.id RETURNING due.source
+"""
+_ENDED = f"""
+SELECT id, kind, ended_at <= $1::float8 - {KEPT} AS is_old, version FROM host_transfer
+WHERE id IN ({_DUE.format("ended_at IS NOT NULL AND source = ''")})
+"""
+_STOP_WATCHING = """
+WITH unwatched AS (
+    DELETE FROM host_storage s WHERE asked_at < $1
+      AND NOT EXISTS (SELECT FROM host_transfer t WHERE t.host_id = s.host_id)
+      AND NOT EXISTS (
+          SELECT FROM host_file f JOIN archive_chunk c ON c.digest = substr(name, 5)
+          WHERE f.host_id = s.host_id
+      ) AND distrusted_until < $1
+    RETURNING host_id
+) DELETE FROM host_file WHERE host_id IN (TABLE unwatched)
+"""
+
+
+class TransferTask(BackgroundTask):
+    _swept_at = float("-inf")
+
+    def next_due(self) -> str:
+        return "SELECT min(due_at) FROM host_transfer"
+
+    async def step(self) -> float:
+        now = self.backend.clock()
+        async with self.backend.connection() as connection:
+            await connection.execute(_EXPIRE, now)
+            async with connection.transaction():
+                if released := Counter(row[0] for row in await connection.fetch(_RELEASE, now)):
+                    await drop_uses(connection, released, now)
+            rows = await connection.fetch(_ENDED, now)
+        unwanted = [
+            upload_key(row["id"])
+            for row in rows
+            if row["kind"] == Kind.GET and (row["is_old"] or row["version"] is None)
+        ]
+        if unwanted:
+            await asyncio.to_thread(self.backend.files.delete_outputs, unwanted)
+        async with self.backend.connection() as connection:
+            if rows:
+                old = [row["id"] for row in rows if row["is_old"]]
+                await connection.execute("DELETE FROM host_transfer WHERE id = ANY ($1)", old)
+                postpone = f"UPDATE host_transfer SET due_at = ended_at + {KEPT} WHERE id = ANY ($1)"
+                await connection.execute(postpone, [row["id"] for row in rows])
+            if now - self._swept_at > HOUR:
+                self._swept_at = now
+                await connection.execute(_STOP_WATCHING, now - KEPT)
+        return 0.0 if len(rows) == BATCH else 1.0
