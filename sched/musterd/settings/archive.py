@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from musterd.settings.kinds import Amount
 
-Days = Annotated[float, Meta(gt=0, le=3650)]
+Days = Annotated[float, Meta(ge=0.001, le=3650)]
 
 
 class ArchiveSettings(Struct, frozen=True, kw_only=True):
