@@ -89,22 +89,26 @@ async def ask_hosts(
     """Why no host would take it, for each job that none would. They all have this `target`."""
     most = max(_PAGE, min(MAX_HOSTS, MAX_CHECKS // len(questions)))
     query = _ACTIVE.format(whose=_WHOSE[target and target[0]])
-    rows = await connection.fetch(query, now - ACTIVE_HOST_SECONDS, most + 1, *(target or ())[1:])
-    if not rows:
-        text = f"{'its target has not' if target else 'no host has'} called in the last 24 hours"
-        return dict.fromkeys(questions, Wait(text, "no host"))
     # A host that has just called is asked as it will be a little later.
     settings = replace(settings, min_sendwork_interval=0.0)
     dispatcher = Dispatcher(settings, catalog, SlotArray.private(1), random.Random(0))
-    host_ids, left = [row[0] for row in rows[:most]], list(questions)
-    for start in range(0, len(host_ids), _PAGE):
-        page = host_ids[start : start + _PAGE]
-        requests = await load_descriptions(connection, page)
-        for host in (await read_hosts(connection, page)).hosts.values():
-            _ask(dispatcher, requests.get(host.id), host, left, now)
-            if not (left := [question for question in left if not question.is_taken]):
-                return {}
-    if len(rows) > most:
+    known, asked, left = set[int](), set[int](), list(questions)
+    for limit in _PAGE, most + 1:  # active hosts may be slow to find, and the first few usually do
+        rows = await connection.fetch(query, now - ACTIVE_HOST_SECONDS, limit, *(target or ())[1:])
+        known.update(row[0] for row in rows)
+        while page := sorted(known - asked)[: min(_PAGE, most - len(asked))]:
+            asked.update(page)
+            requests = await load_descriptions(connection, page)
+            for host in (await read_hosts(connection, page)).hosts.values():
+                _ask(dispatcher, requests.get(host.id), host, left, now)
+                if not (left := [question for question in left if not question.is_taken]):
+                    return {}
+        if len(rows) < limit:
+            break
+    if not known:
+        text = f"{'its target has not' if target else 'no host has'} called in the last 24 hours"
+        return dict.fromkeys(questions, Wait(text, "no host"))
+    if known != asked:
         return {
             each: Wait(_summary(each.reasons, f"none of a sample of {most} hosts can").text) for each in left
         }
