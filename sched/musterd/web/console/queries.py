@@ -166,7 +166,7 @@ async def search(connection: Connection, text: str, owner: str | None) -> list[t
     A number may be written as the pages write it: `#3` or `name #3` for a batch, or `host 7`.
     """
     names = job_names_of(text) if text.rpartition("_")[2].isdigit() else []
-    ids = dict.fromkeys(("job", "batch", "host", "user"), as_id(text))
+    ids: dict[str, int | None] = dict.fromkeys(("job", "batch", "host", "user"), as_id(text))
     if match := _NUMBERED.fullmatch(text):
         ids[(match[1] or "batch").lower()] = as_id(match[3])
     rows = await connection.fetch(
