@@ -53,7 +53,7 @@ def import_image(name, programs, folders=(), command=None):
                 archive.add(
                     path, filter=lambda one: None if re.search("/config-|sitecustom", one.name) else one
                 )
-        podman("import", "--quiet", *(["--change", f"CMD={command}"] if command else []), file.name, name)
+        podman("import", "--quiet", *(["--change", f"CMD {command}"] if command else []), file.name, name)
 
 
 def images():

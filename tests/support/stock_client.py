@@ -105,14 +105,21 @@ class StockClient:
         )
         (program.parent / "app_info.xml").write_text(elements(app_info="\n" + info))
 
-    def start(self):
-        """Returns at once. May be called again after `stop`."""
+    def start(self, hidden=("docker", "podman")):
+        """Returns at once. May be called again after `stop`.
+
+        An 8.2 client has each container engine that is not `hidden` pull an image and run it.
+        """
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self._port = probe.getsockname()[1]
         self._log_start = len(self.log)
         flags = ["--allow_multiple_clients", "--gui_rpc_port", str(self._port)]
         direct = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+        (self.folder / "hidden").mkdir(exist_ok=True)
+        for name in set(hidden) - set(os.listdir(self.folder / "hidden")):
+            (self.folder / "hidden" / name).symlink_to(shutil.which("false"))
+        direct["PATH"] = f"{self.folder / 'hidden'}:{direct['PATH']}"
         with open(self.folder / "client.log", "ab") as log:
             self.process = subprocess.Popen(
                 ["boinc", "--dir", self.folder, *flags], stdout=log, stderr=log, env=direct, cwd=self.folder
