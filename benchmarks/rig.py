@@ -83,18 +83,19 @@ class Rig:
 
         return self.run(add)
 
-    def submit(self, app: App, count: int, **fields: Any) -> None:
+    def submit(self, app: App, count: int, name: str = "", **fields: Any) -> None:
         usual = {"inputs": (self.input,), "outputs": app.outputs, "fpops": 1e11, "memory": 1e7, "disk": 1e7}
         spec = JobSpec(app_id=app.id, **usual | fields)
-        self.run(lambda connection: submit(connection, spec, copies(count), now=time.time(), name=app.name))
+        name = name or app.name
+        self.run(lambda connection: submit(connection, spec, copies(count), now=time.time(), name=name))
 
-    def _new_token(self) -> str:
+    def new_token(self) -> str:
         command = [*MUSTERD, "-C", str(self.project.folder), "token", "add", secrets.token_hex(8)]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
     def top_up(self, url: str, app: str, waiting: int) -> None:
         """Submits through the API until so many jobs wait. Each has a 1 kB input of its own, and earns 1."""
-        self._token = self._token or self._new_token()
+        self._token = self._token or self.new_token()
         with Client(url, self._token) as client:
             for _ in range(self.waiting(), waiting, BATCH):
                 jobs = (Job(inputs={"in": secrets.token_hex(512).encode()}) for _ in range(BATCH))

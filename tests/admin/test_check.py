@@ -18,6 +18,7 @@ DAMAGE = {
     "UPDATE open_job SET sent = 3 WHERE id = 2": "not those that were sent",
     "UPDATE running_task SET replica = 0": "both running and ended",
     "UPDATE open_job SET unsent = 0 WHERE id = 3": "stuck",
+    "UPDATE open_job SET unsent = 0, stage = 6 WHERE id = 3": "nothing will release",
     "UPDATE task SET verdict = 1 WHERE job_id = 2": "nothing will validate",
     "UPDATE task SET user_id = 1": "too few different users",
     "UPDATE ended_job SET canonical = 7": "too few valid tasks",

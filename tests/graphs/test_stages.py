@@ -1,9 +1,11 @@
 import pytest
 
 from musterd.clock import DAY
+from musterd.files.open import open_files
 from musterd.files.store import FileStore, OutputKey
 from musterd.jobs.dependencies import blocked_reasons, load_campaign
 from musterd.model import submission
+from musterd.model.jobs import decode_inputs
 from musterd.model.views import StageLink
 from tests.graphs.conftest import LARGE
 
@@ -126,6 +128,17 @@ async def test_a_lost_output_fails_its_dependant_but_a_full_disk_delays_it(
     assert await campaign.failures() == {
         "b_0": "depends on a_0, an output of which is missing or damaged in the storage"
     }
+
+
+@pytest.mark.slow
+async def test_a_large_output_is_passed_on_in_a_bucket(in_bucket, campaign, submit, connection):
+    files = campaign.backend.files = open_files(in_bucket)
+    await campaign.backend.restart()
+    await submit("a")
+    await submit("b", "--each", "a")
+    await campaign.finish("a_0", LARGE)
+    [file] = decode_inputs(await connection.fetchval("SELECT inputs FROM job WHERE name = 'b_0'"))
+    assert not files.is_local and files.read(file.name, 0, file.nbytes) == LARGE
 
 
 async def test_a_default_disk_grows_with_the_inputs(campaign, submit, stored_jobs, monkeypatch):

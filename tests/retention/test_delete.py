@@ -74,3 +74,8 @@ async def test_the_commands_lose_nothing_unasked(musterd, backend, connection, t
         if app:
             await musterd("app", "delete", app)
     assert await rows_left(connection, f"{TABLES} app app_version line host_version version_record") == []
+
+    # A host that has the deleted 1.00 would run it in place of a new 1.00.
+    assert "up to version 1.00" in await musterd.refused("app", "add", "old", "app.sh", "--version", "1.00")
+    await musterd("app", "add", "old", "app.sh")
+    assert await connection.fetchval("SELECT min(version_num) FROM app_version") == 101

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
-from musterd.model.apps import App, AppVersion
+from musterd.model.apps import App, AppVersion, version_text
 from musterd.model.limits import check_app, check_version
 from musterd.model.submission import VersionedApp
 
@@ -29,9 +29,20 @@ async def add_app(connection: Connection, app: App) -> App:
     return replace(app, id=await connection.fetchval(_ADD_APP, app.name, _json(app)))
 
 
+async def last_deleted_version(connection: Connection, app_id: int) -> int:
+    """The highest version number of a deleted app that had this one's name, or 0."""
+    query = "SELECT last_version FROM deleted_app JOIN app USING (name) WHERE id = $1"
+    return await connection.fetchval(query, app_id) or 0
+
+
 async def add_version(connection: Connection, version: AppVersion) -> AppVersion:
     """Returns it with its id. A version is never replaced, since hosts keep its first files."""
     check_version(version)
+    if version.version_num <= (last := await last_deleted_version(connection, version.app_id)):
+        raise MusterdError(
+            f"hosts may still have a deleted app of this name, up to version {version_text(last)}; "
+            "give a higher version number"
+        )
     key = (version.app_id, version.platform, version.version_num, version.plan_class)
     version_id = await connection.fetchval(_ADD_VERSION, *key, _json(version))
     if version_id is None:

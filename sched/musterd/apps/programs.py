@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
-from musterd.apps.catalog import add_version, load_versions
+from musterd.apps.catalog import add_version, last_deleted_version, load_versions
 from musterd.boinc import signing
 from musterd.boinc.version_folders import ProgramFile
 from musterd.db.connections import Connection
@@ -172,7 +172,8 @@ async def add_versions(
     platforms = list(dict.fromkeys(platforms))
     if not version_num:
         numbers = (version.version_num for version in known.values() if not version.pinned_only)
-        latest = max(numbers, default=_FIRST_VERSION)
+        first = max(_FIRST_VERSION, await last_deleted_version(connection, app.id) + 1)
+        latest = max(numbers, default=first)
         version_num = latest + any((latest, platform, plan_class) in known for platform in platforms)
     added = []
     for platform in platforms:

@@ -37,7 +37,7 @@ _TABLES = """team, account, consent, terms_consent, deletion, daily_credit, web_
     host, host_state, host_description, host_version, node, app, app_version,
     version_record, batch, batch_name, batch_progress, submission_key, job_spec, job, line, open_job,
     waiting_file, running_task, ended_task, task, ended_job, chore, input_file, old_upload, old_download,
-    upload, discarded_output, old_task, submitter, remote_batch"""
+    upload, discarded_output, failed_job, deleted_app, old_task, submitter, remote_batch"""
 _FOOTPRINT = """
 SELECT concat_ws(' ', (SELECT count(*) FROM account), (SELECT coalesce(sum(revision), 0) FROM host_state),
     (SELECT count(*) FROM app_version), (SELECT count(*) FROM batch))

@@ -46,10 +46,16 @@ FROM batch b LEFT JOIN batch_progress p ON p.batch_id = b.id WHERE b.id = ANY ($
 """
 _OF_APP = "SELECT id, name FROM batch WHERE app_id = $1 ORDER BY id"
 # A host's own program counts as a version with a negative id, 16 to an app.
-_DELETE_APP = """
-WITH versions AS (DELETE FROM app_version WHERE app_id = $1 RETURNING id),
-    records AS (DELETE FROM version_record WHERE version_id IN (TABLE versions) OR -version_id / 16 = $1),
-    tracks AS (DELETE FROM host_version WHERE version_id IN (TABLE versions) OR -version_id / 16 = $1),
+_OF_VERSIONS = "version_id IN (SELECT id FROM versions) OR -version_id / 16 = $1"
+_DELETE_APP = f"""
+WITH versions AS (DELETE FROM app_version WHERE app_id = $1 RETURNING id, version_num),
+    noted AS (
+        INSERT INTO deleted_app
+        SELECT name, max(version_num) FROM app, versions WHERE app.id = $1 GROUP BY name
+        ON CONFLICT (name) DO UPDATE SET last_version = excluded.last_version
+    ),
+    records AS (DELETE FROM version_record WHERE {_OF_VERSIONS}),
+    tracks AS (DELETE FROM host_version WHERE {_OF_VERSIONS}),
     classes AS (DELETE FROM line WHERE app_id = $1)
 DELETE FROM app WHERE id = $1
 """

@@ -1,4 +1,4 @@
--- Retrying a job in place, and changing the priority of a batch.
+-- Retrying a job in place, changing the priority of a batch, and deleting apps.
 
 -- Tasks before this one ended before the job was last retried, and count against none of its limits.
 ALTER TABLE job ADD first_replica integer NOT NULL DEFAULT 0;
@@ -28,3 +28,9 @@ CREATE TABLE priority_change (
 CREATE TABLE priority_revision (revision bigint NOT NULL);
 INSERT INTO priority_revision VALUES (0);
 CREATE TRIGGER announce AFTER UPDATE ON priority_revision EXECUTE FUNCTION announce_change();
+
+-- Hosts keep a version's files under its app's name and its number, so a new app of that name counts on.
+CREATE TABLE deleted_app (
+    name         text PRIMARY KEY,
+    last_version integer NOT NULL
+);
