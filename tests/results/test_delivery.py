@@ -201,7 +201,7 @@ async def test_fetch_names_whatever_is_in_its_way(batch, musterd, fetched, obsta
 async def test_two_jobs_of_one_name_do_not_overwrite_each_other(
     backend, connection, app, musterd, fetched, monkeypatch
 ):
-    monkeypatch.setattr("musterd.cli.work.fetch.refuse_shared_names", AsyncMock())  # as if one ended after it
+    monkeypatch.setattr("musterd.steering.reads.refuse_shared_names", AsyncMock())  # as if one ended after it
     [host] = await backend.add_hosts(1)
     for owner in ("ann", "bob"):
         [job] = await add_jobs(connection, app, name="j", owner=owner)
@@ -282,7 +282,7 @@ async def test_a_page_ends_where_its_small_outputs_fill_it(many, http, monkeypat
 
 async def test_a_local_error_is_no_outage(batch, client, fetched, tmp_path, monkeypatch):
     result = await to_thread(next, batch.results())
-    monkeypatch.setattr("musterd.client.time.sleep", lambda seconds: pytest.fail("it tried again"))
+    monkeypatch.setattr("time.sleep", lambda seconds: pytest.fail("it tried again"))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(MODEL) // 4, limits[1]))  # writes fail as on a full disk
     try:

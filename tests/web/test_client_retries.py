@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from musterd import MusterdError
-from musterd.client import _Connection
+from musterd.client.connection import Connection
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -30,7 +30,7 @@ def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.script, server.bodies = [], []
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        server.client = _Connection(f"http://127.0.0.1:{server.server_port}/", "token", patience=20)
+        server.client = Connection(f"http://127.0.0.1:{server.server_port}/", "token", patience=20)
         yield server
         server.shutdown()
 
@@ -65,7 +65,7 @@ def test_an_outage_is_waited_out_only_after_an_answer_and_within_the_patience(se
 def test_a_refusal_is_final_and_a_closed_client_reconnects(server, pauses):
     with pytest.raises(MusterdError, match="answered 403"):
         post(server, 403)
-    server.client.pool.clear()
+    server.client.close()
     assert (post(server, 200), pauses) == (b"whole", [])
 
 

@@ -15,6 +15,20 @@ from typer.core import TyperGroup
 from musterd.cli import common
 from musterd.errors import MusterdError
 
+REMOTE_COMMANDS = (
+    "submit",
+    "status",
+    "jobs",
+    "wait",
+    "fetch",
+    "cancel",
+    "hold",
+    "release",
+    "retry",
+    "priority",
+    "delete",
+)
+
 
 class _Commands(Mapping[str, Any]):
     """Imports a command only when it is asked for, so that each starts quickly."""
@@ -60,13 +74,27 @@ def _print_version(wanted: bool) -> None:
 
 @_app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def _root(
-    folder: Annotated[Path, typer.Option("-C", metavar="DIR", help="The project's folder.")] = Path(),
+    context: typer.Context,
+    folder: Annotated[
+        Path | None, typer.Option("-C", metavar="DIR", help="The project's folder. Default: the current one.")
+    ] = None,
+    server: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="For commands about jobs: a remote project, with MUSTERD_TOKEN."),
+    ] = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """A fast job server for BOINC projects. Try `musterd demo`."""
-    common.choose_project(folder)
+    if server is not None and folder is not None:
+        raise MusterdError("give -C for a project on this machine or --server for a remote one, not both")
+    if server is not None and context.invoked_subcommand not in REMOTE_COMMANDS:
+        raise MusterdError(
+            f"run `{context.invoked_subcommand}` on the project's machine; --server works with "
+            + ", ".join(REMOTE_COMMANDS)
+        )
+    common.choose_project(folder or Path(), server)
 
 
 def main() -> None:

@@ -27,11 +27,17 @@ SetOption = Annotated[
 ]
 
 _project_folder = Path()
+_server_url: str | None = None
 
 
-def choose_project(folder: Path) -> None:
-    global _project_folder
-    _project_folder = folder
+def choose_project(folder: Path, server: str | None = None) -> None:
+    global _project_folder, _server_url
+    _project_folder, _server_url = folder, server
+
+
+def server_url() -> str | None:
+    """The address that `--server` names."""
+    return _server_url
 
 
 def project_folder() -> Path:
@@ -51,11 +57,19 @@ def settings_or_defaults(overrides: Iterable[str]) -> Settings:
 
 def run(work: Coroutine[Any, Any, T]) -> T:
     """Runs a command's asynchronous part. Ctrl-C cancels it."""
-    import asyncpg
     import uvloop
 
-    try:
+    with database_errors():
         return uvloop.run(work)
+
+
+@contextmanager
+def database_errors() -> Iterator[None]:
+    """Turns those that a user can do something about into a `MusterdError`."""
+    import asyncpg
+
+    try:
+        yield
     except (
         asyncpg.PostgresConnectionError,
         asyncpg.OperatorInterventionError,

@@ -1,8 +1,7 @@
 """Which machines cannot store uploads. Each process keeps its own row fresh while the fault lasts."""
 
-from msgspec import Struct
-
 from musterd.db.connections import Connection
+from musterd.model.troubles import StorageFault
 
 STALE_SECONDS = 60
 """A row that is not renewed for this long belongs to a process that has died."""
@@ -18,12 +17,6 @@ _LIST = f"""
 SELECT DISTINCT ON (machine) machine, error, since FROM storage_fault
 WHERE seen_at >= {_NOW} - {STALE_SECONDS} ORDER BY machine, since
 """
-
-
-class StorageFault(Struct, frozen=True):
-    machine: str
-    error: str
-    since: float
 
 
 async def record_fault(connection: Connection, machine: str, process: str, error: str, now: float) -> None:

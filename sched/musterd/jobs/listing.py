@@ -1,18 +1,20 @@
 """Finds jobs, and describes them and their tasks for people."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
 import asyncpg
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from musterd.apps.version_names import VersionName, load_version_names
 from musterd.db.connections import Connection
 from musterd.jobs.progress import BUSY_JOBS, LAST_ID
 from musterd.jobs.wait_reasons import Wait
-from musterd.model.jobs import JobSpec, decode_inputs, decode_spec, task_name
+from musterd.model.jobs import decode_inputs, decode_spec, task_name
 from musterd.model.tasks import Ending, Outcome, Verdict, WorkKind
 from musterd.model.views import JobDetail, JobSummary, State, TaskDetail
-from musterd.queues.admission import job_args
+from musterd.queues.admission import own_args
 
 Explainer = Callable[[Connection, Sequence[int]], Awaitable[Mapping[int, Wait]]]
 """Gives jobs their comments. `diagnostics` makes one, since it has to ask the scheduler."""
@@ -55,14 +57,15 @@ WITH wanted AS (
 )
 SELECT DISTINCT ON (job_id, replica) * FROM (
     SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, verdict, remark, exit_status,
-           elapsed, cpu_time, credit, right(stderr, $2) AS stderr, name
+           elapsed, cpu_time, credit, right(stderr, $2) AS stderr, name, version_id
     FROM task JOIN wanted USING (job_id) WHERE job_id = ANY ($1) AND replica >= oldest
     UNION ALL
     SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, NULL, NULL, exit_status,
-           elapsed, cpu_time, 0, right(stderr, $2), name
+           elapsed, cpu_time, 0, right(stderr, $2), name, version_id
     FROM ended_task JOIN wanted USING (job_id) WHERE replica >= oldest
     UNION ALL
-    SELECT job_id, replica, host_id, user_id, sent_at, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, '', name
+    SELECT job_id, replica, host_id, user_id, sent_at, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, '',
+           name, version_id
     FROM running_task JOIN wanted USING (job_id) WHERE job_id = ANY ($1) AND replica >= oldest
 ) news ORDER BY job_id, replica, ended_at DESC NULLS LAST
 """
@@ -104,12 +107,16 @@ def outcome_of(job: asyncpg.Record) -> tuple[State, str]:
     return ending.state, ""
 
 
-def submitted_args(spec: JobSpec, stored: str) -> str:
-    """The job's arguments, without the launcher's word that a cluster queue put before them."""
-    return stored.removeprefix(job_args(spec, "")).lstrip()
+def provenance(task: asyncpg.Record | None, versions: Mapping[int, VersionName]) -> dict[str, Any]:
+    """The fields that say what made a task's result."""
+    if task is None or task["version_id"] is None:
+        return {}
+    return asdict(versions[task["version_id"]]) | {"host": task["host_id"], "user": task["user_id"]}
 
 
-def _summary(job: asyncpg.Record, tasks: Sequence[asyncpg.Record], comment: str) -> JobSummary:
+def _summary(
+    job: asyncpg.Record, tasks: Sequence[asyncpg.Record], comment: str, versions: Mapping[int, VersionName]
+) -> JobSummary:
     if job["canonical"] is not None:
         shown = next((task for task in tasks if task["replica"] == job["canonical"]), None)
     else:
@@ -130,6 +137,7 @@ def _summary(job: asyncpg.Record, tasks: Sequence[asyncpg.Record], comment: str)
         exit_status=shown["exit_status"] if shown else None,
         stderr=shown["stderr"] if shown else "",
         comment="; ".join(filter(None, remarks)),
+        **provenance(None if job["canonical"] is None else shown, versions),
     )
 
 
@@ -139,17 +147,23 @@ async def summarise_jobs(connection: Connection, ids: Sequence[int], explain: Ex
         tasks: dict[int, list[asyncpg.Record]] = {job_id: [] for job_id in ids}
         for task in await connection.fetch(_TASKS, ids, _STDERR_IN_SUMMARY):
             tasks[task["job_id"]].append(task)
+        versions = await load_version_names(
+            connection, (t["version_id"] for own in tasks.values() for t in own)
+        )
         comments = {job_id: wait.text for job_id, wait in (await explain(connection, ids)).items()}
-    return [_summary(job, tasks[job["id"]], comments.get(job["id"], "")) for job in jobs]
+    return [_summary(job, tasks[job["id"]], comments.get(job["id"], ""), versions) for job in jobs]
 
 
-def _history(job_name: str, tasks: Iterable[asyncpg.Record]) -> list[TaskDetail]:
-    copied = ("sent_at", "ended_at", "exit_status", "elapsed", "cpu_time", "credit", "stderr")
+async def _history(connection: Connection, job_id: int, job_name: str) -> list[TaskDetail]:
+    tasks = await connection.fetch(_TASKS, [job_id], 2**31 - 1)
+    versions = await load_version_names(connection, (task["version_id"] for task in tasks))
+    canonical = await connection.fetchval("SELECT canonical FROM ended_job WHERE job_id = $1", job_id)
+    copied = ("replica", "sent_at", "ended_at", "exit_status", "elapsed", "cpu_time", "credit", "stderr")
     return [
         TaskDetail(
             name=task["name"] or task_name(job_name, task["replica"]),
-            host=task["host_id"],
-            user=task["user_id"],
+            is_answer=task["replica"] == canonical,
+            **provenance(task, versions),
             outcome=Outcome(task["outcome"]).name.lower() if task["outcome"] else "running",
             verdict=Verdict(task["verdict"]).name.lower() if task["verdict"] else "",
             remark=task["remark"] or "",
@@ -170,8 +184,8 @@ async def describe_job(connection: Connection, job_id: int, explain: Explainer) 
     return JobDetail(
         **asdict(summaries[0]),
         **{field: getattr(spec, field) for field in shown},
-        args=submitted_args(spec, spec.args if row["args"] is None else row["args"]),
+        args=own_args(spec, spec.args if row["args"] is None else row["args"]),
         inputs=[file.open_name or file.name for file in inputs],
         outputs=[output.open_name for output in spec.outputs],
-        history=_history(summaries[0].name, await connection.fetch(_TASKS, [job_id], 2**31 - 1)),
+        history=await _history(connection, job_id, summaries[0].name),
     )

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
-
 from musterd.db.connections import Connection
 from musterd.model.tasks import WorkKind
+from musterd.model.troubles import CodeFailure
 from musterd.model.views import BatchStatus, Counts
 
 # An open job is running while a host has a task of it, or the backend has yet to deal with one.
@@ -53,17 +52,12 @@ WHERE error IS NOT NULL GROUP BY app.name, kind ORDER BY app.name, kind
 LAST_ID = 2**63 - 1
 
 
-class CodeFailure(Struct, frozen=True):
-    """Jobs that wait because an app's validator or assimilator fails."""
-
-    app: str
-    step: str
-    jobs: int
-    error: str
-
-
 def as_id(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
+
+
+async def batches_named(connection: Connection, name: str) -> list[int]:
+    return [row[0] for row in await connection.fetch("SELECT id FROM batch WHERE name = $1", name)]
 
 
 async def batch_size(connection: Connection, batch_id: int, owner: str | None) -> int | None:

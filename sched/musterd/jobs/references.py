@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import asyncpg
 
 from musterd.db.connections import Connection
-from musterd.errors import MusterdError
+from musterd.errors import MusterdError, NotFound
 from musterd.jobs.progress import as_id
 
 _LISTED = 10
@@ -67,7 +67,7 @@ def _ambiguous(kind: str, reference: str, found: Sequence[asyncpg.Record]) -> Mu
 
 def _absent(kind: str, reference: str, owner: str | None, command: str) -> MusterdError:
     whose = "" if owner is None else f" of {owner}"
-    return MusterdError(f"there is no {kind} {reference!r}{whose}; `musterd {command}` lists them")
+    return NotFound(f"there is no {kind} {reference!r}{whose}; `musterd {command}` lists them")
 
 
 async def find_jobs(connection: Connection, references: Sequence[str], owner: str | None = None) -> list[int]:

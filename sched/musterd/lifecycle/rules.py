@@ -16,6 +16,8 @@ from musterd.model.tasks import Ending, Outcome, Stage, Verdict
 from musterd.settings import Settings
 
 UNREPORTED = (Outcome.NO_REPLY, Outcome.LOST)
+OUTVOTED = "it differs from the answer"
+"""How the remark of such a task starts."""
 FleetKey = tuple[int, Target | None, int]
 # Reading a member from its enum costs as much as a function call, and these are read for every task.
 _SUCCESS, _PENDING, _VALID, _DONE = Outcome.SUCCESS, Verdict.PENDING, Verdict.VALID, Ending.DONE
@@ -150,7 +152,7 @@ class Lifecycle:
         for task in tasks:
             if not validation.agree(canonical, task):
                 task.verdict = Verdict.INVALID
-                task.remark = f"it differs from the answer, task {canonical.replica}"
+                task.remark = f"{OUTVOTED}, task {canonical.replica}"
                 self.hosts.note_mismatch(job, task, canonical)
         return [task for task in tasks if task.verdict != Verdict.INVALID]
 

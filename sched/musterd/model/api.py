@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from musterd.model.submission import JobEntry
-from musterd.model.views import BatchStatus, Counts, EndedJob, JobSummary, State
+from musterd.model.views import BatchStatus, EndedJob, JobSummary, State
 
 PREFIX = "/api/v1"
 JSON_LINES = "application/x-ndjson"
@@ -17,10 +17,6 @@ Limit = Annotated[int, Meta(ge=1, le=1000)]
 
 class Problem(Struct):
     error: str
-
-
-class Status(Struct):
-    jobs: Counts
 
 
 class Upload(Struct):
@@ -41,11 +37,6 @@ class Submission(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields
     each: Annotated[list[Id], Meta(description="Makes a job for each of theirs, with its outputs.")] = []
     gather: Annotated[list[Id], Meta(description="Batches whose outputs it gets, as <job>/<file>.")] = []
     even_if_failed: Annotated[bool, Meta(description="`after` and `gather` wait only for the end.")] = False
-
-
-class BatchQuery(Struct, forbid_unknown_fields=True):
-    before: Id = 2**62
-    limit: Limit = 100
 
 
 class BatchPage(Struct):

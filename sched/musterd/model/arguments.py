@@ -1,6 +1,7 @@
 """A job's arguments, as clients keep them and split them into words."""
 
 import re
+from collections.abc import Sequence
 
 from musterd.errors import MusterdError
 from musterd.model.launcher import FLAG_PREFIX
@@ -11,6 +12,7 @@ MAX_ARGS_WORDS = 90  # of the client's 100, the rest being for the program's nam
 # A client saves arguments unescaped, and unescapes them again when it restarts.
 _UNSAFE = re.compile(r"[<\x00-\x08\x0a-\x1f\ud800-\udfff]|&(?:lt|gt|quot|apos|amp|#\d+|#x[aAdD]);")
 _WORD = re.compile(r""""[^"]*"(?!\S)|'[^']*'(?!\S)|[^"'\s]\S*|(\S+)""", re.ASCII)
+_NEEDS_QUOTES = re.compile(r"""["'\s]""", re.ASCII)
 _QUOTES = "\"'"
 
 
@@ -30,6 +32,24 @@ def _written_words(args: str) -> list[str]:
 def split_args(args: str) -> list[str]:
     """A word may be in quotes of either kind, and nothing is escaped."""
     return [word[1:-1] if word[0] in _QUOTES else word for word in _written_words(args)]
+
+
+def command_line(args: str | Sequence[str]) -> str:
+    """Words become a line that `split_args` splits into them again."""
+    return args if isinstance(args, str) else " ".join(map(_quoted, args))
+
+
+def _quoted(word: str) -> str:
+    if word and not _NEEDS_QUOTES.search(word):
+        return word
+    for quote in _QUOTES:
+        if quote not in word:
+            return quote + word + quote
+    if word[0] in _QUOTES or len(word.split()) > 1 or word != word.strip():
+        raise MusterdError(
+            f"a client cannot pass {word[:60]!r}, which has both kinds of quote; put it in an input file"
+        )
+    return word
 
 
 def check_args(args: str) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from musterd.errors import MusterdError
+from musterd.errors import Forbidden
 from musterd.model.jobs import JobSpec, Target
 from musterd.model.submission import BOUND_PER_ESTIMATE, DEFAULT_FPOPS_BOUND
 
@@ -21,7 +21,7 @@ class OwnerLimits(Struct, frozen=True, kw_only=True):
 
     def check_priority(self, owner: str, priority: int) -> None:
         if priority > self.max_priority:
-            raise MusterdError(
+            raise Forbidden(
                 _problem(f"may set priority to at most {self.max_priority}", "max-priority", owner)
             )
 

@@ -13,7 +13,7 @@ from msgspec.structs import astuple, replace
 from musterd.errors import MusterdError
 from musterd.model import archives
 from musterd.model.apps import App, AppVersion, parse_version, version_text
-from musterd.model.arguments import check_windows_args
+from musterd.model.arguments import check_windows_args, command_line
 from musterd.model.jobs import ARCHIVE_SUFFIX, InputFile, JobSpec, NewJob, OutputFile, Source, Target
 from musterd.model.launcher import check_launched_outputs, check_not_the_launchers, is_launched
 from musterd.model.limits import MAX_AMOUNT, MAX_TASKS
@@ -87,7 +87,7 @@ class JobEntry(JobOptions, frozen=True, kw_only=True):
     """One job, or what the jobs of a batch share. A job's arguments and inputs follow the shared ones."""
 
     name: str = ""
-    args: str = ""
+    args: Annotated[str | list[str], _about("A command line, or its words.")] = ""
     inputs: Annotated[
         dict[str, str | InlineInput],
         _about("The name that the program opens, and an upload's id or the content."),
@@ -292,7 +292,8 @@ class JobMaker:
         self._prefix = f"{name}_" if name else ""
         self._inputs = self._mark_sticky(inputs, shared.sticky)
         offer.check_inputs(self._inputs)
-        offer.check_args(shared.args)
+        self._args = command_line(shared.args)
+        offer.check_args(self._args)
         self._unmatched = _unmatched(shared.sticky or (), self._inputs)
         self._input_bytes = sum(file.nbytes for file in self._inputs)
         self._bytes_for_shared_disk = default_disk(self._input_bytes) / _DISK_PER_INPUT_BYTE
@@ -307,7 +308,8 @@ class JobMaker:
                 self._shared.sticky if entry.sticky is None else entry.sticky,
             )
             self.offer.check_inputs(inputs)
-            self.offer.check_args(entry.args)
+            args = command_line(entry.args)
+            self.offer.check_args(args)
             if entry.sticky is not None:
                 _refuse_unmatched(_unmatched(entry.sticky, inputs), "of this job's own")
             if self._unmatched:
@@ -321,7 +323,7 @@ class JobMaker:
             raise MusterdError(f"{origin}: {error}") from None
         return NewJob(
             name=entry.name and self._prefix + entry.name,
-            args=join_args(self._shared.args, entry.args),
+            args=join_args(self._args, args),
             inputs=inputs,
             sources=_sources(entry) if entry.inputs_from else (),
             priority=entry.priority,
@@ -337,7 +339,7 @@ class JobMaker:
     def _make_spec(self, options: tuple[Any, ...], input_bytes: int) -> JobSpec:
         own = {name: value for name, value in zip(OPTION_NAMES, options, strict=True) if value is not None}
         spec = make_spec(self.offer, self._owner, replace(self._shared, **own), input_bytes)
-        return replace(spec, args=self._shared.args, inputs=self._inputs)
+        return replace(spec, args=self._args, inputs=self._inputs)
 
     @staticmethod
     def _mark_sticky(inputs: Iterable[InputFile], patterns: Iterable[str] | None) -> tuple[InputFile, ...]:

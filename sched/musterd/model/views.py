@@ -40,6 +40,13 @@ class StageLink(Struct, frozen=True):
     kind: Literal["after", "each", "gather", "outputs"]
 
 
+class Output(Struct, frozen=True):
+    name: str
+    nbytes: int
+    content: Annotated[bytes | None, Meta(description="Given only for a small file.")] = None
+    md5: Annotated[str, Meta(description="Of the bytes that were validated. An old job may have none.")] = ""
+
+
 class JobSummary(Struct, frozen=True, kw_only=True):
     id: int
     name: str
@@ -52,6 +59,11 @@ class JobSummary(Struct, frozen=True, kw_only=True):
     exit_status: Annotated[int | None, Meta(description="Of its answer, or else of its latest failure.")]
     stderr: Annotated[str, Meta(description="The end of that task's stderr.")]
     comment: Annotated[str, Meta(description="Why it waits or failed, or where it runs.")]
+    version: Annotated[str, Meta(description="Of the app that made its answer; empty without one.")] = ""
+    platform: Annotated[str, Meta(description="That version's, or anonymous for a host's own program.")] = ""
+    plan_class: str = ""
+    host: Annotated[int | None, Meta(description="The host that made its answer.")] = None
+    user: Annotated[int | None, Meta(description="The user of that host.")] = None
 
 
 class TaskDetail(Struct, frozen=True, kw_only=True):
@@ -68,6 +80,21 @@ class TaskDetail(Struct, frozen=True, kw_only=True):
     cpu_time: float
     credit: float
     stderr: str
+    replica: Annotated[int, Meta(description="Counts a job's tasks from 0.")]
+    is_answer: Annotated[bool, Meta(description="Its result is the job's canonical one.")]
+    version: str
+    platform: str
+    plan_class: str
+    outputs: Annotated[list[Output], Meta(description="Those that the project has checked and keeps.")] = []
+
+
+class Difference(Struct, frozen=True):
+    """Where an output first differs between two tasks."""
+
+    output: str
+    replicas: tuple[int, int]
+    where: str
+    excerpts: Annotated[tuple[str, str] | None, Meta(description="What each has there.")] = None
 
 
 class JobDetail(JobSummary, frozen=True, kw_only=True):
@@ -82,13 +109,7 @@ class JobDetail(JobSummary, frozen=True, kw_only=True):
     deadline: float
     walltime: Annotated[float, Meta(description="0: no limit.")]
     history: Annotated[list[TaskDetail], Meta(description="Its last 100 tasks, or all since its answer.")]
-
-
-class Output(Struct, frozen=True):
-    name: str
-    nbytes: int
-    content: Annotated[bytes | None, Meta(description="Given only for a small file.")] = None
-    md5: Annotated[str, Meta(description="Of the bytes that were validated. An old job may have none.")] = ""
+    differences: list[Difference] = []
 
 
 class EndedJob(Struct, frozen=True, kw_only=True):
@@ -99,3 +120,8 @@ class EndedJob(Struct, frozen=True, kw_only=True):
     state: State
     reason: Annotated[str, Meta(description="Why it failed.")]
     outputs: list[Output]
+    version: Annotated[str, Meta(description="Of the app that made its answer; empty without one.")] = ""
+    platform: Annotated[str, Meta(description="That version's, or anonymous for a host's own program.")] = ""
+    plan_class: str = ""
+    host: Annotated[int | None, Meta(description="The host that made its answer.")] = None
+    user: Annotated[int | None, Meta(description="The user of that host.")] = None

@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from musterd.clock import DAY
 from musterd.db.connections import Connection
-from musterd.jobs.progress import CodeFailure, count_jobs, list_code_failures
+from musterd.jobs.progress import count_jobs, list_code_failures
 from musterd.model.tasks import Verdict, WorkKind
+from musterd.model.troubles import CodeFailure
 from musterd.model.views import Counts
 
 CACHE_FACTOR = 60

@@ -3,21 +3,26 @@
 import asyncpg
 from msgspec import Struct
 
+from musterd.apps.version_names import VersionName, load_version_names
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.files.outputs import ValidatedOutput, decode_outputs, validated_outputs
-from musterd.jobs.listing import outcome_of, submitted_args
+from musterd.jobs.listing import outcome_of, provenance
 from musterd.jobs.specs import load_specs
 from musterd.model.archives import delivered_name
-from musterd.model.jobs import JobSpec
+from musterd.model.jobs import JobSpec, decode_spec
 from musterd.model.launcher import STATUS_FILE
 from musterd.model.tasks import Verdict, WorkKind
-from musterd.model.views import EndedJob
+from musterd.model.views import EndedJob, Output
+from musterd.queues.admission import own_args
 
 _ENDED = """
-SELECT job_id, position, ending, reason, canonical, name, args, spec_id,
-    (SELECT outputs FROM task WHERE task.job_id = ended.job_id AND replica = canonical)
-FROM ({}) ended JOIN job ON job.id = job_id ORDER BY position
+SELECT job_id, position, ending, reason, canonical, name, args, spec_id, answer.*
+FROM ({}) ended JOIN job ON job.id = job_id LEFT JOIN LATERAL (
+    SELECT outputs, version_id, host_id, user_id FROM task
+    WHERE task.job_id = ended.job_id AND replica = canonical OFFSET 0
+) answer ON true
+ORDER BY position
 """
 _PAGE = _ENDED.format(
     "SELECT * FROM ended_job WHERE batch_id = $1 AND position > $2 ORDER BY position LIMIT $3"
@@ -33,6 +38,7 @@ _REPLIES = f"""
 SELECT DISTINCT ON (host_id) host_id, replica, outputs FROM task
 WHERE job_id = $1 AND verdict = {Verdict.VALID} ORDER BY host_id, replica DESC
 """
+SPEC_OF_JOB = "SELECT definition FROM job JOIN job_spec s ON s.id = spec_id WHERE job.id = $1"
 _PROGRESS = """
 SELECT b.id, positions, fetched, jobs + retried
 FROM batch b JOIN batch_progress ON batch_id = b.id
@@ -55,6 +61,9 @@ class NamedOutput(Struct, frozen=True):
     """The name that it is delivered under. For a broadcast it starts with `host_<id>/`."""
     output: ValidatedOutput
 
+    def listed(self, content: bytes | None = None) -> Output:
+        return Output(self.name, self.output.nbytes, content, self.output.md5)
+
 
 class JobResult(Struct, frozen=True):
     job: EndedJob
@@ -63,6 +72,7 @@ class JobResult(Struct, frozen=True):
 
 
 class BroadcastResult(Struct, frozen=True):
+    job_id: int
     job_name: str
     outputs: list[NamedOutput]
 
@@ -95,17 +105,20 @@ async def _broadcast_outputs(connection: Connection, spec: JobSpec, job_id: int)
     ]
 
 
-async def _job_result(connection: Connection, row: asyncpg.Record, spec: JobSpec) -> JobResult:
+async def _job_result(
+    connection: Connection, row: asyncpg.Record, spec: JobSpec, versions: dict[int, VersionName]
+) -> JobResult:
     state, reason = outcome_of(row)
     args = spec.args if row["args"] is None else row["args"]
     job = EndedJob(
         position=row["position"],
         id=row["job_id"],
         name=row["name"],
-        args=submitted_args(spec, args),
+        args=own_args(spec, args),
         state=state,
         reason=reason,
         outputs=[],
+        **provenance(row, versions),
     )
     if spec.broadcast:
         return JobResult(job, await _broadcast_outputs(connection, spec, job.id))
@@ -118,7 +131,8 @@ async def _read(connection: Connection, query: str, *arguments: int) -> list[Job
     async with connection.transaction(isolation="repeatable_read"), keyed_transaction(connection):
         rows = await connection.fetch(query, *arguments)
         specs = await load_specs(connection, {row["spec_id"] for row in rows})
-        return [await _job_result(connection, row, specs[row["spec_id"]]) for row in rows]
+        versions = await load_version_names(connection, {row["version_id"] for row in rows} - {None})
+        return [await _job_result(connection, row, specs[row["spec_id"]], versions) for row in rows]
 
 
 async def read_results(connection: Connection, batch_id: int, after: int, limit: int) -> list[JobResult]:
@@ -138,9 +152,15 @@ async def read_broadcasts(
         rows = await connection.fetch(_BROADCASTS, batch_ids, owner)
         specs = await load_specs(connection, {row["spec_id"] for row in rows})
         return [
-            BroadcastResult(name, await _broadcast_outputs(connection, specs[spec_id], job_id))
+            BroadcastResult(job_id, name, await _broadcast_outputs(connection, specs[spec_id], job_id))
             for job_id, name, spec_id in rows
         ]
+
+
+async def read_broadcast(connection: Connection, job_id: int) -> list[NamedOutput]:
+    """The valid results so far of one of them."""
+    definition = await connection.fetchval(SPEC_OF_JOB, job_id)
+    return await _broadcast_outputs(connection, decode_spec(definition), job_id) if definition else []
 
 
 async def fetch_progress(

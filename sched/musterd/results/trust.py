@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from msgspec import Struct
-
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.files.input_uses import RETRY_GRACE
 from musterd.model.tasks import Verdict, WorkKind
+from musterd.model.troubles import CaughtHost
 from musterd.results.locks import lock_host, lock_user
 
 MAX_CAUGHT = 100
@@ -44,12 +43,6 @@ _RESET_TRUST = "UPDATE host_version SET confirmed = 0 WHERE host_id = $1 AND con
 _TAKE_UNCHECKED = f"""
 UPDATE ended_job e SET trusted_host = NULL WHERE {_RECENT} AND trusted_host = $2 RETURNING job_id
 """
-
-
-class CaughtHost(Struct):
-    host: int
-    unchecked: int
-    """How many of its recent results were accepted without replication."""
 
 
 async def set_vouched(connection: Connection, user_id: int, vouched: bool, now: float) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 import msgspec
 from msgspec import Struct
 
+from musterd.apps.version_names import VersionName, load_version_names
 from musterd.db.connections import Connection
 from musterd.db.transactions import execute_each, keyed_transaction
 from musterd.files.outputs import OutputRecord, decode_outputs
-from musterd.model.tasks import Verdict, WorkKind
+from musterd.model.tasks import Outcome, Verdict, WorkKind
 from musterd.results.repository import JobRepository, StoredJob
 
 LEASE_SECONDS = 20.0
@@ -47,6 +48,9 @@ WHERE job_id = $1 AND kind = $2
 _DETAILS = "SELECT id, name, args FROM job WHERE id = ANY ($1)"
 _REPORTED = "SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND outputs IS NOT NULL"
 _OLD_TASKS = "SELECT job_id, replica, result_id, output_names FROM old_task WHERE job_id = ANY ($1)"
+_STDERR = f"""
+SELECT job_id, replica, version_id, stderr FROM task WHERE job_id = ANY ($1) AND outcome = {Outcome.SUCCESS}
+"""
 _PENDING = f"""
 SELECT job_id, replica, outputs FROM task WHERE job_id = ANY ($1) AND verdict = {Verdict.PENDING}
 ORDER BY job_id, replica FOR NO KEY UPDATE
@@ -67,6 +71,8 @@ class WorkItem(Struct):
     """The same, as a validator found them."""
     old_tasks: dict[int, tuple[int, list[str]]] = {}
     """By replica, for BOINC's scripts: the id that BOINC gave the task, and its names for the outputs."""
+    made_with: dict[int, tuple[VersionName, str]] = {}
+    """By replica, for project code: the version that ran, and its stderr."""
     failed_attempts: int = 0
     stalled_for: float = 0.0
     """The most seconds that project code has run on it without answering."""
@@ -113,7 +119,17 @@ async def lease_work_items(
         if scripted := [job_id for job_id, item in items.items() if item.job.handling.boinc_scripts]:
             for job_id, replica, result_id, names in await connection.fetch(_OLD_TASKS, scripted):
                 items[job_id].old_tasks[replica] = result_id, names
+        if with_code := [job_id for job_id, item in items.items() if _runs_project_code(item, kind)]:
+            rows = await connection.fetch(_STDERR, with_code)
+            versions = await load_version_names(connection, (row["version_id"] for row in rows))
+            for job_id, replica, version_id, stderr in rows:
+                items[job_id].made_with[replica] = versions[version_id], stderr
     return list(items.values())
+
+
+def _runs_project_code(item: WorkItem, kind: WorkKind) -> bool:
+    code = item.job.handling.validator if kind is WorkKind.VALIDATE else item.job.handling.assimilator
+    return code == "script" or ":" in code
 
 
 async def correct_outputs(connection: Connection, items: Iterable[WorkItem]) -> set[int]:

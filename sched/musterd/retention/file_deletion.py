@@ -12,6 +12,7 @@ from musterd.files.input_uses import UPLOAD_GRACE, keep_for_retry, release_input
 from musterd.files.small_inputs import delete_released, delete_shared, release_own
 from musterd.files.store import FileStore, OutputKey
 from musterd.files.upload_rows import discard_task_outputs, last_unlisted_job
+from musterd.lifecycle.rules import OUTVOTED
 from musterd.model.jobs import decode_inputs
 from musterd.model.small_inputs import is_small_name
 from musterd.model.tasks import Outcome, Verdict, WorkKind
@@ -54,7 +55,7 @@ SELECT least(
 
 
 async def _discard_surplus_outputs(connection: Connection, jobs: list[StoredJob]) -> None:
-    """A job without a canonical result keeps all its outputs, to show what went wrong."""
+    """What shows a disagreement stays: outvoted results, and all those of a job without a canonical one."""
     surplus = [
         (job, task.replica)
         for job in jobs
@@ -63,6 +64,7 @@ async def _discard_surplus_outputs(connection: Connection, jobs: list[StoredJob]
         if task.replica != job.canonical
         and task.outcome != Outcome.NO_REPLY
         and task.verdict != Verdict.PENDING
+        and not (task.remark or "").startswith(OUTVOTED)
     ]
     if surplus:
         last_unlisted = await last_unlisted_job(connection)

@@ -12,12 +12,13 @@ import sys
 import tempfile
 import threading
 import traceback
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from musterd.model import task_result
 from musterd.model.task_result import TaskResult
 from musterd.validation.comparisons import same_outputs
 
@@ -55,6 +56,8 @@ class Reply(Struct):
     output: str = ""
     """The end of what a script printed."""
     error: str | None = None
+    wants_inputs: bool = False
+    """The call goes on once it has been sent the paths of its job's inputs."""
 
 
 def _run_script(call: RunScript) -> Reply:
@@ -111,11 +114,25 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         sys.path[:0] = [os.getcwd(), os.path.abspath("bin")]
-        while True:
-            reply = _reply(msgspec.json.decode(calls.get(), type=Call))
+
+        def send(reply: Reply) -> None:
             sys.stdout.flush()
             replies.write(msgspec.json.encode(reply) + b"\n")
             replies.flush()
+
+        @cache
+        def ask_for_inputs() -> dict[str, str]:
+            send(Reply(wants_inputs=True))
+            return msgspec.json.decode(calls.get(), type=dict[str, str])
+
+        def find_inputs() -> dict[str, str]:
+            with asking:
+                return ask_for_inputs()
+
+        asking, task_result.find_inputs = threading.Lock(), find_inputs
+        while True:
+            ask_for_inputs.cache_clear()
+            send(_reply(msgspec.json.decode(calls.get(), type=Call)))
 
 
 if __name__ == "__main__":

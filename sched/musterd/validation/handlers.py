@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Callable, Mapping
 from itertools import combinations
 
+from msgspec.structs import asdict, replace
+
+from musterd.apps.version_names import VersionName
 from musterd.exit_status import how_it_ended
 from musterd.lifecycle.model import ValidationResult
 from musterd.model.task_result import TaskResult
@@ -13,15 +16,18 @@ from musterd.results.work_items import WorkItem
 from musterd.validation import scripts
 from musterd.validation.code_process import Call, CallFunction, CompareOutputs, Reply
 from musterd.validation.comparisons import same_outputs
+from musterd.validation.job_files import InputsGone, JobFiles
 from musterd.validation.local_outputs import LocalOutputs
 from musterd.validation.outputs import Inspection, canonical_paths, inspect_job
 from musterd.validation.project_code import LONGEST_ERROR, CodeFailed, CodeRunner
-from musterd.validation.script_calls import script_arguments, script_call
+from musterd.validation.script_calls import script_arguments, script_call, with_job_files
 from musterd.validation.unpacking import unpacked
 
 
 def _result(item: WorkItem, state: str, replica: int | None, paths: dict[str, str]) -> TaskResult:
     job = item.job
+    task = None if replica is None else job.tasks[replica]
+    version, stderr = (task and item.made_with.get(task.replica)) or (VersionName(), "")
     return TaskResult(
         job_id=job.id,
         job_name=item.name,
@@ -29,8 +35,12 @@ def _result(item: WorkItem, state: str, replica: int | None, paths: dict[str, st
         args=item.args,
         state=state,
         replica=replica,
-        elapsed=0.0 if replica is None else job.tasks[replica].elapsed,
+        elapsed=task.elapsed if task else 0.0,
         files=paths,
+        stderr=stderr,
+        host=task.host_id if task else None,
+        user=task.user_id if task else None,
+        **asdict(version),
     )
 
 
@@ -40,11 +50,21 @@ def _script_failure(reply: Reply) -> str:
 
 
 class Validation:
-    def __init__(self, item: WorkItem, local: LocalOutputs, runner: CodeRunner) -> None:
-        self._item, self._local, self._runner = item, local, runner
+    def __init__(self, item: WorkItem, local: LocalOutputs, job_files: JobFiles, runner: CodeRunner) -> None:
+        self._item, self._local, self._job_files, self._runner = item, local, job_files, runner
         self._handling = item.job.handling
 
     async def run(self) -> ValidationResult:
+        try:
+            return await self._run()
+        except InputsGone:
+            if self._item.job.canonical is None:
+                raise
+        # The job has its answer, so a late result can still earn credit by being the same.
+        self._handling = replace(self._handling, validator="bytewise")
+        return await self._run()
+
+    async def _run(self) -> ValidationResult:
         item = self._item
         inspections = await asyncio.to_thread(inspect_job, self._local, item)
         paths = {replica: each.paths for replica, each in inspections.items() if not each.fault}
@@ -110,7 +130,9 @@ class Validation:
         return True
 
     async def _call(self, call: Call) -> Reply:
-        return await self._runner.call(call, self._handling.time_limit, self._item, stoppable=True)
+        return await self._runner.call(
+            call, self._handling.time_limit, self._item, stoppable=True, files=self._job_files
+        )
 
     async def _ask_function(self, one: TaskResult, other: TaskResult | None) -> bool:
         call = CallFunction(self._handling.validator, (one, other))
@@ -123,6 +145,7 @@ class Validation:
         self, command: Callable[..., list[str]], script: str, *results: TaskResult
     ) -> Reply:
         async with script_arguments(self._item, self._local.files, *results) as given:
+            given = await with_job_files(given, script, self._job_files)
             reply = await self._call(script_call(self._item, command(self._runner.folder, script, *given)))
         if reply.exit_status < 0 or reply.exit_status == scripts.TRY_LATER:
             raise CodeFailed(_script_failure(reply))
@@ -145,7 +168,7 @@ class FinalValidation(Validation):
             return False
 
 
-async def assimilate(item: WorkItem, local: LocalOutputs, runner: CodeRunner) -> None:
+async def assimilate(item: WorkItem, local: LocalOutputs, job_files: JobFiles, runner: CodeRunner) -> None:
     if item.job.handling.kept:  # the app no longer has an assimilator
         return
     job, handling = item.job, item.job.handling
@@ -157,9 +180,12 @@ async def assimilate(item: WorkItem, local: LocalOutputs, runner: CodeRunner) ->
     if ":" in handling.assimilator:
         async with unpacked(local.files, job.spec, {0: paths}) as files:
             result = _result(item, job.ending.state, job.canonical, files[0])
-            await runner.call(CallFunction(handling.assimilator, (result,)), handling.time_limit, item)
+            await runner.call(
+                CallFunction(handling.assimilator, (result,)), handling.time_limit, item, files=job_files
+            )
     elif handling.assimilator == "script":
-        async with script_arguments(item, local.files, result) as [given]:
+        async with script_arguments(item, local.files, result) as arguments:
+            [given] = await with_job_files(arguments, handling.assimilate_script, job_files)
             command = scripts.assimilate_command(runner.folder, handling.assimilate_script, given, job.ending)
             reply = await runner.call(script_call(item, command), handling.time_limit, item)
         if reply.exit_status:

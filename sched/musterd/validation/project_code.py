@@ -16,6 +16,7 @@ from musterd.results.work_items import WorkItem
 from musterd.validation import code_process
 from musterd.validation.call_queue import CallQueue, QueuedCall
 from musterd.validation.code_process import Call, CallFunction, FindFunction, Reply
+from musterd.validation.job_files import JobFiles
 
 LONGEST_ERROR = 500
 _LONGEST_REPLY = 2**24
@@ -38,7 +39,13 @@ class CodeRunner:
         self._idle: list[Process] = []
 
     async def call(
-        self, call: Call, time_limit: float, item: WorkItem | None = None, *, stoppable: bool = False
+        self,
+        call: Call,
+        time_limit: float,
+        item: WorkItem | None = None,
+        *,
+        stoppable: bool = False,
+        files: JobFiles | None = None,
     ) -> Reply:
         """If it gives no answer in time, `item.stalled_for` says how long it ran."""
         queued = QueuedCall()
@@ -49,7 +56,7 @@ class CodeRunner:
             is_new = not self._idle
             process = await self._start() if is_new else self._idle.pop()
             try:
-                reply = await self._reply(process, is_new, call, time_limit, queued, stoppable)
+                reply = await self._reply(process, is_new, call, time_limit, queued, stoppable, files)
             except BaseException:
                 await _kill(process)
                 raise
@@ -86,6 +93,7 @@ class CodeRunner:
         time_limit: float,
         queued: QueuedCall,
         stoppable: bool,
+        files: JobFiles | None,
     ) -> Reply:
         limit, stopped = asyncio.timeout(time_limit), False
 
@@ -102,6 +110,8 @@ class CodeRunner:
                     await _exchange(process, FindFunction(function))
                 queued.began, queued.stop = time.monotonic(), stop if stoppable else None
                 reply = await _exchange(process, call)
+                while reply.wants_inputs:
+                    reply = await _exchange(process, await files.inputs() if files else {})
         except TimeoutError:
             queued.stalled_for = max(queued.stalled_for, queued.seconds if stopped else time_limit)
             self._queue.note_stall(queued)
@@ -117,7 +127,7 @@ class CodeRunner:
         return reply
 
 
-async def _exchange(process: Process, call: Call) -> Reply:
+async def _exchange(process: Process, call: Call | dict[str, str]) -> Reply:
     assert process.stdin and process.stdout
     if process.returncode is None:
         process.stdin.write(msgspec.json.encode(call) + b"\n")

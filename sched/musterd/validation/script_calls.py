@@ -6,12 +6,15 @@ import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from msgspec.structs import replace
+
 from musterd.files.store import FileStore
 from musterd.model.jobs import boinc_output_name
 from musterd.model.launcher import STATUS_FILE
 from musterd.model.task_result import TaskResult
 from musterd.results.work_items import WorkItem
 from musterd.validation.code_process import RunScript
+from musterd.validation.job_files import JobFiles
 from musterd.validation.scripts import ScriptArguments, result_id
 
 BOINC_WORKING_FOLDER = "tmp_scripts"
@@ -34,6 +37,19 @@ async def script_arguments(
         return
     with files.scratch_folder() as folder:
         yield await asyncio.to_thread(lambda: [_as_in_boinc(item, one, folder) for one in results])
+
+
+async def with_job_files(given: list[ScriptArguments], script: str, files: JobFiles) -> list[ScriptArguments]:
+    """Writes only the files whose keywords the script's command has."""
+    folder = await files.inputs_folder() if "inputs_folder" in script else ""
+    return [
+        replace(
+            one,
+            inputs_folder=folder,
+            stderr_file=files.stderr_file(one.result) if "stderr_file" in script else "",
+        )
+        for one in given
+    ]
 
 
 def _as_in_boinc(item: WorkItem, result: TaskResult, folder: str) -> ScriptArguments:

@@ -32,6 +32,8 @@ class ScriptArguments(Struct, frozen=True):
     result_id: int
     batch_id: int
     files: Mapping[str, str]
+    inputs_folder: str = ""
+    stderr_file: str = ""
 
 
 def result_id(job_id: int, replica: int) -> int:
@@ -51,6 +53,11 @@ def _keywords(given: ScriptArguments, suffix: str = "") -> dict[str, list[str]]:
         f"files{suffix}": list(given.files.values()),
         f"result_id{suffix}": [str(given.result_id)],
         f"runtime{suffix}": [f"{given.result.elapsed:f}"],
+        f"stderr_file{suffix}": [given.stderr_file],
+        f"host_id{suffix}": [str(given.result.host)],
+        f"user_id{suffix}": [str(given.result.user)],
+        f"app_version{suffix}": [given.result.version],
+        "inputs_folder": [given.inputs_folder],
     }
 
 

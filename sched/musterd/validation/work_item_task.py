@@ -15,6 +15,7 @@ from musterd.results import work_items
 from musterd.results.apply_reports import apply_validations
 from musterd.results.work_items import WorkItem
 from musterd.validation.handlers import FinalValidation, Validation, assimilate
+from musterd.validation.job_files import JobFiles
 from musterd.validation.local_outputs import CopyGroup
 from musterd.validation.project_code import LONGEST_ERROR, CodeFailed, CodeRunner, Postponed
 
@@ -94,12 +95,12 @@ class _AppWorker:
     async def _work_on(self, item: WorkItem, group: CopyGroup) -> _Outcome:
         """Returns an error as a string, and None for a finished assimilation."""
         try:
-            async with group.open(item) as outputs:
+            async with group.open(item) as outputs, JobFiles(self._backend, item) as job_files:
                 if self._kind is WorkKind.VALIDATE:
                     attempts = self._backend.project.settings.lifecycle.validator_attempts
                     validation = FinalValidation if 0 < attempts <= item.failed_attempts + 1 else Validation
-                    return await validation(item, outputs, self._runner).run()
-                await assimilate(item, outputs, self._runner)
+                    return await validation(item, outputs, job_files, self._runner).run()
+                await assimilate(item, outputs, job_files, self._runner)
             if not item.job.handling.kept:
                 await self._disk.wait()  # or a power cut could undo a call that is recorded as done
         except Postponed as postponed:

@@ -2,30 +2,18 @@
 
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from typer import Argument, Option
 
-from musterd.apps.catalog import find_app
+from musterd.cli.access import ask, open_access
 from musterd.cli.arguments import BatchOption, OwnerOption
-from musterd.cli.common import (
-    JsonOption,
-    open_project,
-    print_json,
-    print_listing,
-    printable,
-    with_connection,
-)
-from musterd.db.connections import Connection
-from musterd.diagnostics.job_reasons import job_explainer
-from musterd.errors import MusterdError
-from musterd.jobs.listing import JobFilter, describe_job, select_jobs, summarise_jobs
-from musterd.jobs.references import batches_to_show, find_jobs
-from musterd.model.views import JobDetail, JobSummary, State
-from musterd.project.folder import Project
+from musterd.cli.common import JsonOption, print_json, print_listing, printable
+from musterd.model import routes
+from musterd.model.views import JobDetail, JobSummary, State, TaskDetail
 
 _PAGE = 1000
 _STDERR_IN_TABLE = 200
@@ -41,44 +29,61 @@ def _row(job: JobSummary) -> dict[str, object]:
     if len(stderr) > _STDERR_IN_TABLE:
         stderr = "..." + stderr[-_STDERR_IN_TABLE:]
     shown = {field: getattr(job, field) for field in ("id", "name", "app", "state", "tasks")}
-    return shown | {"exit": job.exit_status, "comment": job.comment or None, "stderr": stderr}
+    made_by = {"version": job.version or job.platform or None, "host": job.host, "user": job.user}
+    return shown | {"exit": job.exit_status} | made_by | {"comment": job.comment or None, "stderr": stderr}
 
 
 def _print_detail(job: JobDetail) -> None:
     reworded = {"quorum": "by trust" if job.default_quorum else job.quorum, "walltime": job.walltime or None}
     for field, value in (asdict(job) | reworded).items():
-        if field not in ("stderr", "history", "default_quorum") and value not in (None, "", []):
+        if field not in ("stderr", "history", "default_quorum", "differences") and value not in (
+            None,
+            "",
+            [],
+        ):
             if isinstance(value, list):
                 value = ", ".join(value)
             text = f"{value:.12g}" if isinstance(value, float) else value
             print(f"{field.replace('_', ' '):12} {printable(str(text))}")
     for task in job.history:
-        sent = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(task.sent_at))
-        print(f"\ntask {task.name}, sent {sent} to host {task.host} of user {task.user}")
-        facts = [task.outcome.replace("_", " "), task.verdict, printable(task.remark)]
-        if task.outcome in ("success", "error"):
-            facts += [f"exit status {task.exit_status}", f"{task.elapsed:.1f} s", f"credit {task.credit:.2f}"]
-        print("  " + ", ".join(filter(None, facts)))
-        for line in _lines(task.stderr):
-            print("  |", printable(line.expandtabs()))
+        _print_task(task)
+    for difference in job.differences:
+        one, other = difference.replicas
+        print(
+            f"\n{printable(difference.output)} differs between replicas {one} and {other}: {difference.where}"
+        )
+        for replica, excerpt in zip(difference.replicas, difference.excerpts or (), strict=False):
+            print(f"  {replica}: {excerpt!r}")
+    if job.differences:
+        print(f"\n`musterd fetch DEST --replicas id:{job.id}` copies each task's outputs.")
 
 
-async def _pages(
-    connection: Connection, project: Project, chosen: JobFilter, after: int, limit: int
-) -> AsyncIterator[list[JobSummary]]:
+def _print_task(task: TaskDetail) -> None:
+    sent = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(task.sent_at))
+    print(f"\ntask {task.name}, sent {sent} to host {task.host} of user {task.user}")
+    if version := " ".join(filter(None, (task.version, task.platform, task.plan_class))):
+        print(f"  replica {task.replica}, version {version}")
+    facts = [task.outcome.replace("_", " "), task.verdict, printable(task.remark)]
+    if task.outcome in ("success", "error"):
+        facts += [f"exit status {task.exit_status}", f"{task.elapsed:.1f} s", f"credit {task.credit:.2f}"]
+    print("  " + ", ".join(filter(None, facts)))
+    for line in _lines(task.stderr):
+        print("  |", printable(line.expandtabs()))
+
+
+def _pages(access: routes.Access, request: routes.JobsRequest, limit: int) -> Iterator[list[JobSummary]]:
     while limit > 0:
-        ids = await select_jobs(connection, chosen, after, min(limit, _PAGE) + 1)
-        page = ids[: min(limit, _PAGE)]
-        yield await summarise_jobs(connection, page, job_explainer(project, time.time()))
-        if page == ids:
+        page = access.ask(routes.JOBS, replace(request, limit=min(limit, _PAGE)))
+        yield page.jobs
+        if page.next is None:
             return
-        after, limit = page[-1], limit - len(page)
-    print(f"There are more: add --after {after}, or --limit 0 for all.", file=sys.stderr)
+        request.after, limit = page.next, limit - len(page.jobs)
+    print(f"There are more: add --after {request.after}, or --limit 0 for all.", file=sys.stderr)
 
 
-async def _print_pages(pages: AsyncIterator[list[JobSummary]], as_json: bool) -> None:
+def _print_pages(pages: Iterable[list[JobSummary]], as_json: bool) -> None:
     opening = "["
-    async for page in pages:
+    for page in pages:
         if not as_json:
             print_listing([_row(job) for job in page], False, empty="No such jobs.")
         elif page:
@@ -99,20 +104,9 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """List jobs, oldest first, or show one with its tasks."""
-    project = open_project()
-
-    async def show(connection: Connection) -> None:
-        if job is None:
-            batches = None if batch is None else await batches_to_show(connection, batch, owner)
-            if app is not None:
-                await find_app(connection, app)
-            chosen = JobFilter(state=state, batches=batches, app=app, owner=owner)
-            await _print_pages(_pages(connection, project, chosen, after, limit or sys.maxsize), as_json)
-            return
-        [job_id] = await find_jobs(connection, [job], owner)
-        detail = await describe_job(connection, job_id, job_explainer(project, time.time()))
-        if detail is None:
-            raise MusterdError(f"the job {job} has just been purged")
-        (print_json if as_json else _print_detail)(detail)
-
-    with_connection(project, show)
+    if job is not None:
+        (print_json if as_json else _print_detail)(ask(routes.JOB, routes.JobRequest(job=job, owner=owner)))
+        return
+    request = routes.JobsRequest(state=state, batch=batch, app=app, owner=owner, after=after)
+    with open_access() as access:
+        _print_pages(_pages(access, request, limit or sys.maxsize), as_json)

@@ -1,24 +1,14 @@
 """musterd status"""
 
-import time
-from typing import Annotated, Any
+from typing import Annotated
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 from typer import Option
 
+from musterd.cli.access import ask
 from musterd.cli.arguments import BatchOption, OwnerOption
-from musterd.cli.common import (
-    JsonOption,
-    in_project,
-    print_json,
-    print_listing,
-    printable,
-)
-from musterd.db.connections import Connection
-from musterd.files.faults import list_faults
-from musterd.jobs.progress import count_jobs, list_batches, list_code_failures
-from musterd.jobs.references import batches_to_show
-from musterd.results.trust import caught_hosts
+from musterd.cli.common import JsonOption, print_json, print_listing, printable
+from musterd.model import routes
 
 
 def command(
@@ -28,23 +18,11 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Count the jobs in each state, and show the progress of the newest batches."""
-
-    async def read(connection: Connection) -> dict[str, Any]:
-        async with connection.transaction(isolation="repeatable_read", readonly=True):
-            ids = None if batch is None else await batches_to_show(connection, batch, owner)
-            return {
-                "jobs": await count_jobs(connection, ids, owner),
-                "batches": await list_batches(connection, ids, owner, limit=limit or None),
-                "troubles": await list_code_failures(connection),
-                "storage_faults": await list_faults(connection),
-                "caught_hosts": await caught_hosts(connection, time.time()),
-            }
-
-    status = in_project(read)
+    status = ask(routes.STATUS, routes.StatusRequest(batch=batch, owner=owner, limit=limit or 2**31))
     if as_json:
         print_json(status)
         return
-    counts, batches, failures, faults, caught = status.values()
+    counts, batches, failures, faults, caught = astuple(status)
     print("Jobs:", ", ".join(f"{count:,} {state}" for state, count in asdict(counts).items()), end="\n\n")
     rows = [
         {"batch": one.id, "name": one.name, "app": one.app, "owner": one.owner, "jobs": one.total}

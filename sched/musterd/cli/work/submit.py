@@ -11,7 +11,8 @@ import typer
 from typer import Argument, Option
 
 from musterd.apps.catalog import find_offer
-from musterd.cli.common import JsonOption, open_project, print_json, progress, with_connection
+from musterd.cli.common import JsonOption, open_project, print_json, progress, server_url, with_connection
+from musterd.cli.remote_submit import Submitted, submit_to_server
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.local_inputs import LocalInputs, local_inputs
@@ -20,8 +21,10 @@ from musterd.graphs.submit import Parents, submit_stage
 from musterd.jobs.job_lists import read_field, read_job_list
 from musterd.jobs.references import find_batches
 from musterd.jobs.submit import Batch, copies
+from musterd.model.api import Submission
 from musterd.model.jobs import InputFile, NewJob
 from musterd.model.submission import OPTION_NAMES, JobEntry, JobMaker
+from musterd.project.folder import Project
 
 
 def _shared_entry(flags: dict[str, Any]) -> JobEntry:
@@ -40,19 +43,22 @@ def _store_inputs(local: LocalInputs, paths: list[Path]) -> list[InputFile]:
     return inputs
 
 
-def _listed_jobs(job_list: Path, maker: JobMaker, local: LocalInputs) -> Iterator[NewJob]:
+def _read_list(job_list: Path) -> Iterator[tuple[str, JobEntry]]:
     piped = job_list == Path("-")
-    add_input = partial(local.add_any, folder=str(job_list.parent))
     with open(sys.stdin.fileno() if piped else job_list, "rb") as file:
-        for origin, entry in read_job_list(file, "standard input" if piped else str(job_list)):
-            yield maker.job(entry, origin, add_input)
+        yield from read_job_list(file, "standard input" if piped else str(job_list))
+
+
+def _listed_jobs(job_list: Path, maker: JobMaker, local: LocalInputs) -> Iterator[NewJob]:
+    add_input = partial(local.add_any, folder=str(job_list.parent))
+    return (maker.job(entry, origin, add_input) for origin, entry in _read_list(job_list))
 
 
 async def _batch_ids(connection: Connection, references: list[str] | None, owner: str) -> list[int]:
     return [found for each in references or () for found in await find_batches(connection, each, owner)]
 
 
-def announce(batch: Batch) -> None:
+def announce(batch: Batch | Submitted) -> None:
     print(f"Submitted {batch.jobs:,} job{'s' * (batch.jobs > 1)} as batch {batch.id}, {batch.name}.")
 
 
@@ -95,7 +101,10 @@ def command(
     credit: Annotated[str | None, Option(metavar="C", help="Default: by the app's scheme.")] = None,
     priority: Annotated[int | None, Option(metavar="P", help="Higher goes first. Default: 0.")] = None,
     queue: Annotated[str | None, Option(metavar="Q", help="Default: default.")] = None,
-    owner: Annotated[str, Option(metavar="O", help="Whose share the jobs use.")] = "operator",
+    owner: Annotated[
+        str | None,
+        Option(metavar="O", help="Whose share the jobs use. Default: the token's owner, or operator."),
+    ] = None,
     ncpus: Annotated[int | None, Option(metavar="N", help="CPUs, in a cluster queue.")] = None,
     walltime: Annotated[str | None, Option(metavar="SECONDS", help="Stop a task after this long.")] = None,
     nodes: Annotated[int | None, Option(metavar="1", help="A whole node, in a cluster queue.")] = None,
@@ -110,22 +119,20 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Submit a batch of jobs, all or none."""
-    project = open_project()
     if job_list and count is not None:
         raise MusterdError("give --count or --from, not both")
-    total = None if job_list or each else 1 if count is None else count
-    shared = _shared_entry(context.params)
-    files = open_files(project)
+    if count is None and not (job_list or each):
+        count = 1
+    shared, parents = _shared_entry(context.params), (after, each, gather)
 
-    async def store(connection: Connection) -> Batch:
+    async def store(project: Project, owner: str, connection: Connection) -> Batch:
+        files = open_files(project)
         async with local_inputs(connection, files, time.time()) as local:
             found = await find_offer(connection, app)
             maker = JobMaker(found, owner, shared, _store_inputs(local, paths or []), name)
-            after_ids, each_ids, gather_ids = [
-                await _batch_ids(connection, b, owner) for b in (after, each, gather)
-            ]
+            after_ids, each_ids, gather_ids = [await _batch_ids(connection, b, owner) for b in parents]
             alike = None if count is None else copies(count)
-            with progress("Submitting", total) as advance:
+            with progress("Submitting", None if job_list or each else count) as advance:
                 return await submit_stage(
                     connection,
                     maker,
@@ -138,7 +145,16 @@ def command(
                     progress=advance,
                 )
 
-    batch = with_connection(project, store)
+    batch: Batch | Submitted
+    if (url := server_url()) is None:
+        project = open_project()
+        batch = with_connection(project, partial(store, project, "operator" if owner is None else owner))
+    else:
+        first = Submission(
+            app=app, name=name, owner=owner, shared=shared, count=count, even_if_failed=even_if_failed
+        )
+        listed = _read_list(job_list) if job_list else ()
+        batch = submit_to_server(url, first, parents, paths or [], listed, (job_list or Path()).parent)
     if as_json:
         print_json({"id": batch.id, "name": batch.name, "jobs": batch.jobs})
     else:

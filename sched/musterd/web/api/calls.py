@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import wraps
 from http import HTTPStatus
 from typing import Any, BinaryIO, TypeVar
 
@@ -15,9 +16,12 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from musterd.accounts.api_tokens import Token, find_token
+from musterd.db.connections import Connection
 from musterd.db.sessions import DATABASE_ERRORS
-from musterd.errors import MusterdError
+from musterd.errors import Forbidden, MusterdError, NotFound
 from musterd.model.api import Problem
+from musterd.model.routes import Route
+from musterd.steering.caller import Caller
 from musterd.web.services import SERVICES, DatabaseAway, Services
 
 MAX_JSON_BYTES = 1_000_000
@@ -39,6 +43,10 @@ class Call:
     request: web.Request
     services: Services
     token: Token
+
+    def caller(self, connection: Connection) -> Caller:
+        services = self.services
+        return Caller(connection, services.project, lambda: services.files, services.clock, self.token.owner)
 
     def query(self, kind: type[T]) -> T:
         try:
@@ -95,12 +103,32 @@ class Endpoint:
             result = await self.handler(Call(request, services, await _authenticate(request, services)))
         except Refusal as refusal:
             return problem(refusal.status, str(refusal))
+        except NotFound as error:
+            return problem(HTTPStatus.NOT_FOUND, str(error))
+        except Forbidden as error:
+            return problem(HTTPStatus.FORBIDDEN, str(error))
         except MusterdError as error:
             return problem(HTTPStatus.BAD_REQUEST, str(error))
         except (DatabaseAway, *DATABASE_ERRORS) as error:
             log.warning("API call %s failed: %r", self.handler.__name__, error)
             return problem(HTTPStatus.SERVICE_UNAVAILABLE, "the database or storage failed; try again later")
         return result if isinstance(result, web.StreamResponse) else json_response(result)
+
+
+def shared_endpoint(route: Route[Any, Any], handler: Callable[[Caller, Any], Awaitable[Any]]) -> Endpoint:
+    """Serves a call that local commands make too."""
+
+    @wraps(handler)
+    async def serve(call: Call) -> Any:
+        request = call.query(route.request) if route.method == "GET" else await call.json(route.request)
+        is_long = route.method == "POST"  # it may change a whole batch
+        async with (
+            call.services.connected_for_long if is_long else call.services.briefly_connected
+        )() as connection:
+            return await handler(call.caller(connection), request)
+
+    given = (route.request, None) if route.method == "GET" else (None, route.request)
+    return Endpoint(route.method, route.path, serve, route.reply, *given)
 
 
 async def _authenticate(request: web.Request, services: Services) -> Token:

@@ -1,28 +1,31 @@
 """Shows, cancels and delivers jobs. To an owner, those of other owners do not exist."""
 
 import asyncio
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from http import HTTPStatus
 
 from aiohttp import web
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from musterd.db.connections import Connection
-from musterd.diagnostics.job_reasons import job_explainer
 from musterd.errors import MusterdError
 from musterd.files.outputs import ValidatedOutput
 from musterd.files.store import SMALL_BYTES, FileStore, OutputKey
 from musterd.files.upload_rows import is_in_row, read_contents
 from musterd.jobs import listing, progress
-from musterd.model import api
-from musterd.model.views import BatchStatus, EndedJob, JobDetail, Output
+from musterd.model import api, routes
+from musterd.model.views import BatchStatus, EndedJob, JobDetail
 from musterd.results import cancel, delivery
+from musterd.steering import reads, replicas
 from musterd.transfers.send_content import send_content
 from musterd.transfers.send_file import send_file
 from musterd.web.api.calls import Call, Refusal
 
 _INLINE_FILE_BYTES = 8192
 _INLINE_BYTES_PER_PAGE = 8_000_000
+_OF_HOST = re.compile(r"host_([0-9]{1,18})/(.+)")
 _FILE_HEADERS = {
     "Cache-Control": "no-store",
     "Content-Type": "application/octet-stream",
@@ -50,18 +53,14 @@ async def _own_job(call: Call, connection: Connection) -> int:
     return job_id
 
 
-async def get_status(call: Call) -> api.Status:
-    """Count the token's jobs by state."""
-    async with call.services.briefly_connected() as connection:
-        return api.Status(await progress.count_jobs(connection, owner=call.token.owner))
-
-
 async def list_batches(call: Call) -> api.BatchPage:
     """List batches, newest first."""
-    query = call.query(api.BatchQuery)
+    query = call.query(routes.BatchesRequest)
     async with call.services.briefly_connected() as connection:
+        owner = call.caller(connection).scope(query)
+        ids = None if query.name is None else await progress.batches_named(connection, query.name)
         found = await progress.list_batches(
-            connection, None, call.token.owner, before=query.before, limit=query.limit + 1
+            connection, ids, owner, before=query.before, limit=query.limit + 1
         )
     page = found[: query.limit]
     return api.BatchPage(page, page[-1].id if page != found else None)
@@ -78,16 +77,11 @@ async def get_batch(call: Call) -> BatchStatus:
 
 async def list_jobs(call: Call) -> api.JobPage:
     """List a batch's jobs, in the order of their submission."""
-    query, services = call.query(api.JobQuery), call.services
-    async with services.briefly_connected() as connection:
+    query = call.query(api.JobQuery)
+    async with call.services.briefly_connected() as connection:
         batch_id, _ = await _own_batch(call, connection)
-        chosen = listing.JobFilter(state=query.state, batches=[batch_id])
-        ids = await listing.select_jobs(connection, chosen, query.after, query.limit + 1)
-        page = ids[: query.limit]
-        jobs = await listing.summarise_jobs(
-            connection, page, job_explainer(services.project, services.clock())
-        )
-    return api.JobPage(jobs, page[-1] if page != ids else None)
+        request = routes.JobsRequest(batch=f"id:{batch_id}", **asdict(query))
+        return await reads.search_jobs(call.caller(connection), request)
 
 
 def _fit_page(found: list[delivery.JobResult]) -> tuple[list[delivery.JobResult], list[ValidatedOutput]]:
@@ -129,10 +123,7 @@ def _with_outputs(
     return [
         replace(
             result.job,
-            outputs=[
-                Output(each.name, each.output.nbytes, contents.get(each.output.key), each.output.md5)
-                for each in result.outputs
-            ],
+            outputs=[each.listed(contents.get(each.output.key)) for each in result.outputs],
         )
         for result in found
     ]
@@ -173,15 +164,9 @@ async def cancel_batch(call: Call) -> api.Cancelled:
 
 async def get_job(call: Call) -> JobDetail:
     """Show a job with its tasks."""
-    services = call.services
-    async with services.briefly_connected() as connection:
-        job_id = await _own_job(call, connection)
-        job = await listing.describe_job(
-            connection, job_id, job_explainer(services.project, services.clock())
-        )
-    if job is None:
-        raise _absent("job")
-    return job
+    async with call.services.briefly_connected() as connection:
+        request = routes.JobRequest(job=f"id:{await _own_job(call, connection)}")
+        return await reads.find_job(call.caller(connection), request)
 
 
 async def cancel_job(call: Call) -> api.Cancelled:
@@ -191,15 +176,43 @@ async def cancel_job(call: Call) -> api.Cancelled:
         return api.Cancelled(await cancel.cancel_jobs(connection, [job_id], call.services.clock()))
 
 
+def _named(outputs: Iterable[delivery.NamedOutput], name: str) -> ValidatedOutput:
+    for each in outputs:
+        if each.name == name:
+            return each.output
+    raise _absent("output")
+
+
 async def get_output(call: Call) -> web.StreamResponse:
-    """Download an output of a job that is done."""
+    """Download an output of a job that is done, or of a broadcast."""
+    name = call.request.match_info["name"]
     async with call.services.briefly_connected() as connection:
-        result = await delivery.read_result(connection, await _own_job(call, connection))
-        name = call.request.match_info["name"]
-        output = next((each.output for each in (result.outputs if result else ()) if each.name == name), None)
-        if output is None:
+        job_id = await _own_job(call, connection)
+        if result := await delivery.read_result(connection, job_id):
+            output = _named(result.outputs, name)
+        elif of_host := _OF_HOST.fullmatch(name):
+            found = await replicas.read_broadcast_reply(connection, job_id, int(of_host[1]))
+            output = _named((each for one in found for each in one.outputs), of_host[2])
+        else:
             raise _absent("output")
         rows = await read_contents(connection, [output.key])
+    return await _send(call, name, output, rows)
+
+
+async def get_task_output(call: Call) -> web.StreamResponse:
+    """Download an output of one of a job's tasks, such as one that disagreed with another."""
+    name, replica = call.request.match_info["name"], progress.as_id(call.request.match_info["replica"])
+    async with call.services.briefly_connected() as connection:
+        job_id = await _own_job(call, connection)
+        found = await replicas.read_replicas(connection, job_id, [] if replica is None else [replica])
+        output = _named((each for one in found for each in one.outputs), name)
+        rows = await read_contents(connection, [output.key])
+    return await _send(call, name, output, rows)
+
+
+async def _send(
+    call: Call, name: str, output: ValidatedOutput, rows: dict[OutputKey, bytes]
+) -> web.StreamResponse:
     if not await asyncio.to_thread(output.is_intact, call.services.files, rows):
         raise Refusal(
             HTTPStatus.INTERNAL_SERVER_ERROR,

@@ -6,15 +6,17 @@ from typing import Any
 from aiohttp import web
 
 from musterd.model import api, views
+from musterd.model.routes import BatchesRequest
+from musterd.steering.handlers import HANDLERS
 from musterd.web.api import following, submitting
-from musterd.web.api.calls import Endpoint, json_response
+from musterd.web.api.calls import Endpoint, json_response, shared_endpoint
 from musterd.web.api.openapi import describe
 
 ENDPOINTS = (
-    Endpoint("GET", "/status", following.get_status, api.Status),
+    *(shared_endpoint(route, handler) for route, handler in HANDLERS.items()),
     Endpoint("POST", "/inputs", submitting.upload_input, api.Upload, body=bytes),
     Endpoint("POST", "/batches", submitting.submit_batch, views.BatchStatus, body=api.Submission),
-    Endpoint("GET", "/batches", following.list_batches, api.BatchPage, query=api.BatchQuery),
+    Endpoint("GET", "/batches", following.list_batches, api.BatchPage, query=BatchesRequest),
     Endpoint("GET", "/batches/{batch}", following.get_batch, views.BatchStatus),
     Endpoint("GET", "/batches/{batch}/jobs", following.list_jobs, api.JobPage, query=api.JobQuery),
     Endpoint(
@@ -25,6 +27,7 @@ ENDPOINTS = (
     Endpoint("GET", "/jobs/{job}", following.get_job, views.JobDetail),
     Endpoint("POST", "/jobs/{job}/cancel", following.cancel_job, api.Cancelled),
     Endpoint("GET", "/jobs/{job}/outputs/{name:.+}", following.get_output, bytes),
+    Endpoint("GET", "/jobs/{job}/tasks/{replica}/outputs/{name:.+}", following.get_task_output, bytes),
 )
 
 routes = web.RouteTableDef()

@@ -1,0 +1,33 @@
+"""Sends a batch to a server."""
+
+import itertools
+import secrets
+import tempfile
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from musterd.client.connection import Connection, encode
+from musterd.client.inputs import InputSender
+from musterd.model import api
+from musterd.model.submission import JobEntry
+from musterd.model.views import BatchStatus
+
+
+class Submitter:
+    """For one batch. `inputs` turns each job's files into what its entry holds."""
+
+    def __init__(self, connection: Connection) -> None:
+        # An empty page. It shows a wrong address or token at once, and lets a lost submission be repeated.
+        connection.call("GET", "/batches?before=0", api.BatchPage)
+        self._connection = connection
+        self.inputs = InputSender(self._upload)
+
+    def submit(self, first: api.Submission, jobs: Iterable[JobEntry], key: str | None = None) -> BatchStatus:
+        headers = {"Content-Type": api.JSON_LINES, api.KEY_HEADER: key or secrets.token_hex(16)}
+        with tempfile.TemporaryFile() as body:
+            for line in itertools.chain([first], jobs):
+                body.write(encode(line) + b"\n")
+            return self._connection.call("POST", "/batches", BatchStatus, body, headers)
+
+    def _upload(self, content: BinaryIO) -> str:
+        return self._connection.call("POST", "/inputs", api.Upload, content).id

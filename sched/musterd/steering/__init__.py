@@ -1,0 +1,1 @@
+"""Following and changing submitted jobs. Local commands and the HTTP API both call this."""
