@@ -16,6 +16,7 @@ pytest_plugins = [f"tests.fixtures.{name}" for name in ("commands", "dispatch", 
 # These mostly wait for a stock client or a lease, so they start first and run beside all the others.
 LONG_FILES = (
     "test_live.py",
+    "test_files_on_stock_clients.py",
     "test_stock_client.py",
     "test_several_servers.py",
     "test_stock_client_roles.py",

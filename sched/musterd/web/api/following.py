@@ -26,7 +26,7 @@ from musterd.web.api.calls import Call, Refusal
 _INLINE_FILE_BYTES = 8192
 _INLINE_BYTES_PER_PAGE = 8_000_000
 _OF_HOST = re.compile(r"host_([0-9]{1,18})/(.+)")
-_FILE_HEADERS = {
+FILE_HEADERS = {
     "Cache-Control": "no-store",
     "Content-Type": "application/octet-stream",
     "X-Content-Type-Options": "nosniff",
@@ -220,8 +220,8 @@ async def _send(
             " in the project's storage; its operator should run `musterd check`",
         )
     if rows:
-        return send_content(call.request, rows[output.key], output.md5, _FILE_HEADERS)
-    response = await send_file(call.request, call.services.files, output.key, _FILE_HEADERS)
+        return send_content(call.request, rows[output.key], output.md5, FILE_HEADERS)
+    response = await send_file(call.request, call.services.files, output.key, FILE_HEADERS)
     if response is None:
         raise _absent("output")
     return response

@@ -42,7 +42,7 @@ def _sign(secret: bytes, payload: str) -> str:
     return hmac.new(secret, f"input {payload}".encode(), "sha256").hexdigest()[:32]
 
 
-def _uploaded_file(secret: bytes, upload_id: str) -> InputFile:
+def uploaded_file(secret: bytes, upload_id: str) -> InputFile:
     match = _UPLOAD_ID.fullmatch(upload_id)
     if not match or not hmac.compare_digest(match[5], _sign(secret, match[1])):
         raise MusterdError(f"{upload_id[:150]!r} is not the id of an upload; post the file to inputs first")
@@ -125,7 +125,7 @@ async def _store(
     submission: Submission,
     entries: Iterator[tuple[str, JobEntry]],
 ) -> int:
-    find_input = partial(_uploaded_file, call.services.keys.upload_secret)
+    find_input = partial(uploaded_file, call.services.keys.upload_secret)
     shared = submission.shared or JobEntry()
     if shared.name:
         raise MusterdError("jobs cannot share a name; name the batch instead")

@@ -8,7 +8,7 @@ from aiohttp import web
 from musterd.model import api, views
 from musterd.model.routes import BatchesRequest
 from musterd.steering.handlers import HANDLERS
-from musterd.web.api import following, submitting
+from musterd.web.api import following, host_files, submitting
 from musterd.web.api.calls import Endpoint, json_response, shared_endpoint
 from musterd.web.api.openapi import describe
 
@@ -28,6 +28,7 @@ ENDPOINTS = (
     Endpoint("POST", "/jobs/{job}/cancel", following.cancel_job, api.Cancelled),
     Endpoint("GET", "/jobs/{job}/outputs/{name:.+}", following.get_output, bytes),
     Endpoint("GET", "/jobs/{job}/tasks/{replica}/outputs/{name:.+}", following.get_task_output, bytes),
+    *host_files.ENDPOINTS,
 )
 
 routes = web.RouteTableDef()
