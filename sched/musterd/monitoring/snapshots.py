@@ -1,14 +1,14 @@
-"""Cached counts of whole tables (table `survey`). The slower the query, the longer its result is kept."""
+"""Cached counts of whole tables, for the console, the metrics and the statistics pages."""
 
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from musterd.clock import DAY
+from musterd.db.cached_results import Snapshot, load_cached, save_cached, try_lock_cached
 from musterd.db.connections import Connection
 from musterd.jobs.progress import count_jobs, list_code_failures
 from musterd.model.tasks import Verdict, WorkKind
@@ -21,11 +21,6 @@ BACKLOG_SECONDS = 300
 MAX_LOADS = 500
 """How many apps, queues and owners are listed: those with the most jobs."""
 
-_LOCKS = int.from_bytes(b"srvy")
-_SAVE = """
-INSERT INTO survey VALUES ($1, $2, $3, $4) ON CONFLICT (topic)
-DO UPDATE SET taken_at = excluded.taken_at, took = excluded.took, findings = excluded.findings
-"""
 _ENDED_TASKS = "SELECT count(*), coalesce(greatest($1 - min(ended_at), 0), 0) FROM ended_task"
 _LOADS = f"""
 SELECT * FROM (
@@ -74,17 +69,6 @@ class Topic(Generic[T]):
     min_seconds: float
     count: Callable[[Connection, float, T | None], Awaitable[T]]
     """Takes the time and the previous value."""
-
-
-@dataclass(frozen=True)
-class Snapshot(Generic[T]):
-    value: T
-    taken_at: float
-    took: float
-    due_at: float
-
-    def is_due(self, now: float) -> bool:
-        return not self.taken_at - 60 < now < self.due_at  # the clock may have been set back
 
 
 class Jobs(Struct, frozen=True, kw_only=True):
@@ -184,22 +168,13 @@ RUN_TIMES = Topic("run times", dict[int, RunTime], 10.0, _time_runs)
 
 
 async def load_snapshot(connection: Connection, topic: Topic[T]) -> Snapshot[T] | None:
-    row = await connection.fetchrow("SELECT * FROM survey WHERE topic = $1", topic.name)
-    if row is None:
-        return None
-    try:
-        value = msgspec.msgpack.decode(row["findings"], type=topic.kind)
-    except msgspec.ValidationError:  # another release wrote it
-        return None
-    lifetime = max(topic.min_seconds, CACHE_FACTOR * row["took"])
-    return Snapshot(value, row["taken_at"], row["took"], row["taken_at"] + lifetime)
+    return await load_cached(connection, topic.name, topic.kind, topic.min_seconds, CACHE_FACTOR)
 
 
 async def take_snapshot(connection: Connection, topic: Topic[Any], now: float) -> None:
     """Does nothing if it is not due, or if another process is taking it."""
     async with connection.transaction():
-        lock = "SELECT pg_try_advisory_xact_lock($1, hashtext($2))"
-        if not await connection.fetchval(lock, _LOCKS, topic.name):
+        if not await try_lock_cached(connection, topic.name):
             return
         earlier = await load_snapshot(connection, topic)
         if earlier and not earlier.is_due(now):
@@ -210,4 +185,4 @@ async def take_snapshot(connection: Connection, topic: Topic[Any], now: float) -
         took = time.monotonic() - started
         if earlier:  # one stall of the database must not freeze the figures
             took = min(took, 2 * earlier.took + 0.02)
-        await connection.execute(_SAVE, topic.name, now, took, msgspec.msgpack.encode(value))
+        await save_cached(connection, topic.name, value, now, took)

@@ -3,8 +3,7 @@
 import time
 from collections.abc import Iterable
 
-import msgspec
-
+from musterd.db.cached_results import load_cached, save_cached, try_lock_cached
 from musterd.db.connections import Connection
 from musterd.dispatch.catalog import ANONYMOUS
 from musterd.lifecycle.model import ACTIVE_HOST_SECONDS, FLEET_SAMPLE, Fleet, JobState
@@ -44,15 +43,7 @@ UNION
  WHERE trusted AND version_id = ANY (ARRAY(SELECT id FROM {_VERSIONS}))
  LIMIT {FLEET_SAMPLE})
 """
-_CACHED = f"""
-SELECT findings FROM survey WHERE topic = $1 AND abs($2 - taken_at) < greatest(1, took * {_CACHE_FACTOR})
-"""
-# The advisory lock keeps a backend from waiting for another that has written the same row.
-_CACHE = f"""
-INSERT INTO survey SELECT $1, $2, $3, $4 WHERE (SELECT max(id) FROM host) > {_HOSTS_WORTH_CACHING}
-    AND pg_try_advisory_xact_lock('survey'::regclass::oid::integer, hashtext($1))
-ON CONFLICT (topic) DO UPDATE SET (taken_at, took, findings) = ($2, $3, $4)
-"""
+_IS_LARGE = f"SELECT max(id) > {_HOSTS_WORTH_CACHING} FROM host"
 
 
 async def load_fleets(
@@ -66,13 +57,16 @@ async def _read_fleet(connection: Connection, key: FleetKey, now: float) -> Flee
     """Finding a few active hosts among many inactive ones is slow, so large projects cache the result."""
     app_id, target, target_id = key
     topic, began = f"fleet {app_id} {target} {target_id}", time.monotonic()
-    if cached := await connection.fetchval(_CACHED, topic, now):
-        return msgspec.msgpack.decode(cached, type=Fleet)
+    cached = await load_cached(connection, topic, Fleet, 1.0, _CACHE_FACTOR)
+    if cached and not cached.is_due(now):
+        return cached.value
     user, team = (target_id if target == kind else None for kind in (Target.USER, Target.TEAM))
     arguments = app_id, now - ACTIVE_HOST_SECONDS, user, team
     fleet = Fleet(
         {row[0]: row[1] for row in await connection.fetch(_HOSTS, *arguments)},
         [row[0] for row in await connection.fetch(_TRUSTED, *arguments)],
     )
-    await connection.execute(_CACHE, topic, now, time.monotonic() - began, msgspec.msgpack.encode(fleet))
+    took = time.monotonic() - began
+    if await connection.fetchval(_IS_LARGE) and await try_lock_cached(connection, topic):
+        await save_cached(connection, topic, fleet, now, took)
     return fleet

@@ -10,8 +10,9 @@ from msgspec.structs import asdict
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from musterd.db.cached_results import Snapshot
 from musterd.model.tasks import WorkKind
-from musterd.monitoring.snapshots import Jobs, Loads, People, Snapshot
+from musterd.monitoring.snapshots import Jobs, Loads, People
 from musterd.scheduler import meter
 from musterd.web.live_state import Live
 from musterd_ext.lanes import view_lanes

@@ -5,8 +5,9 @@ import logging
 import time
 from typing import Any, TypeVar
 
+from musterd.db.cached_results import Snapshot
 from musterd.db.sessions import DATABASE_ERRORS
-from musterd.monitoring.snapshots import Snapshot, Topic, load_snapshot, take_snapshot
+from musterd.monitoring.snapshots import Topic, load_snapshot, take_snapshot
 from musterd.web.services import Services
 
 BRIEF_SECONDS = 0.1
