@@ -2,26 +2,29 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from aiohttp import web
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from musterd.accounts import bans
 from musterd.db.sessions import DATABASE_ERRORS
-from musterd.errors import MusterdError
-from musterd.jobs.listing import JobFilter, select_jobs
-from musterd.jobs.priority import set_priority
+from musterd.errors import Forbidden, MusterdError, NotFound
 from musterd.jobs.progress import LAST_ID
-from musterd.jobs.queues import change_queue, set_held
+from musterd.jobs.queues import change_queue
 from musterd.model.limits import check_name
-from musterd.results.cancel import cancel_batch, cancel_jobs
-from musterd.results.retry import retry_jobs
+from musterd.model.routes import PriorityRequest, Selection
+from musterd.steering import changes
+from musterd.steering.caller import Caller
 from musterd.web.console import action_log
 from musterd.web.console.access import is_forged
-from musterd.web.console.middleware import PAGE_ROWS, Forbidden, Missing, PageRequest
+from musterd.web.console.middleware import PAGE_ROWS, PageRequest
 from musterd.web.console.sign_in import FORGED
 from musterd.web.services import DatabaseAway
+
+R = TypeVar("R")
+T = TypeVar("T")
 
 _FOLDERS = {"job": "jobs", "batch": "batches", "host": "hosts", "user": "users"}
 # Each gives no row unless it exists and the owner, if there is one, may see it.
@@ -52,8 +55,19 @@ class Order:
     subject: Subject
     form: Mapping[str, str]
 
-    def ids_of(self, kind: str) -> list[int]:
-        return [self.subject.id] if self.subject.kind == kind else []
+    @property
+    def selection(self) -> Selection:
+        reference = f"id:{self.subject.id}"
+        return Selection(jobs=[reference]) if self.subject.kind == "job" else Selection(batch=reference)
+
+    async def steer(self, change: Callable[[Caller, R], Awaitable[T]], request: R) -> T:
+        """As the command or the API would, for this token."""
+        services = self.page.services
+        async with services.connected_for_long() as connection:
+            caller = Caller(
+                connection, services.project, lambda: services.files, services.clock, self.page.owner
+            )
+            return await change(caller, request)
 
 
 @dataclass(frozen=True)
@@ -107,7 +121,7 @@ class Action:
         async with page.connected() as connection:
             name = await connection.fetchval(_NAMES[self.kind], page.id, page.owner)
         if name is None:
-            raise Missing(f"there is no {self.kind} {page.id}")
+            raise NotFound(f"there is no {self.kind} {page.id}")
         return Subject(self.kind, page.id, name, f"{self.kind} {page.id}", self.folder.format(id=page.id))
 
 
@@ -116,48 +130,31 @@ def _counted(count: int, noun: str = "job") -> str:
 
 
 async def _cancel(order: Order) -> str:
-    async with order.page.services.connected_for_long() as connection:
-        if order.subject.kind == "job":
-            count = await cancel_jobs(connection, [order.subject.id], order.page.now)
-        else:
-            count = await cancel_batch(connection, order.subject.id, order.page.now)
-    return f"Cancelled {_counted(count)}."
+    return f"Cancelled {_counted((await order.steer(changes.cancel, order.selection)).cancelled)}."
 
 
 async def _retry(order: Order) -> str:
-    page, jobs, batches = order.page, order.ids_of("job"), order.ids_of("batch")
-    async with page.services.connected_for_long() as connection:
-        count = await retry_jobs(connection, page.services.files, jobs, batches, page.now, owner=page.owner)
-    return f"Retrying {_counted(count)}."
-
-
-async def _set_held(order: Order, held: bool) -> str:
-    async with order.page.services.connected_for_long() as connection:
-        if order.subject.kind == "job":
-            return _counted(await set_held(connection, [order.subject.id], held))
-        chosen, count, after = JobFilter(batches=[order.subject.id]), 0, 0
-        while ids := await select_jobs(connection, chosen, after, 5000):
-            count, after = count + await set_held(connection, ids, held), ids[-1]
-    return _counted(count)
+    return f"Retrying {_counted((await order.steer(changes.retry, order.selection)).retried)}."
 
 
 async def _hold(order: Order) -> str:
-    return f"Held {await _set_held(order, True)}. Tasks that are out run on."
+    held = await order.steer(changes.hold, order.selection)
+    return f"Held {_counted(held.changed)}. Tasks that are out run on."
 
 
 async def _release(order: Order) -> str:
-    return f"Released {await _set_held(order, False)}."
+    return f"Released {_counted((await order.steer(changes.release, order.selection)).changed)}."
 
 
 async def _set_priority(order: Order) -> str:
     try:
-        priority = int(order.form.get("priority", "")[:100])
+        request = PriorityRequest(
+            priority=int(order.form.get("priority", "")[:100]), **asdict(order.selection)
+        )
     except ValueError:
         raise MusterdError("a priority must be a whole number") from None
-    jobs, batches, owner = order.ids_of("job"), order.ids_of("batch"), order.page.owner
-    async with order.page.services.connected_for_long() as connection:
-        count = await set_priority(connection, priority, job_ids=jobs, batch_ids=batches, owner=owner)
-    return f"Gave {_counted(count)} the priority {priority}."
+    given = await order.steer(changes.change_priority, request)
+    return f"Gave {_counted(given.changed)} the priority {request.priority}."
 
 
 async def _ban(order: Order) -> str:

@@ -9,10 +9,10 @@ from musterd.accounts.admin import list_hosts, list_users
 from musterd.db.connections import connect
 from musterd.db.sessions import DATABASE_ERRORS
 from musterd.dispatch.explanation import Explanation
-from musterd.errors import MusterdError
+from musterd.errors import MusterdError, NotFound
 from musterd.project.folder import Project
 from musterd.scheduler.explain import USUAL_SECONDS, explain_host
-from musterd.web.console.middleware import PAGE_ROWS, Missing, PageRequest
+from musterd.web.console.middleware import PAGE_ROWS, PageRequest
 from musterd.web.console.queries import describe_host, describe_user, user_names
 from musterd.web.services import DATABASE_SECONDS, DatabaseAway
 
@@ -38,7 +38,7 @@ async def users(page: PageRequest) -> web.Response:
 async def user(page: PageRequest) -> web.Response:
     async with page.connected() as connection:
         if (found := await describe_user(connection, page.id)) is None:
-            raise Missing(f"there is no user {page.id}")
+            raise NotFound(f"there is no user {page.id}")
         own = await list_hosts(
             connection, user_id=page.id, after=page.number("after", 0), limit=PAGE_ROWS + 1
         )
@@ -49,7 +49,7 @@ async def host(page: PageRequest) -> web.Response:
     async with page.connected() as connection:
         found = await describe_host(connection, page.id)
     if found is None:
-        raise Missing(f"there is no host {page.id}")
+        raise NotFound(f"there is no host {page.id}")
     explanation, obstacle = None, ""
     if "explain" in page.request.query:
         try:

@@ -15,7 +15,7 @@ from yarl import URL
 from musterd.accounts.api_tokens import Token
 from musterd.db.sessions import DATABASE_ERRORS
 from musterd.diagnostics.queue_reasons import file_notices, pause_notice
-from musterd.errors import MusterdError
+from musterd.errors import Forbidden, MusterdError, NotFound
 from musterd.jobs.progress import as_id
 from musterd.web.console import action_log
 from musterd.web.console.access import csrf_token, token_of
@@ -48,15 +48,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters.update(FILTERS)
 
 
-class Missing(MusterdError):
-    pass
-
-
-class Forbidden(MusterdError):
-    pass
-
-
-_STATUSES = {Missing: HTTPStatus.NOT_FOUND, Forbidden: HTTPStatus.FORBIDDEN}
+_STATUSES = {NotFound: HTTPStatus.NOT_FOUND, Forbidden: HTTPStatus.FORBIDDEN}
 
 
 class PageRequest:

@@ -4,9 +4,10 @@ import re
 
 from aiohttp import web
 
+from musterd.errors import Forbidden
 from musterd.web.console import queries
 from musterd.web.console.access import end_session, is_cross_origin, is_forged, open_session
-from musterd.web.console.middleware import Forbidden, PageRequest
+from musterd.web.console.middleware import PageRequest
 
 MAX_SEARCH = 300
 FORGED = (

@@ -10,7 +10,7 @@ from musterd.apps.catalog import load_apps, load_versions
 from musterd.db.connections import Connection
 from musterd.diagnostics.job_reasons import explain_jobs, job_explainer
 from musterd.diagnostics.queue_reasons import explain_queues
-from musterd.errors import MusterdError
+from musterd.errors import MusterdError, NotFound
 from musterd.jobs.dependencies import load_campaign
 from musterd.jobs.fair_share_usage import list_shares
 from musterd.jobs.listing import JobFilter, describe_job, has_job, select_jobs, summarise_jobs
@@ -20,7 +20,7 @@ from musterd.monitoring.snapshots import LOADS, MAX_LOADS, RUN_TIMES, Load
 from musterd.project.queue_policy import policy_in_force
 from musterd.queues.policy import Options
 from musterd.web.console import queries, stages
-from musterd.web.console.middleware import PAGE_ROWS, Missing, PageRequest
+from musterd.web.console.middleware import PAGE_ROWS, PageRequest
 from musterd.web.console.queries import BatchProgress
 
 _STATES: dict[str, State] = {state: state for state in get_args(State)}
@@ -78,7 +78,7 @@ async def read_batches(
 
 async def read_batch(page: PageRequest, connection: Connection) -> BatchProgress:
     if not (found := await read_batches(page, connection, limit=1, ids=[page.id])):
-        raise Missing(f"there is no batch {page.id}; it may have been purged")
+        raise NotFound(f"there is no batch {page.id}; it may have been purged")
     return found[0]
 
 
@@ -134,6 +134,6 @@ async def job(page: PageRequest) -> web.Response:
         is_own = await has_job(connection, page.id, page.owner)
         found = is_own and await describe_job(connection, page.id, job_explainer(page.project, page.now))
         if not found:
-            raise Missing(f"there is no job {page.id}; it may have been purged")
+            raise NotFound(f"there is no job {page.id}; it may have been purged")
         open_job = await queries.open_job(connection, page.id)
     return await page.render("job", job=found, open_job=open_job)
