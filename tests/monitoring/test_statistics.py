@@ -206,7 +206,7 @@ async def test_a_batch_is_expected_to_end_at_its_recent_pace(project, pool, conn
     jobs = await add_jobs(connection, await add_app(connection), 10)
 
     async def progress():
-        return (await batch_progress(connection, backend.now, before=LAST_ID, limit=1))[0]
+        return (await batch_progress(connection, backend.now, None, before=LAST_ID, limit=1))[0]
 
     async with Backend(project, pool) as backend:
         [host] = await backend.add_hosts(1)
