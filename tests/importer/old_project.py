@@ -127,6 +127,7 @@ class OldProject:
         for table, columns in _TABLES.items():
             declared = ", ".join(f"{name} {_TYPES[type(value)]}" for name, value in columns.items())
             cursor.execute(f"CREATE TABLE {table} ({declared}) ENGINE = MyISAM")
+        cursor.execute("ALTER TABLE batch MODIFY id serial")  # the one unsigned id
         self.write("config.xml", _CONFIG % port)
         self.write("config_aux.xml", _LIMITS)
         self.write("project.xml", "<boinc><app><name>sim</name></app></boinc>")

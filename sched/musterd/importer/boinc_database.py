@@ -87,8 +87,8 @@ class BoincDatabase:
 
     def last_id(self, table: str) -> int:
         """Ids that are listed as deleted count too, or statistics sites would delete their next holders."""
-        rows = self._fetch(f"SELECT coalesce(max(id), 0) AS id FROM `{table}`") + self.deleted(table)
-        return max(int(row.id) for row in rows)
+        rows = self._fetch(f"SELECT id FROM `{table}` ORDER BY id DESC LIMIT 1") + self.deleted(table)
+        return max((int(row.id) for row in rows), default=0)
 
     def has_rows(self, table: str) -> bool:
         quoted = table.replace("`", "``").replace("%", "%%")
@@ -105,7 +105,7 @@ class BoincDatabase:
 
     def last_batch(self) -> int:
         """A workunit's batch need not have a row."""
-        named = int(self._fetch("SELECT coalesce(max(batch), 0) AS id FROM workunit")[0].id)
+        named = int(self._fetch("SELECT max(batch) AS id FROM workunit")[0].id or 0)
         return max(named, self.last_id("batch") if self._has_submitters else 0)
 
     def results_of(self, workunits: list[Row]) -> dict[int, list[Row]]:
