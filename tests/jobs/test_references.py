@@ -55,7 +55,7 @@ async def test_the_owner_settles_it(musterd, connection, sweeps):
     for owner in "ann", "bob":
         assert await musterd.json("retry", "sweep_1", "--owner", owner) == {"retried": 1}
     assert await musterd.json("cancel", "--batch", "sweep", "--owner", "ann") == {"cancelled": 2}
-    assert await open_jobs(connection) == [3, 6]
+    assert await open_jobs(connection) == [3, 4]
 
 
 async def test_a_name_that_is_another_ones_id_is_refused(musterd, connection, app):

@@ -14,6 +14,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from musterd import Client, Job, MusterdError
 from musterd.accounts.api_tokens import add_token
+from musterd.client.submitting import Submitter
 from musterd.files.store import SMALL_BYTES
 from musterd.model.jobs import OutputFile
 from musterd.model.submission import MAX_INLINE_BYTES
@@ -126,16 +127,27 @@ async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(
     ]
     assert len(operations) == len(api.routes) - 1
     bodies = {"/batches": {"app": "app", "count": 1, "owner": "ann"}, "/batches/1/fetched": {"position": 1}}
+    bodies |= {f"/{verb}": {"batch": "1"} for verb in ("cancel", "hold", "release", "retry")}
+    bodies |= {"/priority": {"batch": "1", "priority": -1}, "/delete": {"batch": "spare", "force": True}}
+    queries = {f"/{noun}": {"batch": "1"} for noun in ("status", "counts", "batch", "jobs", "results")}
+    queries["/job"] = {"job": str(done)}
+    await add_jobs(connection, app, owner="ann", name="spare")
     attempts = []
     for method, template in operations:
         path = template.removeprefix("/api/v1").format(
-            batch=1, job=waiting if method == "POST" else done, name="out"
+            batch=1, job=waiting if method == "POST" else done, name="out", replica=0
         )
-        attempt = partial(call, method=method, path=path, json=bodies.get(path) if method == "POST" else None)
+        attempt = partial(
+            call,
+            method=method,
+            path=path,
+            params=queries.get(path),
+            json=bodies.get(path) if method == "POST" else None,
+        )
         attempts.append(attempt)
         for token in (None, "", "wrong", "é", revoked):
             assert (await attempt(token))[0] == 401, path
-        if "{" in template:
+        if path not in ("/inputs", "/batches"):
             assert (await attempt("bob"))[0] == 404, path
     assert (await call("bob", "POST", "/batches", json=bodies["/batches"]))[0] == 403
     assert (await call("bob", "POST", "/batches", json={"app": "app", "jobs": [{"broadcast": True}]}))[
@@ -146,6 +158,7 @@ async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(
     assert await connection.fetchval("SELECT cancelled + fetched FROM batch_progress") == 0
     for who in ("ann", "operator"):
         assert [(await attempt(who))[0] for attempt in attempts] == [200] * len(attempts)
+        await add_jobs(connection, app, owner="ann", name="spare")
 
 
 @pytest.mark.parametrize(
@@ -321,8 +334,8 @@ async def test_a_bad_inline_input_names_its_job_and_stores_nothing(call, connect
 async def test_the_client_uploads_only_what_would_not_fit_or_is_repeated(
     client, backend, connection, stored_jobs, monkeypatch
 ):
-    uploads, upload = [], client._upload
-    monkeypatch.setattr(client, "_upload", lambda content: uploads.append(1) or upload(content))
+    uploads, upload = [], Submitter._upload
+    monkeypatch.setattr(Submitter, "_upload", lambda *arguments: uploads.append(1) or upload(*arguments))
     distinct = [{"in": b"%d" % number} for number in range(300)]
     repeated = [{"in": bytes(50_000)}] * 10
     many = {str(number): bytes([number]) * MAX_INLINE_BYTES for number in range(20)}

@@ -20,12 +20,13 @@ from musterd.db.connections import Connection
 from musterd.db.sessions import DATABASE_ERRORS
 from musterd.errors import Forbidden, MusterdError, NotFound
 from musterd.model.api import Problem
-from musterd.model.routes import Route
+from musterd.model.routes import RETRY, Route, Selection
 from musterd.steering.caller import Caller
 from musterd.web.services import SERVICES, DatabaseAway, Services
 
 MAX_JSON_BYTES = 1_000_000
 _SILENCE_SECONDS = 60
+_FEW_JOBS = 1000
 
 T = TypeVar("T")
 
@@ -121,7 +122,10 @@ def shared_endpoint(route: Route[Any, Any], handler: Callable[[Caller, Any], Awa
     @wraps(handler)
     async def serve(call: Call) -> Any:
         request = call.query(route.request) if route.method == "GET" else await call.json(route.request)
-        is_long = route.method == "POST"  # it may change a whole batch
+        is_few = (
+            isinstance(request, Selection) and request.batch is None and 0 < len(request.jobs) <= _FEW_JOBS
+        )
+        is_long = route is RETRY or (route.method == "POST" and not is_few)  # a retry revives dependants too
         async with (
             call.services.connected_for_long if is_long else call.services.briefly_connected
         )() as connection:
