@@ -95,10 +95,17 @@ def test_options_mean_what_they_did(write):
 
 def test_every_file_is_copied_or_listed(write):
     rest = "<daemons><daemon><cmd>script_assimilator --app a --script take.py</cmd></daemon></daemons>"
-    files = {"bin/take.py": "import shared", "bin/shared.py": "config.xml", "bin/feeder": "", "notes.txt": ""}
+    files = {
+        "bin/take.py": "# not for the feeder\nimport shared",
+        "bin/shared.py": "config.xml",
+        "bin/feeder": "",
+        "notes.txt": "",
+    }
     left = read(write(php="define('DARK_MODE', true);", rest=rest, **files, **{"results/7/a": ""})).left
     assert "other files: bin/feeder, notes.txt, results/" in left
-    assert {"project.inc DARK_MODE", "what bin/take.py uses"} <= {line.partition(": ")[0] for line in left}
+    assert {"project.inc DARK_MODE", "project.inc REQUIRE_LOGIN", "what bin/take.py uses"} <= {
+        line.partition(": ")[0] for line in left
+    }
 
 
 async def test_an_app_without_versions_is_listed(write, musterd):

@@ -64,8 +64,10 @@ async def test_a_workunit_keeps_its_own_plan_class(empty, musterd, project):
     empty.add_workunit(1, "own", elements="<plan_class>cuda</plan_class>")
     empty.add_workunit(2, "variant", elements="<buda_app_name>dock</buda_app_name>")
     empty.add_workunit(3, "plain")
+    empty.add_workunit(4, "compiled", elements="<plan_class>own</plan_class>")
     left = (await musterd.json("import-boinc", empty.folder))["left"]
     assert "buda_apps/dock: arm: its jobs use only the variant intel" in left
+    assert any(line.startswith("the plan class docker+own: it matches no host") for line in left)
     gpu = {"coprocs": (replace(nvidia(), req_secs=1e6, req_instances=9),)}
     async with open_site(project) as site:
 
@@ -78,6 +80,10 @@ async def test_a_workunit_keeps_its_own_plan_class(empty, musterd, project):
         names, reply = await sent({"docker_version": "27"}, **gpu)
         assert names == ["own", "variant"]
         assert b"<open_name>Dockerfile<" in reply and b"<type>NVIDIA<" in reply
+        await musterd("submit", "sim", "--name", "later", "--quorum", 1)
+        await site.feed()
+        names, reply = await sent({"docker_version": "27"}, **gpu)
+        assert names == ["later_0"] and b"docker+cuda" not in reply
     await musterd("check")
     assert "9000.00" in (await musterd("app", "list")).out
 

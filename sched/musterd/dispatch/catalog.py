@@ -107,7 +107,7 @@ class Catalog:
             version = self.versions[definition.id] = Version(
                 definition,
                 render_version(app, definition),
-                outdated=family in current,
+                outdated=family in current or definition.pinned_only,
                 on_gpu=bool(plan_classes.resource(definition.plan_class)),
                 addressable=_addressable(definition.platform),
                 job_range=plan_classes.job_range(definition.plan_class),
@@ -117,7 +117,8 @@ class Catalog:
                 continue
             self.offered.setdefault((app.id, definition.platform), []).append(version)
             self.plan_classes_in_use.add(definition.plan_class)
-            if not definition.beta:  # hosts that refuse test versions still need the one before
+            # Hosts that refuse test versions still need the one before.
+            if not (definition.beta or definition.pinned_only):
                 current.add(family)
 
     def kind_of(self, version_id: int) -> tuple[int, bool]:

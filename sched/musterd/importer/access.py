@@ -22,6 +22,12 @@ _WEB_SERVER_RULE = re.compile(
 )
 _FALSE = ("false", "0", "null", "''", '""')
 _NO_TEAMS = ("DISABLE_TEAMS", "TEAM_CREATE_NEED_CREDIT")
+# With BOINC's defaults. None of these keeps anyone from taking part, so none closes sign-up.
+_NOT_APPLIED = {
+    "REQUIRE_LOGIN": ("true", "anyone may read the pages of teams, and of the users who have consented"),
+    "USE_STOPFORUMSPAM": ("false", "addresses are not checked against a list of spammers"),
+    "LDAP_HOST": ("false", "its users need their keys, or new passwords from `musterd user`"),
+}
 
 
 def restrict_access(
@@ -46,6 +52,10 @@ def restrict_access(
         if defined.get(name, "0").lower() not in _FALSE:
             close("disable_team_creation", f"project.inc {name}", "teams are made by anyone or by no one")
 
+    for name, (default, why) in _NOT_APPLIED.items():
+        if php and defined.get(name, default).lower() not in _FALSE:
+            report.leave(f"project.inc {name}", why)
+
     codes: list[str] = []
     rpc_name = "INVITE_CODES_RPC" if "INVITE_CODES_RPC" in defined else "INVITE_CODES"
     for closed, name in (_WEB, "INVITE_CODES"), (_RPC, rpc_name):
@@ -62,7 +72,9 @@ def restrict_access(
         )
     if settings.get(_WEB) and settings.get(_RPC):
         settings[_BOTH] = True
-    if unread := [name for name in defined if not name.startswith("INVITE_CODES") and name not in _NO_TEAMS]:
+    if unread := [
+        name for name in defined if not name.startswith(("INVITE_CODES", *_NO_TEAMS, *_NOT_APPLIED))
+    ]:
         report.leave(f"project.inc {', '.join(reversed(unread))}", "they are for BOINC's web site")
 
 

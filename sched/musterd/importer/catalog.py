@@ -1,5 +1,7 @@
 """Apps and their versions, with their ids."""
 
+from collections.abc import Iterable
+
 from musterd.errors import MusterdError
 from musterd.importer import documents
 from musterd.importer.boinc_database import BoincDatabase, Row
@@ -45,6 +47,13 @@ def read_versions(
         except (MusterdError, ValueError) as error:
             report.leave_row("app version", row.id, str(error))
     return versions
+
+
+def list_unknown_classes(versions: Iterable[AppVersion], folder: OldFolder, report: Report) -> None:
+    """A project may have compiled classes of its own into its scheduler."""
+    for name in sorted({version.plan_class for version in versions if not version.deprecated}):
+        if not folder.plan_classes.has(name):
+            report.leave(f"the plan class {name}", "it matches no host until plan_class_spec.xml defines it")
 
 
 def _version(row: Row, platform: Row, transfer: Transfer) -> AppVersion:

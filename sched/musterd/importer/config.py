@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from musterd.boinc.accounts import MIN_PASSWORD_LENGTH
 from musterd.boinc.lenient_xml import LenientXmlFile
 from musterd.boinc.xml_files import Element, XmlFile, text
 from musterd.clock import HOUR
@@ -45,6 +46,10 @@ _REASONS = {
     "size_classes": "set size_classes to the number of classes",
     "user_filter": "imported jobs go only to the user whose id is their batch; give new ones --target_user",
     "resend_lost_results": "lost tasks are always sent again",
+    "enable_delete_account": "users may always delete their accounts",
+    "enable_privacy_by_default": "users are always private until they consent",
+    "min_passwd_length": f"a new password needs {MIN_PASSWORD_LENGTH} characters",
+    "show_results": "users see only their own tasks",
     "enable_assignment": "targeted jobs are always on",
     "enable_assignment_multi": "broadcast jobs are always on",
 }

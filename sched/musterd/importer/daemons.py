@@ -33,6 +33,7 @@ _HOURS = {"second": 1 / HOUR, "minute": 1 / 60, "hour": 1, "day": 24, "week": 16
 _NEEDS_BOINC = re.compile(r"config\.xml|\bBoinc\b|boinc_db|mysql|mariadb|create_work", re.IGNORECASE)
 # Scripts use these words for other things too.
 _CONTROL_PROGRAMS = {"start", "stop", "status", "create_work"}
+_COMMENT_LINE = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
 _MAX_SCRIPT_BYTES = 2**20
 
 
@@ -110,13 +111,13 @@ class Daemons:
         return {role: shlex.join([name, *kept]), "boinc_scripts": True, "time_limit": float(HOUR)}
 
     def _copy(self, script: Path) -> list[str]:
-        """Takes it, and in turn each file of bin/ that it names. Returns their texts."""
+        """Takes it, and in turn each file of bin/ that it names. Returns their code."""
         texts, found = [], [script]
         for path in found:
             with path.open("rb") as file:
                 content = file.read(_MAX_SCRIPT_BYTES)
             if b"\0" not in content:
-                texts.append(content.decode(errors="replace"))
+                texts.append(_COMMENT_LINE.sub("", content.decode(errors="replace")))
                 found += [named for named in self._named_in(texts[-1]) if named not in found]
         self.scripts.update(found)
         return texts

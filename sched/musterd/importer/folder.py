@@ -48,6 +48,7 @@ class OldFolder:
         """Each file's path in our folder."""
         self.output_templates: dict[str, OutputTemplate] = {}
         """By their path in the project."""
+        self.plan_classes = PlanClasses.builtin()
         self._read_plan_classes()
         self._read_templates()
         self._daemons = Daemons(self.config, report)
@@ -137,7 +138,7 @@ class OldFolder:
 
     def _read_plan_classes(self) -> None:
         if (path := self._folder / PLAN_CLASS_FILE).is_file():
-            classes = PlanClasses.parse(path.read_bytes(), str(path))
+            classes = self.plan_classes = PlanClasses.parse(path.read_bytes(), str(path))
             self._report.left += classes.warnings
             self._report.repaired += classes.notes
             self._report.imported["plan class files"] += 1

@@ -18,18 +18,9 @@ _REASONS = {
     "upload": "only the outputs of imported workunits are copied",
 }
 _READ_TABLES = {
-    *("user_deleted", "host_deleted"),
-    *("platform", "app", "app_version", "assignment", "workunit", "result", "batch"),
-    *(
-        "user",
-        "team",
-        "host",
-        "host_app_version",
-        "consent",
-        "consent_type",
-        "user_submit",
-        "user_submit_app",
-    ),
+    *("platform", "app", "app_version", "assignment", "workunit", "result"),
+    *("batch", "user_submit", "user_submit_app"),
+    *("user", "team", "host", "host_app_version", "consent", "consent_type", "user_deleted", "host_deleted"),
 }
 
 

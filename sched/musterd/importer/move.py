@@ -5,7 +5,7 @@ from itertools import chain
 
 from musterd.importer.batches import Batches
 from musterd.importer.boinc_database import BoincDatabase
-from musterd.importer.catalog import read_apps, read_versions
+from musterd.importer.catalog import list_unknown_classes, read_apps, read_versions
 from musterd.importer.community import site_tables
 from musterd.importer.folder import OldFolder
 from musterd.importer.leftovers import list_unread_tables
@@ -74,4 +74,5 @@ async def move_database(
             await writer.keep_ids_above(ours, source.last_id(old))
         await writer.keep_ids_above("app_version", work.plan_classes.last_id)
         await writer.keep_ids_above("batch", batches.last_id)
+    list_unknown_classes(versions.values(), folder, report)
     list_unread_tables(source, report)

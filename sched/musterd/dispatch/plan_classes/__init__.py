@@ -104,6 +104,9 @@ class PlanClasses:
             return None
         return plan.gpu_type or (plan.gpu_type_regex.text if plan.gpu_type_regex else "")
 
+    def has(self, name: str) -> bool:
+        return self._plan(name) is not None
+
     def needs_containers(self, name: str) -> bool:
         return (plan := self._plan(name)) is not None and plan.docker
 
