@@ -108,7 +108,7 @@ def time_pages(url: str, token: str, ended: int, sent: int) -> None:
     pages += [f"batches/{busy}?state={state}" for state in states]
     pages += ["jobs", f"jobs?after={arguments.jobs - 100}", *(f"jobs?state={state}" for state in states)]
     pages += [f"jobs/{job}" for job in (ended - 1, sent, sent + 1)]
-    pages += ["hosts", f"hosts?after={arguments.hosts - 100}", "hosts?user=7", "hosts/7", "hosts/7?explain"]
+    pages += ["hosts", f"hosts?after={arguments.hosts - 100}", "users/7", "hosts/7", "hosts/7?explain"]
     paths = [f"console/{page}" for page in (*pages, "search?q=app1_77")]
     print(f"{arguments.jobs:,} jobs, {sent - ended:,} of them running, and {arguments.hosts:,} hosts; in ms:")
     slowest = 0.0

@@ -2,7 +2,7 @@ import shutil
 
 from musterd.accounts import web_sessions
 from musterd.accounts.api_tokens import add_token, find_token
-from musterd.accounts.console_sessions import is_open, open_session
+from musterd.accounts.console_sessions import open_session, session_token
 from musterd.accounts.users import create_account
 from musterd.admin.backup import back_up, restore
 from musterd.db.connections import connect
@@ -21,6 +21,6 @@ async def test_a_restore_revives_no_session(tmp_path):
     await restore(tmp_path / "backup", tmp_path / "restored")
     async with connect(Project.open(tmp_path / "restored")) as connection:
         assert await find_token(connection, token)
-        assert not await is_open(connection, session, 1)
+        assert not await session_token(connection, session, 1)
         assert not await web_sessions.session_user(connection, cookie, 1)
     shutil.rmtree(tmp_path)
