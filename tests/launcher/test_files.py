@@ -1,10 +1,12 @@
 """What the launcher gives a program, and what it returns."""
 
 import io
+import random
 import tarfile
 
 import pytest
 
+from musterd.model.archives import belongs, members
 from musterd.model.jobs import ARCHIVE_SUFFIX, OutputFile
 from musterd.model.launcher import Failure
 from tests.support.slot import ACCOUNT_KEY
@@ -101,3 +103,16 @@ def test_an_archive_replaces_nothing_and_stays_in_the_folder(slot, name, kind, f
     slot.add_input(f"a{ARCHIVE_SUFFIX}", packed.getvalue().decode())
     assert fault in slot.write("echo ran").run().reason
     assert not (slot.folder / "escaped").exists()
+
+
+def test_patterns_match_as_the_server_expects(slot):
+    rng = random.Random(1)
+    names = sorted({"".join(rng.choices("abé[.", k=rng.randint(1, 4))) for _ in range(150)} - {".", ".."})
+    patterns = {"".join(rng.choices("abé[.**?", k=rng.randint(1, 4))) + "?" for _ in range(100)}
+    slot.outputs = [OutputFile(open_name=pattern, optional=True) for pattern in sorted(patterns)]
+    slot.write('touch "$@"').run(" ".join(names))
+    for number, output in enumerate(slot.outputs):
+        path, pattern = slot.folder / f"musterd_files/musterd_output_{number}", output.open_name
+        found = [one.name for one in members(io.BytesIO(path.read_bytes()))] if path.exists() else []
+        visible = (name for name in names if name[0] != "." or pattern[0] == ".")
+        assert found == [name for name in visible if belongs(name, pattern)], pattern

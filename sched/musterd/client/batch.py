@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import posixpath
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,8 @@ from msgspec.structs import replace
 from musterd.client.connection import Connection, output_path
 from musterd.client.waiting import watch_counts
 from musterd.errors import MusterdError
-from musterd.model import api, routes
+from musterd.model import api, archives, routes
+from musterd.model.jobs import ARCHIVE_SUFFIX
 from musterd.model.submission import JobOutput
 from musterd.model.views import BatchStatus, Counts, EndedJob, JobDetail, JobSummary, Output, State
 from musterd.saving import Saver, check_content
@@ -109,6 +111,19 @@ class Result:
         if not self._unread:
             self._on_collected(self.id)
         return content.getvalue()
+
+    def read_files(self) -> dict[str, bytes]:
+        """Every file that `save` would write, by its name: those of folders and patterns too."""
+        files = {}
+        for name in self.outputs:
+            if name.endswith(ARCHIVE_SUFFIX):
+                archive = io.BytesIO(self.read(name))
+                for member in archives.members(archive):
+                    path = posixpath.join(posixpath.dirname(name), member.name)
+                    files[path] = b"".join(member.chunks(archive))
+            else:
+                files[name] = self.read(name)
+        return files
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes and syncs every output, as `folder/<job>/<file>`. A differing file needs `overwrite`."""

@@ -35,9 +35,10 @@ _PROCESSORS = {
     "powerpc64le": "powerpc64le|ppc64le",
     "riscv64": "riscv64",
 }
+_SUFFIXES = {"arm-linux-musl": "eabi", "x86_64-macos": ".10.13", "aarch64-macos": ".11.0"}
 _SYSTEMS = {
     "windows": ("windows-gnu", ("x86_64", "x86", "aarch64")),
-    "darwin": ("macos.11.0", ("x86_64", "aarch64")),
+    "darwin": ("macos", ("x86_64", "aarch64")),
     "linux": ("linux-musl", tuple(_PROCESSORS)),  # Android too
     "freebsd": ("freebsd", ("x86_64", "aarch64")),
 }
@@ -52,7 +53,7 @@ def target_of(platform: str) -> str | None:
     processor = _processor(platform)
     for word, (system, processors) in _SYSTEMS.items():
         if word in platform.lower() and processor in processors:
-            return f"{processor}-{system}" + "eabi" * (processor == "arm")
+            return f"{processor}-{system}" + _SUFFIXES.get(f"{processor}-{system}", "")
     return None
 
 
@@ -115,6 +116,8 @@ def launcher_path(platform: str, *, for_container: bool = False) -> Path:
         raise MusterdError(f"cannot build the launcher for {platform}: {error.stderr[-500:]}") from None
     except FileNotFoundError:
         raise MusterdError(f"there is no C compiler to build the launcher: {_INSTALL}") from None
+    except OSError as error:
+        raise MusterdError(f"cannot keep the launcher ({error}): point XDG_CACHE_HOME at a folder") from None
 
 
 def _cross_compiled(target: str) -> Path:

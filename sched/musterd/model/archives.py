@@ -145,9 +145,15 @@ def input_name(source: str, name: str = "") -> str:
 
     A folder's files go into a folder of that name. So do a pattern's, unless the name is a pattern too.
     """
-    if not os.path.isdir(source):
-        return renamed(name or os.path.basename(source.rstrip("/")))
-    return renamed(os.path.basename(os.path.abspath(source)) if name.rstrip("/") in ("", ".", "..") else name)
+    if not is_own_name(name, source):
+        return renamed(name)
+    if os.path.isdir(source):
+        return f"{os.path.basename(os.path.abspath(source))}/{_FOLDERS_ARCHIVE}"
+    return _WILDCARD.sub("_", os.path.basename(source.rstrip("/"))) + ARCHIVE_SUFFIX
+
+
+def is_own_name(name: str, source: str) -> bool:
+    return name.rstrip("/") in ("", ".", os.path.basename(source.rstrip("/")))
 
 
 def renamed(name: str) -> str:
@@ -157,13 +163,15 @@ def renamed(name: str) -> str:
     return f"{name.rstrip('/')}/{_FOLDERS_ARCHIVE}"
 
 
-def _walk(path: str, name: str) -> Iterator[tuple[str, str]]:
-    """Each path and the name that it is packed under. Links are followed, until a name is too long."""
+def _walk(path: str, name: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Each path and the name that it is packed under. Links are followed."""
     if name:
         yield path, name
     if os.path.isdir(path):
+        if (real := os.path.realpath(path)) in above:
+            raise MusterdError(f"{path} is a link to a folder that holds it; remove the link")
         for inner in sorted(os.listdir(path)):
-            yield from _walk(os.path.join(path, inner), posixpath.join(name, inner))
+            yield from _walk(os.path.join(path, inner), posixpath.join(name, inner), (*above, real))
 
 
 def _entries(source: str) -> Iterator[tuple[str, str]]:

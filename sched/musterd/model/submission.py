@@ -107,7 +107,7 @@ def entry_inputs(entry: JobEntry, find_input: Callable[[str], InputFile]) -> lis
         if isinstance(source, str):
             file = find_input(source)
             if file.open_name.endswith(ARCHIVE_SUFFIX) and not name.endswith(ARCHIVE_SUFFIX):
-                name = file.open_name if name in (".", "..") else archives.renamed(name)
+                name = file.open_name if archives.is_own_name(name, source) else archives.renamed(name)
             inputs.append(replace(file, open_name=name))
         elif len(source.content) <= MAX_INLINE_BYTES:
             inputs.append(small_input(source.content, name))
