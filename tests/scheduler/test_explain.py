@@ -91,7 +91,7 @@ async def test_the_command(start, db, cli, tmp_path, shared_project):
     assert "request.xml" in cli.refused("explain", saved)
     with pytest.raises(MusterdError, match="no host 999999"):
         await explain_host(shared_project, db, 999999, 0)
-    (shared_project.folder / PLAN_CLASS_FILE).write_text("<plan_classes>\n<plan_class/></plan_classes>")
+    (shared_project.folder / PLAN_CLASS_FILE).write_text("<plan_classes>\n<plan_class><name>cut")
     with pytest.raises(MusterdError, match=r"plan_class_spec\.xml, line 2"):
         await explain_host(shared_project, db, host.id, 0)
 

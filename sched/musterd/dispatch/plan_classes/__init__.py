@@ -31,12 +31,14 @@ class PlanClasses:
         find: Callable[[str], PlanClass | None],
         not_understood: Mapping[str, str],
         notes: Sequence[str] = (),
+        bad_values: Sequence[str] = (),
     ) -> None:
         self._find = find
         self._not_understood = dict(not_understood)
         self._combined = lru_cache(maxsize=1024)(self._combine)
         self.notes = notes
         """What was repaired or ignored in the file."""
+        self.bad_values = bad_values
 
     @classmethod
     def builtin(cls) -> Self:
@@ -46,7 +48,7 @@ class PlanClasses:
     def parse(cls, data: bytes, source: str) -> Self:
         """Reads plan_class_spec.xml, whose classes replace the built-in ones. Raises `MusterdError`."""
         file = read_plan_classes(data, source)
-        return cls(file.classes.get, file.not_understood, file.notes)
+        return cls(file.classes.get, file.not_understood, file.notes, file.bad_values)
 
     @property
     def warnings(self) -> list[str]:

@@ -24,13 +24,15 @@ class PlanClassFile(Struct):
     """By class, the first requirement that we cannot check, and where it stands."""
     notes: list[str]
     """What was repaired or ignored."""
+    bad_values: list[str]
+    """Those of `not_understood` that are mistakes, rather than elements that we lack."""
 
 
 def read_plan_classes(data: bytes, source: str) -> PlanClassFile:
     xml = LenientXmlFile(source, "plan_classes", decode_file(data, source, MAX_FILE_BYTES))
     if not xml.has_root:
         raise MusterdError(f"{source}, line 1: expected <plan_classes> around the whole file")
-    found = PlanClassFile({}, {}, xml.notes)
+    found = PlanClassFile({}, {}, xml.notes, [])
     for element in xml.root:
         if element.tag != "plan_class":
             xml.note(element.sourceline, f"<{element.tag!s}> is no <plan_class>, and is ignored")
@@ -41,13 +43,13 @@ def read_plan_classes(data: bytes, source: str) -> PlanClassFile:
         elif name in found.classes:
             xml.note(element.sourceline, f"the class {name} is defined twice, and the first one counts")
         else:
-            found.classes[name], problems = _plan_class(xml, element)
+            found.classes[name], problems = _plan_class(xml, element, found.bad_values)
             if problems:
                 found.not_understood[name] = problems[0]
     return found
 
 
-def _plan_class(xml: LenientXmlFile, element: Element) -> tuple[PlanClass, list[str]]:
+def _plan_class(xml: LenientXmlFile, element: Element, bad_values: list[str]) -> tuple[PlanClass, list[str]]:
     values: dict[str, Any] = {}
     problems = []
     for child in element:
@@ -69,6 +71,7 @@ def _plan_class(xml: LenientXmlFile, element: Element) -> tuple[PlanClass, list[
                 values[tag] = _value(written, kind)
         except ValueError as error:
             problems.append(f"<{tag}> {written[:100]!r} ({place}: {error})")
+            bad_values.append(f"{place}: <{tag}> cannot be {written[:100]!r}: {error}")
     if values.get("ngpus", 1) < 0 and not (values.get("gpu_ram_used_mb") or values.get("min_gpu_ram_mb")):
         problems.append(
             f"a negative <ngpus> without <gpu_ram_used_mb> ({xml.path}, line {element.sourceline})"
