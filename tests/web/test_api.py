@@ -135,7 +135,7 @@ async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(
     attempts = []
     for method, template in operations:
         path = template.removeprefix("/api/v1").format(
-            batch=1, job=waiting if method == "POST" else done, name="out", replica=0
+            batch=1, job=waiting if method == "POST" else done, name="out", replica=0, host=1, transfer=1
         )
         attempt = partial(
             call,
@@ -144,9 +144,12 @@ async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(
             params=queries.get(path),
             json=bodies.get(path) if method == "POST" else None,
         )
-        attempts.append(attempt)
         for token in (None, "", "wrong", "é", revoked):
             assert (await attempt(token))[0] == 401, path
+        if path.startswith(("/hosts", "/transfers")):  # these are the operator's alone
+            assert (await attempt("ann"))[0] == 403, path
+            continue
+        attempts.append(attempt)
         if path not in ("/inputs", "/batches"):
             assert (await attempt("bob"))[0] == 404, path
     assert (await call("bob", "POST", "/batches", json=bodies["/batches"]))[0] == 403

@@ -78,3 +78,9 @@ def test_an_unreadable_input_is_no_outage(server, pauses):
     with pytest.raises(OSError, match="Input/output error"):
         post(server, body=Damaged(b"sent"))
     assert not pauses
+
+
+@pytest.mark.parametrize("url", ["", "example", "ftp://127.0.0.1/", "http://["])
+def test_what_is_no_address_is_refused(url):
+    with pytest.raises(MusterdError, match="not a project's address"):
+        Connection(url, "token", 0)

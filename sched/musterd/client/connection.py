@@ -64,7 +64,10 @@ class Connection:
     """A connection to the server. Every call is safe to repeat, so a failed one is tried again."""
 
     def __init__(self, url: str, token: str, patience: float) -> None:
-        parts = urlsplit(url)
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            parts = urlsplit("")
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise MusterdError(f"{url!r} is not a project's address, such as http://127.0.0.1:8000/")
         if not (token.strip().isascii() and token.strip().isprintable()):
