@@ -266,6 +266,10 @@ class Selection:
             self.in_progress.add(version_id)
         if choice.record.strikes >= STRIKES_TO_THROTTLE:
             choice.candidate.throttled = True
+        if self.chooser.trial_room is not None and not choice.app.non_cpu_intensive:
+            self.chooser.trial_room -= 1
+            for other in self._by_candidate.values() if self.chooser.trial_room <= 0 else ():
+                other.candidate.throttled |= not other.app.non_cpu_intensive
 
     def _reduced_bound(self, choice: Choice, job: DispatchJob) -> float:
         """A shorter deadline for a job that needs a reliable host, if this host can still meet it."""

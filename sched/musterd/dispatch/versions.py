@@ -95,6 +95,8 @@ class VersionChooser(Struct, gc=False):
     """By plan class, which many apps share."""
     hr_classes: dict[int, int] = {}
     """By HR type."""
+    trial_room: int | None = None
+    """For a host that has yet to return a task: how many more it may have."""
 
     def choose(self, app: App) -> list[Choice]:
         """The best first."""
@@ -247,11 +249,11 @@ class VersionChooser(Struct, gc=False):
             candidate.fast = candidate.reliable and capacity.speed >= self.catalog.host_stats.median_speed
         candidate.trusted = self.host.account.vouched or record.confirmed >= CONFIRMED_FOR_TRUST
         if record.strikes >= STRIKES_TO_THROTTLE:
-            candidate.throttled = self.now < record.resume_at or any(
+            candidate.throttled |= self.now < record.resume_at or any(
                 task.version_id == version_id and not task.overdue for task in self.host.running.values()
             )
         elif not record.streak and record.confirmed <= 0 and len(self.host.running) >= UNPROVEN_TASKS:
-            candidate.throttled = self._holds_enough(version_id, demand)
+            candidate.throttled |= self._holds_enough(version_id, demand)
         launch = source.definition.launch if isinstance(source, Version) else None
         cmdline = usage.cmdline and class_arguments(launch, usage.cmdline)
         program = Program(text, usage.ncpus, flops, usage.coproc, usage.ngpus, usage.gpu_ram, cmdline)
@@ -275,18 +277,31 @@ class VersionChooser(Struct, gc=False):
         )
 
     def _keep_pace(self, candidate: Candidate, pacing: AppPacing, record: TrackRecord, share: float) -> None:
-        """Among few hosts, an idle one always gets a job, and one that is vouched for is not rationed."""
+        """Among few hosts there may be no better one, so none is rationed, and an idle one gets a job."""
         host, many = self.host, pacing.many_hosts
         candidate.keep_pace(
             pacing.batches,
             (CAUTION + CAUTION_IF_OFF * (1.0 - share)) * stretch(record, share, self.now),
-            doubt(record) if many or not host.account.vouched else 0.0,
+            doubt(record) if many else 0.0,
             many and not self.settings.ignore_delay_bound,
         )
         if record.succeeded_at or record.failure_rate:
             candidate.fast = is_dependable(record)
         else:
             candidate.fast = host.account.vouched or any(map(is_dependable, host.records.values()))
+        if many and not (record.computed or self.request.reports or host.account.vouched or host.node):
+            self._put_on_trial(candidate)
+
+    def _put_on_trial(self, candidate: Candidate) -> None:
+        """A stranger gets one task for each processor until it returns one, since it may never come back."""
+        if self.trial_room is None:
+            if any(record.computed or record.succeeded_at for record in self.host.records.values()):
+                return
+            apps, kind_of = self.catalog.apps, self.catalog.kind_of
+            held = (apps.get(kind_of(task.version_id)[0]) for task in self.host.running.values())
+            busy = sum(not (app and app.non_cpu_intensive) for app in held)
+            self.trial_room = self.capacity.cpus + self.capacity.gpus - busy
+        candidate.throttled = self.trial_room <= 0
 
     def _holds_enough(self, version_id: int, demand: Demand) -> bool:
         """Caps an unproven host's tasks: a few such hosts could otherwise take a whole batch and vanish."""

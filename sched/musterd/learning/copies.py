@@ -1,6 +1,6 @@
 """Chooses the tasks that will not return in time to help, so that another host gets a copy."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from math import ceil
 
@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from musterd.clock import DAY
 from musterd.learning.hosts import REPORT_LAG, stretch
-from musterd.learning.model import BatchView, Pace, Plan, Running
+from musterd.learning.model import USUAL_PROCESSORS, BatchView, Pace, Plan, Running
 from musterd.learning.run_times import ENOUGH_RESULTS, ratios_for, run_time
 
-LAST_SHARE = 0.04
+LAST_SHARE = 0.02
 """Of a batch: its last jobs, whose tasks are copied for being slow. No more copies than this are made so."""
 LAST_SHARE_IF_BUSY = 0.01
+_NEARLY_SENT = 0.05
 _MOST_EXTRA = 2  # running tasks of a job, beyond those that it needs
 _LEAST_AT_ONCE, _SHARE_AT_ONCE = 20, 0.1
 
@@ -37,10 +38,11 @@ def outlooks(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, l
     turnarounds = sorted(result.turnaround for result in batch.results)
     is_known = len(turnarounds) >= ENOUGH_RESULTS
     lag = min(REPORT_LAG, 2 * turnarounds[len(turnarounds) * 9 // 10]) if is_known else REPORT_LAG
+    held = Counter(task.host_id for task in batch.running)
     for task in batch.running:
         run, wait = run_time(task, ratios), task.wait
         if task.estimate > 0 and not 0.5 < run / task.estimate < 2:  # the tasks ahead were misjudged too
-            wait *= run / task.estimate
+            wait = min(wait * run / task.estimate, wait + run * held[task.host_id] / USUAL_PROCESSORS)
         factor, allowed = stretch(task.record, task.availability, now), task.deadline - task.sent_at
         wait, run = wait * factor, run * factor / task.availability
         away = min((1 - task.availability) * DAY + lag, allowed / 4)
@@ -54,7 +56,7 @@ def outlooks(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, l
 def is_in_tail(batch: BatchView, plan: Plan) -> bool:
     """Until then, a copy would not bring the batch's end forward."""
     is_draining = plan.taken >= 1 and plan.drain <= plan.pace.typical * batch.fpops
-    return batch.for_any_host and (is_draining or batch.waiting <= LAST_SHARE * batch.size)
+    return batch.for_any_host and (is_draining or batch.waiting <= _NEARLY_SENT * batch.size)
 
 
 def _slow_copies_left(batch: BatchView, plan: Plan) -> int:

@@ -11,24 +11,26 @@ MEMORY = 7 * DAY
 _KEPT = 0.9  # of the sums, at each report
 _CLAIM_WEIGHT = 12 * HOUR  # a host's claim counts like this much time in which it held tasks
 _MOST_STRETCH = 10.0
-_SPEED_WEIGHT, _MOST_SPEED_STEP = 0.15, 4.0
+_SPEED_WEIGHT, _MOST_SPEED_STEP = 0.3, 4.0
 _NEWCOMER_CHANCE = 0.9
 _MOST_DOUBT = 3.0
 _DEPENDABLE_CHANCE = 0.8
 
 
-def note_report(record: TrackRecord, turnaround: float, elapsed: float, wait: float, usual: float) -> None:
+def note_report(
+    record: TrackRecord, turnaround: float, elapsed: float, wait: float, usual: float, spread: float
+) -> None:
     """Learns from a task that succeeded.
 
     `wait` is how long it was expected to queue on the host. `usual` is how long its batch's jobs take at the
-    speed that the host claims, or 0 if that is not known yet.
+    speed that the host claims, or 0 if that is not known yet. The wider their `spread`, the less one says.
     """
     held = turnaround - wait - REPORT_LAG
     record.computed = _KEPT * record.computed + elapsed
     record.held = _KEPT * record.held + (held if held > elapsed else elapsed)
     if usual and elapsed:
         step = min(max(elapsed / usual / record.slowness, 1 / _MOST_SPEED_STEP), _MOST_SPEED_STEP)
-        record.slowness *= 1 + _SPEED_WEIGHT * (step - 1)
+        record.slowness *= 1 + _SPEED_WEIGHT * (step - 1) / (spread * spread)
 
 
 def stretch(record: TrackRecord, claimed_availability: float, now: float) -> float:

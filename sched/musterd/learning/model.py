@@ -10,6 +10,7 @@ MOST_RUNNING = 2000
 """Of a batch's running tasks, those of its first jobs are looked at."""
 MOST_RESULTS = 200
 MOST_HOSTS = 10_000
+USUAL_PROCESSORS = 4
 MANY_HOSTS = 10
 """With fewer active hosts, there may be no better one than the host that asks."""
 

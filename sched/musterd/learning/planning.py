@@ -4,21 +4,31 @@ from math import exp, inf
 from statistics import median
 
 from musterd.clock import HOUR
-from musterd.learning.model import BatchView, Pace, Plan
-from musterd.learning.run_times import is_credible, measure_ratios, measure_spread, ratios_for, run_time
+from musterd.learning.model import USUAL_PROCESSORS, BatchView, Pace, Plan
+from musterd.learning.run_times import (
+    allow_for_unfinished,
+    is_credible,
+    measure_ratios,
+    measure_spread,
+    ratios_for,
+    run_time,
+)
 
 LEAST_SPARE = HOUR / 2
 """A host that is refused stays away for ten minutes or more, so a shorter queue would leave it idle."""
 LEAST_PERIOD, LONGEST_PERIOD = 3.0, HOUR
 
 _USUAL_FLOPS = 2e9  # of a core, with the time that it is off
-_USUAL_PROCESSORS = 4
 _FEW_HOSTS = 5
 
 
 def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) -> Plan:
     results = [result for result in batch.results if is_credible(result)]
-    own = (earlier.pace.ratios if earlier else {}) | measure_ratios(results)
+    own, ended = earlier.pace.ratios if earlier else {}, batch.size - batch.open_jobs
+    if (
+        not own or 2 * ended < batch.size or 20 * batch.waiting > batch.size
+    ):  # the last results are the longest
+        own = own | allow_for_unfinished(measure_ratios(results), results, batch.running, ended, now)
     ratios = ratios_for(Pace(own), app)
     by_host = {
         each.host_id: run_time(each, ratios) / each.availability / each.fpops for each in batch.running
@@ -51,7 +61,7 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
     if batch.others_wait:
         # A host that is refused takes jobs that should have come after these. The first burst of requests
         # overstates the fleet, so the batch is not counted as short unless the fleet could run it so soon.
-        processors = _USUAL_PROCESSORS * max(batch.active_hosts, 1)
+        processors = USUAL_PROCESSORS * max(batch.active_hosts, 1)
         drain = max(drain, batch.waiting * typical / processors)
     plan.spare = LEAST_SPARE + drain + 2 * stalled if is_choosy else inf
     return plan

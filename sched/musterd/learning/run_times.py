@@ -11,6 +11,7 @@ MOST_SPEED_UP = 250
 """The most that a job may be taken to be shorter than it declares, whatever hosts report."""
 
 _MOST_RATIO = 1e4
+_MOST_SPREAD = 20.0
 _OUTLIER = 30.0  # times the median host's mean
 _SMALL_BATCH_WEIGHT = 0.3
 
@@ -48,10 +49,36 @@ def _ratio(result: Result) -> float:
     return result.elapsed * result.peak_flops / result.fpops
 
 
+def allow_for_unfinished(
+    ratios: dict[str, float], results: Sequence[Result], running: Sequence[Running], ended: int, now: float
+) -> dict[str, float]:
+    """The first results are those of the shortest jobs. Tasks that still run show by how much.
+
+    This is the Kaplan-Meier estimate of the mean, up to the longest result. `ended` counts all results.
+    """
+    known = [_ratio(each) / ratios[each.plan_class] for each in results if each.plan_class in ratios]
+    if not known:
+        return ratios
+    weight, longest = max(ended / len(known), 1.0), max(known)
+    times = [(time, weight) for time in known]
+    for task in running:
+        if task.plan_class in ratios and (ran := (now - task.sent_at - task.wait) * task.availability) > 0:
+            times.append((min(ran * task.peak_flops / task.fpops / ratios[task.plan_class], longest), 0.0))
+    left, surviving, mean, last = len(times) + (weight - 1) * len(known), 1.0, 0.0, 0.0
+    for time, finished in sorted(times):
+        mean, last = mean + surviving * (time - last), time
+        surviving *= 1 - finished / left
+        left -= finished or 1
+    factor = max(mean / fmean(known), 1.0)
+    return {name: min(ratio * factor, _MOST_RATIO) for name, ratio in ratios.items()}
+
+
 def measure_spread(results: Sequence[Result], ratios: dict[str, float]) -> float:
-    """How many times the mean a job takes at the 98th percentile."""
+    """How many times the mean the longest jobs take. Before those have ended, the shortest give a hint."""
     times = sorted(_ratio(each) / ratios[each.plan_class] for each in results if each.plan_class in ratios)
-    return max(times[len(times) * 98 // 100], 1.0) if times else 1.0
+    if not times:
+        return 1.0
+    return min(max(times[len(times) * 98 // 100], times[len(times) // 20] ** -0.6, 1.0), _MOST_SPREAD)
 
 
 def scale_of(batch: Pace, app: Pace) -> float:

@@ -10,10 +10,9 @@ def results_awaited(job: JobState, records: Records) -> int:
     """How many of its running tasks it needs. 0 if it may have no copy."""
     if job.ending or job.unsent or job.spec.target is not None:
         return 0
-    failed = (task for task in job.tasks.values() if task.failed)
-    return tasks_awaited(
-        job, [task for task in failed if is_in_doubt(records[task.host_id, task.version_id])]
-    )
+    unsettled = (task for task in job.tasks.values() if task.failed or job.needs_trust)
+    exempt = [task for task in unsettled if is_in_doubt(records[task.host_id, task.version_id])]
+    return tasks_awaited(job, exempt)
 
 
 def one_result_settles(job: JobState, is_vouched: bool) -> bool:

@@ -5,6 +5,7 @@ from random import Random
 
 from musterd.lifecycle import reputation
 from musterd.lifecycle.bars import bar_of
+from musterd.lifecycle.copies import one_result_settles
 from musterd.lifecycle.credit import job_credit
 from musterd.lifecycle.host_records import HostRecords
 from musterd.lifecycle.model import Fleet, JobState, Retry, Task, ValidationResult
@@ -25,6 +26,10 @@ _SUCCESS, _PENDING, _VALID, _DONE = Outcome.SUCCESS, Verdict.PENDING, Verdict.VA
 
 def fleet_key(job: JobState) -> FleetKey:
     return job.spec.app_id, job.spec.target, job.spec.target_id
+
+
+def _confirms(task: Task, canonical: Task, validation: ValidationResult) -> bool:
+    return task.user_id != canonical.user_id and validation.agree(canonical, task)
 
 
 class Lifecycle:
@@ -92,7 +97,7 @@ class Lifecycle:
             self.hosts.catch(canonical.host_id)  # its result was never compared, so it may be the wrong one
         valid = self._matching(job, canonical, well_formed, validation)
         for task in valid:
-            self._accept(job, task, canonical.credit, compared=task.user_id != canonical.user_id)
+            self._accept(job, task, canonical.credit, compared=_confirms(task, canonical, validation))
         return valid
 
     def _seek_canonical(
@@ -114,7 +119,7 @@ class Lifecycle:
         if len(job.tasks) > 1:
             self.hosts.blame_failures(job, canonical.ended_at)
             valid = self._matching(job, canonical, candidates, validation)
-            compared = any(task.user_id != canonical.user_id for task in valid)
+            compared = any(_confirms(task, canonical, validation) for task in valid)
         credit = job_credit(job, valid, self.hosts.records)
         for task in valid:
             self._accept(job, task, credit, compared=compared)
@@ -150,11 +155,20 @@ class Lifecycle:
     ) -> list[Task]:
         """The tasks that match the canonical result. The rest are rejected, and their hosts lose trust."""
         for task in tasks:
-            if not validation.agree(canonical, task):
+            if not (validation.agree(canonical, task) or self._may_differ(job, canonical, task)):
                 task.verdict = Verdict.INVALID
                 task.remark = f"{OUTVOTED}, task {canonical.replica}"
                 self.hosts.note_mismatch(job, task, canonical)
         return [task for task in tasks if task.verdict != Verdict.INVALID]
+
+    def _may_differ(self, job: JobState, canonical: Task, task: Task) -> bool:
+        """The slower of two copies, where either would have been accepted alone.
+
+        Such a program need not give the same output twice, so a difference is nobody's fault.
+        """
+        are_vouched = {canonical.user_id, task.user_id} <= self.hosts.vouched
+        is_in_time = task.ended_at - task.sent_at <= job.spec.deadline
+        return job.spec.replicas == 1 and is_in_time and one_result_settles(job, are_vouched)
 
     def _accept(self, job: JobState, task: Task, credit: float, *, compared: bool) -> None:
         task.verdict, task.credit = _VALID, credit

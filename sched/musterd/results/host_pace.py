@@ -18,16 +18,16 @@ async def learn_pace(
     """Each comes with how long it was expected to queue."""
     if not successes:
         return
-    ratios: dict[tuple[int, int], float] = {}
+    ratios: dict[tuple[int, int], tuple[float, float]] = {}
     plans = await load_plans(connection, {job.batch_id for job, _, _ in successes})
     if any(plan.pace.ratios for plan in plans.values()):
         versions = await connection.fetch(_PLAN_CLASSES, list({task.version_id for _, task, _ in successes}))
         ratios = {
-            (batch_id, version_id): plan.pace.ratios.get(plan_class, 0.0)
+            (batch_id, version_id): (plan.pace.ratios.get(plan_class, 0.0), plan.spread)
             for batch_id, plan in plans.items()
             for version_id, plan_class in versions
         }
     for job, task, wait in successes:
-        ratio = ratios.get((job.batch_id, task.version_id)) if task.peak_flops else None
-        usual = job.spec.fpops * ratio / task.peak_flops if ratio else 0.0
-        note_report(hosts.of(task), task.ended_at - task.sent_at, task.elapsed, wait, usual)
+        ratio, spread = ratios.get((job.batch_id, task.version_id), (0.0, 1.0))
+        usual = job.spec.fpops * ratio / task.peak_flops if task.peak_flops else 0.0
+        note_report(hosts.of(task), task.ended_at - task.sent_at, task.elapsed, wait, usual, spread)

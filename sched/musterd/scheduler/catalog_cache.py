@@ -10,7 +10,9 @@ from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.plan_classes.reading import MAX_FILE_BYTES
 from musterd.errors import MusterdError
 from musterd.files.faults import list_faults
+from musterd.jobs.plans import count_active_hosts, load_pacing
 from musterd.jobs.queues import load_queues
+from musterd.learning.model import MANY_HOSTS
 from musterd.model.tasks import VersionRecord
 from musterd.project.folder import Project
 from musterd.project.policy_watch import PolicyWatch
@@ -19,6 +21,7 @@ from musterd.queues.ranking import keeps_turns
 
 PLAN_CLASS_FILE = "plan_class_spec.xml"
 HOST_STATS_SECONDS = 10.0
+PACING_SECONDS = 2.0
 FILE_SECONDS = 1.0
 SKIP_SECONDS = 60.0
 
@@ -68,7 +71,8 @@ class CatalogCache:
         self._revision: int | None = None
         self._policy = PolicyWatch(project)
         self._queues: list[Queue] = []
-        self._host_stats_at = self._file_at = float("-inf")
+        self._learns, self._many_hosts = project.settings.dispatch.learn, False
+        self._host_stats_at = self._pacing_at = self._file_at = float("-inf")
 
     async def refresh(self, connection: Connection, now: float, revision: int | None = None) -> Catalog:
         """`revision` is the catalog's, if the caller has just read it."""
@@ -88,13 +92,18 @@ class CatalogCache:
             self.watches_hosts = await connection.fetchval("SELECT EXISTS (SELECT FROM host_storage)")
             self._queues = list((await load_queues(connection)).values())
             self._mark_queues(now)
-            self._revision = revision
+            self._revision, self._pacing_at = revision, float("-inf")
         if abs(now - self._host_stats_at) >= HOST_STATS_SECONDS:
             self._host_stats_at = now
             self.catalog.host_stats = await self._read_host_stats(connection)
             if self._may_skip:
                 is_needed = await connection.fetchval(_BESIDE_THE_SLOTS)
                 self.catalog.only_slots_until = 0.0 if is_needed else now + SKIP_SECONDS
+            if self._learns:
+                self._many_hosts = await count_active_hosts(connection, now, MANY_HOSTS) == MANY_HOSTS
+        if self._learns and abs(now - self._pacing_at) >= PACING_SECONDS:
+            self.catalog.pacing = await load_pacing(connection, now, self._many_hosts)
+            self._pacing_at = now
         return self.catalog
 
     def _mark_queues(self, now: float) -> None:

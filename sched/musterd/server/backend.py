@@ -18,6 +18,7 @@ from musterd.graphs.follow import GraphTask
 from musterd.host_files.clean_up import TransferTask
 from musterd.jobs.priority import PriorityTask
 from musterd.monitoring.statistics_export import StatisticsTask
+from musterd.planning.task import PlanningTask
 from musterd.results.acceleration import AccelerationTask
 from musterd.results.deadlines import DeadlineTask
 from musterd.retention.abandoned import CleanUpTask
@@ -36,6 +37,7 @@ BACKGROUND_TASKS: tuple[type[BackgroundTask], ...] = (
     CollectTask,
     PriorityTask,
     ClusterTask,
+    PlanningTask,
     AccelerationTask,
     FileDeletionTask,
     PurgeTask,

@@ -7,7 +7,17 @@ from musterd.dispatch.catalog import Catalog
 from musterd.dispatch.pacing import pacing_of
 from musterd.learning.copies import choose_copies, suspects
 from musterd.learning.forecast import forecast
-from musterd.learning.model import MANY_HOSTS, MOST_HOSTS, MOST_RUNNING, BatchView, Pace, Plan
+from musterd.learning.hosts import note_report
+from musterd.learning.model import (
+    MANY_HOSTS,
+    MOST_HOSTS,
+    MOST_RUNNING,
+    BatchView,
+    Pace,
+    Plan,
+    Result,
+    Running,
+)
 from musterd.learning.planning import plan_batch
 from musterd.learning.run_times import follow, nudge
 from musterd.lifecycle.copies import one_result_settles, results_awaited
@@ -29,9 +39,14 @@ class Planner:
     def add(self, batch: Batch) -> None:
         self._batches[batch.id], self.due_at = batch, batch.submitted_at
 
-    def ratio(self, batch: Batch, plan_class: str | None) -> float:
-        plan = self._plans.get(batch.id)
-        return plan.pace.ratios.get(plan_class, 0.0) if plan and plan_class is not None else 0.0
+    def learn(self, batch: Batch, task: Running, elapsed: float, turnaround: float) -> None:
+        """From a task that succeeded."""
+        usual, spread = 0.0, 1.0
+        if (plan := self._plans.get(batch.id)) and task.plan_class in plan.pace.ratios:
+            usual, spread = task.fpops * plan.pace.ratios[task.plan_class] / task.peak_flops, plan.spread
+        note_report(task.record, turnaround, elapsed, task.wait, usual, spread)
+        facts = task.host_id, task.plan_class, task.fpops, task.peak_flops
+        batch.results.append(Result(*facts, elapsed, turnaround, task.availability))
 
     def step(self, now: float) -> None:
         hosts = self._hosts.count_active(now, MOST_HOSTS)

@@ -14,8 +14,7 @@ from musterd.dispatch.catalog import Catalog, summarise_hosts
 from musterd.dispatch.decide import Decision, Dispatcher
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.reports import EndedTask, lost_tasks
-from musterd.learning.hosts import note_report
-from musterd.learning.model import Result, Running
+from musterd.learning.model import Running
 from musterd.lifecycle import model
 from musterd.lifecycle.bars import bar_of
 from musterd.lifecycle.rules import UNREPORTED, FleetKey, Lifecycle, fleet_key
@@ -206,18 +205,12 @@ class SimulatedProject:
             lifecycle.hosts.vouched.add(host.account.id)
         self._refresh_fleet(job, now)
         if ended.outcome == Outcome.SUCCESS:
-            self._learn(job.batch, sent, task)
+            self._planner.learn(job.batch, sent, task.elapsed, now - task.sent_at)
             job.answers[task.replica] = ended.report.files[0].md5_cksum
             pairs = combinations(sorted(job.answers), 2)
             differing = {(one, other) for one, other in pairs if job.answers[one] != job.answers[other]}
             lifecycle.judge(job, model.ValidationResult(dict.fromkeys(job.answers), differing))
         self._replenish(job, now, was_open)
-
-    def _learn(self, batch: Batch, sent: Running, task: model.Task) -> None:
-        turnaround, ratio = task.ended_at - task.sent_at, self._planner.ratio(batch, sent.plan_class)
-        note_report(sent.record, turnaround, task.elapsed, sent.wait, sent.fpops * ratio / sent.peak_flops)
-        facts = sent.host_id, sent.plan_class, sent.fpops, sent.peak_flops
-        batch.results.append(Result(*facts, task.elapsed, turnaround, sent.availability))
 
     def _refresh_fleet(self, job: OpenJob, now: float) -> None:
         if now >= self._fleets_until.get(key := fleet_key(job), now):
