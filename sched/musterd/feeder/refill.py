@@ -7,7 +7,7 @@ from itertools import islice, repeat
 
 from musterd.clock import Clock
 from musterd.db.connections import Connection
-from musterd.dispatch.feeder_state import JobClass, Subqueues
+from musterd.dispatch.feeder_state import MOST_PER_READ, JobClass, Subqueues
 from musterd.dispatch.partitions import WHOLE, Part
 from musterd.feeder.priority_changes import PriorityChanges
 from musterd.feeder.queue_reads import SubqueueReader, find_taken, read_first_jobs, read_job_classes
@@ -168,11 +168,13 @@ class Feeder:
             return
         for subqueue in gapped:
             subqueue.has_gaps = False
+        # A rewind evicts all that is cached, so a steady flow of urgent jobs must stay below this.
+        most = max(_GAP_JOBS, MOST_PER_READ // len(gapped))
         with self._rewinds if rewinding else _RateLimiter():
-            found = await self._reader.gaps(connection, gapped, _GAP_JOBS, self._subqueues.part)
+            found = await self._reader.gaps(connection, gapped, most, self._subqueues.part)
         found = self._priorities.without_outdated(found)
         for subqueue, jobs in found.items():
-            if len(jobs) == _GAP_JOBS:  # many jobs of a higher priority
+            if len(jobs) == most:  # many jobs of a higher priority
                 self._subqueues.rewind(subqueue, (-jobs[-1].priority, jobs[-1].id))
         self._subqueues.load(found, self._recently_refilled)
 
