@@ -3,6 +3,6 @@
 set -eu
 project=$1
 
-musterd -C "$project" app add trial "$(dirname "$0")/trial.py" --output point.json --output score.txt
+musterd -C "$project" app add trial "$(dirname "$0")/trial.py" --output point.json
 umask 077
 musterd -C "$project" token add optimiser --owner optimiser >"$project/token"

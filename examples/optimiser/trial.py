@@ -10,6 +10,5 @@ from pathlib import Path
 GOAL = (3.0, -2.0)
 
 generator, step = random.Random(int(sys.argv[1])), float(sys.argv[2])
-point = [generator.gauss(value, step) for value in json.loads(Path("start.json").read_text())]
-Path("point.json").write_text(json.dumps(point))
-Path("score.txt").write_text(f"{math.dist(point, GOAL):.6f}\n")
+point = [generator.gauss(value, step) for value in json.loads(Path("start.json").read_text())["point"]]
+Path("point.json").write_text(json.dumps({"point": point, "score": math.dist(point, GOAL)}))

@@ -4,6 +4,7 @@ from musterd.clock import DAY
 from musterd.files.open import open_files
 from musterd.files.store import FileStore, OutputKey
 from musterd.jobs.dependencies import blocked_reasons, load_campaign
+from musterd.jobs.queues import count_by_queue
 from musterd.model import submission
 from musterd.model.jobs import decode_inputs
 from musterd.model.views import StageLink
@@ -17,12 +18,16 @@ async def pipeline(submit):
     await submit("c", "--gather", "b")
 
 
-async def test_each_job_follows_its_own_parent_and_the_last_gathers_them(campaign, pipeline, connection):
+async def test_each_job_follows_its_own_parent_and_the_last_gathers_them(
+    campaign, pipeline, connection, musterd
+):
     assert await campaign.sendable() == ["a_0", "a_1"]
     assert await blocked_reasons(connection, [1, 3, 5]) == {
         3: "waiting for job a_0",
         5: "waiting for batch 2 (b): 2 of its 2 jobs have not ended",
     }
+    assert (await musterd.json("jobs", "b_0"))["comment"] == "waiting for job a_0"
+    assert await count_by_queue(connection) == {"default": (5, 0, 0)}
     assert await load_campaign(connection, 3) == [StageLink(2, 1, "each"), StageLink(3, 2, "gather")]
     await campaign.finish("a_1", LARGE)
     assert await campaign.sendable() == ["a_0", "b_1"]
