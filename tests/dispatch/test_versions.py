@@ -105,6 +105,14 @@ async def test_the_fastest_version_wins_and_reports_can_change_which(start, db):
     assert classes(await host.call(1)) == [""]
 
 
+async def test_a_version_for_pinned_jobs_takes_no_other_and_displaces_none(start, db):
+    await add_jobs(db, await add_app(db, versions=[{}, {"version_num": 900, "pinned_only": True}]), 9)
+    site = await start()
+    tester = await host_preferring(site, db, "<allow_beta_work>1</allow_beta_work>")
+    for host in tester, await site.host():
+        assert [version.version_num for version in (await host.call(1)).versions] == [100]
+
+
 async def test_an_unmeasured_slower_version_is_tried_now_and_then(start, db):
     await add_jobs(db, await add_app(db, versions=[{}, {"plan_class": "mt"}]), 30)
     host = await (await start()).host()

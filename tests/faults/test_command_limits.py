@@ -62,7 +62,7 @@ TRACE_ROW = "1 0 0 10 1 -1 -1 1 10 -1 1 1 1 1 1 1 -1 -1"
 # The first is None where the command would then run for long, or needs a server.
 LIMITS = {
     "jobs in a batch": (None, 10**7 + 1, lambda n: ["submit", "app", "--count", n], "1 and 10,000,000"),
-    "job name": (128, 129, lambda n: jobs({"name": "j" * n}), "the limit is 128"),
+    "job name": (191, 192, lambda n: jobs({"name": "j" * n}), "the limit is 191"),
     "batch name": (100, 101, lambda n: ["submit", "app", "--name", "b" * n], "the limit is 100"),
     "owner": (100, 101, lambda n: ["submit", "app", "--owner", "o" * n], "the limit is 100"),
     "queue name": (100, 101, lambda n: ["queue", "add", "q" * n], "the limit is 100"),

@@ -353,4 +353,4 @@ def _supersedes(newer: Version | HostVersion, older: Version) -> bool:
     if isinstance(newer, HostVersion):
         return False
     new, old = newer.definition, older.definition
-    return (new.platform, new.plan_class) == (old.platform, old.plan_class)
+    return (new.platform, new.plan_class) == (old.platform, old.plan_class) and not new.pinned_only
