@@ -7,11 +7,15 @@ import pytest
 from musterd.accounts.users import create_account
 from musterd.admin import move_database as moving
 from musterd.admin.move_database import move_database
+from musterd.archive.durability import Code
+from musterd.archive.files import add_file
 from musterd.db.connections import connect, connect_as_is, connect_to
 from musterd.db.embedded import EmbeddedPostgres
 from musterd.errors import MusterdError
 from musterd.files.store import FileStore
+from musterd.host_files.transfers import NewTransfer, add_transfers
 from musterd.model.small_inputs import small_input
+from musterd.model.transfers import Kind
 from musterd.project.folder import Project
 from tests.fixtures.commands import QuickCli
 from tests.support.catalog import add_app, add_jobs
@@ -61,6 +65,9 @@ async def test_a_move_that_is_interrupted_at_every_step_loses_nothing(
             inputs = (files.add_input(io.BytesIO(b"large"), "in"), small_input(bytes(range(256)), "small"))
             await add_jobs(connection, await add_app(connection, name), 300, inputs=inputs, fpops=1 / 3 + 1e9)
             await create_account(connection, f"{name}@example.org", now=0.1)
+            source, code = embedded.folder / "musterd.toml", Code(2, 5, 3)
+            await add_file(connection, files, source, name, code, durability=0.9, drop=False, now=0.1)
+            await add_transfers(connection, [NewTransfer(1, Kind.GET, name)], 0.1)
             return await everything(connection)
 
     await submit("first")

@@ -88,6 +88,35 @@ def test_files_go_to_stock_clients_and_come_back_after_half_are_wiped(tmp_path):
     assert Cli(tmp_path / "restored").json("archive", "status") == [status]
 
 
+@pytest.mark.slow
+def test_a_job_finds_a_file_that_was_put_and_it_can_be_fetched_again_and_again(project, cli, serve, tmp_path):
+    (source := tmp_path / "data.bin").write_bytes(CONTENT)
+    cli("app", "add", "echo", shutil.which("echo"), "--platform", PLATFORM)
+    key, url = cli("user", "add", "a@example.org").stdout.split()[-1], serve().url
+    with StockClient(tmp_path / "client") as client:
+        client.add_account(url, key)
+        client.start().wait_for_log("Scheduler request completed")
+
+        def get(number):
+            arguments = "host", "get", 1, source.name, tmp_path / f"copy{number}", "--timeout", 3
+            return lambda: cli(*arguments, check=False)
+
+        cli("host", "put", 1, source)
+        client.hurry(url, lambda: cli.json("host", "files", 1)["files"])
+        get(1)()
+        client.hurry(url, lambda: cli.json("host", "transfers")[-1]["state"] == "done")
+        for path in (project.files_folder / "upload").rglob("0_*"):
+            path.unlink()
+        assert "no longer stored; run this again" in get(1)().stderr
+        client.hurry(url, lambda: get(1)().returncode == 0)
+        cli("submit", "echo", source, "--sticky", source.name, "--quorum", 1)
+        client.hurry(url, lambda: "Computation for task" in client.log)
+        client.hurry(url, lambda: get(2)().returncode == 0)
+        assert [path.read_bytes() for path in tmp_path.glob("copy*")] == [CONTENT] * 2
+        [kept] = client.project_folder(url).glob("in_" + "?" * 40)
+        assert client.log.count(f"Started download of {kept.name}") == 1
+
+
 def replies(clients, url):
     for client in clients:
         try:

@@ -1,13 +1,20 @@
 """Puts, gets and deletes, through the real scheduler and routes."""
 
 import io
+import json
 import random
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
+from musterd.accounts.admin import merge_hosts
+from musterd.accounts.personal_data import personal_data
+from musterd.accounts.users import erase_account
 from musterd.clock import DAY
 from musterd.errors import MusterdError
 from musterd.host_files import clean_up, requests, rules, transfers
+from musterd.importer.writer import importing
 from musterd.model.transfers import HostFile, Kind, State
 from musterd.scheduler import batch
 from tests.support.storing_hosts import storing_fleet
@@ -22,8 +29,8 @@ async def fleet(project, http, services, connection):
         yield fleet
 
 
-async def put(fleet, hosts, content=CONTENT):
-    file = fleet.files.add_input(io.BytesIO(content), "data.bin")
+async def put(fleet, hosts, content=CONTENT, label="data.bin"):
+    file = fleet.files.add_input(io.BytesIO(content), label)
     return await requests.put_file(fleet.connection, [host.id for host in hosts], file, fleet.now)
 
 
@@ -129,3 +136,87 @@ async def test_mistakes_are_refused_and_change_nothing(fleet):
         with pytest.raises(MusterdError, match=cause):
             await requests.ask_for_file(fleet.connection, Kind.DELETE, hosts, name, fleet.now)
     assert len(await transfers.list_transfers(fleet.connection, None, 0, 10)) == 2
+
+
+async def test_a_name_means_the_file_that_the_hosts_have(fleet):
+    first, second, neither, own = await fleet.add(4)
+    own.files["data.bin"] = b"under its own name"
+    await put(fleet, [first, own])
+    await put(fleet, [second], CONTENT + b"newer")
+    await put(fleet, [second], b"no label", "not \udcff text\n")
+    await fleet.run(2)
+    hosts = [second.id, neither.id]
+    ids = await requests.ask_for_file(fleet.connection, Kind.DELETE, hosts, "data.bin", fleet.now)
+    ids += await ask(fleet, Kind.DELETE, own, "data.bin")
+    await fleet.run(2)
+    assert await states(fleet, ids) == [State.DONE, rules.NOT_THERE, State.DONE]
+    assert [list(host.files.values()) for host in (second, own)] == [[b"no label"], [CONTENT]]
+
+
+async def test_a_watched_host_still_calls_as_often_as_is_set(project, http, services, connection):
+    async with storing_fleet(project, http, services, connection, "next_rpc_delay=600") as fleet:
+        [host] = await fleet.add()
+        await put(fleet, [host])
+        assert (await host.call()).next_rpc_delay == 600
+
+
+async def test_the_backend_wakes_to_stop_watching_a_host(fleet):
+    listed, busy = await fleet.add(2)
+    await requests.list_files(fleet.connection, listed.id, fleet.now)
+    due = clean_up.TransferTask.next_due(None)
+    assert await fleet.connection.fetchval(due) == fleet.now + clean_up.KEPT
+    await ask(fleet, Kind.DELETE, busy, "x")
+    fleet.hosts.clear()
+    await fleet.run(seconds=clean_up.KEPT + 1)
+    assert await fleet.connection.fetch("SELECT host_id FROM host_storage") == [(busy.id,)]
+    assert await fleet.connection.fetchval(due) > fleet.now
+
+
+async def test_a_file_that_is_collected_during_the_clean_up_is_deleted(fleet, monkeypatch):
+    [host] = await fleet.add()
+    host.files["a"] = CONTENT
+    get, _ = await ask(fleet, Kind.GET, host, "a") + await ask(fleet, Kind.GET, host, "absent")
+    await host.call()
+
+    async def collect_meanwhile(delete, keys):
+        await requests.forget_file(fleet.connection, get)
+        delete(keys)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(clean_up, "asyncio", SimpleNamespace(to_thread=collect_meanwhile))
+        await fleet.step()
+    await fleet.step()
+    assert fleet.stored() == []
+
+
+async def test_a_users_files_and_transfers_are_shown_to_them_and_erased(fleet):
+    [host] = await fleet.add()
+    host.files["own"] = b"personal"
+    await ask(fleet, Kind.GET, host, "own")
+    await fleet.run()
+    await put(fleet, [fleet.hosts.pop()])
+    user = await fleet.connection.fetchval("SELECT user_id FROM host WHERE id = $1", host.id)
+    text = "".join([part async for part in personal_data(lambda: nullcontext(fleet.connection), user)])
+    [shown] = json.loads(text)["hosts"]
+    assert [len(shown[key]) for key in ("storage", "files", "transfers")] == [1, 1, 2]
+    await erase_account(fleet.connection, user, fleet.now)
+    await fleet.run(2, seconds=2 * DAY)
+    for table in ("host_storage", "host_file", "host_transfer"):
+        assert await fleet.connection.fetch(f"TABLE {table}") == []
+    assert fleet.stored() == []
+
+
+async def test_transfers_follow_a_merged_host(fleet):
+    [old] = await fleet.add()
+    [new] = await fleet.add(key=old.host.request.authenticator)
+    ids = await put(fleet, [old])
+    await merge_hosts(fleet.connection, fleet.hosts.pop(0).id, new.id)
+    await fleet.run(2)
+    assert (await states(fleet, ids), list(new.files.values())) == ([State.DONE], [CONTENT])
+
+
+async def test_an_import_does_not_erase_files_for_hosts(connection):
+    await transfers.add_transfers(connection, [transfers.NewTransfer(1, Kind.GET, "a")], 0)
+    with pytest.raises(MusterdError, match="files for hosts"):
+        async with importing(connection, 0, whole=True):
+            pass

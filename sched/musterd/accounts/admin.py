@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from musterd.accounts.stored_files import merge_stored_files
 from musterd.boinc.host_state import Account, HostState
 from musterd.boinc.request import SchedulerRequest
 from musterd.db.connections import Connection
@@ -132,6 +133,7 @@ async def merge_hosts(connection: Connection, old_id: int, new_id: int) -> None:
             new_id,
         )
         await connection.execute("UPDATE running_task SET host_id = $2 WHERE host_id = $1", old_id, new_id)
+        await merge_stored_files(connection, old_id, new_id)
         await connection.execute(
             "UPDATE host SET merged_into = $2, total_credit = 0, expavg_credit = 0"
             " WHERE id = $1 OR merged_into = $1",

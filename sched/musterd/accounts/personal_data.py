@@ -23,7 +23,9 @@ SELECT json_build_object(
 _HOST = f"""
 SELECT (to_jsonb(h) - 'caught_at' || jsonb_build_object(
     'description', request, 'rpc_at', rpc_at, 'no_work', no_work, 'logs', {_OF_HOST("host_log")},
-    'trickle_messages', {_OF_HOST("trickle_up")}, 'running_tasks', {_OF_HOST("running_task")}
+    'trickle_messages', {_OF_HOST("trickle_up")}, 'running_tasks', {_OF_HOST("running_task")},
+    'storage', {_OF_HOST("host_storage")}, 'files', {_OF_HOST("host_file")},
+    'transfers', {_OF_HOST("host_transfer")}
 ))::text, h.id
 FROM (SELECT * FROM host WHERE user_id = $1 AND id > $2 ORDER BY id + 0 LIMIT {PAGE // 10}) h
 LEFT JOIN host_state s ON s.host_id = h.id LEFT JOIN host_description d ON d.host_id = h.id ORDER BY h.id

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from musterd.accounts.bans import enforce_ban
 from musterd.accounts.consent import forget_consent
+from musterd.accounts.stored_files import erase_stored_files
 from musterd.accounts.teams import set_team, team_id_for
 from musterd.boinc.accounts import (
     AccountError,
@@ -242,6 +243,7 @@ async def erase_account(connection: Connection, user_id: int, now: float) -> Non
         await connection.execute("UPDATE host_state SET no_work = NULL WHERE host_id = ANY ($1)", hosts)
         for table in ("host_description", "host_log", "trickle_up", "trickle_down"):
             await connection.execute(f"DELETE FROM {table} WHERE host_id = ANY ($1)", hosts)
+        await erase_stored_files(connection, hosts)
         for table in ("ended_task", "task"):
             await connection.execute(_ERASE_STDERR.format(table=table), user_id)
 

@@ -4,6 +4,8 @@ import asyncio
 import logging
 from random import Random
 
+import asyncpg
+
 from musterd.archive import planning
 from musterd.archive.coding import has_digest
 from musterd.archive.stripes import lock_stripe, mark_on_server
@@ -11,16 +13,18 @@ from musterd.background import BackendContext
 from musterd.clock import DAY
 from musterd.db.connections import Connection
 from musterd.files.store import FileStore, OutputKey
-from musterd.host_files.clean_up import UNFINISHED
+from musterd.host_files.clean_up import SILENT, UNFINISHED
 from musterd.host_files.rules import GAVE_UP
 from musterd.host_files.transfers import DAMAGED, WRONG_SIZE, NewTransfer, add_transfers, upload_key
 from musterd.model.transfers import CHUNK_PREFIX, Kind, Purpose, State
 
 BATCH = 200
 
-_CHUNKS_OF_HOST = """
+_CHUNKS_OF_HOST = f"""
 FROM host_file f JOIN archive_chunk c ON c.digest = substr(f.name, 5)
 JOIN archive_stripe ON archive_stripe.id = stripe_id WHERE f.host_id = s.host_id AND present
+  AND NOT EXISTS (SELECT FROM host_transfer t WHERE t.host_id = f.host_id AND t.name = f.name
+                  AND ended_at IS NULL AND kind = '{Kind.DELETE}')
 """
 _DUE = f"""
 SELECT host_id, audit_at IS NULL AS is_new, rpc_at, sample.*
@@ -32,7 +36,7 @@ WHERE host_id IN (SELECT host_id FROM host_storage WHERE audit_at <= $1 OR audit
 ORDER BY host_id FOR UPDATE OF s SKIP LOCKED
 """
 _ENDED = f"""
-SELECT t.id, host_id, kind, name, nbytes, state, reason, version, number, rpc_at
+SELECT t.id, host_id, kind, name, nbytes, state, reason, version, number, rpc_at, purpose
 FROM host_transfer t JOIN host_state USING (host_id)
 LEFT JOIN archive_chunk c ON c.stripe_id = t.stripe_id AND '{CHUNK_PREFIX}' || digest = name
 WHERE t.stripe_id = $1 AND ended_at IS NOT NULL ORDER BY t.id
@@ -46,8 +50,11 @@ log = logging.getLogger(__name__)
 
 async def start_audits(
     connection: Connection, mean_days: float, budget: float, now: float, rng: Random
-) -> None:
-    """An audit fetches one chunk. It is put off if the day's traffic has used up `budget`, in bytes."""
+) -> int:
+    """An audit fetches one chunk. It is put off if the day's traffic has used up `budget`, in bytes.
+
+    Returns the number of hosts that were due.
+    """
     async with connection.transaction():
         audits, times = [], []
         for host, is_new, seen_at, name, nbytes, stripe_id in await connection.fetch(_DUE, now):
@@ -61,6 +68,7 @@ async def start_audits(
             times.append((host, planning.next_audit(now, mean_days, rng)))
         await connection.executemany("UPDATE host_storage SET audit_at = $2 WHERE host_id = $1", times)
         await add_transfers(connection, audits, now)
+    return len(times)
 
 
 async def judge_transfers(backend: BackendContext, stripe_id: int, now: float) -> None:
@@ -85,10 +93,18 @@ async def judge_transfers(backend: BackendContext, stripe_id: int, now: float) -
                 await add_transfers(
                     connection, [NewTransfer(host, Kind.DELETE, name, purpose=Purpose.AUDIT)], now
                 )
-            elif is_get and reason in (GAVE_UP, UNFINISHED) and now - row["rpc_at"] < DAY:
+            elif is_get and _has_refused(row, now):
                 log.warning("host %d claims a chunk but does not send it", host)
                 await connection.execute(_DISTRUST, host, now + planning.DISTRUST_FOR_REFUSAL)
             await connection.execute(_SEEN, row["id"])
+
+
+def _has_refused(get: asyncpg.Record, now: float) -> bool:
+    """A host cannot get out of an audit by hiding the chunk, or by staying away once it has been asked."""
+    is_calling = now - get["rpc_at"] < DAY
+    if get["purpose"] == Purpose.AUDIT and get["state"] == State.FAILED:
+        return is_calling or get["reason"] != SILENT
+    return is_calling and get["reason"] in (GAVE_UP, UNFINISHED)
 
 
 def _keep_if_right(files: FileStore, key: OutputKey, digest: str) -> bool | None:

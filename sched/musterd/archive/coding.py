@@ -65,18 +65,29 @@ class Coder:
         self._fragment_bytes = len(self._driver.encode(bytes(code.needed * _FRAGMENT_BYTES))[0])
 
     def encode(
-        self, position: int, segments: Iterable[bytes], numbers: Collection[int]
+        self, position: int, segments: Iterable[bytes], numbers: Collection[int], named: Iterable[int] = ()
     ) -> dict[int, InputFile]:
-        """Stores these chunks of the stripe. The same segments always give the same chunks."""
+        """Stores these chunks, and only works out the `named`. The same segments give the same chunks."""
+        hashes, nbytes = {number: (hashlib.sha256(), hashlib.md5()) for number in named}, 0
         with self._files.scratch_folder() as folder, ExitStack() as stack:
             drafts = {n: stack.enter_context(Path(folder, str(n)).open("w+b")) for n in numbers}
             for index, segment in enumerate(segments):
                 fragments = self._driver.encode(self._cipher.encrypt(_nonce(position, index), segment, None))
                 for number, draft in drafts.items():
                     draft.write(fragments[number])
+                for number, (sha256, md5) in hashes.items():
+                    sha256.update(fragments[number])
+                    md5.update(fragments[number])
+                nbytes += len(fragments[0])
             for draft in drafts.values():
                 draft.seek(0)
-            return dict(zip(drafts, self._files.each(self._files.add_input, drafts.values()), strict=True))
+            stored = self._files.each(self._files.add_input, drafts.values())
+        return dict(zip(drafts, stored, strict=True)) | {
+            number: InputFile(
+                name=input_name(sha256.digest()), open_name="", nbytes=nbytes, md5=md5.hexdigest()
+            )
+            for number, (sha256, md5) in hashes.items()
+        }
 
     def decode(self, position: int, digests: Mapping[int, str], chunk_bytes: int) -> Iterator[bytes]:
         """The stripe's segments, each authenticated, from chunks on the server."""

@@ -12,11 +12,11 @@ import asyncpg
 from musterd.archive.coding import Coder, new_key, stored_name
 from musterd.archive.durability import CHUNK_BYTES, Code, choose_code
 from musterd.archive.fleet import load_candidates, measure_churn
-from musterd.archive.stripes import record_chunks
+from musterd.archive.stripes import mark_on_server, record_chunks
 from musterd.db.changes import announce_change
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
-from musterd.files.input_uses import drop_uses, hold_inputs
+from musterd.files.input_uses import drop_uses
 from musterd.files.store import FileStore
 from musterd.files.stray_files import storing_inputs
 from musterd.host_files.transfers import NewTransfer, add_transfers, end_transfers
@@ -25,7 +25,8 @@ from musterd.model.transfers import CHUNK_PREFIX, Kind, Purpose, State
 from musterd.settings import Settings
 
 MAX_NAME = 255
-MAX_BYTES = 10**13
+MAX_BYTES = 10**12
+"""A put must end within a day, after which its first chunks would count as strays."""
 
 _ADD_FILE = """
 INSERT INTO archive_file
@@ -40,8 +41,7 @@ SELECT digest, on_server FROM archive_chunk JOIN archive_stripe s ON s.id = stri
 """
 _HOLDERS = f"""
 SELECT host_id, name FROM host_file WHERE name = ANY ($1) UNION
-SELECT host_id, name FROM host_transfer WHERE name = ANY ($1) AND kind = '{Kind.PUT}'
-    AND state = '{State.SENT}'
+SELECT host_id, name FROM host_transfer WHERE name = ANY ($1) AND kind = '{Kind.PUT}' AND ended_at IS NULL
 """
 _UNLINK = f"""
 UPDATE host_transfer SET stripe_id = NULL, version = NULL, due_at = 0
@@ -104,10 +104,14 @@ async def add_file(
     now: float,
     progress: Progress = lambda nbytes: None,
 ) -> None:
-    """Stores the server's copy: the first chunks of each stripe. The backend makes and places the others."""
+    """Stores the server's copy: the first chunks of each stripe. The backend makes and places the others.
+
+    Their names are recorded now too, so that a backup from before they are placed can find them on hosts.
+    """
     key, sha256, sizes = new_key(), hashlib.sha256(), Counter[int]()
     coder = Coder(files, code, key)
     stripes: list[dict[int, InputFile]] = []
+    kept, others = range(code.needed), range(code.needed, code.chunks)
 
     def counted(position: int, segments: Iterator[bytes]) -> Iterator[bytes]:
         for segment in segments:
@@ -123,8 +127,8 @@ async def add_file(
                 if not (first := next(segments, b"")) and position:
                     break
                 stripe = counted(position, chain([first], islice(segments, coder.segments_a_stripe - 1)))
-                stripes.append(await asyncio.to_thread(coder.encode, position, stripe, range(code.needed)))
-                stored.update(chunk.name for chunk in stripes[-1].values())
+                stripes.append(await asyncio.to_thread(coder.encode, position, stripe, kept, others))
+                stored.update(stripes[-1][number].name for number in kept)
         async with connection.transaction():
             shape = code.needed, code.chunks, code.repair_at
             file_id = await connection.fetchval(
@@ -136,8 +140,10 @@ async def add_file(
                 stripe_id = await connection.fetchval(
                     _ADD_STRIPE, file_id, position, sizes[position], chunks[0].nbytes
                 )
-                await record_chunks(connection, stripe_id, chunks, on_server=True)
-            await hold_inputs(connection, Counter(c.name for chunks in stripes for c in chunks.values()), now)
+                await record_chunks(connection, stripe_id, chunks)
+                await mark_on_server(connection, stripe_id, kept, now, is_there=True)
+            if not all(await asyncio.to_thread(files.each, files.stat, stored)):
+                raise MusterdError("a part of the file has left the storage meanwhile; put it again")
             await announce_change(connection)
 
 
@@ -157,6 +163,8 @@ async def delete_file(connection: Connection, name: str, now: float) -> int:
         stripes = [row[0] for row in await connection.fetch(query, file_id)]
         chunks = await connection.fetch(_CHUNKS, file_id)
         holders = await connection.fetch(_HOLDERS, [CHUNK_PREFIX + digest for digest, _ in chunks])
+        deletes = [NewTransfer(host, Kind.DELETE, chunk, purpose=Purpose.REPAIR) for host, chunk in holders]
+        await add_transfers(connection, deletes, now)  # first, since requests lock hosts before transfers
         under_way = await connection.fetch("SELECT id FROM host_transfer WHERE stripe_id = ANY ($1)", stripes)
         await end_transfers(connection, [row[0] for row in under_way], State.CANCELLED, now)
         await connection.execute(_UNLINK, stripes)
@@ -164,7 +172,5 @@ async def delete_file(connection: Connection, name: str, now: float) -> int:
             connection, Counter(stored_name(digest) for digest, is_held in chunks if is_held), now
         )
         await connection.execute("DELETE FROM archive_file WHERE id = $1", file_id)
-        deletes = [NewTransfer(host, Kind.DELETE, chunk, purpose=Purpose.REPAIR) for host, chunk in holders]
-        await add_transfers(connection, deletes, now)
         await announce_change(connection)
     return len({row[0] for row in holders})

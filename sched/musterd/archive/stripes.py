@@ -41,7 +41,7 @@ WHERE c.stripe_id = ANY ($1) AND purpose <> '{Purpose.OPERATOR}' AND kind <> '{K
   AND (ended_at IS NULL OR state = '{State.FAILED}' AND ended_at > $2)
 """
 _RECORD = """
-INSERT INTO archive_chunk VALUES ($1, $2, $3, $4, $5)
+INSERT INTO archive_chunk VALUES ($1, $2, $3, $4, false)
 ON CONFLICT (stripe_id, number) DO UPDATE SET digest = $3, md5 = $4 WHERE NOT archive_chunk.on_server
 """
 _MARK = """
@@ -58,7 +58,6 @@ class StoredStripe(Struct, kw_only=True):
     key: bytes
     state: Stripe
     digests: dict[int, str] = {}
-    """A chunk has none until it is first made."""
     md5s: dict[int, str] = {}
     gets: list[int] = []
     """The open transfers that gather it."""
@@ -114,11 +113,9 @@ async def lock_stripe(connection: Connection, stripe_id: int) -> bool:
     return bool(await connection.fetchval(query, stripe_id))
 
 
-async def record_chunks(
-    connection: Connection, stripe_id: int, chunks: Mapping[int, InputFile], *, on_server: bool
-) -> None:
+async def record_chunks(connection: Connection, stripe_id: int, chunks: Mapping[int, InputFile]) -> None:
     """Another release of the coding library may give a chunk other bytes, which then replace the old."""
-    rows = [(stripe_id, number, digest_of(file), file.md5, on_server) for number, file in chunks.items()]
+    rows = [(stripe_id, number, digest_of(file), file.md5) for number, file in chunks.items()]
     await connection.executemany(_RECORD, rows)
 
 

@@ -40,16 +40,22 @@ _GIVE_BACK = """
 UPDATE archive_stripe SET leased_until = 0, due_at = least(due_at, $2), margin = coalesce($3, margin)
 WHERE id = $1
 """
+# What is asked of silent hosts counts for neither limit, or a lost file would hold up all repairs.
+_OF_LIVE_HOSTS = "host_transfer t JOIN host_state h ON h.host_id = t.host_id AND rpc_at > $2"
 _TRAFFIC = f"""
-SELECT coalesce(sum(nbytes), 0)::float8 FROM host_transfer
+SELECT coalesce(sum(nbytes), 0)::float8 FROM {_OF_LIVE_HOSTS}
 WHERE purpose IN ('{Purpose.REPAIR}', '{Purpose.AUDIT}') AND created_at > $1
 """
+# A stripe that is being gathered may come to have all its chunks here. One that is being sent has only those
+# that are left, so a few slow hosts do not hold up the next.
 _WORKSPACE = f"""
-SELECT coalesce(sum(chunk_bytes * chunks), 0)::float8, coalesce(bool_or(s.id = $1), false)
-FROM archive_stripe s JOIN archive_file f ON f.id = file_id
-WHERE s.id IN (
-    SELECT stripe_id FROM host_transfer WHERE stripe_id IS NOT NULL AND purpose = '{Purpose.REPAIR}'
-)
+SELECT coalesce(sum(chunk_bytes * CASE WHEN has_gets THEN chunks ELSE least(chunks, transfers + (
+    SELECT count(*) FROM archive_chunk c WHERE c.stripe_id = s.id AND on_server AND NOT server_copy
+)) END), 0)::float8, coalesce(bool_or(s.id = $1), false)
+FROM archive_stripe s JOIN archive_file f ON f.id = file_id JOIN (
+    SELECT stripe_id, count(*) AS transfers, bool_or(kind = '{Kind.GET}') AS has_gets FROM {_OF_LIVE_HOSTS}
+    WHERE stripe_id IS NOT NULL AND purpose = '{Purpose.REPAIR}' GROUP BY stripe_id
+) under_way ON under_way.stripe_id = s.id
 """
 _MAY_DROP = """
 SELECT ARRAY(SELECT id FROM archive_stripe WHERE file_id = $1) FROM archive_file
@@ -66,19 +72,21 @@ class ArchiveTask(BackgroundTask):
 
     async def step(self) -> float:
         self._candidates: list[Candidate] | None = None
-        for count in range(STRIPES_A_STEP):
+        count = 0
+        while count < STRIPES_A_STEP:
             now = self.backend.clock()
             async with self.backend.connection() as connection:
                 if (stripe_id := await connection.fetchval(_TAKE, now)) is None:
-                    if count:
-                        await self._start_audits(connection, now)
-                    return 1.0
-            stripe = None
+                    break
+            stripe, count = None, count + 1
             try:
                 stripe = await self._tend(stripe_id, now)
             finally:
                 await self._give_back(stripe_id, stripe, now)
-        return 0.0
+        if count:
+            async with self.backend.connection() as connection:
+                await self._start_audits(connection, self.backend.clock())
+        return 0.0 if count == STRIPES_A_STEP else 1.0
 
     async def _give_back(self, stripe_id: int, stripe: StoredStripe | None, now: float) -> None:
         is_settled = stripe and stripe.state.is_durable and not stripe.state.is_wanted
@@ -92,17 +100,20 @@ class ArchiveTask(BackgroundTask):
 
     async def _start_audits(self, connection: Connection, now: float) -> None:
         days = self.settings.archive.archive_audit_days
-        await audits.start_audits(
-            connection, days, await self._budget(connection, now), now, self.backend.random
-        )
+        count, rng = audits.BATCH, self.backend.random
+        while count == audits.BATCH:
+            count = await audits.start_audits(connection, days, await self._budget(connection, now), now, rng)
+
+    def _silent_before(self, now: float) -> float:
+        return now - self.settings.archive.archive_silent_days * DAY
 
     async def _budget(self, connection: Connection, now: float) -> float:
-        used: float = await connection.fetchval(_TRAFFIC, now - DAY)
+        used: float = await connection.fetchval(_TRAFFIC, now - DAY, self._silent_before(now))
         return self.settings.archive.archive_gb_per_day * GB - used
 
     async def _may_transfer(self, connection: Connection, stripe: StoredStripe, now: float) -> bool:
         """Either limit lets one stripe through, however large."""
-        ((used, is_under_way),) = await connection.fetch(_WORKSPACE, stripe.id)
+        ((used, is_under_way),) = await connection.fetch(_WORKSPACE, stripe.id, self._silent_before(now))
         more = stripe.state.chunk_bytes * stripe.state.code.chunks
         has_room = is_under_way or not used or used + more <= self.settings.archive.archive_workspace_gb * GB
         return has_room and await self._budget(connection, now) > 0
@@ -145,7 +156,7 @@ class ArchiveTask(BackgroundTask):
         self, connection: Connection, stripe: StoredStripe, plan: Plan, made: dict[int, InputFile], now: float
     ) -> None:
         state, nbytes = stripe.state, stripe.state.chunk_bytes
-        await record_chunks(connection, stripe.id, made, on_server=False)
+        await record_chunks(connection, stripe.id, made)
         digests = stripe.digests | {number: digest_of(file) for number, file in made.items()}
         md5s = stripe.md5s | {number: file.md5 for number, file in made.items()}
         names = {number: CHUNK_PREFIX + digest for number, digest in digests.items()}

@@ -148,7 +148,11 @@ def get(
             print(f"Transfer {ids[0]} needs a call from host {host}.", file=sys.stderr)
             await _wait(connection, ids, timeout)
             key, nbytes = await requests.fetched_file(connection, ids[0])
-            await asyncio.to_thread(target.writelines, open_files(project).chunks(key, nbytes))
+            store = open_files(project)
+            if not store.stat(key):  # as after a restore
+                await requests.forget_file(connection, ids[0])
+                raise MusterdError(f"the file of transfer {ids[0]} is no longer stored; run this again")
+            await asyncio.to_thread(target.writelines, store.chunks(key, nbytes))
         await requests.forget_file(connection, ids[0])
 
     with_connection(project, fetch)

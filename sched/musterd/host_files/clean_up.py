@@ -4,9 +4,9 @@ import asyncio
 from collections import Counter
 
 from musterd.background import BackgroundTask
-from musterd.clock import DAY, HOUR
+from musterd.clock import DAY
 from musterd.files.input_uses import drop_uses
-from musterd.host_files.transfers import ENDED, upload_key
+from musterd.host_files.transfers import ENDED, TELL_IF_NONE_WATCHED, upload_key
 from musterd.model.transfers import Kind, State
 
 KEPT = 30 * DAY
@@ -24,31 +24,45 @@ WHERE id IN ({_DUE.format("ended_at IS NULL")} FOR UPDATE SKIP LOCKED)
 _RELEASE = f"""
 WITH due AS (
     SELECT id, source FROM host_transfer
-    WHERE id IN ({_DUE.format("ended_at IS NOT NULL AND source <> ''")}) AND source <> '' FOR UPDATE
+    WHERE id IN ({_DUE.format("ended_at IS NOT NULL AND source <> ''")}) AND source <> ''
+    FOR UPDATE SKIP LOCKED
 ) UPDATE host_transfer t SET source = '' FROM due WHERE t.id = due.id RETURNING due.source
 """
 _ENDED = f"""
 SELECT id, kind, ended_at <= $1::float8 - {KEPT} AS is_old, version FROM host_transfer
 WHERE id IN ({_DUE.format("ended_at IS NOT NULL AND source = ''")})
 """
-_STOP_WATCHING = """
-WITH unwatched AS (
-    DELETE FROM host_storage s WHERE asked_at < $1
-      AND NOT EXISTS (SELECT FROM host_transfer t WHERE t.host_id = s.host_id)
-      AND NOT EXISTS (
-          SELECT FROM host_file f JOIN archive_chunk c ON c.digest = substr(name, 5)
-          WHERE f.host_id = s.host_id
-      ) AND distrusted_until < $1
-    RETURNING host_id
-) DELETE FROM host_file WHERE host_id IN (TABLE unwatched)
+# A row that has changed since it was read stays due, or its upload would be kept.
+_POSTPONE = f"""
+UPDATE host_transfer SET due_at = ended_at + {KEPT} WHERE id IN (
+    SELECT id FROM host_transfer t JOIN unnest($1::bigint[], $2::text[]) seen (id, version) USING (id)
+    WHERE t.version IS NOT DISTINCT FROM seen.version FOR UPDATE OF t SKIP LOCKED
+)
+"""
+# A host that must stay watched is looked at again a day later.
+_STOP_WATCHING = f"""
+WITH old AS (
+    SELECT host_id, distrusted_until > $1
+        OR EXISTS (SELECT FROM host_transfer t WHERE t.host_id = s.host_id)
+        OR EXISTS (
+            SELECT FROM host_file f JOIN archive_chunk c ON c.digest = substr(name, 5)
+            WHERE f.host_id = s.host_id
+        ) AS stays
+    FROM host_storage s WHERE asked_at <= $1 LIMIT {BATCH} FOR UPDATE SKIP LOCKED
+), kept AS (
+    UPDATE host_storage s SET asked_at = $1::float8 + {DAY} FROM old WHERE s.host_id = old.host_id AND stays
+), files AS (
+    DELETE FROM host_file f USING old WHERE f.host_id = old.host_id AND NOT stays
+) DELETE FROM host_storage s USING old WHERE s.host_id = old.host_id AND NOT stays RETURNING s.host_id
+"""
+_NEXT_DUE = f"""
+SELECT least((SELECT min(due_at) FROM host_transfer), (SELECT min(asked_at) FROM host_storage) + {KEPT})
 """
 
 
 class TransferTask(BackgroundTask):
-    _swept_at = float("-inf")
-
     def next_due(self) -> str:
-        return "SELECT min(due_at) FROM host_transfer"
+        return _NEXT_DUE
 
     async def step(self) -> float:
         now = self.backend.clock()
@@ -69,9 +83,8 @@ class TransferTask(BackgroundTask):
             if rows:
                 old = [row["id"] for row in rows if row["is_old"]]
                 await connection.execute("DELETE FROM host_transfer WHERE id = ANY ($1)", old)
-                postpone = f"UPDATE host_transfer SET due_at = ended_at + {KEPT} WHERE id = ANY ($1)"
-                await connection.execute(postpone, [row["id"] for row in rows])
-            if now - self._swept_at > HOUR:
-                self._swept_at = now
-                await connection.execute(_STOP_WATCHING, now - KEPT)
+                seen = [row["id"] for row in rows], [row["version"] for row in rows]
+                await connection.execute(_POSTPONE, *seen)
+            if await connection.fetch(_STOP_WATCHING, now - KEPT):
+                await connection.execute(TELL_IF_NONE_WATCHED)
         return 0.0 if len(rows) == BATCH else 1.0

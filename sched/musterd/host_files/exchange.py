@@ -13,10 +13,11 @@ from musterd.boinc.transfers import is_task_name
 from musterd.clock import HOUR
 from musterd.db.connections import Connection
 from musterd.dispatch.capacity import free_disk
+from musterd.dispatch.catalog import ANONYMOUS
 from musterd.host_files import rules
 from musterd.host_files.rules import Exchange, Listing
-from musterd.host_files.transfers import watch_hosts
-from musterd.model.transfers import CHUNK_PREFIX, State, Transfer
+from musterd.host_files.transfers import any_is_chunk, watch_hosts
+from musterd.model.transfers import State, Transfer
 from musterd.settings.dispatch import DispatchSettings
 
 MAX_OPEN = 200
@@ -71,7 +72,7 @@ async def exchange_files(
             continue
         if host.id not in watched:
             # A host that has got a new id, or that is newer than a restored backup, may hold chunks.
-            if not any(file.name.startswith(CHUNK_PREFIX) for file in request.sticky_files):
+            if not await any_is_chunk(connection, (file.name for file in request.sticky_files)):
                 continue
             await watch_hosts(connection, [host.id], now)
         old_digest, was_leaving, open_transfers = watched.get(host.id, (None, False, ()))
@@ -79,14 +80,15 @@ async def exchange_files(
         digest = hashlib.sha256(msgspec.msgpack.encode(listing, order="sorted")).digest()
         room = disk_room(request, host.account.global_prefs, host.venue, settings)
         is_full = not room and request.host_info.d_total > 0
-        is_leaving = is_full or has_opted_out(host.account.project_prefs, host.venue)
+        is_unwilling = has_opted_out(host.account.project_prefs, host.venue)
+        is_leaving = is_full or is_unwilling or request.platform_name == ANONYMOUS  # it can send no chunk
         transfers = [Transfer(*row) for row in open_transfers]
         result = exchanges[host.id] = rules.exchange(request, listing, transfers, room, is_leaving)
         if result.changed or (digest, is_leaving) != (old_digest, was_leaving):
             async with connection.transaction():
-                update = "UPDATE host_storage SET digest = $2, leaving = $3 WHERE host_id = $1"
-                await connection.execute(update, host.id, digest, is_leaving)
-                if digest != old_digest:
+                update = "UPDATE host_storage SET digest = $2, leaving = $3 WHERE host_id = $1 RETURNING true"
+                is_watched = await connection.fetchval(update, host.id, digest, is_leaving)
+                if is_watched and digest != old_digest:
                     await _store_listing(connection, host.id, listing)
                 await connection.executemany(_CHANGE, [_change(*each, now) for each in result.changed])
     return exchanges
@@ -103,11 +105,11 @@ def _change(transfer: Transfer, reason: str, now: float) -> tuple[object, ...]:
     return transfer.id, transfer.state, transfer.attempt, transfer.nbytes, reason, ended_at
 
 
-def add_to_reply(reply: Reply, result: Exchange) -> None:
+def add_to_reply(reply: Reply, result: Exchange, settings: DispatchSettings) -> None:
     reply.transfers = result.send
     reply.acks = [*reply.acks, *result.stale_tasks]
     reply.aborts = [name for name in reply.aborts if not is_task_name(name)]
     reply.files_to_delete = [*reply.files_to_delete, *result.delete]
     # Only its next request shows that a file is gone.
     within = CALL_AFTER_DELETE if result.delete else CALL_WITHIN
-    reply.next_rpc_delay = min(reply.next_rpc_delay or within, within)
+    reply.next_rpc_delay = min(reply.next_rpc_delay or settings.next_rpc_delay or within, within)

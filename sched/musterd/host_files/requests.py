@@ -12,7 +12,6 @@ from musterd.host_files import transfers
 from musterd.host_files.transfers import NewTransfer
 from musterd.model.jobs import InputFile
 from musterd.model.transfers import (
-    CHUNK_PREFIX,
     MAX_HOSTS,
     HostFile,
     HostFiles,
@@ -41,13 +40,18 @@ SELECT name, label, nbytes, present FROM host_file LEFT JOIN host_file_label USI
 WHERE host_id = $1 ORDER BY name
 """
 _LABEL = "INSERT INTO host_file_label VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET label = $2"
-# Those that the host has or is getting come first.
-_LABELLED = """
-SELECT name, EXISTS (SELECT FROM host_file f WHERE host_id = $1 AND f.name = l.name) OR EXISTS (
-    SELECT FROM host_transfer t WHERE host_id = $1 AND t.name = l.name AND ended_at IS NULL AND kind = 'put'
-) AS is_there FROM host_file_label l WHERE label = $2 ORDER BY name
+_LABELLED = "SELECT name FROM host_file_label WHERE label = $1 ORDER BY name"
+_HAS_OR_GETS = f"""
+SELECT host_id, array_agg(name ORDER BY name) FROM (
+    SELECT host_id, name FROM host_file UNION
+    SELECT host_id, name FROM host_transfer WHERE ended_at IS NULL AND kind = '{Kind.PUT}'
+) files WHERE host_id = ANY ($1) AND name = ANY ($2) GROUP BY host_id
 """
-_LAST = "SELECT * FROM host_transfer WHERE host_id = $1 AND name = $2 AND purpose = $3"
+_LAST = f"""
+SELECT DISTINCT ON (host_id) id, host_id, kind, ended_at IS NULL AS is_open, version
+FROM host_transfer JOIN unnest($1::bigint[], $2::text[]) given (host_id, name) USING (host_id, name)
+WHERE purpose = '{Purpose.OPERATOR}' ORDER BY host_id, id DESC
+"""
 
 
 async def check_hosts(connection: Connection, hosts: Sequence[int]) -> None:
@@ -62,9 +66,8 @@ async def check_hosts(connection: Connection, hosts: Sequence[int]) -> None:
         raise MusterdError(f"host {host} or its user is banned, so it gets no transfers")
 
 
-def _check_name(name: str) -> None:
-    if not (0 < len(name.encode(errors="replace")) <= 255 and name.isprintable()):
-        raise MusterdError(f"{name[:80]!r} is not a file's name; `musterd host files` shows them")
+def _is_name(name: str) -> bool:
+    return 0 < len(name) <= 255 and name.isprintable()
 
 
 async def active_hosts(connection: Connection, now: float) -> list[int]:
@@ -84,8 +87,7 @@ async def put_file(connection: Connection, hosts: Sequence[int], file: InputFile
     hosts = list(dict.fromkeys(hosts))
     async with connection.transaction():
         await check_hosts(connection, hosts)
-        if file.open_name:
-            _check_name(file.open_name)
+        if _is_name(file.open_name):  # else it goes by the name on the hosts alone
             await connection.execute(_LABEL, file.name, file.open_name)
         puts = [NewTransfer(host, Kind.PUT, file.name, file.nbytes, file.md5, file.name) for host in hosts]
         return await transfers.add_transfers(connection, puts, now)
@@ -98,38 +100,34 @@ async def ask_for_file(
 
     With `reuse`, so it does after a get is done, until `forget_file`.
     """
-    _check_name(name)
-    if kind == Kind.DELETE and name.startswith(CHUNK_PREFIX) and await _is_chunk(connection, name):
+    if not _is_name(name):
+        raise MusterdError(f"{name[:80]!r} is not a file's name; `musterd host files` shows them")
+    if kind == Kind.DELETE and await transfers.any_is_chunk(connection, [name]):
         raise MusterdError(f"{name} is part of an archived file; `musterd archive delete` removes those")
-    ids = []
     async with connection.transaction():
         await check_hosts(connection, hosts)
-        new = []
-        for host in dict.fromkeys(hosts):
-            wanted = await _resolve(connection, host, name)
-            last = await connection.fetchrow(f"{_LAST} ORDER BY id DESC", host, wanted, Purpose.OPERATOR)
-            if (
-                last
-                and last["kind"] == kind
-                and (not last["ended_at"] or (reuse and last["version"] is not None))
-            ):
-                ids.append(last["id"])
-            else:
-                new.append(NewTransfer(host, kind, wanted))
-        return ids + await transfers.add_transfers(connection, new, now)
+        wanted = await _resolve(connection, hosts, name)
+        asked = {
+            last["host_id"]: last["id"]
+            for last in await connection.fetch(_LAST, list(wanted), list(wanted.values()))
+            if last["kind"] == kind and (last["is_open"] or (reuse and last["version"] is not None))
+        }
+        new = [NewTransfer(host, kind, each) for host, each in wanted.items() if host not in asked]
+        return [*asked.values(), *await transfers.add_transfers(connection, new, now)]
 
 
-async def _is_chunk(connection: Connection, name: str) -> bool:
-    query = "SELECT true FROM archive_chunk WHERE digest = $1"
-    return bool(await connection.fetchval(query, name.removeprefix(CHUNK_PREFIX)))
-
-
-async def _resolve(connection: Connection, host: int, name: str) -> str:
-    rows = await connection.fetch(_LABELLED, host, name)
-    names: list[str] = [row["name"] for row in rows if row["is_there"]] or [row["name"] for row in rows]
-    if len(names) > 1:
-        raise MusterdError(f"several files were put as {name!r}; name one of {', '.join(names[:5])}")
-    return names[0] if names else name
+async def _resolve(connection: Connection, hosts: Sequence[int], name: str) -> dict[int, str]:
+    """The file's name on each host. Of several with that label, it is the one that the host has."""
+    labelled = [row[0] for row in await connection.fetch(_LABELLED, name)]
+    there = {row[0]: row[1] for row in await connection.fetch(_HAS_OR_GETS, hosts, [name, *labelled])}
+    likely = sorted(set().union(*there.values())) or labelled or [name]
+    wanted = {}
+    for host in hosts:
+        names = there.get(host, likely)
+        if len(names) > 1 and name not in names:
+            raise MusterdError(f"several files were put as {name!r}; name one of {', '.join(names[:5])}")
+        wanted[host] = name if name in names else names[0]
+    return wanted
 
 
 async def find_transfer(connection: Connection, transfer_id: int) -> TransferStatus:

@@ -1,7 +1,7 @@
 """The rows of transfers: adding, ending and reading them."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -11,7 +11,7 @@ from musterd.db.changes import announce_change
 from musterd.db.connections import Connection
 from musterd.files.input_uses import hold_inputs
 from musterd.files.store import OutputKey
-from musterd.model.transfers import Kind, Purpose, State, TransferStatus
+from musterd.model.transfers import CHUNK_PREFIX, Kind, Purpose, State, TransferStatus
 
 EXPIRY = 30 * DAY
 ARCHIVE_EXPIRY = 3 * DAY
@@ -24,7 +24,9 @@ DAMAGED = "the host's copy does not match its own checksum"
 ENDED = "ended_at = $1, due_at = 0"
 """Assignments that end a transfer, and call the backend to clean up after it."""
 
-_START_WATCHING = "UPDATE catalog SET revision = revision + 1 WHERE NOT EXISTS (SELECT FROM host_storage)"
+TELL_IF_NONE_WATCHED = "UPDATE catalog SET revision = revision + 1 WHERE NOT EXISTS (TABLE host_storage)"
+"""Before the first host is watched and after the last, so that workers start or stop looking."""
+
 _WATCH = """
 INSERT INTO host_storage (host_id, asked_at) SELECT DISTINCT id, $2::float8 FROM unnest($1::bigint[]) id
 ORDER BY id ON CONFLICT DO NOTHING
@@ -68,9 +70,16 @@ def upload_key(transfer_id: int, version: str = "") -> OutputKey:
 async def watch_hosts(connection: Connection, hosts: Collection[int], now: float) -> None:
     """From their next call on, their lists of files are kept. The first one tells workers to look."""
     async with connection.transaction():
-        await connection.execute(_START_WATCHING)
+        await connection.execute(TELL_IF_NONE_WATCHED)
         await connection.execute(_WATCH, hosts, now)
         await connection.execute(_RENEW, hosts, now)
+
+
+async def any_is_chunk(connection: Connection, names: Iterable[str]) -> bool:
+    """Of a file that is in the archive."""
+    digests = [name.removeprefix(CHUNK_PREFIX) for name in names if name.startswith(CHUNK_PREFIX)]
+    query = "SELECT true FROM archive_chunk WHERE digest = ANY ($1) LIMIT 1"
+    return bool(digests and await connection.fetchval(query, digests))
 
 
 async def add_transfers(connection: Connection, transfers: Sequence[NewTransfer], now: float) -> list[int]:

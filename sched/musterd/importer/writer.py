@@ -40,7 +40,8 @@ _TABLES = """team, account, consent, terms_consent, deletion, daily_credit, web_
     upload, discarded_output, failed_job, deleted_app, old_task, submitter, remote_batch"""
 _FOOTPRINT = """
 SELECT concat_ws(' ', (SELECT count(*) FROM account), (SELECT coalesce(sum(revision), 0) FROM host_state),
-    (SELECT count(*) FROM app_version), (SELECT count(*) FROM batch))
+    (SELECT count(*) FROM app_version), (SELECT count(*) FROM batch),
+    nullif((SELECT count(*) FROM archive_file) + (SELECT count(*) FROM host_transfer), 0))
 """
 _UNUSED = "0 0 0 0"
 _MERGED = """
@@ -265,8 +266,8 @@ async def importing(connection: Connection, now: float, *, whole: bool) -> Async
             raise MusterdError("this project has been imported whole: run the import without --files-only")
         if await connection.fetchval(_FOOTPRINT) != expected:
             raise MusterdError(
-                "this project has users, versions, jobs or calls from hosts of its own, which an import"
-                " would erase; import into a new folder"
+                "this project has users, versions, jobs, files for hosts or calls from hosts of its own,"
+                " which an import would erase; import into a new folder"
             )
         earlier_apps = {row[0]: row[1] for row in await connection.fetch("SELECT name, definition FROM app")}
         await connection.execute(f"TRUNCATE {_TABLES} CASCADE")

@@ -136,7 +136,7 @@ class BatchRunner:
                     self._slots.drop(decision.handles.values())
             for _, decision in decided if exchanges else ():
                 if decision.host.id in exchanges:
-                    add_to_reply(decision.reply, exchanges[decision.host.id])
+                    add_to_reply(decision.reply, exchanges[decision.host.id], self._settings)
 
     def _decide(
         self, known: list[tuple[Rpc, HostState, bool]], outcomes: Outcomes

@@ -7,6 +7,7 @@ CREATE TABLE host_storage (
     audit_at         float8,
     distrusted_until float8 NOT NULL DEFAULT 0
 );
+CREATE INDEX ON host_storage (asked_at);
 CREATE INDEX ON host_storage (audit_at);
 
 CREATE TABLE host_file (
@@ -20,6 +21,7 @@ CREATE INDEX ON host_file (name);
 
 -- Hosts know a file by its content, and the operator by the name that it was put under.
 CREATE TABLE host_file_label (name text COLLATE "C" PRIMARY KEY, label text NOT NULL);
+CREATE INDEX ON host_file_label (label);
 
 CREATE TABLE host_transfer (
     id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
