@@ -101,7 +101,7 @@ async def judge_transfers(backend: BackendContext, stripe_id: int, now: float) -
 
 def _has_refused(get: asyncpg.Record, now: float) -> bool:
     """A host cannot get out of an audit by hiding the chunk, or by staying away once it has been asked."""
-    is_calling = now - get["rpc_at"] < DAY
+    is_calling: bool = now - get["rpc_at"] < DAY
     if get["purpose"] == Purpose.AUDIT and get["state"] == State.FAILED:
         return is_calling or get["reason"] != SILENT
     return is_calling and get["reason"] in (GAVE_UP, UNFINISHED)

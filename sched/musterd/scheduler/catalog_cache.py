@@ -57,6 +57,10 @@ def read_plan_classes(project: Project) -> PlanClasses:
     return _parse(_read(path), path)
 
 
+# After a restore, hosts that are not watched may hold an archived file.
+_WATCHES_HOSTS = "SELECT EXISTS (TABLE host_storage) OR EXISTS (TABLE archive_file)"
+
+
 class CatalogCache:
     """A broken plan-class file is logged once, and the last good one stays in force."""
 
@@ -89,7 +93,7 @@ class CatalogCache:
                 await load_apps(connection), versions, plan_classes, self.catalog.host_stats
             )
             self.catalog.takes_uploads = not await list_faults(connection)
-            self.watches_hosts = await connection.fetchval("SELECT EXISTS (SELECT FROM host_storage)")
+            self.watches_hosts = await connection.fetchval(_WATCHES_HOSTS)
             self._queues = list((await load_queues(connection)).values())
             self._mark_queues(now)
             self._revision, self._pacing_at = revision, float("-inf")
