@@ -96,7 +96,7 @@ def test_two_stock_clients_run_a_cluster_queue(cli, serve, tmp_path):
     def events():
         """(start or end, job, CPUs, node)"""
         words = map(str.split, log.read_text().splitlines())
-        return [(kind, job, int(cpus), folder.split("/")[-3]) for kind, job, cpus, folder in words]
+        return [(kind, job, int(cpus), folder.split("/")[-4]) for kind, job, cpus, folder in words]
 
     def starts():
         return [(job, node) for kind, job, _, node in events() if kind == "start"]

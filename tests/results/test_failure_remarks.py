@@ -31,3 +31,4 @@ async def test_remarks(backend, connection):
         await connection.execute("UPDATE ended_task SET stderr = $2 WHERE job_id = $1", job, stderr)
     await backend.settle()
     assert [(await backend.tasks(job))[0]["remark"] for job in jobs] == list(cases.values())
+    assert [(await backend.tasks(job))[0]["stderr"] for job in jobs] == ["text", *list(cases)[1:]]
