@@ -121,12 +121,14 @@ class CatalogCache:
             data = _read(self._path)
             if data == self._data:
                 return None
-            self._data = data
+            is_edit, self._data = self._data is not None, data
             plan_classes = _parse(data, self._path)
+            if is_edit and len(plan_classes.bad_values) > len(self.catalog.plan_classes.bad_values):
+                raise MusterdError(plan_classes.bad_values[-1])  # a typo must not close a working class
         except MusterdError as error:
             log.error("%s; the plan classes stay as they were", error)
             return None
-        for warning in plan_classes.warnings:
+        for warning in (*plan_classes.notes, *plan_classes.warnings):
             log.warning("%s", warning)
         return plan_classes
 
