@@ -9,10 +9,8 @@ from lxml import etree
 from musterd.accounts.consent import record_consent
 from musterd.accounts.users import erase_account
 from musterd.clock import HOUR
-from musterd.jobs.progress import LAST_ID
 from musterd.monitoring.snapshots import CACHE_FACTOR, Topic, load_snapshot, take_snapshot
 from musterd.monitoring.statistics_export import FILE_NAMES, PAGE, StatisticsTask, export_folder
-from musterd.web.console.queries import batch_progress
 from tests.support.backend import Backend
 from tests.support.catalog import add_app, add_jobs
 from tests.support.web import eventually, fetch, new_host
@@ -200,20 +198,3 @@ async def test_a_snapshot_is_taken_by_one_process_and_kept_for_many_times_its_co
     snapshot = await take(1000 + 0.04 * CACHE_FACTOR)
     assert (snapshot.value, snapshot.taken_at) == (1, 1000)
     assert (await take(snapshot.due_at)).value == 2
-
-
-async def test_a_batch_is_expected_to_end_at_its_recent_pace(project, pool, connection):
-    jobs = await add_jobs(connection, await add_app(connection), 10)
-
-    async def progress():
-        return (await batch_progress(connection, backend.now, None, before=LAST_ID, limit=1))[0]
-
-    async with Backend(project, pool) as backend:
-        [host] = await backend.add_hosts(1)
-        assert (await progress()).seconds_left is None
-        for job in jobs[:4]:
-            backend.now += 60
-            await backend.run(job, host)
-        assert (await progress()).seconds_left == pytest.approx(6 * 60)
-        backend.now += 180
-        assert (await progress()).seconds_left == pytest.approx(12 * 60)

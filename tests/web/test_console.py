@@ -114,7 +114,9 @@ async def test_an_operator_signs_in_watches_the_work_and_opens_a_job_and_a_host(
             for key in "requests", "sent", "reported", "p99", "running":
                 await expect(page.locator(f"[data-key={key}] b")).to_have_text(re.compile("[1-9]"))
             await expect(page.locator("#done")).to_have_text(re.compile("[1-9]"))
-            await expect(page.locator("#batches tr", has_text="many")).to_contain_text("in about")
+            await expect(page.locator("#batches tr", has_text="many")).to_contain_text(
+                re.compile(r"in \d.* to \d"), timeout=90_000
+            )
         finally:
             work.cancel()
         assert (await line_sizes(page))[0]["height"] > 20

@@ -1,7 +1,9 @@
 """How far batches have come. The cost grows with batches and running tasks, not with other jobs."""
 
+import time
 from collections.abc import Sequence
 
+from musterd.clock import Clock
 from musterd.db.connections import Connection
 from musterd.model.tasks import WorkKind
 from musterd.model.troubles import CodeFailure
@@ -13,6 +15,9 @@ BUSY_JOBS = f"""(
     UNION ALL SELECT job_id FROM ended_task
     UNION ALL SELECT job_id FROM chore WHERE kind = {WorkKind.VALIDATE}
 )"""
+
+FORECAST = "CASE WHEN ends_by > {0} THEN ends_after END, CASE WHEN ends_by > {0} THEN ends_by END".format
+"""Two columns from batch_plan, given the time. A forecast that has passed, as with no server, is none."""
 
 _CHOSEN = """
 SELECT b.*, coalesce(done, 0) AS done, coalesce(failed, 0) AS failed, coalesce(cancelled, 0) AS cancelled
@@ -30,8 +35,9 @@ GROUP BY batch_id
 """
 _BATCHES = f"""
 WITH chosen AS ({_CHOSEN} AND b.id < $3 ORDER BY b.id DESC LIMIT $4)
-SELECT chosen.*, app.name AS app, coalesce(running, 0) AS running
-FROM chosen JOIN app ON app.id = app_id LEFT JOIN ({_RUNNING}) r ON batch_id = chosen.id
+SELECT chosen.*, app.name AS app, coalesce(running, 0) AS running, {FORECAST("$5")}
+FROM chosen JOIN app ON app.id = chosen.app_id LEFT JOIN ({_RUNNING}) r ON r.batch_id = chosen.id
+LEFT JOIN batch_plan p ON p.batch_id = chosen.id AND jobs > done + failed + cancelled
 ORDER BY chosen.id DESC
 """
 _TOTALS = f"""
@@ -88,6 +94,7 @@ async def list_batches(
     *,
     before: int = LAST_ID,
     limit: int | None = None,
+    clock: Clock = time.time,
 ) -> list[BatchStatus]:
     """Newest first."""
     return [
@@ -95,8 +102,10 @@ async def list_batches(
             **{field: row[field] for field in ("id", "name", "app", "owner", "created_at")},
             total=row["jobs"],
             jobs=_counts(row["jobs"], row["running"], row["done"], row["failed"], row["cancelled"]),
+            ends_after=row[-2],
+            ends_by=row[-1],
         )
-        for row in await connection.fetch(_BATCHES, ids, owner, before, limit)
+        for row in await connection.fetch(_BATCHES, ids, owner, before, limit, clock())
     ]
 
 

@@ -13,7 +13,7 @@ MOST_SPEED_UP = 250
 _MOST_RATIO = 1e4
 _MOST_SPREAD = 20.0
 _OUTLIER = 30.0  # times the median host's mean
-_SMALL_BATCH_WEIGHT = 0.3
+_WEIGHT_PER_RESULT = 0.3
 
 
 def is_credible(result: Result) -> bool:
@@ -114,10 +114,11 @@ def follow(app: Pace, batch: Pace, open_batches: Container[int]) -> Pace:
 
 
 def nudge(app: Pace, results: Sequence[Result]) -> Pace:
-    """The app's pace after a batch that ended with too few results to have a pace of its own."""
+    """The app's pace after a batch that ended before it had a pace of its own."""
     finished = [result for result in results if is_credible(result) and not result.stopped_at]
     if not (ratios := measure_ratios(finished, 1)):
         return app
-    step = scale_of(Pace(ratios), app) ** _SMALL_BATCH_WEIGHT
+    step = scale_of(Pace(ratios), app) ** min(_WEIGHT_PER_RESULT * len(finished), 1.0)
     moved = {name: ratio * step for name, ratio in app.ratios.items()}
-    return Pace(ratios | moved, app.typical * step, app.batch_id)
+    typical = app.typical * step or median(each.elapsed / each.availability / each.fpops for each in finished)
+    return Pace(ratios | moved, typical, app.batch_id)

@@ -26,6 +26,10 @@ class BatchStatus(Struct, frozen=True, kw_only=True):
     created_at: Time
     total: int
     jobs: Counts
+    ends_after: Annotated[float | None, Meta(description="Unix seconds. See `ends_by`.")] = None
+    ends_by: Annotated[
+        float | None, Meta(description="Four times in five it ends between these. Null without a forecast.")
+    ] = None
 
     @property
     def ended(self) -> int:

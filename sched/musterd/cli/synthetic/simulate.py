@@ -129,9 +129,14 @@ def _figures(summary: Summary) -> Iterator[tuple[str, object]]:
     yield "tasks sent", summary.tasks
     yield "tasks sent for each job", summary.tasks_per_job
     yield "deadline misses, %", summary.deadline_miss_percent
+    yield "deadline misses of vanished hosts, %", summary.vanished_miss_percent
     yield "wasted tasks, %", summary.wasted_task_percent
     yield "CPU idle, %", summary.cpu_idle_percent
     yield "GPU idle, %", summary.gpu_idle_percent
+    yield (
+        "forecasts that held",
+        f"{summary.forecasts_held}/{summary.forecasts}" if summary.forecasts else None,
+    )
     for stream in summary.streams:
         for goal, hours, batches in (
             ("90%", stream.hours_to_90_percent, stream.batches_at_90_percent),

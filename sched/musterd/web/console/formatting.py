@@ -4,8 +4,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from musterd.clock import DAY, HOUR
 from musterd.model.apps import version_text
+from musterd.model.durations import duration
 from musterd.model.messages import Cause
 from musterd.model.tasks import Stage
 from musterd.model.version_numbers import dotted
@@ -45,14 +45,6 @@ _STAGES = {
 
 def number(value: float) -> str:
     return f"{value:,.2f}" if 0 < abs(value) < 100 and value % 1 else f"{value:,.0f}"
-
-
-def duration(seconds: float) -> str:
-    for unit, length, least in ("days", DAY, 2), ("h", HOUR, 1.5), ("min", 60, 1.5):
-        if seconds >= least * length:
-            count = seconds / length
-            return f"{count:,.0f} {unit}" if count >= 10 else f"{count:.1f}".removesuffix(".0") + f" {unit}"
-    return f"{max(seconds, 0):.0f} s"
 
 
 def _scaled(value: float, step: int, units: list[str]) -> str:

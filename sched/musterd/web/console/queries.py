@@ -9,23 +9,20 @@ from msgspec import Struct
 
 from musterd.boinc.request import SchedulerRequest
 from musterd.db.connections import Connection
-from musterd.jobs.progress import LAST_ID, as_id
+from musterd.jobs.progress import FORECAST, LAST_ID, as_id
 from musterd.jobs.wait_reasons import Wait
 from musterd.model.task_names import job_names_of
 
 TASKS_SHOWN = 100
 
-_PACE_JOBS = 2000
-
 _OPEN_JOB = """
 SELECT id FROM open_job o
 WHERE id BETWEEN first_job AND last_job AND (SELECT batch_id FROM job WHERE job.id = o.id) = b.id
 """
-# The pace is that of the batch's latest jobs, up to now, so it falls while none ends.
 _BATCHES = f"""
 SELECT b.id, b.name, app.name AS app, owner, created_at, jobs AS total, coalesce(done, 0) AS done,
        coalesce(failed, 0) AS failed, coalesce(cancelled, 0) AS cancelled,
-       (positions - position) / nullif(greatest($4 - ended_at, 0), 0) AS pace,
+       {FORECAST("$4")},
        CASE WHEN jobs > coalesce(done + failed + cancelled, 0)
             THEN ARRAY(({_OPEN_JOB} ORDER BY id LIMIT 1) UNION ALL ({_OPEN_JOB} ORDER BY id DESC LIMIT 1))
             ELSE '{{}}' END AS samples
@@ -34,11 +31,8 @@ FROM (
     WHERE id < $1 AND ($2::bigint[] IS NULL OR id = ANY ($2)) AND ($5::text IS NULL OR owner = $5)
     ORDER BY id DESC LIMIT $3
 ) b
-JOIN app ON app.id = app_id LEFT JOIN batch_progress ON batch_id = b.id
-LEFT JOIN LATERAL (
-    SELECT position, ended_at FROM ended_job
-    WHERE batch_id = b.id AND position >= positions - {_PACE_JOBS} ORDER BY position LIMIT 1
-) earlier ON true
+JOIN app ON app.id = b.app_id LEFT JOIN batch_progress p ON p.batch_id = b.id
+LEFT JOIN batch_plan plan ON plan.batch_id = b.id
 ORDER BY b.id DESC
 """
 _HOST = """
@@ -94,8 +88,8 @@ class BatchProgress(Struct):
     done: int
     failed: int
     cancelled: int
-    pace: float | None
-    """Jobs that end in a second."""
+    ends_after: float | None
+    ends_by: float | None
     samples: list[int]
     """The first and the last of its jobs that have not ended."""
     wait: Wait | None = None
@@ -109,10 +103,6 @@ class BatchProgress(Struct):
     def ending(self) -> str:
         """For a batch with no jobs left."""
         return "cancelled" if self.cancelled else "failed" if self.failed else "done"
-
-    @property
-    def seconds_left(self) -> float | None:
-        return self.left / self.pace if self.pace else None
 
 
 class HostDetail(Struct, frozen=True):
