@@ -66,7 +66,9 @@ _SEARCH = """
 (SELECT 'jobs/' || id, 'Job', name FROM job
  WHERE (name = $1::text COLLATE "C" OR id = $2) AND ($5::text IS NULL OR batch_owner = $5))
 UNION ALL
-(SELECT 'jobs/' || id, 'Job', name FROM job WHERE name = ANY ($3) AND ($5::text IS NULL OR batch_owner = $5))
+(SELECT 'jobs/' || id, 'Job', name FROM job
+ WHERE name = ANY (ARRAY(SELECT full_job_name(unnest($3::text[]))))
+   AND ($5::text IS NULL OR batch_owner = $5))
 UNION ALL
 (SELECT 'batches/' || id, 'Batch', name || ' #' || id FROM batch
  WHERE (name = $1 OR id = $4) AND ($5::text IS NULL OR owner = $5) ORDER BY id DESC LIMIT 50)
