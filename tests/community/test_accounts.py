@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from lxml import etree
 
+from musterd.accounts import mail as mailing
 from musterd.accounts import personal_data, rate_limits
 from musterd.accounts.signed_links import MAILED_SECONDS
 from musterd.boinc.accounts import login_hash
@@ -170,6 +171,68 @@ async def test_the_operator_issues_links_and_changes_addresses_and_teams(member,
     assert "Owls" not in (await ann.open("home.php")).words
 
 
+@pytest.mark.parametrize("way", ["settings", "link", "reset-password", "set-email"])
+async def test_a_new_key_shuts_out_whoever_had_the_old_one(member, visitor, musterd, way):
+    ann, chosen = await member("ann"), {"new_password": "second secret", "new_key": "on"}
+    await ann.fill(SETTINGS, "Change my password", password=PASSWORD, new_password=PASSWORD)
+    assert await ann.error("am_get_info", account_key=ann.key) == 0
+    if way == "settings":
+        await ann.submit("Change my password", password=PASSWORD, **chosen)
+    elif way == "link":
+        await ann.fill(
+            (await musterd("user", "reset-link", 1)).out.strip().rpartition("/")[2], "Save", **chosen
+        )
+    else:
+        await musterd("user", way, 1, *([ANN] if way == "set-email" else []), "--new-key")
+    assert await ann.is_signed_in() == (way in ("settings", "link"))
+    assert await ann.error("am_get_info", account_key=ann.key) == -136
+    for old in PASSWORD, ann.key:
+        assert (await visitor().sign_in(ANN, old)).status == 400
+    assert await ann.error("am_get_info", account_key=(await musterd("user", "key", ANN)).out.strip()) == 0
+
+
+async def test_a_password_does_not_outlast_the_operator_s_change_of_address(member, musterd):
+    ann, new = await member("ann"), "new@example.org"
+    assert "No master_url" in (await musterd("user", "set-email", ANN, new)).err
+    assert await ann.error("lookup_account", email_addr=new, passwd_hash=login_hash(PASSWORD, ANN)) == -206
+
+
+async def test_word_of_a_new_address_is_limited_only_for_new_accounts(visitor, mail, clock):
+    guest = visitor()
+
+    async def make():
+        made = await guest.call("create_account", email_addr=ANN, passwd_hash="f" * 32, user_name="A")
+        return made.findtext("authenticator")
+
+    async def move(key):
+        assert await guest.error("am_set_info", account_key=key, email_addr=f"{key}@example.org") == 0
+
+    async def count_letters():
+        await guest.fill("signup.php", "Mail me a link", email="last@example.org")
+        count = 0
+        while (await mail.next()).to == [ANN]:
+            count += 1
+        return count
+
+    most = rate_limits.MAIL_TO_ADDRESS.most
+    for _ in range(most + 2):
+        await move(await make())
+    assert await count_letters() == most
+    key = await make()
+    clock.now += 7 * DAY
+    for _ in range(most):
+        await guest.fill("get_passwd.php", "Mail me a link", email=ANN)
+    await move(key)
+    assert await count_letters() == most + 1
+
+
+async def test_a_full_mail_queue_reveals_no_account(member, visitor, mail, monkeypatch):
+    await member("ann")
+    monkeypatch.setattr(mailing, "MAX_WAITING", 0)
+    for email in ANN, "nobody@example.org":
+        assert (await visitor().fill("get_passwd.php", "Mail me a link", email=email)).status == 429
+
+
 async def test_a_new_address_is_confirmed_and_the_old_one_is_told(member, visitor, mail, clock):
     ann, new = await member("ann"), "new@example.org"
     await ann.fill(SETTINGS, "Change my address", email=new, password=PASSWORD)
@@ -243,6 +306,10 @@ async def test_mail_logs_in_over_tls_and_checks_the_certificate(
 
 async def test_the_manager_finishes_an_account_and_an_installer_uses_a_login_token(member, visitor, clock):
     ann = await member("ann")
+    keyless = await visitor().open("account_finish.php")
+    assert "Your account is ready" in keyless.words
+    assert (await keyless.submit("Sign in", email=ANN, password=PASSWORD)).url.name == SETTINGS
+    assert (await keyless.open("account_finish.php")).url.name == SETTINGS
     other = await visitor().fill(f"account_finish.php?auth={ann.key}", "Save and sign in", name="Annie")
     assert other.url.name == "home.php" and "Annie" in other.words
     assert ann.key not in (await ann.fill(SETTINGS, "Show my keys", password="wrong")).text
@@ -258,7 +325,7 @@ async def test_the_manager_finishes_an_account_and_an_installer_uses_a_login_tok
 
 
 async def test_data_is_downloaded_and_a_deletion_is_listed_for_sixty_days(
-    member, project, pool, connection, clock, monkeypatch
+    member, project, pool, connection, clock, monkeypatch, musterd
 ):
     monkeypatch.setattr(personal_data, "_TASKS", personal_data._TASKS.replace("LIMIT 100", "LIMIT 2"))
     clock.now = START
@@ -281,7 +348,9 @@ async def test_data_is_downloaded_and_a_deletion_is_listed_for_sixty_days(
         ids = "*/id/text() | */cpid/text() | */host_cpid/text()"
         return {name: etree.fromstring(xml).xpath(ids) for name, xml in read.items()}
 
+    await musterd("submitter", "add", ANN, "--owner", "Ann")
     data = json.loads((await ann.fill(SETTINGS, "Download my data")).text)
+    assert data["submitter"][0]["owner"] == "Ann"
     assert (data["account"]["email"], data["account"]["url"]) == (ANN, "https://example.org/ann")
     assert data["hosts"][0]["description"]["host_info"]["domain_name"] == "kitchen"
     assert [task["credit"] for task in data["tasks"]] == [5, 5, 5] and data["statistics_consent"][0]["given"]

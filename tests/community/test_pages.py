@@ -27,10 +27,10 @@ async def test_the_operator_sets_the_text_the_logo_the_links_and_the_news(
 ):
     site_file("About.md", codecs.BOM_UTF8 + "We fold **protéins**.\r\n\r\n<script>x</script>".encode())
     site_file("logo.svg", '<svg xmlns="http://www.w3.org/2000/svg"/>')
-    site_file("terms_of_use.txt", "One < two\r\nÉt voilà".encode("utf-16"))
+    site_file("terms_of_use.txt", "One < two\r\nÉt voilà\uffff".encode("utf-16"))
     configure(links='[{name = "Forum", url = "https://example.org/?a=1&b=2"}]')
     await musterd("news", "add", "Old", "Gone from clients")
-    await musterd("news", "add", ODD, "A [link](https://example.org/) ]]> <b>")
+    await musterd("news", "add", ODD, "A [link](https://example.org/) ]]> <b> \ufffe")
     clock.now = await connection.fetchval("SELECT max(posted_at) FROM news")
     await connection.execute("UPDATE news SET posted_at = posted_at - $1 WHERE id = 1", 31 * DAY)
     guest = await visitor().open("")
@@ -38,6 +38,10 @@ async def test_the_operator_sets_the_text_the_logo_the_links_and_the_news(
     assert guest.page.xpath("//a[. = 'Forum']/@href") == ["https://example.org/?a=1&b=2"]
     assert guest.page.xpath("//article/h3/text()") == [ODD, "Old"]
     assert (await guest.open(guest.page.xpath("//img/@src")[0])).text.startswith("<svg")
+    site_file("Lab photo.JPG", "a picture")
+    site_file("notes.txt", "private")
+    assert (await guest.open("site/Lab photo.JPG")).text == "a picture"
+    assert (await guest.open("site/notes.txt")).status == 404
     assert "One < two Ét voilà" in (await guest.open("terms_of_use.php")).words
     assert (await guest.call("get_project_config")).findtext("terms_of_use") == "One &lt; two<br>Ét voilà"
 

@@ -3,15 +3,13 @@
 import logging
 import smtplib
 import ssl
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from email.errors import MessageError
 from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
-from threading import Semaphore
 
-from musterd.accounts.password_throttle import Throttled
 from musterd.boinc.accounts import AccountError, ErrorNumber
 from musterd.settings import Settings
 
@@ -34,13 +32,20 @@ def check_recipient(email: str) -> None:
 class Mailer:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="mail")
-        self._room = Semaphore(MAX_WAITING)
+        self._waiting: set[Future[None]] = set()
+
+    @property
+    def is_full(self) -> bool:
+        """Ask before it is known whether there will be a message, so that a refusal reveals nothing."""
+        return len(self._waiting) >= MAX_WAITING
 
     def send(self, settings: Settings, to: str, subject: str, text: str) -> None:
         """Returns at once, so that the time taken reveals nothing. A failure is logged."""
-        if not self._room.acquire(blocking=False):
-            raise Throttled
-        self._thread.submit(self._deliver, settings, to, subject, text)
+        if self.is_full:
+            log.error("cannot send mail through %s: too many messages wait", settings.volunteers.smtp_host)
+            return
+        self._waiting.add(delivery := self._thread.submit(self._deliver, settings, to, subject, text))
+        delivery.add_done_callback(self._waiting.discard)
 
     def _deliver(self, settings: Settings, to: str, subject: str, text: str) -> None:
         try:
@@ -49,8 +54,6 @@ class Mailer:
         except Exception as error:  # nobody else would see it
             cause = str(error).replace(to, "ADDRESS")
             log.error("cannot send mail through %s: %s", settings.volunteers.smtp_host, cause)
-        finally:
-            self._room.release()
 
 
 def _send(settings: Settings, to: str, subject: str, text: str) -> None:

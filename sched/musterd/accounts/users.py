@@ -71,10 +71,11 @@ _HASHER = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
 _RENAME = "UPDATE account SET name = $2 WHERE id = $1"
 _ACCOUNT = "SELECT id, email, authenticator, password_hash FROM account"
 _SET_LOGIN = """
-UPDATE account SET email = $4, password_hash = $5,
+UPDATE account SET email = $4, password_hash = $5, authenticator = $8,
     name = CASE WHEN strpos(lower(name), $4) > 0 THEN $6 ELSE name END,
     email_changed_at = CASE WHEN email = $4 THEN email_changed_at ELSE $7 END
-WHERE id = $1 AND email = $2 AND password_hash = $3 AND strpos(email, '@') > 0 RETURNING true
+WHERE id = $1 AND email = $2 AND password_hash = $3 AND authenticator = $9 AND strpos(email, '@') > 0
+RETURNING true
 """
 _SET_DETAILS = """
 UPDATE account SET country = coalesce($2, country), url = coalesce($3, url),
@@ -182,23 +183,34 @@ async def rename_account(connection: Connection, user_id: int, name: str) -> Non
     await connection.execute(_RENAME, user_id, name)
 
 
-async def set_password(connection: Connection, user_id: int, password: str) -> None:
-    email = await connection.fetchval("SELECT email FROM account WHERE id = $1", user_id)
-    password_hash = hash_password(login_hash(password, email))
-    await connection.execute("UPDATE account SET password_hash = $2 WHERE id = $1", user_id, password_hash)
+async def set_password(connection: Connection, user_id: int, password: str, new_key: bool = False) -> None:
+    account = await account_by_id(connection, user_id)
+    assert account
+    password_hash = hash_password(login_hash(password, account.email))
+    await set_login(connection, account, account.email, password_hash, 0.0, new_key)
 
 
 async def set_login(
-    connection: Connection, account: Account, email: str, password_hash: str, now: float
+    connection: Connection,
+    account: Account,
+    email: str,
+    password_hash: str,
+    now: float,
+    new_key: bool = False,
 ) -> Account:
-    """Ends the user's sessions. It fails if `account` is out of date, so that a link works once."""
+    """Ends the user's sessions. It fails if `account` is out of date, so that a link works once.
+
+    The key gives the password and the password the key, so only changing both at once shuts a thief out.
+    """
+    key = secrets.token_hex(16) if new_key else account.authenticator
     old, nameless = (account.id, account.email, account.password_hash), public_name("", account.id, email)
     try:
-        if not await connection.fetchval(_SET_LOGIN, *old, email, password_hash, nameless, now):
+        new = email, password_hash, nameless, now, key
+        if not await connection.fetchval(_SET_LOGIN, *old, *new, account.authenticator):
             raise AccountError(ErrorNumber.OTHER, "the account has just been changed or deleted")
     except asyncpg.UniqueViolationError:
         raise AccountError(ErrorNumber.NOT_UNIQUE, "that email address cannot be used here") from None
-    return Account(account.id, email, account.authenticator, password_hash)
+    return Account(account.id, email, key, password_hash)
 
 
 async def set_details(
@@ -239,7 +251,8 @@ async def erase_account(connection: Connection, user_id: int, now: float) -> Non
         hosts = [row[0] for row in await connection.fetch(_ERASE_HOSTS, user_id)]
         await enforce_ban(connection, hosts, now)
         await connection.execute("UPDATE team SET founder_id = NULL WHERE founder_id = $1", user_id)
-        await connection.execute("DELETE FROM daily_credit WHERE user_id = $1", user_id)
+        for table in ("daily_credit", "submitter"):
+            await connection.execute(f"DELETE FROM {table} WHERE user_id = $1", user_id)
         await connection.execute("UPDATE host_state SET no_work = NULL WHERE host_id = ANY ($1)", hosts)
         for table in ("host_description", "host_log", "trickle_up", "trickle_down"):
             await connection.execute(f"DELETE FROM {table} WHERE host_id = ANY ($1)", hosts)

@@ -135,9 +135,8 @@ def project_config(
 ) -> bytes:
     """`platforms` pairs each platform with a plan class, which may be empty."""
     volunteers = settings.volunteers
-    not_here = volunteers.disable_account_creation_rpc or bool(
-        volunteers.invite_codes
-    )  # clients send no code
+    # Clients send no invitation code.
+    not_here = volunteers.disable_account_creation_rpc or bool(volunteers.invite_codes)
     is_closed = settings.server.disable_account_creation or (not_here and volunteers.no_web_account_creation)
     lines = [
         b"<project_config>\n",
@@ -149,7 +148,7 @@ def project_config(
         b"<account_creation_disabled/>\n" if is_closed else b"",
         b"<client_account_creation_disabled/>\n" if not_here else b"",
         b"<invite_code_required/>\n" if volunteers.invite_codes else b"",
-        element("terms_of_use", terms_html, None) if terms_html else b"",
+        elements([("terms_of_use", terms_html or None)]),
         b"<platforms>\n",
     ]
     for platform, plan_class in platforms:

@@ -5,7 +5,7 @@ from email.utils import formatdate
 
 import asyncpg
 
-from musterd.boinc.accounts import clean_name
+from musterd.boinc.accounts import clean_name, elements
 from musterd.boinc.xml_text import element
 from musterd.clock import DAY
 from musterd.community.site_files import markdown_html
@@ -54,6 +54,6 @@ def news_feed(items: Iterable[asyncpg.Record], project: str, master_url: str) ->
     for item in items:
         link = f"{master_url}all_news.php?id={item['id']}"
         lines += b"<item>\n", element("title", item["title"]), element("link", link), element("guid", link)
-        lines.append(element("description", item["html"], None))
+        lines.append(elements([("description", item["html"])]))
         lines += element("pubDate", formatdate(item["posted_at"], usegmt=True)), b"</item>\n"
     return b"".join([*lines, b"</channel>\n</rss>\n"])

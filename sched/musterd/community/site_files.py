@@ -19,7 +19,7 @@ MAX_TERMS_BYTES = 60_000
 MAX_ABOUT_BYTES = 100_000
 FILE_SECONDS = 1.0
 
-_LOGOS = ("logo.svg", "logo.png", "logo.jpg", "logo.jpeg", "logo.webp", "logo.gif")
+_PICTURES = (".svg", ".png", ".jpg", ".jpeg", ".webp", ".gif")
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,8 @@ class SiteFiles:
     terms: str
     logo: Path | None
     style: Path | None
+    pictures: dict[str, Path]
+    """By their names in lower case."""
 
     @classmethod
     def load(cls, project: Project) -> "SiteFiles":
@@ -49,8 +51,9 @@ class SiteFiles:
         about = read_text(files["about.md"], MAX_ABOUT_BYTES) if "about.md" in files else ""
         path = files.get(TERMS_FILE)
         terms = check_terms(read_text(path).strip(), path) if path else ""
-        logo = next((files[name] for name in _LOGOS if name in files), None)
-        return cls(markdown_html(about), terms, logo, files.get("style.css"))
+        pictures = {name: path for name, path in files.items() if name.endswith(_PICTURES)}
+        logo = next((files[name] for end in _PICTURES if (name := f"logo{end}") in files), None)
+        return cls(markdown_html(about), terms, logo, files.get("style.css"), pictures)
 
 
 class SiteWatch:
@@ -58,7 +61,7 @@ class SiteWatch:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._files = SiteFiles("", "", None, None)
+        self._files = SiteFiles("", "", None, None, {})
         self._checked_at = float("-inf")
         self._stamps: set[tuple[Path, int, int]] = set()
 

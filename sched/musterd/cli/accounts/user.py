@@ -34,6 +34,10 @@ from musterd.results.trust import set_vouched
 command = typer.Typer(help="Manage volunteers' accounts.", no_args_is_help=True)
 
 TrustOption = Annotated[bool, typer.Option(help="Whether a result of this user can settle a job alone.")]
+NewKeyOption = Annotated[
+    bool,
+    typer.Option("--new-key", help="Replace the account key too, as after a theft. Hosts must attach again."),
+]
 
 
 @command.command()
@@ -106,11 +110,12 @@ def rename(user: UserArgument, name: Annotated[str, typer.Argument(help="The new
 def reset_password(
     user: UserArgument,
     password: Annotated[str, typer.Option(help="Default: a random one, which is printed.")] = "",
+    new_key: NewKeyOption = False,
 ) -> None:
-    """Give an account a new password. Its key stays, and its weak key changes."""
+    """Give an account a new password. Its weak key changes with it."""
     _check_password(password)
     chosen = password or secrets.token_urlsafe(12)
-    for_user(user, set_password, chosen)
+    for_user(user, set_password, chosen, new_key)
     print("Changed the password." if password else chosen)
 
 
@@ -123,10 +128,16 @@ def reset_link(user: UserArgument) -> None:
     server = project.settings.server
     link = make_link(Keys.load(project.keys_folder), "reset_password", account, time.time() + ISSUED_SECONDS)
     print((server.master_url or f"http://127.0.0.1:{server.port}/") + link)
+    if not server.master_url:
+        print("No master_url is set: start the link with the address that the user knows.", file=sys.stderr)
 
 
 @command.command()
-def set_email(user: UserArgument, email: Annotated[str, typer.Argument(help="The new address.")]) -> None:
+def set_email(
+    user: UserArgument,
+    email: Annotated[str, typer.Argument(help="The new address.")],
+    new_key: NewKeyOption = False,
+) -> None:
     """Change a user's email address, and print a reset link, since a password holds for one address."""
     email = clean_email(email)
 
@@ -135,7 +146,8 @@ def set_email(user: UserArgument, email: Annotated[str, typer.Argument(help="The
         assert account
         if other and other.id != user_id:
             raise MusterdError(f"{email} is the address of user {other.id}")
-        await set_login(connection, account, email, account.password_hash, 0.0)
+        # A client would still get the key with the old address's hash.
+        await set_login(connection, account, email, "", 0.0, new_key)
 
     for_user(user, change)
     print("Changed the address. The user has to choose a password again, with this link:", file=sys.stderr)

@@ -132,7 +132,7 @@ async def _set_info(call: Call) -> bytes:
                 await _set_preferences(connection, user_id, kind, text)
         await _set_consent(call, connection, user_id, flags.get("show_hosts"), user["show_hosts"])
     if email != account.email:
-        letters.tell_of_new_address(call, account.email)
+        await letters.tell_of_new_address(call, account)
     return enclosed("am_set_info_reply", _SUCCESS)
 
 

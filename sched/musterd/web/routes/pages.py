@@ -67,9 +67,8 @@ for _name, (_show, _act) in (PUBLIC | PRIVATE).items():
 @routes.get("/site/{name}")
 async def site_file(request: web.Request) -> web.FileResponse:
     own = request.app[SERVICES].site
-    if not (
-        path := {"site.css": _STYLE, "style.css": own.style, "logo": own.logo}.get(request.match_info["name"])
-    ):
+    files = {"site.css": _STYLE, "style.css": own.style, "logo": own.logo, **own.pictures}
+    if not (path := files.get(request.match_info["name"].lower())):
         raise web.HTTPNotFound
     kind = {"Content-Type": "image/webp"} if path.suffix.lower() == ".webp" else {}  # Python 3.11 lacks it
     return web.FileResponse(path, headers=_FILE_HEADERS | kind)

@@ -70,7 +70,6 @@ async def _save_details(page: Page, user: asyncpg.Record) -> None:
 
 
 async def _new_user(page: Page) -> asyncpg.Record:
-    """The Manager opens this page with the account's key."""
     async with page.connected() as connection:
         if user := await users.user_with_key(connection, page.query.get("auth", "")):
             return user
@@ -78,6 +77,11 @@ async def _new_user(page: Page) -> asyncpg.Record:
 
 
 async def finish_form(page: Page) -> web.Response:
+    """The Manager opens this page. Older ones give the account's key."""
+    if not page.query.get("auth"):
+        if await page.find_visitor():
+            return page.redirect("edit_user_info_form.php")
+        return page.redirect("login_form.php", next="edit_user_info_form.php", done="attached")
     user = await _new_user(page)
     async with page.connected() as connection:
         return page.render("finish", user=user, consent=await current_consent(connection, user["id"]))
@@ -127,7 +131,7 @@ async def confirm_email(page: Page) -> web.Response:
 
 async def _set_email(page: Page, account: Account, email: str) -> web.Response:
     await set_password(page, account, email, page.field("password"))
-    letters.tell_of_new_address(page, account.email)
+    await letters.tell_of_new_address(page, account)
     return page.redirect("edit_user_info_form.php", done="email")
 
 

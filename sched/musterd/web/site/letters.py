@@ -6,7 +6,9 @@ from musterd.accounts import rate_limits as limits
 from musterd.accounts.mail import check_recipient
 from musterd.accounts.password_throttle import Throttled
 from musterd.accounts.signed_links import MAILED_SECONDS, Purpose, make_link
-from musterd.accounts.users import Account
+from musterd.accounts.users import EMAIL_SETTLES_SECONDS, Account
+from musterd.boinc.accounts import AccountError
+from musterd.web.services import DatabaseAway
 from musterd.web.xml_calls import Call
 
 _LETTERS: dict[Purpose, tuple[str, str]] = {
@@ -26,6 +28,8 @@ async def allow_mail(call: Call, to: str) -> None:
     async with call.connected() as connection:
         await limits.count_attempt(connection, limits.MAIL_FROM_CALLER, call.caller, call.now)
         await limits.count_attempt(connection, limits.MAIL_TO_ADDRESS, to, call.now)
+    if call.services.mailer.is_full:
+        raise Throttled
 
 
 def send_link(call: Call, purpose: Purpose, account: Account | None, new_email: str = "") -> None:
@@ -40,11 +44,20 @@ def send_link(call: Call, purpose: Purpose, account: Account | None, new_email: 
     )
 
 
-def tell_of_new_address(call: Call, old_email: str) -> None:
-    if call.settings.volunteers.smtp_host:
-        text = (
-            f"Your account at {call.settings.server.master_url} now has another email address.\n\n"
-            "If you did not change it, tell the project's operator within a week.\n"
-        )
-        with suppress(Throttled):  # the change is made
-            call.services.mailer.send(call.settings, old_email, "your email address was changed", text)
+async def tell_of_new_address(call: Call, old: Account) -> None:
+    """Anyone can make an account for a stranger's address and move it, so a new account's mail is limited.
+
+    An older one's is not, or a thief could use up a limit to hide the change.
+    """
+    if not call.settings.volunteers.smtp_host:
+        return
+    text = (
+        f"Your account at {call.settings.server.master_url} now has another email address.\n\n"
+        "If you did not change it, tell the project's operator within a week.\n"
+    )
+    with suppress(Throttled, AccountError, DatabaseAway):  # the change is made
+        async with call.connected() as connection:
+            created_at = await connection.fetchval("SELECT created_at FROM account WHERE id = $1", old.id)
+        if call.now - created_at < EMAIL_SETTLES_SECONDS:
+            await allow_mail(call, old.email)
+        call.services.mailer.send(call.settings, old.email, "your email address was changed", text)

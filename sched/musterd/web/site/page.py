@@ -56,6 +56,7 @@ _DONE = {
     "new-email": "Unless that address has an account, a link is on its way to it. It works for two hours.",
     "reset": "If an account has that address, a link is on its way to it. It works for two hours.",
     "signed-up": "If that address had no account, it has one now. Sign in with your password.",
+    "attached": "Your account is ready. Sign in to choose your name, and whether your credit is published.",
     "password": "Your password has been changed, and other browsers have been signed out.",
     "email": "Your email address has been changed.",
     "deleted": "Your account has been deleted. Remove the project from BOINC on your computers too.",

@@ -152,5 +152,7 @@ async def set_password(page: Page, account: Account, email: str, password: str) 
     """Only this browser is signed in afterwards."""
     password_hash = await hashed(page, password, email)
     async with page.connected() as connection:
-        account = await users.set_login(connection, account, email, password_hash, page.now)
+        account = await users.set_login(
+            connection, account, email, password_hash, page.now, "new_key" in page.form
+        )
     await page.sign_in(account)
