@@ -10,6 +10,7 @@ from musterd.accounts.users import erase_account
 from musterd.diagnostics import known_hosts
 from musterd.model.jobs import Target
 from musterd.model.tasks import Outcome
+from musterd.scheduler.catalog_cache import read_plan_classes
 from tests.support.catalog import add_app, add_jobs
 from tests.support.replies import host_preferring, known_host, said
 from tests.support.requests import GB
@@ -175,10 +176,17 @@ async def test_a_job_that_waits_for_others(connection, site, musterd):
     assert await comment(musterd, 2) == "held until it is released"
 
 
-async def test_a_mistake_in_the_plan_classes_gives_no_guess(project, connection, site, musterd):
+async def test_a_mistake_in_the_plan_classes_gives_no_guess(project, connection, site, musterd, caplog):
     _, [job_id] = await known_host(site), await add_jobs(connection, await add_app(connection))
-    (project.folder / "plan_class_spec.xml").write_text("<plan_class><name>x</name></plan_class>")
-    assert "plan_class_spec.xml has a mistake" in await comment(musterd, job_id)
+    file = project.folder / "plan_class_spec.xml"
+    around = "<plan_classes><plan_class><name>x</name>{}</plan_class></plan_classes>".format
+    for text in "<plan_class/>", around("<min_ncpus>few</min_ncpus>"):
+        file.write_text(text)
+        assert "plan_class_spec.xml has a mistake" in await comment(musterd, job_id)
+    file.write_text(around("<colour>red</colour>"))
+    assert read_plan_classes(project).warnings or read_plan_classes(project).notes
+    assert "no server" in await comment(musterd, job_id)
+    assert not caplog.records  # or each of the console's pages would log them
 
 
 async def test_a_replica_that_needs_another_user(connection, site, musterd):

@@ -7,7 +7,6 @@ import asyncpg
 from musterd.db.connections import Connection
 from musterd.diagnostics.known_hosts import Question, ask_hosts
 from musterd.dispatch.catalog import Catalog
-from musterd.errors import MusterdError
 from musterd.jobs import wait_reasons
 from musterd.jobs.dependencies import blocked_reasons
 from musterd.jobs.listing import Explainer
@@ -18,7 +17,7 @@ from musterd.model.tasks import Outcome, Stage, Verdict
 from musterd.project.folder import Project
 from musterd.project.served import as_served
 from musterd.queues.model import Reason
-from musterd.scheduler.catalog_cache import PLAN_CLASS_FILE, CatalogCache, read_plan_classes
+from musterd.scheduler.catalog_cache import PLAN_CLASS_FILE, CatalogCache, plan_class_mistake
 from musterd.scheduler.reads import ExtraReader
 
 SERVER_SILENCE_SECONDS = 15
@@ -125,11 +124,9 @@ async def _dispatch_obstacles(
     specs: Mapping[int, JobSpec],
     now: float,
 ) -> dict[int, Wait]:
-    try:
-        read_plan_classes(project)
-    except MusterdError:
+    if plan_class_mistake(project):
         return {row["id"]: _UNKNOWN for row in rows}
-    catalog, waits = await CatalogCache(project).refresh(connection, now), {}
+    catalog, waits = await CatalogCache(project, warns=False).refresh(connection, now), {}
     for row in rows:
         spec = specs[row["spec_id"]]
         if spec.outputs and not catalog.takes_uploads:

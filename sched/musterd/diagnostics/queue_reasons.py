@@ -8,7 +8,7 @@ from musterd.project.folder import Project
 from musterd.project.queue_policy import policy_in_force
 from musterd.project.served import as_served
 from musterd.queues.model import Queue
-from musterd.scheduler.catalog_cache import read_plan_classes
+from musterd.scheduler.catalog_cache import plan_class_mistake
 
 
 async def explain_queues(connection: Connection, project: Project, now: float) -> dict[Queue, Wait | None]:
@@ -50,8 +50,6 @@ def file_notices(project: Project) -> list[str]:
         mistake = str(error)
     if mistake:
         notices.append(f"{mistake}. Until that is mended, a running server keeps its last good queue policy.")
-    try:
-        read_plan_classes(project)
-    except MusterdError as error:
-        notices.append(f"{error}. Until that is mended, a running server keeps its last good plan classes.")
+    if mistake := plan_class_mistake(project):
+        notices.append(f"{mistake}. Until that is mended, a running server keeps its last good plan classes.")
     return notices

@@ -57,6 +57,14 @@ def read_plan_classes(project: Project) -> PlanClasses:
     return _parse(_read(path), path)
 
 
+def plan_class_mistake(project: Project) -> str:
+    """One for which a running server may be keeping an earlier file. Empty if there is none."""
+    try:
+        return next(iter(read_plan_classes(project).bad_values), "")
+    except MusterdError as error:
+        return str(error)
+
+
 # After a restore, hosts that are not watched may hold an archived file.
 _WATCHES_HOSTS = "SELECT EXISTS (TABLE host_storage) OR EXISTS (TABLE archive_file)"
 
@@ -64,7 +72,8 @@ _WATCHES_HOSTS = "SELECT EXISTS (TABLE host_storage) OR EXISTS (TABLE archive_fi
 class CatalogCache:
     """A broken plan-class file is logged once, and the last good one stays in force."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, *, warns: bool = True) -> None:
+        self._warns = warns
         self.catalog = Catalog((), (), PlanClasses.builtin())
         self.watches_hosts = False
         """Whether any host's list of files is kept."""
@@ -128,7 +137,7 @@ class CatalogCache:
         except MusterdError as error:
             log.error("%s; the plan classes stay as they were", error)
             return None
-        for warning in (*plan_classes.notes, *plan_classes.warnings):
+        for warning in (*plan_classes.notes, *plan_classes.warnings) if self._warns else ():
             log.warning("%s", warning)
         return plan_classes
 
