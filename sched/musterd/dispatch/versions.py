@@ -17,7 +17,7 @@ from musterd.dispatch.launcher_flags import class_arguments
 from musterd.dispatch.limits import daily_limit
 from musterd.dispatch.pacing import AppPacing
 from musterd.dispatch.usage import Usage, resource_of
-from musterd.learning.hosts import doubt, is_dependable, stretch
+from musterd.learning.hosts import MEMORY, doubt, is_dependable, stretch
 from musterd.learning.run_times import MOST_SPEED_UP
 from musterd.lifecycle.reputation import (
     CONFIRMED_FOR_TRUST,
@@ -223,7 +223,9 @@ class VersionChooser(Struct, gc=False):
             and isinstance(source, Version)
             and (ratio := pacing.ratios.get(source.definition.plan_class))
         ):
-            flops = min(usage.peak_flops / (ratio * record.slowness), MOST_SPEED_UP * usage.flops)
+            if self.now - record.succeeded_at <= MEMORY:
+                ratio *= record.slowness
+            flops = min(usage.peak_flops / ratio, MOST_SPEED_UP * usage.flops)
         else:
             flops = self._projected_flops(version_id, usage, record)
         hr_type = app.hr_type or settings.homogeneous_redundancy

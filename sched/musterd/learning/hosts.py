@@ -5,13 +5,14 @@ from musterd.model.tasks import TrackRecord
 
 REPORT_LAG = HOUR
 """A client may keep a finished task this long before it reports."""
-MEMORY = 7 * DAY
+MEMORY = 30 * DAY
 """A host that has had no valid result for so long is taken at its word again, or it might never get one."""
 
 _KEPT = 0.9  # of the sums, at each report
 _CLAIM_WEIGHT = 12 * HOUR  # a host's claim counts like this much time in which it held tasks
 _MOST_STRETCH = 10.0
 _SPEED_WEIGHT, _MOST_SPEED_STEP = 0.3, 4.0
+_MOST_SLOWNESS = 20.0
 _NEWCOMER_CHANCE = 0.9
 _MOST_DOUBT = 3.0
 _DEPENDABLE_CHANCE = 0.8
@@ -30,7 +31,8 @@ def note_report(
     record.held = _KEPT * record.held + (held if held > elapsed else elapsed)
     if usual and elapsed:
         step = min(max(elapsed / usual / record.slowness, 1 / _MOST_SPEED_STEP), _MOST_SPEED_STEP)
-        record.slowness *= 1 + _SPEED_WEIGHT * (step - 1) / (spread * spread)
+        moved = record.slowness * (1 + _SPEED_WEIGHT * (step - 1) / (spread * spread))
+        record.slowness = min(max(moved, 1 / _MOST_SLOWNESS), _MOST_SLOWNESS)
 
 
 def stretch(record: TrackRecord, claimed_availability: float, now: float) -> float:
