@@ -202,6 +202,16 @@ async def test_leader_boards_list_only_those_who_consent_now(member, visitor, co
         assert "Ann" not in (await guest.open(page)).text
 
 
+async def test_a_view_takes_one_connection(member, services, monkeypatch):
+    ann, lend, taken = await member("ann"), services.connected_for_visitor, []
+    await ann.call("create_team", account_key=ann.key, name="Owls")
+    monkeypatch.setattr(services, "connected_for_visitor", lambda: taken.append(1) or lend())
+    views = "home.php", "results.php", "prefs.php", "team_display.php?teamid=1", "team_join.php?teamid=1"
+    for view in views:
+        assert (await ann.open(view)).status == 200
+    assert len(taken) == len(views)
+
+
 async def test_no_parameter_breaks_a_page(member, clock):
     ann = await member("ann")
     token = ann.page.forms[0].fields["form_token"]

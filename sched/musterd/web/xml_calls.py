@@ -1,12 +1,14 @@
 """What BOINC's web RPCs have in common: their parameters, their rate limit and their errors."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from musterd.accounts.password_throttle import Throttled, caller_of
 from musterd.boinc.accounts import AccountError, ErrorNumber, error_reply
+from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.jobs.progress import as_id
 from musterd.web.forms import read_form, read_query
@@ -17,12 +19,14 @@ CALLS_PER_MINUTE = 60
 LOOKUPS_PER_MINUTE = 1200
 """Of the other calls. An account manager makes them for all of its users."""
 
+Lender = Callable[..., AbstractAsyncContextManager[Connection]]
+
 
 class Call:
     def __init__(self, request: web.Request, query: Mapping[str, str]) -> None:
         self.services = services = request.app[SERVICES]
         self.settings = services.project.settings
-        self.connected = services.connected_for_visitor
+        self.connected: Lender = services.connected_for_visitor
         self.now = services.clock()
         self.request, self.query = request, query
 

@@ -7,7 +7,8 @@ So each has a bounded number of rows.
 import hmac
 import re
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
@@ -119,6 +120,17 @@ class Page(Call):
     def is_for_client(self) -> bool:
         return self.request.headers.get("User-Agent", "").startswith("BOINC client")
 
+    @asynccontextmanager
+    async def one_connection(self) -> AsyncIterator[None]:
+        """Taking a connection costs as much as a statement. The block must wait for nothing else."""
+        lend = self.connected
+        async with lend() as connection:
+            self.connected = lambda *_: nullcontext(connection)
+            try:
+                yield
+            finally:
+                self.connected = lend
+
     async def find_visitor(self) -> asyncpg.Record | None:
         if self.has_session:
             async with self.connected() as connection:
@@ -226,7 +238,9 @@ def page_handler(show: View, act: View | None = None, *, is_private: bool = Fals
     async def handle(request: web.Request) -> web.StreamResponse:
         page = Page(request, await read_form(request))
         try:
-            return await serve(page)
+            only_reads = is_private and page.has_session and request.method != "POST"
+            async with page.one_connection() if only_reads else nullcontext():
+                return await serve(page)
         except MusterdError as error:
             return page.problem(
                 HTTPStatus.NOT_FOUND if isinstance(error, Missing) else HTTPStatus.BAD_REQUEST, error

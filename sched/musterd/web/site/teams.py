@@ -28,8 +28,8 @@ async def search_page(page: Page) -> web.Response:
 
 
 async def team_page(page: Page) -> web.Response:
-    team, _ = await _team(page), await page.find_visitor()
-    async with page.connected() as connection:
+    async with page.one_connection(), page.connected() as connection:
+        team, _ = await _team(page), page.visitor or await page.find_visitor()
         size, members = await team_members(connection, team["id"])
     return page.render("team", team=team, size=size, members=members, kinds=teams.TYPES)
 
