@@ -27,8 +27,9 @@ from musterd.accounts.users import Account
 from musterd.clock import DAY
 from musterd.db.sessions import DATABASE_ERRORS
 from musterd.errors import MusterdError
+from musterd.model.durations import duration
 from musterd.project.keys import Keys
-from musterd.web.console.formatting import duration, size
+from musterd.web.console.formatting import size
 from musterd.web.forms import read_form, read_query
 from musterd.web.services import DatabaseAway
 from musterd.web.xml_calls import CALLS_PER_MINUTE, Call
