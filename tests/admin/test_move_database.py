@@ -14,6 +14,7 @@ from musterd.db.embedded import EmbeddedPostgres
 from musterd.errors import MusterdError
 from musterd.files.store import FileStore
 from musterd.host_files.transfers import NewTransfer, add_transfers
+from musterd.importer.writer import ImportWriter
 from musterd.model.small_inputs import small_input
 from musterd.model.transfers import Kind
 from musterd.project.folder import Project
@@ -106,3 +107,16 @@ async def test_a_move_that_is_interrupted_at_every_step_loses_nothing(
     settings = embedded.folder / "musterd.toml"
     assert "port = 8123  # behind nginx" in settings.read_text() and "Möbius" in settings.read_text()
     assert stat.S_IMODE(settings.stat().st_mode) == 0o600
+
+
+async def test_ids_go_on_from_where_an_import_left_them(embedded, databases):
+    async with connect(embedded) as connection:
+        writer = ImportWriter(connection, 0, {})
+        await writer.keep_ids_above("account", 4711)
+        await writer.keep_ids_above("job", 90_000)
+    with databases.fresh("template0") as dsn:
+        await move_database(embedded, dsn)
+        async with connect_to(dsn) as connection:
+            assert (await create_account(connection, "ann@example.org", now=0)).id == 4712
+            await add_jobs(connection, await add_app(connection), 1)
+            assert await connection.fetchval("SELECT id FROM job") == 90_001

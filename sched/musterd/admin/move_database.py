@@ -32,10 +32,7 @@ _COLUMNS = """
 SELECT array_agg(attname::text) FROM pg_attribute
 WHERE attrelid = to_regclass(quote_ident($1)) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
 """
-_SEQUENCES = """
-SELECT quote_ident(sequencename), last_value FROM pg_sequences
-WHERE schemaname = current_schema() AND last_value IS NOT NULL
-"""
+_SEQUENCES = "SELECT quote_ident(sequencename) FROM pg_sequences WHERE schemaname = current_schema()"
 _OTHER_SESSIONS = """
 SELECT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid())
 """
@@ -108,8 +105,10 @@ async def _copy(
                 on_table()
             for _, add in keys:
                 await target.execute(add)
-            for sequence, value in await source.fetch(_SEQUENCES):
-                await target.execute("SELECT setval(to_regclass($1), $2)", sequence, value)
+            for (sequence,) in await source.fetch(_SEQUENCES):
+                # pg_sequences shows no value for one that was set, as by an import, and not used since.
+                [state] = await source.fetch(f"SELECT last_value, is_called FROM {sequence}")
+                await target.execute("SELECT setval(to_regclass($1), $2, $3)", sequence, *state)
             await target.execute(_MARK, MOVING_IN)
     except asyncpg.PostgresError as error:
         raise MusterdError(f"cannot copy to {describe_dsn(dsn)}: {error.args[0]}") from error
