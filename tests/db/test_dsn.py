@@ -90,13 +90,21 @@ async def test_a_pooler_that_cannot_work_is_named(link, settings, message):
             await check_database(f"{dsn}?connect_timeout=3")
 
 
-async def test_channel_binding_asks_for_a_verified_certificate(link, monkeypatch):
+async def test_channel_binding_asks_for_a_verified_certificate(link, monkeypatch, tmp_path):
     async with pgbouncer(link) as (dsn, certificate):
         await check_database(f"{dsn}?sslmode=require&channel_binding=prefer")
         strict = f"{dsn}?sslmode=require&channel_binding=require"
         with pytest.raises(MusterdError, match=r"cannot be verified, as channel_binding.*sslrootcert"):
             await check_database(strict)
         await check_database(f"{strict}&sslrootcert={certificate}")
+        with monkeypatch.context() as patch:
+            patch.setenv("PGSSLROOTCERT", str(certificate))
+            await check_database(f"{strict}&connect_timeout=31")  # each DSN is parsed once
+        with monkeypatch.context() as patch:
+            patch.setenv("HOME", str(tmp_path))
+            (tmp_path / ".postgresql").mkdir()
+            (tmp_path / ".postgresql/root.crt").symlink_to(certificate)
+            await check_database(f"{strict}&connect_timeout=32")
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         assert ssl.get_default_verify_paths().cafile == str(certificate)
         await check_database(f"{strict}&connect_timeout=30")

@@ -1,5 +1,6 @@
 """Reads a DSN as libpq does. asyncpg would send the server each parameter that it does not know itself."""
 
+import os
 import re
 import socket
 import ssl
@@ -97,7 +98,8 @@ def _choose_tls(given: dict[str, str], wants_binding: bool) -> None:
         given.setdefault("sslmode", "require")
     if wants_binding:  # asyncpg has no channel binding; a verified certificate rules out an impostor too
         given["sslmode"] = "verify-ca" if given.get("sslmode") == "verify-ca" else "verify-full"
-        given.setdefault("sslrootcert", "system")
+        own = os.environ.get("PGSSLROOTCERT") or os.path.expanduser("~/.postgresql/root.crt")
+        given.setdefault("sslrootcert", own if os.path.exists(own) else "system")
     if given.get("sslrootcert") == "system":  # anyone can get a certificate from those, so the name counts
         paths = ssl.get_default_verify_paths()
         given |= {"sslmode": "verify-full", "sslrootcert": paths.cafile or paths.openssl_cafile}
