@@ -16,6 +16,7 @@ from musterd.clock import DAY
 from musterd.model.jobs import OutputFile, Target
 from musterd.model.tasks import Outcome
 from musterd.project.keys import Keys
+from musterd.results.cancel import fail_jobs
 from musterd.web.portals import calls
 from musterd.web.routes import portals
 from musterd.web.services import SERVICES, Services
@@ -254,3 +255,40 @@ async def test_templates_estimates_and_the_life_of_an_upload(people, http, backe
     await backend.settle(8 * DAY)
     reply = await ann("query_files", tags(phys_name="brief") + tags(phys_name="lasting"))
     assert reply.xpath("absent_files/file/text()") == ["0"]
+
+
+async def test_a_portals_own_template_reaches_nothing_of_others(people, stored_jobs):
+    ann, bo, _ = people
+    theirs, own = await ann.submit(job()), INPUT[16:-17]
+    into_theirs = own.replace("<workunit>", f"<workunit><batch>{theirs}</batch>")
+    assert "cannot name a <batch>" in await bo.submit(job(input_template=into_theirs))
+    elsewhere = tags(url="http://files.example/", md5_cksum="a" * 32, nbytes=7)
+    false_size = own.replace("<file_info/>", tags(file_info=elsewhere))
+    await bo.submit(job("local_staged", "data", name="templated", input_template=false_size))
+    remote = tags(mode="remote", url="http://files.example/data", nbytes=3, md5="a" * 32)
+    await ann.submit(tags(job=tags(name="plain", input_file=remote)))
+    stored = await stored_jobs()
+    assert [stored[name].inputs[0].name for name in ("templated", "plain")] == [
+        f"jf_{'a' * 32}_{nbytes}" for nbytes in (7, 3)
+    ]
+
+
+async def test_a_refusal_names_no_path_of_the_server(people, project):
+    ann = people[0]
+    (project.folder / "templates/cut").write_text("<workunit><file_ref><open_name>")
+    for jobs, values, start in [
+        (tags(job=""), {}, "job 1: templates/sim_in takes 1"),
+        (job(), {"input_template_filename": "absent"}, "there is no template templates/absent in the"),
+        (job(), {"input_template_filename": "cut"}, "templates/cut, line 1"),
+    ]:
+        message = await ann.submit(jobs, **values)
+        assert message.startswith(start) and str(project.folder) not in message
+
+
+async def test_retiring_covers_jobs_that_ended_twice(people, musterd, connection):
+    ann = people[0]
+    batch = await ann.submit(job(name="j"))
+    await fail_jobs(connection, {1: "it cannot run"}, 0)
+    await musterd("retry", "--batch", str(batch))
+    await ann("retire_batch", batch_id=batch)
+    assert tuple(await connection.fetchrow("SELECT fetched, positions FROM batch_progress")) == (2, 2)

@@ -6,7 +6,6 @@ from xml.sax.saxutils import escape
 
 from lxml import etree
 from msgspec import Struct
-from msgspec.structs import replace
 
 from musterd.boinc.create_work import Work, read_number, remote_file
 from musterd.boinc.templates import AMOUNTS
@@ -103,9 +102,7 @@ def _file(file: Element, inline: dict[str, bytes]) -> str | InputFile:
         inline[key] = file.findtext("source", "").encode()
         return key
     if mode == "remote":
-        remote = remote_file((text(file, "url"),), whole(file, "nbytes"), text(file, "md5").lower())
-        # Hosts would keep a false size under that name, and fail other owners' jobs too.
-        return replace(remote, name=f"{remote.name}_{remote.nbytes}")
+        return remote_file((text(file, "url"),), whole(file, "nbytes"), text(file, "md5").lower())
     raise MusterdError(
         f"a file's mode is local_staged, inline or remote, not {mode[:40]!r};"
         " the server reads no path or URL for a submitter, so upload the file with job_file.php"

@@ -6,6 +6,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import parse_qs, unquote_plus
 
 from aiohttp import BodyPartReader, MultipartReader, web
@@ -154,13 +155,18 @@ def handler(operations: Mapping[str, Operation]) -> Handler:
                 submitter = await _submitter(services, text(xml, "authenticator"))
                 reply = await operations[root](Call(services, submitter, xml, form))
         except MusterdError as error:
-            reply = _error(ErrorNumber.OTHER, str(error))
+            reply = _error(ErrorNumber.OTHER, _without_folder(str(error), services.project.folder))
         except (DatabaseAway, *DATABASE_ERRORS) as error:
             log.warning("the portal call %s failed: %r", root, error)
             reply = _error(ErrorNumber.PROJECT_DOWN, "the database or storage failed; try again later")
         return xml_response(block(root or "reply", reply).encode())
 
     return handle
+
+
+def _without_folder(message: str, folder: Path) -> str:
+    """Where the server keeps the project is not a submitter's business."""
+    return message.replace(f"{folder}/", "").replace(str(folder), "the project")
 
 
 def _error(number: ErrorNumber, message: str) -> str:

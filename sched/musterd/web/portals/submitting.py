@@ -47,6 +47,7 @@ from musterd.web.portals.calls import Call
 from musterd.web.portals.files import store_input
 
 _LEAST_FLOPS = 1e9
+_EVERY_POSITION = 2**62  # a batch with retries has more positions than jobs
 _RECENT_CREDIT = (
     f"SELECT coalesce(sum(expavg_credit), 0) FROM account WHERE expavg_time > $1::float8 - {30 * DAY}"
 )
@@ -60,10 +61,17 @@ async def _offer(call: Call, name: str) -> VersionedApp:
         return await find_offer(connection, name)
 
 
+def _own_input_template(content: str) -> InputTemplate:
+    template = read_input_template(Path("<input_template>"), content)
+    if template.batch is not None:  # scripts would file its results with that batch's
+        raise MusterdError("a job's own <input_template> cannot name a <batch>; leave that out")
+    return template
+
+
 def _with_templates(call: Call, offer: VersionedApp, batch: Element) -> list[_Described]:
     templates = Templates(offer.app, call.services.project.folder)
     inputs, outputs = (template_name(batch, f"{kind}_template_filename") for kind in ("input", "output"))
-    own_input = lru_cache(100)(partial(read_input_template, Path("<input_template>")))
+    own_input = lru_cache(100)(_own_input_template)
     own_output = lru_cache(100)(partial(read_output_template, Path("<output_template>")))
     return [
         (
@@ -121,7 +129,12 @@ def _new_jobs(
                 raise MusterdError(excess)
         except MusterdError as error:
             raise MusterdError(f"job {number}: {error}") from None
-        yield made
+        yield replace(made, inputs=tuple(map(_named_by_size, made.inputs)))
+
+
+def _named_by_size(file: InputFile) -> InputFile:
+    """For a file on another server. Hosts would keep a false size, and fail other owners' jobs too."""
+    return replace(file, name=f"{file.name}_{file.nbytes}") if file.urls else file
 
 
 async def create_batch(call: Call) -> str:
@@ -200,7 +213,7 @@ async def _end_batch(call: Call, state: BatchState) -> str:
         await remote_batches.advance_state(connection, batch.id, state)  # waits for a submission to it
         await cancel.cancel_batch(connection, batch.id, call.services.clock())
         if state is BatchState.RETIRED:
-            await delivery.mark_fetched(connection, batch.id, (await call.batch(connection)).jobs)
+            await delivery.mark_fetched(connection, batch.id, _EVERY_POSITION)
     return SUCCESS
 
 
