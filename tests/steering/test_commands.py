@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from musterd.files.store import OutputKey
 from musterd.model.jobs import Target
 from musterd.model.tasks import Outcome
+from musterd.results.cancel import fail_jobs
 from tests.support.catalog import PLATFORM, add_jobs
 
 LARGE = bytes(range(256)) * 300
@@ -207,3 +208,24 @@ async def test_a_bad_reference_is_no_outage(remote):
     for reference in "a\0b", "x" * 2000:
         assert "$.job" in await remote.refused("jobs", reference)
         assert "$.jobs[0]" in await remote.refused("cancel", reference)
+
+
+async def test_only_the_operator_releases_the_operators_hold(
+    local, remote, server, backend, connection, app, monkeypatch
+):
+    async def held():
+        return await connection.fetchval("SELECT ARRAY(SELECT id FROM open_job WHERE held ORDER BY id)")
+
+    monkeypatch.setenv("MUSTERD_TOKEN", server.tokens["ann"])
+    await remote("submit", app.name, "--count", 3, "--name", "a")
+    await remote("hold", "a_0", "a_1")
+    await local("hold", "a_1", "a_2")
+    await remote("hold", "--batch", "a")
+    await fail_jobs(connection, dict.fromkeys([1, 2, 3], "a test"), backend.now)
+    await remote("retry", "--batch", "a")
+    assert "the operator holds 2 of these" in await remote.refused("release", "--batch", "a")
+    assert await held() == [2, 3]
+    await local("release", "--batch", "a")
+    await remote("hold", "a_1")
+    await remote("release", "a_1")
+    assert await held() == []

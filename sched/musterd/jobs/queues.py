@@ -39,9 +39,13 @@ FROM (
 JOIN job_spec ON job_spec.id = ANY (ARRAY[spec_id])
 JOIN line ON line.id = ANY (ARRAY[line_id]) JOIN queue ON queue.name = queue WHERE NOT cluster
 """
-_HOLD = """
-UPDATE open_job SET held = $2
-WHERE id IN (SELECT id FROM open_job WHERE id = ANY ($1) AND held <> $2 ORDER BY id FOR UPDATE)
+_OPERATORS_HOLD = "held AND NOT held_by_owner"
+_HOLD = f"""
+UPDATE open_job SET held = $2, held_by_owner = $2 AND $3 WHERE id IN (
+    SELECT id FROM open_job
+    WHERE id = ANY ($1) AND (held, held_by_owner) <> ($2, $2 AND $3) AND NOT ($3 AND {_OPERATORS_HOLD})
+    ORDER BY id FOR UPDATE
+)
 """
 
 
@@ -103,9 +107,18 @@ class Admission:
         return admission.admit(queue, spec, (each for each in self._versions if each.app_id == spec.app_id))
 
 
-async def set_held(connection: Connection, job_ids: list[int], held: bool) -> int:
-    """Returns how many jobs it changed. A task that is already out runs on."""
-    return int((await connection.execute(_HOLD, job_ids, held)).split()[-1])
+async def set_held(connection: Connection, job_ids: list[int], held: bool, *, by_owner: bool = False) -> int:
+    """Returns how many jobs it changed. A task that is already out runs on.
+
+    The operator's hold replaces an owner's, and an owner changes nothing about it.
+    """
+    return int((await connection.execute(_HOLD, job_ids, held, by_owner)).split()[-1])
+
+
+async def count_held_by_operator(connection: Connection, job_ids: list[int]) -> int:
+    query = f"SELECT count(*) FROM open_job WHERE id = ANY ($1) AND {_OPERATORS_HOLD}"
+    count: int = await connection.fetchval(query, job_ids)
+    return count
 
 
 async def load_running(connection: Connection, *, with_memory: bool) -> list[Running]:

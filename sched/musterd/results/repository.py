@@ -43,7 +43,9 @@ UPDATE open_job SET unsent = $2, stage = $3, place = greatest(place::bigint - $4
 WHERE id = $1
 """
 _CLOSE = f"DELETE FROM open_job WHERE id = {any_id(1)}"
-_KEEP_FOR_RETRY = f"INSERT INTO failed_job SELECT id, place, held FROM open_job WHERE id = {any_id(1)}"
+_KEEP_FOR_RETRY = f"""
+INSERT INTO failed_job SELECT id, place, held, held_by_owner FROM open_job WHERE id = {any_id(1)}
+"""
 _COUNT_ENDED = """
 INSERT INTO batch_progress AS p (batch_id, done, failed, cancelled)
 SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[])

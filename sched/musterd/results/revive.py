@@ -50,7 +50,8 @@ WITH kept AS (DELETE FROM failed_job WHERE job_id = {any_id(1)} RETURNING *), jo
     UPDATE job SET first_replica = (SELECT coalesce(max(replica) + 1, 0) FROM task WHERE job_id = job.id)
     WHERE id = {any_id(1)} RETURNING id, spec_id, inputs, first_replica
 )
-SELECT jobs.*, coalesce(place, 0), coalesce(held, false) FROM jobs FULL JOIN kept ON job_id = id
+SELECT jobs.*, coalesce(place, 0), coalesce(held, false), coalesce(held_by_owner, false)
+FROM jobs FULL JOIN kept ON job_id = id
 """
 _COUNT = "UPDATE batch_progress SET failed = failed - $2, retried = retried + $2 WHERE batch_id = $1"
 
@@ -90,13 +91,13 @@ class Reviver:
         own = {row[0]: decode_inputs(row[2]) for row in rows if row[2]}
         own |= await self._share({i: files for i, files in own.items() if i not in holding_inputs})
         records = []
-        for job_id, spec_id, _, sent, place, held in rows:
+        for job_id, spec_id, _, sent, place, *hold in rows:
             inputs = specs[spec_id].inputs + own.get(job_id, ())
             if job_id not in holding_inputs:
                 self._inputs.add_shared(inputs)
             row = open_job_row(job_id, *kinds[spec_id], place, specs[spec_id], inputs, job_id in blocked)
-            records.append((*row, sent, held))
-        columns = (*OPEN_COLUMNS, "sent", "held")
+            records.append((*row, sent, *hold))
+        columns = (*OPEN_COLUMNS, "sent", "held", "held_by_owner")
         await connection.copy_records_to_table("open_job", records=records, columns=columns)
         await self._inputs.end_chunk()
 

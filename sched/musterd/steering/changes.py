@@ -1,9 +1,11 @@
 """Changes jobs. Every reference is resolved first, so a wrong one changes nothing."""
 
-from musterd.errors import MusterdError
+from collections.abc import AsyncIterator
+
+from musterd.errors import Forbidden, MusterdError
 from musterd.jobs.listing import JobFilter, select_jobs
 from musterd.jobs.priority import set_priority
-from musterd.jobs.queues import set_held
+from musterd.jobs.queues import count_held_by_operator, set_held
 from musterd.jobs.references import find_batches, find_jobs
 from musterd.model.api import Cancelled
 from musterd.model.routes import Changed, Deleted, DeleteRequest, PriorityRequest, Retried, Selection
@@ -33,16 +35,29 @@ async def cancel(caller: Caller, request: Selection) -> Cancelled:
     return Cancelled(count)
 
 
-async def _change_hold(caller: Caller, request: Selection, held: bool) -> Changed:
+async def _chunks_to_hold(caller: Caller, request: Selection) -> AsyncIterator[list[int]]:
     connection, owner, jobs, batch = caller.connection, caller.scope(request), request.jobs, request.batch
     if (jobs and batch is not None) or (not jobs and batch is None and request.owner is None):
         raise MusterdError("either name jobs, or choose them with --batch or --owner")
     if jobs:
-        return Changed(await set_held(connection, await find_jobs(connection, jobs, owner), held))
+        yield await find_jobs(connection, jobs, owner)
+        return
     batch_ids = None if batch is None else await find_batches(connection, batch, owner)
-    chosen, count, after = JobFilter(batches=batch_ids, owner=owner), 0, 0
+    chosen, after = JobFilter(batches=batch_ids, owner=owner), 0
     while ids := await select_jobs(connection, chosen, after, _HOLD_CHUNK):
-        count, after = count + await set_held(connection, ids, held), ids[-1]
+        yield ids
+        after = ids[-1]
+
+
+async def _change_hold(caller: Caller, request: Selection, held: bool) -> Changed:
+    connection, by_owner, count, kept = caller.connection, caller.owner is not None, 0, 0
+    async for ids in _chunks_to_hold(caller, request):
+        count += await set_held(connection, ids, held, by_owner=by_owner)
+        if by_owner and not held:
+            kept += await count_held_by_operator(connection, ids)
+    if kept:
+        others = f", but you released the {count:,} that you held" if count else ""
+        raise Forbidden(f"the operator holds {kept:,} of these jobs and alone can release them{others}")
     return Changed(count)
 
 
@@ -52,7 +67,7 @@ async def hold(caller: Caller, request: Selection) -> Changed:
 
 
 async def release(caller: Caller, request: Selection) -> Changed:
-    """Let held jobs start."""
+    """Let held jobs start. An owner cannot release what the operator holds."""
     return await _change_hold(caller, request, held=False)
 
 

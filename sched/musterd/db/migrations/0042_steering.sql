@@ -3,13 +3,17 @@
 -- Tasks before this one ended before the job was last retried, and count against none of its limits.
 ALTER TABLE job ADD first_replica integer NOT NULL DEFAULT 0;
 
+-- An owner's token may release only such a hold. Any other is the operator's.
+ALTER TABLE open_job ADD held_by_owner boolean NOT NULL DEFAULT false;
+
 -- What a retry restores of a failed job's row in open_job.
 CREATE TABLE failed_job (
     job_id bigint PRIMARY KEY,
     place  integer NOT NULL,
-    held   boolean NOT NULL
+    held   boolean NOT NULL,
+    held_by_owner boolean NOT NULL
 );
-INSERT INTO failed_job SELECT job_id, 0, false FROM ended_job WHERE ending > 2;  -- CANCELLED
+INSERT INTO failed_job SELECT job_id, 0, false, false FROM ended_job WHERE ending > 2;  -- CANCELLED
 
 -- A retried job gives up its position in ended_job, and takes a new one when it ends again.
 ALTER TABLE batch_progress ADD retried bigint NOT NULL DEFAULT 0;
