@@ -8,6 +8,7 @@ from musterd.jobs.queues import count_by_queue
 from musterd.model import submission
 from musterd.model.jobs import decode_inputs
 from musterd.model.views import StageLink
+from musterd.retention.purge import purge_jobs
 from tests.graphs.conftest import LARGE
 
 
@@ -170,3 +171,20 @@ async def test_what_could_never_run_is_refused(campaign, submit, musterd, connec
     ):
         assert problem in await musterd.refused("submit", "b", *flags)
     assert await connection.fetchval("SELECT count(*) FROM batch") == 3
+
+
+async def test_nothing_gathers_what_an_interrupted_delete_left(campaign, submit, connection):
+    await submit("a", "--count", 3)
+    await submit("b", "--gather", "a")
+    await campaign.finish("a_0")
+    await campaign.finish("a_1")
+    await campaign.fail("a_2")
+    assert "b_0" in await campaign.failures()
+    async with connection.transaction():
+        await purge_jobs(connection, 1, [await campaign.id("a_0")])
+    await campaign.retry("a_2")
+    await campaign.finish("a_2")
+    assert await campaign.sendable() == []
+    assert await campaign.failures() == {
+        "b_0": "depends on batch 1 (a), of which some jobs have been deleted"
+    }

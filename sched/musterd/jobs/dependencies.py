@@ -35,7 +35,7 @@ WHERE id = {any_id(1)}
 """
 _WHOLE_BATCHES = f"""
 SELECT d.batch_id, parent_id, even_if_failed, name, jobs, coalesce(done, 0) AS done,
-    coalesce(failed + cancelled, 0) AS unsuccessful,
+    coalesce(failed + cancelled, 0) AS unsuccessful, kind = 'gather' AND purged > 0 AS lacks_outputs,
     (SELECT job_id FROM ended_job e WHERE {UNSUCCESSFUL} ORDER BY job_id LIMIT 1) AS example
 FROM batch_dependency d LEFT JOIN batch b ON b.id = parent_id
 LEFT JOIN batch_progress p ON p.batch_id = parent_id
@@ -144,6 +144,8 @@ async def _whole_batch_states(
         unsuccessful = row["unsuccessful"] - retried.get(row["parent_id"], 0)
         if row["name"] is None:
             failed[batch_id] = f"depends on batch {row['parent_id']}, which has been deleted"
+        elif row["lacks_outputs"]:
+            failed[batch_id] = f"depends on {parent}, of which some jobs have been deleted"
         elif unsuccessful and not row["even_if_failed"]:
             failed[batch_id] = row["example"] or f"depends on {parent}, of which a job did not succeed"
         elif left := row["jobs"] - row["done"] - unsuccessful:
