@@ -48,8 +48,8 @@ async def test_any_output_is_an_input_of_a_later_job(submit, campaign):
     await campaign.finish("a_0", LARGE)
     done = await to_thread(next, first.results())
     both = Job(inputs={"right": JobOutput("a_1", "a.out"), "own": b"own"})
-    second = await submit("b", [both, Job()], shared=Job(inputs={"left": done.output("a.out")}))
-    await submit("c", each=second, after=[first.id])
+    await submit("b", [both, Job()], shared=Job(inputs={"left": done.output("a.out")}))
+    await submit("c", each="b", after=[first.id])
     assert await campaign.sendable() == ["a_1", "b_1"]
     await campaign.finish("b_1")
     assert await campaign.sendable() == ["a_1"]
@@ -122,7 +122,8 @@ async def test_what_could_never_run_is_refused(submit, campaign, connection):
         (taking("a_0", "b.out"), "a_0 has no output 'b.out'; it has a.out"),
         (taking("a_0", name="../in"), "cannot open a file as"),
         ({"gather": 2}, "ann has no batch 2"),
-        ({"after": "a"}, "neither a Batch nor a batch's id"),
+        ({"after": "nowhere"}, "there is no batch"),
+        ({"after": [1.5]}, "neither a Batch nor"),
         ({"each": first, "jobs": 2}, "give no count"),
         ({"each": first, "shared": Job(priority=1)}, "at most 0"),
         ({"gather": first, "jobs": []}, "no jobs to submit"),

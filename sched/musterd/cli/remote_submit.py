@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from musterd.cli.access import connect_to_server
 from musterd.cli.common import progress
 from musterd.errors import MusterdError
-from musterd.model import routes
 from musterd.model.api import Submission
 from musterd.model.submission import InlineInput, JobEntry
 
@@ -60,7 +59,7 @@ def submit_to_server(
     folder: Path,
 ) -> Submitted:
     """`parents` has the references for after, each and gather. Paths in the list start at `folder`."""
-    from musterd.client.submitting import Submitter
+    from musterd.client.submitting import Submitter, find_batch_ids
 
     with (
         closing(connect_to_server(url)) as connection,
@@ -68,15 +67,7 @@ def submit_to_server(
     ):
         submitter = Submitter(connection)
         first.after, first.each, first.gather = (
-            [
-                batch.id
-                for reference in references or ()
-                for batch in reversed(
-                    connection.ask(
-                        routes.BATCH, routes.NamedBatchRequest(batch=reference, owner=first.owner)
-                    ).batches
-                )
-            ]
+            [found for each in references or () for found in find_batch_ids(connection, each, first.owner)]
             for references in parents
         )
         first.shared = replace(first.shared or JobEntry(), inputs=_send_shared(submitter, paths))

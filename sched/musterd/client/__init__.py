@@ -10,7 +10,7 @@ from musterd.client.batch import Batch, Result, list_jobs
 from musterd.client.connection import PATIENCE, Connection
 from musterd.client.fetching import Fetched, Fetcher
 from musterd.client.server_outputs import ServerOutputs
-from musterd.client.submitting import Submitter
+from musterd.client.submitting import Submitter, find_batch_ids
 from musterd.errors import MusterdError
 from musterd.model import api, routes
 from musterd.model.submission import JobEntry, JobOptions, JobOutput, given_options
@@ -32,19 +32,9 @@ class Job(JobOptions, frozen=True, kw_only=True):
     """The name by which the program opens each file, and its path, its content or another job's output."""
 
 
-Batches = Batch | int | Iterable[Batch | int]
-
-
-def _batch_ids(batches: Batches) -> list[int]:
-    listed = [batches] if isinstance(batches, Batch | int | str) else list(batches)
-    for batch in listed:
-        if not isinstance(batch, Batch | int):
-            raise MusterdError(f"{batch!r:.100} is neither a Batch nor a batch's id")
-    return [batch.id if isinstance(batch, Batch) else batch for batch in listed]
-
-
 JobReference = Result | JobSummary | int | str
 BatchReference = Batch | int | str
+Batches = BatchReference | Iterable[BatchReference]
 
 
 def _reference(thing: JobReference | BatchReference) -> str:
@@ -248,7 +238,7 @@ class Client:
             args = job.args if isinstance(job.args, str) else [str(word) for word in job.args]
             return JobEntry(name=job.name, args=args, inputs=files, inputs_from=outputs, **given_options(job))
 
-        after, each, gather = map(_batch_ids, (after, each, gather))
+        after, each, gather = (self._batch_ids(batches, owner) for batches in (after, each, gather))
         if jobs is None:
             jobs = () if each else 1
         count, listed = (jobs, ()) if isinstance(jobs, int) else (None, jobs)
@@ -264,3 +254,15 @@ class Client:
             even_if_failed=even_if_failed,
         )
         return Batch(self._connection, submitter.submit(first, map(entry, listed), key))
+
+    def _batch_ids(self, batches: Batches, owner: str | None) -> list[int]:
+        """A name stands for all the batches that have it."""
+        ids = []
+        for batch in [batches] if isinstance(batches, Batch | int | str) else batches:
+            if isinstance(batch, str):
+                ids += find_batch_ids(self._connection, _reference(batch), owner)
+            elif isinstance(batch, Batch | int):
+                ids.append(batch.id if isinstance(batch, Batch) else batch)
+            else:
+                raise MusterdError(f"{batch!r:.100} is neither a Batch nor a batch's name or id")
+        return ids

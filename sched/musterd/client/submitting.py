@@ -8,9 +8,15 @@ from typing import BinaryIO
 
 from musterd.client.connection import Connection, encode
 from musterd.client.inputs import InputSender
-from musterd.model import api
+from musterd.model import api, routes
 from musterd.model.submission import JobEntry
 from musterd.model.views import BatchStatus
+
+
+def find_batch_ids(connection: Connection, reference: str, owner: str | None) -> list[int]:
+    """Oldest first."""
+    found = connection.ask(routes.BATCH, routes.NamedBatchRequest(batch=reference, owner=owner)).batches
+    return [batch.id for batch in reversed(found)]
 
 
 class Submitter:
