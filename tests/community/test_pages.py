@@ -227,3 +227,16 @@ async def test_no_parameter_breaks_a_page(member, clock):
                 await ann.open(f"{page}?{query}", form)
     assert (await ann.open("login_form.php", "a=" + "b" * 300_000)).status == 413
     assert await ann.is_signed_in()
+
+
+async def test_with_require_login_only_members_see_people(visitor, member, configure, musterd):
+    ann = await member("ann")
+    await musterd("user", "set-team", "ann@example.org", "Owls")
+    configure(require_login=True)
+    teams = ["top_teams.php", "team.php?team_name=Owl", "team_lookup.php?team_name=Owl"]
+    for target in (*teams, "team_display.php?teamid=1", "top_users.php", "top_hosts.php", "show_user.php"):
+        assert not (await ann.open(target)).page.xpath("//input[@type='password']")
+        guest = await visitor().open(target)  # the page is in the cache by now
+        assert guest.page.xpath("//input[@type='password']") and "Owls" not in guest.words
+    assert "Owls" in (await ann.open("team_display.php?teamid=1")).words
+    assert "boinc_scheduler" in (await visitor().open("")).text

@@ -53,12 +53,54 @@ def read(folder):
             {WEB: True, "invite_codes": ["b"]},
         ),
         ("", "$banned_email_domains = array('spam.example');", {BOTH: True}),
+        ("", "define('USE_STOPFORUMSPAM', true);", {BOTH: True}),
+        ("", "define('USE_STOPFORUMSPAM', false); define('LDAP_HOST', 'ldap.example');", {}),
+        (f"<{RPC}>false</{RPC}>", "", {RPC: True}),
+        (f"<{RPC}/><{RPC}>0</{RPC}>", "", {RPC: True}),
+        (f"<web><{BOTH}>1</{BOTH}></web>", "", {BOTH: True}),
         ("", "define('TEAM_CREATE_NEED_CREDIT', true);", {"disable_team_creation": True}),
     ],
 )
 def test_no_way_in_opens(write, options, php, expected):
     settings = read(write(options, php)).settings
     assert {name: settings[name] for name in ACCESS if settings.get(name)} == expected
+
+
+def test_options_after_the_end_of_config_close_their_way_or_are_listed(write):
+    folder = write(rest=f"<{RPC}/><min_sendwork_interval>9</min_sendwork_interval><daemons/>")
+    report = read(folder)
+    assert report.settings[RPC]
+    assert [line.split(": ")[1].split()[0] for line in report.repaired] == [
+        f"<{RPC}>",
+        "<min_sendwork_interval>",
+    ]
+    OldFolder(folder, [f"{RPC}=0"], report := Report())
+    assert not report.settings[RPC]
+
+
+@pytest.mark.parametrize(
+    ("php", "util", "expected"),
+    [
+        ("", "if (!defined('REQUIRE_LOGIN')) { define('REQUIRE_LOGIN', true); }", True),
+        ("define('REQUIRE_LOGIN', false);", "define('REQUIRE_LOGIN', true);", False),
+        ("", "define('KILO', 1024);", False),
+        ("", None, True),
+    ],
+)
+def test_pages_that_needed_a_login_still_do(write, php, util, expected):
+    files = {"html/inc/util.inc": util} if util else {}
+    assert read(write(php=php, **files)).settings.get("require_login", False) == expected
+
+
+def test_the_report_quotes_no_password(write):
+    commands = ("mysqldump -u sim -psesame sim", "dump --password=other", "MYSQL_PWD='sesame' open_sesame")
+    rest = "<tasks>" + "".join(f"<task><cmd>{command}</cmd></task>" for command in commands) + "</tasks>"
+    left = read(write("<db_passwd>sesame</db_passwd>", rest=rest)).left
+    assert [line.split("`")[1] for line in left if line.startswith("task")] == [
+        "mysqldump -u sim -p*** sim",
+        "dump --password=***",
+        "MYSQL_PWD='***' open_sesame",
+    ]
 
 
 def test_rules_of_the_web_server_close_sign_up(write):
@@ -103,9 +145,7 @@ def test_every_file_is_copied_or_listed(write):
     }
     left = read(write(php="define('DARK_MODE', true);", rest=rest, **files, **{"results/7/a": ""})).left
     assert "other files: bin/feeder, notes.txt, results/" in left
-    assert {"project.inc DARK_MODE", "project.inc REQUIRE_LOGIN", "what bin/take.py uses"} <= {
-        line.partition(": ")[0] for line in left
-    }
+    assert {"project.inc DARK_MODE", "what bin/take.py uses"} <= {line.partition(": ")[0] for line in left}
 
 
 async def test_an_app_without_versions_is_listed(write, musterd):

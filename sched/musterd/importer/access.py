@@ -22,12 +22,13 @@ _WEB_SERVER_RULE = re.compile(
 )
 _FALSE = ("false", "0", "null", "''", '""')
 _NO_TEAMS = ("DISABLE_TEAMS", "TEAM_CREATE_NEED_CREDIT")
-# With BOINC's defaults. None of these keeps anyone from taking part, so none closes sign-up.
-_NOT_APPLIED = {
-    "REQUIRE_LOGIN": ("true", "anyone may read the pages of teams, and of the users who have consented"),
-    "USE_STOPFORUMSPAM": ("false", "addresses are not checked against a list of spammers"),
-    "LDAP_HOST": ("false", "its users need their keys, or new passwords from `musterd user`"),
-}
+_READ = ("INVITE_CODES", "REQUIRE_LOGIN", "USE_STOPFORUMSPAM", "LDAP_HOST", *_NO_TEAMS)
+
+SWITCHES = (
+    *(_WEB, _RPC, _BOTH, "disable_web_account_creation"),
+    *("account_creation_rpc_require_consent", "disable_team_creation"),
+)
+"""The options of config.xml that close a way in."""
 
 
 def restrict_access(
@@ -40,7 +41,8 @@ def restrict_access(
         report.leave(what, f"{why}, so the import sets {setting}")
 
     php = _php_code(folder, report)
-    defined = {match[1] or match[2]: match[3] for match in reversed(list(_DEFINITION.finditer(php)))}
+    defined = _definitions(php)
+    turned_on = {name for name, value in defined.items() if value.lower() not in _FALSE}
     if text("recaptcha_private_key"):
         close(_WEB, "config.xml <recaptcha_private_key>", "the sign-up form has no CAPTCHA")
     if _BANNED_DOMAINS.search(php):
@@ -49,12 +51,14 @@ def restrict_access(
         if path.is_file() and _WEB_SERVER_RULE.search(read_text(path)):
             close(_BOTH, str(path.relative_to(folder)), "its rules belong in your web server")
     for name in _NO_TEAMS:
-        if defined.get(name, "0").lower() not in _FALSE:
+        if name in turned_on:
             close("disable_team_creation", f"project.inc {name}", "teams are made by anyone or by no one")
-
-    for name, (default, why) in _NOT_APPLIED.items():
-        if php and defined.get(name, default).lower() not in _FALSE:
-            report.leave(f"project.inc {name}", why)
+    if "USE_STOPFORUMSPAM" in turned_on:
+        close(_BOTH, "project.inc USE_STOPFORUMSPAM", "sign-up is not checked against a list of spammers")
+    if "LDAP_HOST" in turned_on:  # one more way to sign in, which keeps nobody out
+        report.leave("project.inc LDAP_HOST", "its users need their keys, or passwords from `musterd user`")
+    if php and defined.get("REQUIRE_LOGIN", _default_for_login(folder)).lower() not in _FALSE:
+        settings.setdefault("require_login", True)
 
     codes: list[str] = []
     rpc_name = "INVITE_CODES_RPC" if "INVITE_CODES_RPC" in defined else "INVITE_CODES"
@@ -72,10 +76,19 @@ def restrict_access(
         )
     if settings.get(_WEB) and settings.get(_RPC):
         settings[_BOTH] = True
-    if unread := [
-        name for name in defined if not name.startswith(("INVITE_CODES", *_NO_TEAMS, *_NOT_APPLIED))
-    ]:
+    if unread := [name for name in defined if name not in (*_READ, rpc_name)]:
         report.leave(f"project.inc {', '.join(reversed(unread))}", "they are for BOINC's web site")
+
+
+def _definitions(php: str) -> dict[str, str]:
+    """As in PHP, a constant's first counts."""
+    return {match[1] or match[2]: match[3] for match in reversed(list(_DEFINITION.finditer(php)))}
+
+
+def _default_for_login(folder: Path) -> str:
+    """Older versions of BOINC have no such constant."""
+    path = folder / "html/inc/util.inc"
+    return _definitions(read_text(path)).get("REQUIRE_LOGIN", "false") if path.is_file() else "true"
 
 
 def _php_code(folder: Path, report: Report) -> str:

@@ -11,7 +11,7 @@ from musterd.boinc.lenient_xml import LenientXmlFile
 from musterd.boinc.xml_files import Element, XmlFile, text
 from musterd.clock import HOUR
 from musterd.errors import MusterdError
-from musterd.importer.access import restrict_access
+from musterd.importer.access import SWITCHES, restrict_access
 from musterd.importer.report import Report
 from musterd.settings.loader import ALIASES, SETTINGS, load_settings
 from musterd.text_files import read_text
@@ -71,11 +71,26 @@ class Config:
         self._options: dict[str, list[str]] = {}
         for element in config.xpath("*[not(self::daemons or self::tasks)]"):
             self._options.setdefault(str(element.tag), []).append((element.text or "").strip())
+        self._keep_ways_closed(config)
         for override in overrides:
             name, equals, value = override.partition("=")
             if not equals:
                 raise MusterdError(f"--set: {name} needs a value, as in --set {name}=VALUE")
             self._options[name.strip().lower()] = [value.strip()]
+
+    def _keep_ways_closed(self, config: Element) -> None:
+        """Some versions of BOINC find a switch anywhere in the file, and others take all but 0 for on."""
+        for element in self.xml.root.iter(*SWITCHES):
+            name, value = str(element.tag), (element.text or "").strip()
+            if value != "0":
+                if element.getparent() is not config or not self.flag(name):
+                    self.xml.note(element.sourceline, f"<{name}> is read as on; write 0 in it for off")
+                self._options[name] = ["1"]
+        for element in self.xml.root:
+            if element is not config and element.tag not in ("daemons", "tasks", "daemon", "task", *SWITCHES):
+                self.xml.note(
+                    element.sourceline, f"<{element.tag!s}> has no effect outside the first <config>"
+                )
 
     def text(self, name: str) -> str:
         value = self._options.get(name, [""])[-1]
@@ -85,6 +100,12 @@ class Config:
                 f" import the deployed file, or give --set {name}=VALUE"
             )
         return value
+
+    def without_password(self, command: str) -> str:
+        """Periodic tasks such as mysqldump are given the database's."""
+        if password := self.text("db_passwd"):
+            command = re.sub(rf"(^|[\s='\":]|-p){re.escape(password)}(?![^\s'\"@;])", r"\1***", command)
+        return re.sub(r"(--passw(?:or)?d[= ])\S+", r"\1***", command)
 
     def flag(self, name: str) -> bool:
         return name in self._options and self.text(name).lower() not in ("0", "false")

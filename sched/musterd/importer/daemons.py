@@ -54,7 +54,7 @@ class Daemons:
             except ValueError as error:
                 why = str(error)
             if why:
-                report.leave(f"{element.tag!s} `{command}`", why)
+                report.leave(f"{element.tag!s} `{config.without_password(command)}`", why)
 
     def handling(self, app: str) -> Handling:
         changes = self._changes.get(app, {})

@@ -18,6 +18,7 @@ class VolunteerSettings(Struct, frozen=True, kw_only=True):
     invite_codes: tuple[Annotated[str, Meta(pattern=r"\S")], ...] = ()  # Signing up takes one of these.
     account_creation_rpc_require_consent: bool = False  # Refuse clients that do not show the terms of use.
     disable_team_creation: bool = False  # Only the operator makes teams.
+    require_login: bool = False  # Only those who have signed in see leader boards, teams and users.
     links: Annotated[tuple[Link, ...], Meta(max_length=10)] = ()
     """Shown on the pages and in clients, as `[{name = "Forum", url = "https://example.org/forum"}]`."""
 

@@ -253,13 +253,15 @@ async def _notices(call: Call) -> bytes:
 @routes.get("/show_user.php")
 async def show_user(request: web.Request) -> web.StreamResponse:
     is_call = request.query.get("format") == "xml"
-    return await (xml_call(_show_user) if is_call else page_handler(user_page))(request)
+    return await (xml_call(_show_user) if is_call else page_handler(user_page, shows_people=True))(request)
 
 
 @routes.get("/team_lookup.php")
 async def team_lookup(request: web.Request) -> web.StreamResponse:
     is_call = request.query.get("format") == "xml" or {"team_id", "team_ids"} & request.query.keys()
-    return await (xml_call(_team_lookup) if is_call else page_handler(search_page))(request)
+    return await (xml_call(_team_lookup) if is_call else page_handler(search_page, shows_people=True))(
+        request
+    )
 
 
 for _name, _answer in {

@@ -12,16 +12,19 @@ from musterd.web.services import SERVICES
 from musterd.web.site import account, community, computers, preferences, sign_in, teams
 from musterd.web.site.page import View, cached, page_handler
 
-PUBLIC: dict[str, tuple[View, View | None]] = {
-    **dict.fromkeys(("", "index.php"), (cached(community.home), None)),
-    "all_news.php": (cached(community.all_news), None),
-    "terms_of_use.php": (community.terms, None),
+_OF_PEOPLE: dict[str, tuple[View, View | None]] = {
     **{
         f"top_{board}s.php": (cached(partial(community.leader_board, board)), None)
         for board in get_args(Board)
     },
     "team.php": (cached(teams.search_page), None),
     "team_display.php": (teams.team_page, None),
+}
+PUBLIC: dict[str, tuple[View, View | None]] = {
+    **dict.fromkeys(("", "index.php"), (cached(community.home), None)),
+    "all_news.php": (cached(community.all_news), None),
+    "terms_of_use.php": (community.terms, None),
+    **_OF_PEOPLE,
     **dict.fromkeys(("signup.php", "create_account_form.php"), (sign_in.sign_up_form, sign_in.sign_up)),
     "confirm_sign_up.php": (sign_in.confirm_sign_up_form, sign_in.confirm_sign_up),
     "login_form.php": (sign_in.sign_in_form, sign_in.sign_in),
@@ -58,7 +61,7 @@ _FILE_HEADERS = {
 
 routes = web.RouteTableDef()
 for _name, (_show, _act) in (PUBLIC | PRIVATE).items():
-    _handler = page_handler(_show, _act, is_private=_name in PRIVATE)
+    _handler = page_handler(_show, _act, is_private=_name in PRIVATE, shows_people=_name in _OF_PEOPLE)
     routes.get(f"/{_name}")(_handler)
     if _act:
         routes.post(f"/{_name}")(_handler)

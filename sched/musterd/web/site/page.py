@@ -214,11 +214,14 @@ def cached(show: Callable[[Page], Awaitable[web.Response]]) -> View:
     return view
 
 
-def page_handler(show: View, act: View | None = None, *, is_private: bool = False) -> Handler:
+def page_handler(
+    show: View, act: View | None = None, *, is_private: bool = False, shows_people: bool = False
+) -> Handler:
     """`act` takes a POST. If it refuses, `show` gives the form again, with the reason."""
 
     async def serve(page: Page) -> web.StreamResponse:
-        if is_private and not await page.find_visitor():
+        needs_login = is_private or (shows_people and page.settings.volunteers.require_login)
+        if needs_login and not await page.find_visitor():
             return page.redirect("login_form.php", next=page.request.rel_url.raw_path_qs.rpartition("/")[2])
         if act is None or page.request.method != "POST":
             return await show(page)
