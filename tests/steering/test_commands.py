@@ -121,7 +121,7 @@ async def test_an_owner_reaches_only_their_own(remote, server, connection, app, 
 
 async def test_server_is_never_taken_for_the_local_project(remote, server, project, monkeypatch):
     monkeypatch.chdir(project.folder)
-    for name in "queue", "user", "create-work":
+    for name in "queue", "user":
         assert "on the project's machine" in await remote.refused(name, "list")
     assert "not both" in await remote.refused("-C", project.folder, "status")
     monkeypatch.setenv("MUSTERD_TOKEN", "wrong")

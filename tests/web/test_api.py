@@ -130,6 +130,7 @@ async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(
     bodies |= {f"/{verb}": {"batch": "1"} for verb in ("cancel", "hold", "release", "retry")}
     bodies |= {"/priority": {"batch": "1", "priority": -1}, "/delete": {"batch": "spare", "force": True}}
     queries = {f"/{noun}": {"batch": "1"} for noun in ("status", "counts", "batch", "jobs", "results")}
+    bodies["/work"], queries["/template"] = {"words": ["--appname", "app"]}, {"name": "templates/app_in"}
     queries["/job"] = {"job": str(done)}
     await add_jobs(connection, app, owner="ann", name="spare")
     attempts = []
@@ -150,7 +151,7 @@ async def test_every_route_refuses_a_bad_token_and_another_owners_jobs(
             assert (await attempt("ann"))[0] == 403, path
             continue
         attempts.append(attempt)
-        if path not in ("/inputs", "/batches"):
+        if path not in ("/inputs", "/batches", "/work", "/template"):
             assert (await attempt("bob"))[0] == 404, path
     assert (await call("bob", "POST", "/batches", json=bodies["/batches"]))[0] == 403
     assert (await call("bob", "POST", "/batches", json={"app": "app", "jobs": [{"broadcast": True}]}))[

@@ -1,7 +1,7 @@
 """The flags of BOINC's create_work, which are also the words of its `--stdin` lines."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -21,8 +21,9 @@ from musterd.boinc.templates import (
 )
 from musterd.errors import MusterdError
 from musterd.model.apps import App
+from musterd.model.arguments import split_args
 from musterd.model.jobs import InputFile, JobSpec, NewJob
-from musterd.model.limits import MAX_AMOUNT, MAX_TASKS
+from musterd.model.limits import MAX_AMOUNT, MAX_TASKS, check_job, check_spec
 from musterd.model.submission import JobOptions, VersionedApp, join_args, make_spec
 from musterd.settings.units import parse_number
 
@@ -47,6 +48,10 @@ class Work(Struct, kw_only=True):
     args: str = ""
     files: list[str | InputFile] = []
     """Paths, and files that are stored or on other servers."""
+
+    @property
+    def batch_name(self) -> str:
+        return f"batch_{self.flags['batch']}" if "batch" in self.flags else ""
 
 
 def parse_work(words: Iterable[str], command: Work | None = None) -> Work:
@@ -126,35 +131,48 @@ def remote_file(urls: tuple[str, ...], nbytes: int, md5: str) -> InputFile:
     return InputFile(name=f"jf_{md5}", open_name=f"jf_{md5}", nbytes=nbytes, md5=md5, urls=urls)
 
 
-class Templates:
-    """Finds an app's templates in the first of `folders` that has them, and reads each once."""
+def named_by_size(file: InputFile) -> InputFile:
+    """For an owner's file on another server. Hosts would keep a false size, and fail others' jobs too."""
+    return replace(file, name=f"{file.name}_{file.nbytes}") if file.urls else file
 
-    def __init__(self, app: App, *folders: Path) -> None:
-        self._app, self._folders = app, folders
+
+def template_name(app_name: str, given: str | None, suffix: str) -> str:
+    return given or f"templates/{app_name}_{suffix}"
+
+
+class Templates:
+    """Finds an app's templates in `texts` or the first of `folders` that has them, and reads each once."""
+
+    def __init__(self, app: App, *folders: Path, texts: Mapping[str, str] = {}) -> None:
+        self._app, self._folders, self._texts = app, folders, texts
         self.input = lru_cache(maxsize=100)(self._read_input)
         self.output = lru_cache(maxsize=100)(self._read_output)
         self.notes: list[str] = []
         """What was repaired or ignored in them."""
 
     def _read_input(self, name: str | None) -> InputTemplate | None:
-        if not (path := self._find(name, "in")):
+        if not (found := self._find(name, "in")):
             return None
-        template = read_input_template(path)
+        template = read_input_template(*found)
         self.notes += template.notes
         return template
 
     def _read_output(self, name: str | None) -> OutputTemplate:
-        path = self._find(name, "out")
-        template = read_output_template(path) if path else OutputTemplate(self._app.outputs)
+        found = self._find(name, "out")
+        template = read_output_template(*found) if found else OutputTemplate(self._app.outputs)
         self.notes += template.notes
         return template
 
-    def _find(self, name: str | None, suffix: str) -> Path | None:
-        paths = (folder / (name or f"templates/{self._app.name}_{suffix}") for folder in self._folders)
-        found = next(filter(Path.is_file, paths), None)
-        if name and not found:
-            raise MusterdError(f"there is no template {name} in {' or '.join(map(str, self._folders))}")
-        return found
+    def _find(self, given: str | None, suffix: str) -> tuple[Path, str | None] | None:
+        if (name := template_name(self._app.name, given, suffix)) in self._texts:
+            return Path(name), self._texts[name]
+        for folder in self._folders:
+            if (folder / name).is_file():
+                return folder / name, None
+        if given:
+            places = " or ".join(map(str, self._folders)) or "your folder or the project's"
+            raise MusterdError(f"there is no template {name} in {places}")
+        return None
 
 
 class WorkMaker:
@@ -246,3 +264,39 @@ class WorkMaker:
             sticky=slot.sticky,
             executable=slot.executable,
         )
+
+
+def make_jobs(
+    work: Work, lines: Iterable[str], templates: Templates, maker: WorkMaker, note: Callable[[str], object]
+) -> Iterator[NewJob]:
+    """The command's job, or with `--stdin` one for each of the `lines`, made before the next is read."""
+
+    def make(one: Work, name: str, origin: str = "") -> NewJob:
+        inputs = templates.input(one.flags.get("wu_template"))
+        job = maker.job(one, inputs, templates.output(one.flags.get("result_template")), name, origin)
+        while templates.notes:
+            note(templates.notes.pop(0))
+        return job
+
+    base = work.flags.get("wu_name", "")
+    if "stdin" not in work.flags:
+        yield make(work, base)
+        return
+    template = templates.input(work.flags.get("wu_template"))
+    needs_files = not template or template.files_wanted != len(work.files)
+    for index, line in enumerate(lines):
+        if needs_files and not line.strip():  # otherwise an empty line is a job, as in BOINC
+            continue
+        origin = f"standard input, line {index + 1}"
+        try:
+            own = parse_work(split_args(line), work)
+            job = make(own, own.flags.get("wu_name", f"{base}_{index}" if base else ""), origin)
+            if job.spec and "continue_on_error" in work.flags:
+                check_spec(job.spec)
+                check_job(job, job.spec)
+        except MusterdError as error:
+            if "continue_on_error" not in work.flags:
+                raise MusterdError(f"{origin}: {error}") from None
+            note(f"skipped {origin}: {error}")
+        else:
+            yield job

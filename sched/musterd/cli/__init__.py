@@ -17,6 +17,7 @@ from musterd.errors import MusterdError
 
 REMOTE_COMMANDS = (
     "submit",
+    "create-work",
     "status",
     "jobs",
     "wait",

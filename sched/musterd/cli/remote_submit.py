@@ -29,7 +29,7 @@ class Submitted(NamedTuple):
     jobs: int
 
 
-def _send_files(submitter: "Submitter", paths: Mapping[str, str | Path]) -> dict[str, str | InlineInput]:
+def send_files(submitter: "Submitter", paths: Mapping[str, str | Path]) -> dict[str, str | InlineInput]:
     try:
         return submitter.inputs.send(paths)[0]
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
@@ -42,7 +42,7 @@ def _send_shared(submitter: "Submitter", paths: Sequence[Path]) -> dict[str, str
     inputs: dict[str, str | InlineInput] = {}
     with progress("Sending inputs", len(paths)) as advance:
         for path in paths:
-            [(name, sent)] = _send_files(submitter, {path.name: path}).items()
+            [(name, sent)] = send_files(submitter, {path.name: path}).items()
             if name in inputs:
                 raise MusterdError(f"two inputs would be opened as {path.name}; rename one")
             inputs[name] = sent
@@ -77,7 +77,7 @@ def submit_to_server(
                 print(origin, file=origins)
                 own = {name: os.path.join(folder, str(path)) for name, path in entry.inputs.items()}
                 try:
-                    sent = _send_files(submitter, own)
+                    sent = send_files(submitter, own)
                 except MusterdError as error:
                     raise MusterdError(f"{origin}: {error}") from None
                 yield replace(entry, inputs=sent)

@@ -68,6 +68,15 @@ def _as_job(item: "Job | Inputs | os.PathLike[str] | str | float | Words") -> Jo
     return Job(args=item if isinstance(item, Iterable) else [item])
 
 
+def _check(job: Job) -> None:
+    if not isinstance(job, Job):
+        raise MusterdError(f"{job!r:.100} is not a Job; write Job(args=...), or use `map`")
+    if not isinstance(job.inputs, Mapping):
+        raise MusterdError('`inputs` maps the names that the program opens to files, as in {"in.dat": path}')
+    if not isinstance(job.args, Iterable):
+        raise MusterdError(f"`args` is text or a list of words, such as [{job.args!r:.100}]")
+
+
 def _copied(fetched: Fetched) -> int:
     fetched.check()
     return fetched.copied
@@ -212,7 +221,7 @@ class Client:
     def submit(
         self,
         app: str,
-        jobs: Iterable[Job] | int | None = None,
+        jobs: Iterable[Job] | Job | int | None = None,
         *,
         shared: Job | None = None,
         name: str = "",
@@ -234,6 +243,7 @@ class Client:
         submitter = Submitter(self._connection)
 
         def entry(job: Job) -> JobEntry:
+            _check(job)
             files, outputs = submitter.inputs.send(job.inputs)
             args = job.args if isinstance(job.args, str) else [str(word) for word in job.args]
             return JobEntry(name=job.name, args=args, inputs=files, inputs_from=outputs, **given_options(job))
@@ -241,6 +251,8 @@ class Client:
         after, each, gather = (self._batch_ids(batches, owner) for batches in (after, each, gather))
         if jobs is None:
             jobs = () if each else 1
+        elif isinstance(jobs, Job):
+            jobs = [jobs]
         count, listed = (jobs, ()) if isinstance(jobs, int) else (None, jobs)
         first = api.Submission(
             app=app,

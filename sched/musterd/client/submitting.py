@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from musterd.client.connection import Connection, encode
+from musterd.client.connection import Connection, T, encode
 from musterd.client.inputs import InputSender
 from musterd.model import api, routes
 from musterd.model.submission import JobEntry
@@ -29,11 +29,17 @@ class Submitter:
         self.inputs = InputSender(self._upload)
 
     def submit(self, first: api.Submission, jobs: Iterable[JobEntry], key: str | None = None) -> BatchStatus:
+        return self.post("/batches", BatchStatus, first, jobs, key)
+
+    def post(
+        self, path: str, kind: type[T], first: object, rest: Iterable[object], key: str | None = None
+    ) -> T:
+        """As JSON Lines."""
         headers = {"Content-Type": api.JSON_LINES, api.KEY_HEADER: key or secrets.token_hex(16)}
         with tempfile.TemporaryFile() as body:
-            for line in itertools.chain([first], jobs):
+            for line in itertools.chain([first], rest):
                 body.write(encode(line) + b"\n")
-            return self._connection.call("POST", "/batches", BatchStatus, body, headers)
+            return self._connection.call("POST", path, kind, body, headers)
 
     def _upload(self, content: BinaryIO) -> str:
         return self._connection.call("POST", "/inputs", api.Upload, content).id

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from musterd.model.submission import JobEntry
+from musterd.model.submission import InlineInput, JobEntry
 from musterd.model.views import BatchStatus, EndedJob, JobSummary, State
 
 PREFIX = "/api/v1"
@@ -37,6 +37,38 @@ class Submission(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields
     each: Annotated[list[Id], Meta(description="Makes a job for each of theirs, with its outputs.")] = []
     gather: Annotated[list[Id], Meta(description="Batches whose outputs it gets, as <job>/<file>.")] = []
     even_if_failed: Annotated[bool, Meta(description="`after` and `gather` wait only for the end.")] = False
+
+
+class WorkFiles(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    inputs: Annotated[dict[str, str | InlineInput], Meta(description="By the path that names each.")] = {}
+    templates: Annotated[dict[str, str], Meta(description="Their texts by name, each sent once.")] = {}
+
+
+class WorkCommand(WorkFiles, kw_only=True):
+    """The first of a body's JSON Lines. With `--stdin`, each further one has `text` in place of `words`."""
+
+    words: Annotated[list[str], Meta(description="The arguments of `musterd create-work`.")]
+
+
+class WorkLine(WorkFiles, kw_only=True):
+    text: str
+
+
+class CreatedWork(Struct):
+    id: int
+    name: str
+    jobs: int
+    first_job: int
+    first_name: str
+    notes: Annotated[list[str], Meta(description="Lines that were skipped, and repairs to templates.")] = []
+
+
+class TemplateQuery(Struct, forbid_unknown_fields=True):
+    name: Annotated[str, Meta(description="Such as templates/sim_in.", max_length=1000)]
+
+
+class Template(Struct):
+    text: Annotated[str | None, Meta(description="Null if the project has none of that name.")]
 
 
 class BatchPage(Struct):

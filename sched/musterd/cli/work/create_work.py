@@ -3,7 +3,8 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,17 @@ import typer
 from typer.core import TyperGroup
 
 from musterd.apps.catalog import find_offer
-from musterd.boinc.create_work import Templates, Work, WorkMaker, parse_work
-from musterd.cli.common import choose_project, open_project, printable, progress, with_connection
+from musterd.boinc.create_work import Templates, Work, WorkMaker, make_jobs, parse_work
+from musterd.cli.common import choose_project, open_project, printable, progress, server_url, with_connection
 from musterd.cli.work.submit import announce
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.local_inputs import local_inputs
 from musterd.files.open import open_files
 from musterd.jobs.submit import Batch, submit
-from musterd.model.arguments import split_args
-from musterd.model.jobs import InputFile, JobSpec, NewJob
-from musterd.model.limits import check_job, check_spec
-from musterd.project.folder import STAGED_FOLDER
+from musterd.model.api import CreatedWork
+from musterd.model.jobs import InputFile, JobSpec
+from musterd.project.folder import STAGED_FOLDER, Project
 from musterd.text_files import read_lines
 
 
@@ -38,26 +38,40 @@ class _RawWords(TyperGroup):
 command = typer.Typer(cls=_RawWords, subcommand_metavar="[FILE]...", rich_markup_mode=None)
 
 
-def _piped_jobs(work: Work, make: Callable[[Work, str, str], NewJob], needs_files: bool) -> Iterator[NewJob]:
-    """As in BOINC, an empty line is a job, unless a job needs files that the command does not give."""
-    base = work.flags.get("wu_name")
-    with open(sys.stdin.fileno(), "rb", closefd=False) as file:
-        for index, line in enumerate(read_lines(file, "standard input")):
-            if needs_files and not line.strip():
-                continue
-            origin = f"standard input, line {index + 1}"
-            try:
-                own = parse_work(split_args(line), work)
-                job = make(own, own.flags.get("wu_name", f"{base}_{index}" if base else ""), origin)
-                if job.spec and "continue_on_error" in work.flags:
-                    check_spec(job.spec)
-                    check_job(job, job.spec)
-            except MusterdError as error:
-                if "continue_on_error" not in work.flags:
-                    raise MusterdError(f"{origin}: {error}") from None
-                print(f"musterd: skipped {origin}: {printable(str(error))}", file=sys.stderr)
-            else:
-                yield job
+def _piped_lines(work: Work) -> Iterator[str]:
+    if "stdin" in work.flags:
+        with open(sys.stdin.fileno(), "rb", closefd=False) as file:
+            yield from read_lines(file, "standard input")
+
+
+def _note(text: str) -> None:
+    print(f"musterd: {printable(text)}", file=sys.stderr)
+
+
+async def _store(project: Project, work: Work, connection: Connection) -> Batch:
+    files, owner = open_files(project), work.flags.get("owner", "operator")
+    staged = str(project.folder / STAGED_FOLDER)
+    async with local_inputs(connection, files, time.time()) as local:
+
+        def add_input(path: str) -> InputFile:
+            is_staged = not os.path.exists(path) and os.path.exists(os.path.join(staged, path))
+            return local.add(path, staged if is_staged else "")
+
+        offer = await find_offer(connection, work.flags["appname"])
+        maker = WorkMaker(offer, owner, add_input, project.settings.dispatch.homogeneous_redundancy)
+        with progress("Submitting") as advance:
+            return await submit(
+                connection,
+                JobSpec(app_id=offer.app.id, owner=owner),
+                make_jobs(
+                    work, _piped_lines(work), Templates(offer.app, Path(), project.folder), maker, _note
+                ),
+                now=time.time(),
+                name=work.batch_name,
+                files=files,
+                database_folder=project.database_folder,
+                progress=advance,
+            )
 
 
 @command.callback(invoke_without_command=True)
@@ -84,50 +98,21 @@ def create_work(context: typer.Context) -> None:
         return
     if "appname" not in work.flags:
         raise MusterdError("give --appname NAME; `musterd create-work --help` lists the other flags")
-    if "config_dir" in work.flags:
-        choose_project(Path(work.flags["config_dir"]))
-    project = open_project()
-    files, owner = open_files(project), work.flags.get("owner", "operator")
+    batch: Batch | CreatedWork
+    if (url := server_url()) is None:
+        if "config_dir" in work.flags:
+            choose_project(Path(work.flags["config_dir"]))
+        project = open_project()
+        batch = with_connection(project, partial(_store, project, work))
+    elif "config_dir" in work.flags:
+        raise MusterdError("give --config_dir for a project on this machine or --server, not both")
+    else:
+        from musterd.cli.remote_create_work import create_work_on_server
+
+        batch = create_work_on_server(url, context.args, work, _piped_lines(work))
+        for text in batch.notes:
+            _note(text)
     piped, job_name = "stdin" in work.flags, work.flags.get("wu_name", "")
-    name = f"batch_{work.flags['batch']}" if "batch" in work.flags else ""
-
-    async def store(connection: Connection) -> Batch:
-        async with local_inputs(connection, files, time.time()) as local:
-            offer = await find_offer(connection, work.flags["appname"])
-            templates = Templates(offer.app, Path(), project.folder)
-            staged = str(project.folder / STAGED_FOLDER)
-
-            def add_input(path: str) -> InputFile:
-                is_staged = not os.path.exists(path) and os.path.exists(os.path.join(staged, path))
-                return local.add(path, staged if is_staged else "")
-
-            def make(one: Work, name: str, origin: str = "") -> NewJob:
-                inputs = templates.input(one.flags.get("wu_template"))
-                job = maker.job(one, inputs, templates.output(one.flags.get("result_template")), name, origin)
-                while templates.notes:
-                    print(f"musterd: {printable(templates.notes.pop(0))}", file=sys.stderr)
-                return job
-
-            maker = WorkMaker(offer, owner, add_input, project.settings.dispatch.homogeneous_redundancy)
-            if piped:
-                template = templates.input(work.flags.get("wu_template"))
-                jobs = _piped_jobs(work, make, not template or template.files_wanted != len(work.files))
-            else:
-                jobs = iter([make(work, job_name)])
-            with progress("Submitting") as advance:
-                spec = JobSpec(app_id=offer.app.id, owner=owner)
-                return await submit(
-                    connection,
-                    spec,
-                    jobs,
-                    now=time.time(),
-                    name=name,
-                    files=files,
-                    database_folder=project.database_folder,
-                    progress=advance,
-                )
-
-    batch = with_connection(project, store)
     if piped:
         announce(batch)
     elif not job_name:

@@ -21,7 +21,7 @@ from musterd.graphs.submit import Parents, submit_stage
 from musterd.jobs.job_lists import read_field, read_job_list
 from musterd.jobs.references import find_batches
 from musterd.jobs.submit import Batch, copies
-from musterd.model.api import Submission
+from musterd.model.api import CreatedWork, Submission
 from musterd.model.jobs import InputFile, NewJob
 from musterd.model.submission import OPTION_NAMES, JobEntry, JobMaker
 from musterd.project.folder import Project
@@ -58,7 +58,7 @@ async def _batch_ids(connection: Connection, references: list[str] | None, owner
     return [found for each in references or () for found in await find_batches(connection, each, owner)]
 
 
-def announce(batch: Batch | Submitted) -> None:
+def announce(batch: Batch | Submitted | CreatedWork) -> None:
     print(f"Submitted {batch.jobs:,} job{'s' * (batch.jobs > 1)} as batch {batch.id}, {batch.name}.")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from musterd.model.api import JSON_LINES, KEY_HEADER, PREFIX, Problem, Submission
+from musterd.model.api import JSON_LINES, KEY_HEADER, PREFIX, Problem, Submission, WorkCommand
 from musterd.web.api.calls import Endpoint
 
 
@@ -61,7 +61,7 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
     }
     if endpoint.body:
         operation["requestBody"] = {"required": True, "content": _content(endpoint.body)}
-    if endpoint.body is Submission:
+    if endpoint.body in (Submission, WorkCommand):
         operation["requestBody"]["content"][JSON_LINES] = {"schema": {"type": "string"}}
         parameters.append(
             {"name": KEY_HEADER, "in": "header", "schema": {"type": "string", "maxLength": 200}}

@@ -4,7 +4,7 @@ import asyncio
 import hmac
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from http import HTTPStatus
 from typing import BinaryIO
@@ -80,7 +80,7 @@ async def _store_large(call: Call) -> InputFile:
     return file
 
 
-def _lines(body: BinaryIO) -> Iterator[tuple[str, bytes]]:
+def body_lines(body: BinaryIO) -> Iterator[tuple[str, bytes]]:
     for number, line in enumerate(iter(partial(body.readline, MAX_JSON_BYTES + 1), b""), 1):
         if len(line) > MAX_JSON_BYTES:
             raise MusterdError(f"line {number} is longer than {MAX_JSON_BYTES} bytes")
@@ -90,7 +90,7 @@ def _lines(body: BinaryIO) -> Iterator[tuple[str, bytes]]:
 
 
 def _read_submission(body: BinaryIO, streamed: bool) -> tuple[Submission, Iterator[tuple[str, JobEntry]]]:
-    lines = _lines(body) if streamed else iter([("the body", body.read())])
+    lines = body_lines(body) if streamed else iter([("the body", body.read())])
     origin, first = next(lines, ("the body", b""))
     submission = decode(first, Submission, origin)
     return submission, itertools.chain(
@@ -99,10 +99,10 @@ def _read_submission(body: BinaryIO, streamed: bool) -> tuple[Submission, Iterat
     )
 
 
-def _owner(call: Call, submission: Submission) -> str:
-    if call.token.owner is not None and submission.owner not in (None, call.token.owner):
+def owner_of(call: Call, named: str | None) -> str:
+    if call.token.owner is not None and named not in (None, call.token.owner):
         raise Refusal(HTTPStatus.FORBIDDEN, f"this token submits only as {call.token.owner}")
-    owner = submission.owner or call.token.owner or "operator"
+    owner = named or call.token.owner or "operator"
     check_name("owner", owner)
     return owner
 
@@ -154,22 +154,30 @@ async def _store(
     return batch.id
 
 
+async def store_once(
+    call: Call, connection: Connection, owner: str, digest: bytes, store: Callable[[], Awaitable[int]]
+) -> int:
+    """In a transaction. Returns the id of the batch that `store` makes, or made under the call's key."""
+    if (key := call.request.headers.get(KEY_HEADER)) is None:
+        return await store()
+    if not _KEY.fullmatch(key):
+        raise MusterdError(f"an {KEY_HEADER} has 1 to 200 printable ASCII characters")
+    if earlier := await lock_key(connection, owner, key):
+        if earlier.digest != digest:
+            raise Refusal(HTTPStatus.CONFLICT, f"batch {earlier.batch_id} has this key and other jobs")
+        return earlier.batch_id
+    await record_key(connection, owner, key, digest, batch_id := await store())
+    return batch_id
+
+
 async def submit_batch(call: Call) -> BatchStatus:
     """Submit a batch, all or none. Repeated under one Idempotency-Key, it gives the same batch."""
-    key = call.request.headers.get(KEY_HEADER)
-    if key is not None and not _KEY.fullmatch(key):
-        raise MusterdError(f"an {KEY_HEADER} has 1 to 200 printable ASCII characters")
     streamed = call.request.content_type == JSON_LINES
     async with call.spooled_body(MAX_SUBMISSION_BYTES if streamed else MAX_JSON_BYTES) as (body, digest):
         submission, entries = _read_submission(body, streamed)
-        owner = _owner(call, submission)
+        owner = owner_of(call, submission.owner)
         async with call.services.connected_for_long() as connection, connection.transaction():
-            earlier = await lock_key(connection, owner, key) if key else None
-            if earlier and earlier.digest != digest:
-                raise Refusal(HTTPStatus.CONFLICT, f"batch {earlier.batch_id} has this key and other jobs")
-            batch_id = (
-                earlier.batch_id if earlier else await _store(call, connection, owner, submission, entries)
-            )
-            if key and not earlier:
-                await record_key(connection, owner, key, digest, batch_id)
-            return (await list_batches(connection, [batch_id]))[0]
+            store = partial(_store, call, connection, owner, submission, entries)
+            return (
+                await list_batches(connection, [await store_once(call, connection, owner, digest, store)])
+            )[0]

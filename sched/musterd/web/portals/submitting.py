@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from musterd.apps.catalog import find_offer
-from musterd.boinc.create_work import Templates, WorkMaker
+from musterd.boinc.create_work import Templates, WorkMaker, named_by_size
 from musterd.boinc.remote_submission import (
     SUCCESS,
     RemoteJob,
@@ -129,12 +129,7 @@ def _new_jobs(
                 raise MusterdError(excess)
         except MusterdError as error:
             raise MusterdError(f"job {number}: {error}") from None
-        yield replace(made, inputs=tuple(map(_named_by_size, made.inputs)))
-
-
-def _named_by_size(file: InputFile) -> InputFile:
-    """For a file on another server. Hosts would keep a false size, and fail other owners' jobs too."""
-    return replace(file, name=f"{file.name}_{file.nbytes}") if file.urls else file
+        yield replace(made, inputs=tuple(map(named_by_size, made.inputs)))
 
 
 async def create_batch(call: Call) -> str:

@@ -8,7 +8,7 @@ from aiohttp import web
 from musterd.model import api, views
 from musterd.model.routes import BatchesRequest
 from musterd.steering.handlers import HANDLERS
-from musterd.web.api import following, host_files, submitting
+from musterd.web.api import create_work, following, host_files, submitting
 from musterd.web.api.calls import Endpoint, json_response, shared_endpoint
 from musterd.web.api.openapi import describe
 
@@ -16,6 +16,8 @@ ENDPOINTS = (
     *(shared_endpoint(route, handler) for route, handler in HANDLERS.items()),
     Endpoint("POST", "/inputs", submitting.upload_input, api.Upload, body=bytes),
     Endpoint("POST", "/batches", submitting.submit_batch, views.BatchStatus, body=api.Submission),
+    Endpoint("POST", "/work", create_work.create_work, api.CreatedWork, body=api.WorkCommand),
+    Endpoint("GET", "/template", create_work.get_template, api.Template, query=api.TemplateQuery),
     Endpoint("GET", "/batches", following.list_batches, api.BatchPage, query=BatchesRequest),
     Endpoint("GET", "/batches/{batch}", following.get_batch, views.BatchStatus),
     Endpoint("GET", "/batches/{batch}/jobs", following.list_jobs, api.JobPage, query=api.JobQuery),
