@@ -148,6 +148,12 @@ def test_every_file_is_copied_or_listed(write):
     assert {"project.inc DARK_MODE", "what bin/take.py uses"} <= {line.partition(": ")[0] for line in left}
 
 
+def test_keys_that_stay_behind_are_listed(write, project):
+    public = (project.keys_folder / "code_sign_public").read_text()
+    folder = write(**{"keys/code_sign_public": public, "keys/upload_private": "", "keys/upload_public": ""})
+    assert f"other files in {folder / 'keys'}: upload_private, upload_public" in read(folder).left
+
+
 async def test_an_app_without_versions_is_listed(write, musterd):
     apps = (
         "<boinc><app><name>sim</name><homogeneous_redundancy>2</homogeneous_redundancy><beta/></app></boinc>"

@@ -134,6 +134,8 @@ class OldFolder:
         except signing.BadKey as error:
             raise MusterdError(f"{folder}: {error}") from None
         self._report.imported["keys"] = len(keys)
+        if others := sorted(path.name for path in folder.iterdir() if path.name not in keys):
+            self._report.leave(f"other files in {folder}", ", ".join(others))
         return keys
 
     def _read_plan_classes(self) -> None:
