@@ -14,7 +14,7 @@ from musterd.apps.version_checks import choose_platforms, missing_on_hosts
 from musterd.boinc.version_folders import this_platform
 from musterd.dispatch.catalog import USUAL_PLATFORMS
 from musterd.errors import MusterdError
-from tests.support.binaries import ARM64, X86_64, elf, mach_o, universal, windows_program
+from tests.support.binaries import ARM64, X86_64, elf, elf_with_note, mach_o, universal, windows_program
 from tests.support.programs import require
 
 LINUX, ARM_LINUX, ANDROID = "x86_64-pc-linux-gnu", "aarch64-unknown-linux-gnu", "aarch64-android-linux-gnu"
@@ -40,6 +40,7 @@ def write(name, content):
         ("p", elf(loader=b"/lib/ld-linux-aarch64.so.1"), [ARM_LINUX], []),
         ("p", elf(loader=b"/system/bin/linker64"), [ANDROID], []),
         ("p", elf(62, b"/lib64/ld-linux-x86-64.so.2"), [LINUX], []),
+        ("p", elf_with_note(b"FreeBSD"), ["x86_64-pc-freebsd"], []),
         ("p.exe", windows_program(), [WINDOWS], []),
         ("p.exe", windows_program("t32"), ["windows_intelx86"], [WINDOWS]),
         ("p.exe", windows_program("t64-arm"), ["windows_arm64"], []),

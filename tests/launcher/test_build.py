@@ -54,7 +54,4 @@ def test_only_other_platforms_need_the_extra(without_zig):
 @pytest.mark.parametrize("platform", TARGETS)
 def test_it_is_built_for_its_platform(platform):
     pytest.importorskip("ziglang")
-    if "freebsd" in platform:  # it is marked by a note, not in the header
-        assert b"/libexec/ld-elf.so.1" in build.launcher_binary(platform)
-    else:
-        assert choose_platforms(build.launcher_path(platform), [platform]) == [platform]
+    assert choose_platforms(build.launcher_path(platform), [platform]) == [platform]

@@ -114,5 +114,4 @@ def test_patterns_match_as_the_server_expects(slot):
     for number, output in enumerate(slot.outputs):
         path, pattern = slot.folder / f"musterd_files/musterd_output_{number}", output.open_name
         found = [one.name for one in members(io.BytesIO(path.read_bytes()))] if path.exists() else []
-        visible = (name for name in names if name[0] != "." or pattern[0] == ".")
-        assert found == [name for name in visible if belongs(name, pattern)], pattern
+        assert found == [name for name in names if belongs(name, pattern)], pattern

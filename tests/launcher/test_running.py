@@ -1,13 +1,16 @@
 """The launcher starts, controls and measures a program."""
 
+import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import psutil
 import pytest
 from msgspec.structs import replace
 
+from musterd.model.apps import Launch
 from musterd.model.launcher import (
     STATUS_FILE,
     Failure,
@@ -109,6 +112,34 @@ def test_the_program_dies_with_the_launcher(slot, number):
     slot.process.wait(60)
     wait_for(lambda: has_ended(grandchild))
     assert not (slot.folder / "boinc_finish_called").exists()
+
+
+def test_a_program_that_exits_with_0_at_a_shutdown_has_not_succeeded(slot):
+    program = started_process(slot, f"trap 'exit 0' TERM; echo half; {ENDLESS}").parent()
+    supervisor = program.parent()
+    slot.process.send_signal(signal.SIGSTOP)  # so that the signal reaches the program first
+    program.terminate()
+    wait_for(lambda: has_ended(supervisor))
+    slot.process.terminate()
+    slot.process.send_signal(signal.SIGCONT)
+    assert slot.process.wait(60) == 0
+    assert not (slot.folder / "boinc_finish_called").exists()
+
+
+def test_rootless_docker_is_recognised_in_a_long_answer(slot, tmp_path, monkeypatch):
+    (tmp_path / "docker").write_text(
+        '#!/bin/sh\necho "$@" >> "$0.log"\n'
+        '[ "$1" != info ] || { echo "  rootless"; yes WARNING: no support | head -n 300; }\n'
+    )
+    (tmp_path / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    slot.launch = Launch(image="image.tar", image_name="musterd:1", command=("true",))
+    slot.files, slot.init_data["docker_type"] = {"image.tar": tmp_path / "docker"}, 1
+    if os.getuid() == 0:  # or its own ids would be 0:0 too
+        monkeypatch.setattr(subprocess, "Popen", partial(subprocess.Popen, group=1))
+    slot.start()
+    slot.process.wait(60)
+    assert "--user 0:0 " in (tmp_path / "docker.log").read_text()
 
 
 def test_the_program_dies_with_the_client(slot):

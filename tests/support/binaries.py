@@ -18,6 +18,12 @@ def elf(machine=183, loader=b""):
     return b"\x7fELF\2\1\1".ljust(16, b"\0") + header + segment + loader + b"\0"
 
 
+def elf_with_note(owner):
+    """For x86-64. Only a note says which system it is for."""
+    note = struct.pack("<3I8sI", 8, 4, 1, owner, 1400000)
+    return elf(62)[:64] + struct.pack("<2I6Q", 4, 4, 120, 0, 0, len(note), len(note), 4) + note
+
+
 def mach_o(processor, *libraries):
     commands = b"".join(struct.pack("<6I64s", 0xC, 88, 24, 0, 0, 0, name) for name in libraries)
     return struct.pack("<8I", 0xFEEDFACF, processor, 0, 2, len(libraries), len(commands), 0, 0) + commands

@@ -45,14 +45,30 @@ def packed(*members, kind=tarfile.REGTYPE):
         (packed(("out/a.txt", b""), kind=tarfile.SYMTYPE), "no plain file"),
         (packed(("out/" + "a" * 300 + ".txt", b"")), "no plain file"),
         (packed(("stdout", b"")), "does not match"),
+        (packed(("out/.a.txt", b"")), "does not match"),
+        (packed(*((f"out/{n}.txt{'/a' * 490}", b"") for n in range(210))), "more than 100000 folders"),
         (packed(("out/a.txt", b"1"), ("out/a.txt", b"2")), "comes twice"),
         (packed(("out/a.txt", b""), ("out/a.txt/b/c", b"")), "both a file and a folder"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_strangers_archive_holds_only_what_was_asked_for(content, fault):
+def test_a_strangers_archive_holds_only_what_was_asked_for(content, fault, tmp_path):
+    (tmp_path / "archive").write_bytes(content)
     with pytest.raises(archives.BadArchive, match=fault):
-        archives.check(io.BytesIO(content), FRAMES.open_name)
+        archives.Delivery().add_archive(tmp_path / "archive", FRAMES.open_name)
+
+
+@pytest.mark.parametrize(
+    ("member", "fault"),
+    [("out/a.txt", "differs from that of another output"), ("out/a.txt/b", "both a file and a folder")],
+)
+async def test_an_archive_cannot_hide_another_output(backend, connection, member, fault):
+    outputs = (OutputFile(open_name="out/a.txt"), FRAMES)
+    [job] = await add_jobs(connection, await add_app(connection), outputs=outputs, quorum=1)
+    [host] = await backend.add_hosts(1)
+    await backend.run(job, host, b"wrong", packed((member, b"right")))
+    assert await backend.verdicts(job) == [Verdict.INVALID]
+    assert fault in (await backend.tasks(job))[0]["remark"]
 
 
 async def test_fetch_unpacks_the_valid_archive(backend, connection, musterd, tmp_path):

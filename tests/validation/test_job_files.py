@@ -40,8 +40,9 @@ def lazy(result, other):
 @pytest.fixture
 def add(project, connection, backend, tmp_path):
     (project.folder / "science.py").write_text(CODE)
-    (tmp_path / "tables").mkdir()
-    (tmp_path / "tables/a.txt").write_text("table")
+    (tmp_path / "tables" / ("empty" * 30)).mkdir(parents=True)
+    (tmp_path / "tables/old").mkdir()
+    (tmp_path / "tables/old/a.txt").write_text("table")
     archives.pack(str(tmp_path / "tables"), packed := io.BytesIO())
 
     async def add(count=1, spec=None, **handling):
@@ -71,7 +72,7 @@ async def test_functions(add, backend, connection, project):
     assert [json.loads(line) for line in (project.folder / "seen").read_text().splitlines()] == [
         [
             kind,
-            {"deep/model": "large", "tables/a.txt": "table", "own": own},
+            {"deep/model": "large", "tables/old/a.txt": "table", "own": own},
             "converged é",
             "1.00",
             PLATFORM,

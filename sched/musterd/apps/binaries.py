@@ -77,7 +77,7 @@ def _read_elf(path: Path) -> Binary:
     from elftools.elf.dynamic import DynamicSegment
     from elftools.elf.elffile import ELFFile
     from elftools.elf.gnuversions import GNUVerNeedSection
-    from elftools.elf.segments import InterpSegment
+    from elftools.elf.segments import InterpSegment, NoteSegment
 
     with path.open("rb") as file:
         elf = ELFFile(file)
@@ -85,10 +85,12 @@ def _read_elf(path: Path) -> Binary:
         _require_size(path, max((one["p_offset"] + one["p_filesz"] for one in segments), default=0))
         loader = next((one.get_interp_name() for one in segments if isinstance(one, InterpSegment)), "")
         tags = [vars(tag) for one in segments if isinstance(one, DynamicSegment) for tag in one.iter_tags()]
+        notes = [note for one in segments if isinstance(one, NoteSegment) for note in one.iter_notes()]
         needs = elf.get_section_by_name(".gnu.version_r")
         versions = needs.iter_versions() if isinstance(needs, GNUVerNeedSection) else ()
         glibcs = [match for _, names in versions for one in names if (match := _GLIBC.match(one.name))]
-    system = FREEBSD if elf["e_ident"]["EI_OSABI"] == "ELFOSABI_FREEBSD" else LINUX
+    marks = {elf["e_ident"]["EI_OSABI"], *(note["n_name"] for note in notes)}
+    system = FREEBSD if marks & {"ELFOSABI_FREEBSD", "FreeBSD"} else LINUX
     processor = _ELF_PROCESSORS.get(
         (elf["e_machine"], elf.elfclass, elf.little_endian), str(elf["e_machine"])
     )

@@ -62,7 +62,7 @@ class NewVersion(Struct, frozen=True, kw_only=True):
             self.program.repack(path := scratch / images.OPEN_NAME, self.launch.command, self.launch.files)
             main = programs.add(ProgramFile(path=path, open_name=images.OPEN_NAME, copy=False))
         launchers = {platform: programs.add_launcher(platform, self.launch) for platform in self.platforms}
-        return [main, *map(programs.add, self.files)], launchers
+        return [main, *map(programs.add_further, self.files)], launchers
 
 
 def read_program(program: Path, options: VersionOptions, boinc_api: bool = False) -> list[NewVersion]:

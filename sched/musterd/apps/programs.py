@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
+from musterd.apps.binaries import read_interpreter
 from musterd.apps.catalog import add_version, last_deleted_version, load_versions
 from musterd.boinc import signing
 from musterd.boinc.version_folders import ProgramFile
@@ -33,6 +34,7 @@ from musterd.project.keys import Keys
 from musterd.text_files import read_text
 
 _FIRST_VERSION = 100
+_BATCH_FILES = (".bat", ".cmd")
 
 
 class ProgramStore:
@@ -66,12 +68,21 @@ class ProgramStore:
 
     def add_ordinary(self, program: Path) -> InputFile:
         """A program or script that the launcher is to run."""
-        is_batch_file = program.suffix.lower() in (".bat", ".cmd")
+        suffix = program.suffix.lower()
         with program.open("rb") as source:
-            content = _with_windows_lines(source) if is_batch_file else _with_unix_lines(source)
+            content: BinaryIO = source
+            if suffix in _BATCH_FILES:
+                content = _with_windows_lines(source)
+            elif suffix != ".ps1" or read_interpreter(program):  # PowerShell needs its byte order mark
+                content = _with_unix_lines(source)
             stored = self._add_executable(content, program.name)
         self._progress(1)
         return stored
+
+    def add_further(self, file: ProgramFile) -> InputFile:
+        """One that comes with an ordinary program, which may run it if it is a script."""
+        is_script = file.path.suffix.lower() in _BATCH_FILES or read_interpreter(file.path)
+        return self.add_ordinary(file.path) if is_script else self.add(file)
 
     def add_launcher(self, platform: str, launch: Launch) -> list[InputFile]:
         """The launcher's files for a version, with its main program first."""
@@ -116,9 +127,7 @@ def _with_unix_lines(source: BinaryIO) -> BinaryIO:
     """A script that was saved on Windows would fail on every host."""
     first_line = source.readline(1000)
     source.seek(0)
-    if first_line.startswith(b"#!") and not first_line.endswith(b"\r\n"):
-        return source
-    if not first_line.removeprefix(codecs.BOM_UTF8).startswith(b"#!"):
+    if b"\0" in first_line or not (first_line.endswith(b"\r\n") or first_line.startswith(codecs.BOM_UTF8)):
         return source
     return io.BytesIO(source.read().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n"))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from musterd.boinc.version_folders import this_platform
+from musterd.errors import MusterdError
 from musterd.launcher.build import container_platform, launcher_path
 from musterd.model import archives
 from musterd.model.apps import Launch
@@ -74,8 +75,12 @@ def take_outputs(slot: Path, outputs: Sequence[OutputFile], folder: Path) -> dic
         if not (path := slot / CLIENT_FOLDER / f"{OUTPUT_PREFIX}{number}").exists():
             continue
         if output.archive:
-            with path.open("rb") as archive:
-                taken |= {name: Path(each) for name, each in archives.unpack(archive, str(folder)).items()}
+            try:
+                with path.open("rb") as archive:
+                    unpacked = archives.unpack(archive, str(folder))
+            except archives.BadArchive as error:
+                raise MusterdError(f"the job failed: its output {output.open_name} {error}") from None
+            taken |= {name: Path(each) for name, each in unpacked.items()}
         else:
             (folder / output.open_name).parent.mkdir(parents=True, exist_ok=True)
             taken[output.open_name] = shutil.copyfile(path, folder / output.open_name)

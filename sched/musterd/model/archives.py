@@ -4,6 +4,7 @@ It is an uncompressed GNU tar file without dates or owners, and is unpacked in t
 """
 
 import glob
+import hashlib
 import os
 import posixpath
 import re
@@ -19,6 +20,7 @@ from musterd.errors import MusterdError
 from musterd.model.jobs import ARCHIVE_SUFFIX, OutputFile
 
 MAX_FILES = 100_000
+MAX_FOLDERS = 100_000
 MAX_NAME_BYTES = 1000
 
 _LONGEST_PART = 255
@@ -70,7 +72,11 @@ def check_archive_names(outputs: Iterable[OutputFile]) -> None:
 def belongs(name: str, pattern: str) -> bool:
     """Whether a file is one that an output's pattern matches, or lies in a folder that it matches."""
     parts, wanted = name.split("/"), pattern.rstrip("/").replace("[", "[[]").split("/")
-    return len(parts) >= len(wanted) + pattern.endswith("/") and all(map(fnmatchcase, parts, wanted))
+    return len(parts) >= len(wanted) + pattern.endswith("/") and all(map(_matches, parts, wanted))
+
+
+def _matches(part: str, pattern: str) -> bool:
+    return fnmatchcase(part, pattern) and (pattern.startswith(".") or not part.startswith("."))
 
 
 def _is_safe(name: str) -> bool:
@@ -79,8 +85,11 @@ def _is_safe(name: str) -> bool:
     return max(map(len, encoded.split(b"/"))) <= _LONGEST_PART
 
 
-def members(archive: IO[bytes]) -> list[Member]:
-    """Takes only what the launcher writes. `tarfile` would read a stranger's huge headers into memory."""
+def members(archive: IO[bytes], *, is_input: bool = False) -> list[Member]:
+    """Takes only what the launcher writes. `tarfile` would read a stranger's huge headers into memory.
+
+    An input also has entries for folders, which are left out, and may gather the files of many jobs.
+    """
     found: list[Member] = []
     size, offset, long_name = archive.seek(0, os.SEEK_END), 0, ""
     while True:
@@ -102,26 +111,60 @@ def members(archive: IO[bytes]) -> list[Member]:
         ):
             long_name = archive.read(member.nbytes - 1).decode(errors="surrogateescape")
             continue
+        if is_input and header.type == tarfile.DIRTYPE:
+            long_name = ""
+            continue
         if header.type != tarfile.REGTYPE or not _is_safe(member.name):
             raise BadArchive(f"holds {member.name[:200]!a}, which is no plain file with a usable name")
-        if len(found) == MAX_FILES:
+        if len(found) == MAX_FILES and not is_input:
             raise BadArchive(f"has more than {MAX_FILES} files")
         found.append(member)
         long_name = ""
 
 
-def check(archive: IO[bytes], pattern: str) -> None:
-    """Raises `BadArchive` unless a host's archive can be unpacked, and holds only what was asked for."""
-    names: set[str] = set()
-    for member in members(archive):
-        if member.name in names or not belongs(member.name, pattern):
-            raise BadArchive(f"holds {member.name[:200]!a}, which does not match it or comes twice")
-        names.add(member.name)
-    folders = {posixpath.dirname(name) for name in names}
-    while folders := folders - {""}:
-        if clashes := folders & names:
-            raise BadArchive(f"holds both a file and a folder named {min(clashes)[:200]!a}")
-        folders = {posixpath.dirname(folder) for folder in folders}
+class Delivery:
+    """The files of one task's outputs, which `fetch` must be able to write into one folder."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, tuple[str, Member]] = {}
+        """By name: the path of the file that has its bytes, and where they are in it."""
+        self._folders: set[str] = set()
+
+    def add_file(self, path: str, name: str) -> None:
+        self._add(path, Member(name, 0, os.path.getsize(path)))
+
+    def add_archive(self, path: str, pattern: str) -> None:
+        """Raises `BadArchive` unless a host's archive can be unpacked, and holds only what was asked for."""
+        names: set[str] = set()
+        with open(path, "rb") as archive:
+            found = members(archive)
+        for member in found:
+            if member.name in names or not belongs(member.name, pattern):
+                raise BadArchive(f"holds {member.name[:200]!a}, which does not match it or comes twice")
+            names.add(member.name)
+            self._add(path, member)
+
+    def _add(self, path: str, member: Member) -> None:
+        name = member.name
+        if name in self._files and _digest(*self._files[name]) != _digest(path, member):
+            raise BadArchive(f"holds {name[:200]!a}, which differs from that of another output")
+        self._files[name] = path, member
+        clash = name if name in self._folders else ""
+        while not clash and (name := name.rpartition("/")[0]) and name not in self._folders:
+            self._folders.add(name)
+            clash = name if name in self._files else ""
+        if clash:
+            raise BadArchive(f"holds both a file and a folder named {clash[:200]!a}")
+        if len(self._folders) > MAX_FOLDERS:  # a short name can stand for hundreds
+            raise BadArchive(f"has more than {MAX_FOLDERS} folders")
+
+
+def _digest(path: str, member: Member) -> bytes:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        for chunk in member.chunks(file):
+            digest.update(chunk)
+    return digest.digest()
 
 
 def unpack(archive: IO[bytes], folder: str) -> dict[str, str]:

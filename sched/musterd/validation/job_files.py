@@ -93,7 +93,7 @@ def _free_path(folder: Path, name: str) -> Path:
 def _unpack(folder: Path, name: str) -> Iterator[str]:
     with open(folder / name, "rb") as archive:
         os.unlink(folder / name)
-        for member in archives.members(archive):
+        for member in archives.members(archive, is_input=True):
             inner = os.path.join(os.path.dirname(name), member.name)
             with _free_path(folder, inner).open("wb") as file:
                 file.writelines(member.chunks(archive))

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -11,7 +12,7 @@ from musterd.files.outputs import OutputRecord, ValidatedOutput, by_number, vali
 from musterd.files.store import FileStore, OutputKey
 from musterd.files.upload_rows import is_in_row
 from musterd.model import archives
-from musterd.model.jobs import task_name, upload_name
+from musterd.model.jobs import OutputFile, task_name, upload_name
 from musterd.model.launcher import STATUS_FILE, read_status
 from musterd.model.tasks import Verdict
 from musterd.results.work_items import WorkItem
@@ -90,19 +91,24 @@ def _inspect_task(local: LocalOutputs, item: WorkItem, replica: int) -> Inspecti
             stored.append(found)
             if not matches:
                 fault = f"its output {output.open_name} does not have the MD5 that it reported"
-            elif output.archive:
-                fault = _archive_fault(output.open_name, paths[output.open_name]) or fault
         elif not output.optional:
             fault = f"its output {output.open_name} was not uploaded"
+    if not fault and any(output.archive for output in outputs):
+        fault = _archive_fault(outputs, paths)
     return _with_status(paths, fault) if STATUS_FILE in paths else Inspection(paths, fault)
 
 
-def _archive_fault(pattern: str, path: str) -> str | None:
-    try:
-        with open(path, "rb") as archive:
-            archives.check(archive, pattern)
-    except archives.BadArchive as error:
-        return f"its output {pattern} {error}"
+def _archive_fault(outputs: Sequence[OutputFile], paths: dict[str, str]) -> str | None:
+    delivery = archives.Delivery()
+    for output in sorted(outputs, key=attrgetter("archive")):
+        if path := paths.get(output.open_name):
+            try:
+                if output.archive:
+                    delivery.add_archive(path, output.open_name)
+                else:
+                    delivery.add_file(path, archives.delivered_name(output))
+            except archives.BadArchive as error:
+                return f"its output {output.open_name} {error}"
     return None
 
 

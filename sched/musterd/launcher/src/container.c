@@ -6,6 +6,7 @@
 #endif
 
 #define ENGINE_OUTPUT "musterd_engine"
+#define ENGINE_OUTPUT_BYTES 32000  // for all that `docker info` says
 #define PODMAN_TYPE "2"
 #define CLEAN_UP_SECONDS 20  // a client kills a task that takes a minute to quit
 
@@ -27,7 +28,7 @@ static bool run(List words, double seconds) {
         bool quits = clients_order() == QUIT;
         if (seconds ? seconds_now() - start > seconds : quits) kill_child(child);
     }
-    if (!(output = read_tail(ENGINE_OUTPUT, 2000, NULL))) output = "";
+    if (!(output = read_tail(ENGINE_OUTPUT, ENGINE_OUTPUT_BYTES, NULL))) output = "";
     return status == 0;
 }
 

@@ -128,7 +128,8 @@ static _Noreturn void end_task(const Run *run, int supervisors_status, bool in_c
     if (run->timed_out) {
         fail(task.in_cluster ? status : WALLTIME_STATUS, "it ran past its walltime of %.0f s", task.walltime);
     }
-    if (phase == INTERRUPTED || (clients_order() == QUIT && (phase != ENDED || status))) leave();
+    // A computer that shuts down signals the program too, which may then save its state and exit with 0.
+    if (phase == INTERRUPTED || is_asked_to_stop() || (clients_order() == QUIT && (phase != ENDED || status))) leave();
     if (phase == NOT_STARTED) give_up("cannot start the %s", in_container ? "container" : "program");
     if (phase == OUT_OF_MEMORY || (in_container && status == KILLED_STATUS)) {
         fail(KILLED_STATUS, "its program was killed, as it is when it needs more than its %.0f MB of memory",
