@@ -82,6 +82,7 @@ def prepare(rig: Rig, is_graph: bool) -> None:
 
 def load(rig: Rig, url: str, seconds: float) -> dict:
     flags = ["--hosts=256", "--concurrency=128", f"--seconds={seconds}", "--workload=files", "--json"]
+    flags.append("--distinct-outputs")  # equal ones would be stored as one input
     return json_of([*MUSTERD, "loadtest", url, f"--key-file={rig.key_file}", *flags])
 
 

@@ -142,6 +142,16 @@ def test_a_stampede_honours_the_delay_and_ends_when_all_are_served():
     assert not faults(found)
 
 
+def test_each_job_can_have_an_output_of_its_own():
+    with StubProject() as stub:
+        found = run(stub, transfers=True, distinct_outputs=True)
+    reported = {
+        file.name: file.md5_cksum for r in stub.requests for report in r.reports for file in report.files
+    }
+    assert reported == {name: hashlib.md5(content).hexdigest() for name, content in stub.uploads.items()}
+    assert len(set(reported.values())) == found.tasks > 1
+
+
 def test_transfers_move_every_file_and_cheats_upload_something_else():
     fleet = Fleet(groups=(Group(cheat=0.5),))
     with StubProject() as stub:

@@ -2,7 +2,7 @@
 
 import hashlib
 from enum import IntEnum
-from functools import cache, lru_cache
+from functools import lru_cache
 from random import Random
 
 from msgspec import Struct
@@ -140,16 +140,20 @@ class Output(Struct, frozen=True):
 
     nbytes: int = 16
     forger: int = 0
+    job: bytes = b""
 
     def chunks(self) -> list[bytes]:
-        mark = b"%d" % self.forger
+        mark = b"%d%b" % (self.forger, self.job)
         return [mark[: self.nbytes], bytes(max(0, self.nbytes - len(mark)))]
 
     def forged_by(self, serial: int) -> "Output":
         return Output(self.nbytes, serial + 1)
 
+    def of_job(self, workunit: str) -> "Output":
+        return Output(self.nbytes, job=hashlib.blake2b(workunit.encode(), digest_size=8).digest())
 
-@cache
+
+@lru_cache(maxsize=100_000)
 def md5_of(output: Output) -> str:
     digest = hashlib.md5(usedforsecurity=False)
     for chunk in output.chunks():

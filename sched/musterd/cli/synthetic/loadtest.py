@@ -60,6 +60,9 @@ def command(
         int | None,
         typer.Option(min=0, max=2**32, help="The size of each output. Default: 16; 1,024 for files."),
     ] = None,
+    distinct_outputs: Annotated[
+        bool, typer.Option("--distinct-outputs", help="With files: each job writes other bytes.")
+    ] = False,
     close: Annotated[
         bool, typer.Option("--close", help="With files: a new connection for every transfer.")
     ] = False,
@@ -81,6 +84,8 @@ def command(
     if html and (html.is_dir() or not html.parent.is_dir()):
         raise MusterdError(f"--html: {html} must be a file in a folder that exists")
     with_files = workload is Workload.FILES
+    if distinct_outputs and not with_files:
+        raise MusterdError("--distinct-outputs needs --workload files")
     plan = Plan(
         url=url if "://" in url else f"http://{url}",
         keys=_keys(key or [], key_file),
@@ -90,6 +95,7 @@ def command(
         transfers=transfers or with_files,
         keep_alive=with_files and not close,
         output_bytes=(1024 if with_files else 16) if output_bytes is None else output_bytes,
+        distinct_outputs=distinct_outputs,
         processes=processes,
         timeout=timeout,
         allow_remote=allow_remote,

@@ -45,6 +45,11 @@ class Site:
     user_cpids: dict[bytes, bytes] = field(default_factory=dict)
     request_templates: dict[object, bytes] = field(default_factory=dict)
     report_templates: dict[object, bytes] = field(default_factory=dict)
+    distinct_outputs: bool = False
+
+    def output_for(self, offer: Offer) -> Output:
+        """What an honest host writes."""
+        return self.output.of_job(offer.workunit.name) if self.distinct_outputs else self.output
 
 
 class FixedHost:
@@ -128,6 +133,10 @@ class FixedHost:
             if offer.fate is Fate.FORGED:
                 honest, forged = md5_of(site.output), md5_of(site.output.forged_by(self.serial))
                 template = template.replace(honest.encode(), forged.encode())
+            elif site.distinct_outputs:
+                template = template.replace(
+                    md5_of(site.output).encode(), md5_of(site.output_for(offer)).encode()
+                )
             finished[result.name] = template, names
         return offers, refusals
 

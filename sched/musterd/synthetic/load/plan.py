@@ -30,6 +30,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     keep_alive: bool = False
     """A host's transfers use the connection of its scheduler call."""
     output_bytes: int = 16
+    distinct_outputs: bool = False
     processes: int = 1
     timeout: float = 30.0
     allow_remote: bool = False

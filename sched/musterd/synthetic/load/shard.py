@@ -47,6 +47,7 @@ class Shard:
         random = Random(f"{plan.fleet.seed}/{number}")
         output, upload_url = Output(plan.output_bytes), urljoin(scheduler_url, "file_upload_handler")
         self._site = Site(site_name, random, output, TASKS_PER_CALL.get(plan.workload, 0), upload_url)
+        self._site.distinct_outputs = plan.distinct_outputs
         self._hosts = deque(self._make_hosts())
         self._clones_tasks: set[str] = set()
         self._sticky: set[tuple[int, str]] = set()
@@ -223,7 +224,7 @@ class Shard:
                 if ref.file_name in files and (host.serial, ref.file_name) not in self._sticky:
                     wanted[ref.file_name] = files[ref.file_name]
             if offer.fate in (Fate.HONEST, Fate.FORGED):
-                output = self._site.output
+                output = self._site.output_for(offer)
                 output = output.forged_by(host.forger) if offer.fate is Fate.FORGED else output
                 uploads += [
                     (files[ref.file_name], output) for ref in offer.result.files if ref.file_name in files
