@@ -95,7 +95,7 @@ async def test_a_small_batch_is_shared_out_and_a_slow_host_gets_the_next(crowd):
 
 async def test_a_stranger_gets_a_task_for_each_processor_until_it_returns_one(crowd):
     await join(crowd, 10)
-    stranger = await crowd.join()
+    stranger = await crowd.join(info={"p_fpops": 3e9})
     await crowd.submit(100, fpops=AN_HOUR / 60, quorum=1)
     await crowd.wait(60)
     assert len((await stranger.call(4, **PLENTY)).results) == 4

@@ -21,6 +21,8 @@ class AppPacing(Struct, frozen=True, gc=False):
     """By batch, for those whose jobs take longer or shorter than `ratios` say."""
     batches: BatchTable
     many_hosts: bool
+    off_penalty: float
+    """The least of its batches' plans."""
 
 
 def pacing_of(
@@ -35,6 +37,7 @@ def pacing_of(
             if not 1 / _ALIKE < scale < _ALIKE:
                 scales[batch_id] = scale
             terms.append((batch_id, scales.get(batch_id, 1.0), plan.pace.typical, plan.spare))
+        penalty = min((plan.off_penalty for plan in plans.get(app_id, ())), default=0.0)
         newer = newest, 1.0, app.typical, LEAST_SPARE if app.typical else inf
-        pacing[app_id] = AppPacing(app.ratios, scales, BatchTable(terms, newer), many_hosts)
+        pacing[app_id] = AppPacing(app.ratios, scales, BatchTable(terms, newer), many_hosts, penalty)
     return pacing

@@ -33,7 +33,7 @@ from musterd.settings.dispatch import DispatchSettings
 from musterd_ext.checks import Candidate
 
 RELIABLE_STREAK = 10
-CAUTION, CAUTION_IF_OFF = 1.15, 0.3
+CAUTION, CAUTION_IF_OFF = 1.05, 0.2
 """Times are taken to be this much longer than expected, and more for the share of time that a host is off."""
 
 _ENOUGH_HOST_SAMPLES = 10
@@ -95,7 +95,7 @@ class VersionChooser(Struct, gc=False):
     """By plan class, which many apps share."""
     hr_classes: dict[int, int] = {}
     """By HR type."""
-    trial_room: int | None = None
+    trial_room: float | None = None
     """For a host that has yet to return a task: how many more it may have."""
 
     def choose(self, app: App) -> list[Choice]:
@@ -284,17 +284,17 @@ class VersionChooser(Struct, gc=False):
         candidate.keep_pace(
             pacing.batches,
             (CAUTION + CAUTION_IF_OFF * (1.0 - share)) * stretch(record, share, self.now),
-            doubt(record) if many else 0.0,
+            doubt(record) * (1.0 + (1.0 - share) * pacing.off_penalty) if many else 0.0,
             many and not self.settings.ignore_delay_bound,
         )
         if record.succeeded_at or record.failure_rate:
             candidate.fast = is_dependable(record)
         else:
             candidate.fast = host.account.vouched or any(map(is_dependable, host.records.values()))
-        if many and not (record.computed or self.request.reports or host.account.vouched or host.node):
-            self._put_on_trial(candidate)
+        if not (record.computed or self.request.reports or host.account.vouched or host.node):
+            self._put_on_trial(candidate, many)
 
-    def _put_on_trial(self, candidate: Candidate) -> None:
+    def _put_on_trial(self, candidate: Candidate, many_hosts: bool) -> None:
         """A stranger gets one task for each processor until it returns one, since it may never come back."""
         if self.trial_room is None:
             if any(record.computed or record.succeeded_at for record in self.host.records.values()):
@@ -303,6 +303,9 @@ class VersionChooser(Struct, gc=False):
             held = (apps.get(kind_of(task.version_id)[0]) for task in self.host.running.values())
             busy = sum(not (app and app.non_cpu_intensive) for app in held)
             self.trial_room = self.capacity.cpus + self.capacity.gpus - busy
+            if not many_hosts:
+                idle = sum(demand.idle for demand in self.capacity.demands.values())
+                self.trial_room = max(self.trial_room, idle)
         candidate.throttled = self.trial_room <= 0
 
     def _holds_enough(self, version_id: int, demand: Demand) -> bool:

@@ -11,10 +11,11 @@ from musterd.learning.hosts import REPORT_LAG, stretch
 from musterd.learning.model import USUAL_PROCESSORS, BatchView, Pace, Plan, Running
 from musterd.learning.run_times import ENOUGH_RESULTS, ratios_for, run_time
 
-LAST_SHARE = 0.02
+LAST_SHARE = 0.04
 """Of a batch: its last jobs, whose tasks are copied for being slow. No more copies than this are made so."""
 LAST_SHARE_IF_BUSY = 0.01
 _NEARLY_SENT = 0.05
+_RUNS_IF_SLOW, _RUNS_IF_LATE = 2.0, 0.2  # how far off a report must be, or how late, to be worth a copy
 _MOST_EXTRA = 2  # running tasks of a job, beyond those that it needs
 _LEAST_AT_ONCE, _SHARE_AT_ONCE = 20, 0.1
 
@@ -81,7 +82,7 @@ def choose_copies(
 
     `needs` says how many of its running tasks each job is waiting for, if it may get a copy.
     """
-    copy_time = 2 * plan.pace.typical * batch.fpops * plan.spread
+    longest_run = plan.pace.typical * batch.fpops * plan.spread
     lost, slow = [], []
     for job_id, tasks in jobs.items():
         if not (needed := needs.get(job_id)) or not 0 <= len(tasks) - needed < _MOST_EXTRA:
@@ -90,7 +91,8 @@ def choose_copies(
             lost.append(min(tasks, key=lambda each: each.lost_at))
         elif len(tasks) == needed:
             last = max(tasks, key=lambda each: each.seconds_left(now))
-            if last.seconds_left(now) > max(copy_time, REPORT_LAG):
+            worth = longest_run * (_RUNS_IF_LATE if last.expected_at < now else _RUNS_IF_SLOW)
+            if last.seconds_left(now) > worth + REPORT_LAG:
                 slow.append(last)
     lost.sort(key=lambda each: each.lost_at)
     slow.sort(key=lambda each: -each.seconds_left(now))

@@ -10,7 +10,7 @@ from musterd.learning.planning import LEAST_PERIOD
 from musterd.learning.run_times import ENOUGH_RESULTS
 
 _DRAIN_RANGE = 0.85, 1.3
-_TAIL_RANGE = 0.56, 1.6
+_TAIL_RANGE = 0.41, 1.55
 _NARROW_SPREAD = 1.6
 
 

@@ -90,6 +90,8 @@ class Plan(Struct, kw_only=True):
     """How many times the mean its longest jobs take."""
     spare: float = inf
     """A host gets a job if it should return it in twice the typical time, and these seconds."""
+    off_penalty: float = 0.0
+    """For that, a host's time grows by this many times the share of the day that it is off."""
     copies: int = 0
     """Those made so far for tasks that were only slow."""
 

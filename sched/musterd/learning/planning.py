@@ -20,6 +20,8 @@ LEAST_PERIOD, LONGEST_PERIOD = 3.0, HOUR
 
 _USUAL_FLOPS = 2e9  # of a core, with the time that it is off
 _FEW_HOSTS = 5
+_RESULTS_TO_RELY_ON = 50
+_MOST_OFF_PENALTY, _USUAL_TIME_OFF = 8.0, 10 * HOUR
 
 
 def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) -> Plan:
@@ -63,8 +65,21 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
         # overstates the fleet, so the batch is not counted as short unless the fleet could run it so soon.
         processors = USUAL_PROCESSORS * max(batch.active_hosts, 1)
         drain = max(drain, batch.waiting * typical / processors)
-    plan.spare = LEAST_SPARE + drain + 2 * stalled if is_choosy else inf
+    spare = LEAST_SPARE + drain
+    if len(batch.results) < _RESULTS_TO_RELY_ON and ended <= len(batch.running) and not batch.others_wait:
+        spare = min(spare, 2 * typical)  # the estimate may be far too low, so hosts queue only a few
+    plan.spare = spare + 2 * stalled if is_choosy else inf
+    plan.off_penalty = _off_penalty(typical, sending=plan.span + drain)
     return plan
+
+
+def _off_penalty(typical: float, sending: float) -> float:
+    """A host that is switched off in the middle of a short job holds it up for many times its length.
+
+    That counts against such hosts only while the others can take the whole batch in about one round.
+    """
+    weight = min(max(2 - sending / typical, 0.0), 1.0)
+    return weight * min(_MOST_OFF_PENALTY, (_USUAL_TIME_OFF / typical) ** 2)
 
 
 def _follow_uptake(plan: Plan, earlier: Plan, batch: BatchView, window: float) -> None:
