@@ -1,14 +1,18 @@
 """Adding an image, and which hosts get its jobs."""
 
+import random
 import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from musterd.apps.catalog import load_apps, load_versions
+from musterd.boinc.request import HostVersion
 from musterd.launcher import build
 from musterd.model.launcher import own_files
 from musterd.project.keys import Keys
+from musterd.settings.dispatch import DispatchSettings
 from tests.support.images import image_files, tar
 from tests.support.scheduler import open_site
 
@@ -59,6 +63,26 @@ async def test_only_hosts_that_can_run_it_get_its_jobs(musterd, project):
         ]:
             reply = await (await site.host(info=info, **fields)).call(1)
             assert bool(reply.results) == is_sent, (info, fields)
+
+
+async def test_a_host_needs_room_for_the_image(musterd, project):
+    Path("image.tar").write_bytes(tar(image_files({"python3": random.Random(1).randbytes(2**20)})))
+    await musterd(*ADD, "--platform", LINUX, "--", "python3")
+    await musterd("submit", "fit", "--count", 20, "--disk", "1KB")
+    has_it = (HostVersion(app_name="fit", version_num=100, platform=LINUX, plan_class="docker"),)
+
+    def with_room(megabytes):
+        reserve = DispatchSettings().default_disk_min_free_gb * 2**30
+        return {"docker_version": "4.3", "d_free": reserve + megabytes * 2**20}
+
+    async with open_site(project) as site:
+        host = await site.host(info=with_room(3.5))
+        assert not (await host.call(1)).results
+        assert b"needs 4 MB of disk space for its image" in host.text
+        assert (await host.call(1, app_versions=has_it)).results
+        host.request.host_info = replace(host.request.host_info, **with_room(0.5))  # it has loaded the image
+        assert (await host.call(1, app_versions=has_it)).results
+        assert (await (await site.host(info=with_room(4.5))).call(1)).results
 
 
 async def test_mistakes_are_refused_and_nothing_is_stored(musterd, project, connection):

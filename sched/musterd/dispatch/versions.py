@@ -13,6 +13,7 @@ from musterd.boinc.request import HostVersion, SchedulerRequest
 from musterd.dispatch.capacity import CPU, Capacity, Demand
 from musterd.dispatch.catalog import ANONYMOUS, Catalog, Version
 from musterd.dispatch.hr import hr_class
+from musterd.dispatch.image_room import image_shortage
 from musterd.dispatch.launcher_flags import class_arguments
 from musterd.dispatch.limits import daily_limit
 from musterd.dispatch.pacing import AppPacing
@@ -142,6 +143,14 @@ class VersionChooser(Struct, gc=False):
             self.usages[definition.plan_class] = usage
         if isinstance(usage, str):
             self.rejections.append(Rejection(app, version, usage, Cause.PLAN_CLASS, notice=True))
+            return None
+        launch = definition.launch
+        if (
+            launch
+            and launch.image
+            and (shortage := image_shortage(app, definition, request, self.host, self.capacity.disk))
+        ):
+            self.rejections.append(Rejection(app, version, shortage, Cause.DISK, notice=True))
             return None
         return self._choice(app, version, definition.id, definition.version_num, usage, version.text)
 
