@@ -1,6 +1,10 @@
+from functools import partial
+
 import pytest
 
 from musterd.errors import MusterdError
+from musterd.feeder import refill
+from musterd.feeder.queue_reads import SubqueueReader
 from musterd.jobs import priority
 from musterd.jobs.owners import change_limits
 from musterd.jobs.priority import PriorityTask, continue_change, record_change, set_priority
@@ -31,6 +35,27 @@ async def test_cached_jobs_follow_a_new_priority(start, db, policy):
     assert await next_jobs(site) == ["b_0", "b_1"]
     assert await set_priority(db, 4, job_ids=first[3:]) == 2
     assert await next_jobs(site, 3) == ["a_3", "a_4", "b_2"]
+
+
+async def test_urgent_jobs_pass_cached_ones_without_a_read_of_those(start, db, monkeypatch):
+    app = await add_app(db)
+    await add_jobs(db, app, 5, name="usual")
+    site = await start()
+    await site.feed()
+    monkeypatch.setattr(refill, "REWIND_SECONDS", 1e9)
+    monkeypatch.setattr(refill._RateLimiter, "is_due", lambda self, seconds, share: seconds < 1e9)
+    monkeypatch.setattr(site.feeder, "run_pass", partial(site.feeder.run_pass, thorough=False))
+    ends, gaps = [], SubqueueReader.gaps
+
+    def noted(self, connection, positions, *rest):
+        ends.extend(place for place, _ in positions.values())
+        return gaps(self, connection, positions, *rest)
+
+    monkeypatch.setattr(SubqueueReader, "gaps", noted)
+    await add_jobs(db, app, name="soon", priority=1)
+    await add_jobs(db, app, name="now", priority=2)
+    assert await next_jobs(site, 3) == ["now_0", "soon_0", "usual_0"]
+    assert set(ends) == {-1}
 
 
 async def test_a_batch_gives_way_before_its_rows_are_rewritten(start, db, monkeypatch):

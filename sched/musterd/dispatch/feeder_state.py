@@ -92,6 +92,8 @@ class Subqueue(Struct, eq=False):
     """The last read found no more. The next queue scan clears this."""
     has_gaps: bool = False
     """A waiting job at or before the cursor may not be cached."""
+    has_urgent: bool = False
+    """The same, of a job with a higher priority than the cursor's."""
     waiting: bool = True
     demand: float = 0.0
     """How many of its jobs were sent recently. It is halved at each turn."""
@@ -217,7 +219,10 @@ class Subqueues:
         if job_ids := set(stale):  # cancelled, or sent from another machine
             self.evict(subqueue, job_ids)
         if first <= subqueue.cursor and first[1] not in subqueue.cached and self.part.holds(first[1]):
-            subqueue.has_gaps = True
+            if first[0] < subqueue.cursor[0]:
+                subqueue.has_urgent = True
+            else:
+                subqueue.has_gaps = True
 
     def _add(self, key: SubqueueKey, job_class: JobClass) -> Lane | None:
         lane_key = _lane_key(key, job_class)
@@ -286,7 +291,7 @@ class Subqueues:
         """Evicts the jobs past `position`, and moves the cursor there."""
         later = {job_id for job_id, place in subqueue.cached.items() if (place, job_id) > position}
         self.evict(subqueue, later)
-        subqueue.cursor, subqueue.exhausted = position, False
+        subqueue.cursor, subqueue.exhausted, subqueue.has_urgent = position, False, False
 
     def load(self, found: Mapping[Subqueue, list[DispatchJob]], keep: Collection[int] = ()) -> None:
         """Caches the jobs. To make room it evicts from the fullest subqueues, but no job in `keep`."""

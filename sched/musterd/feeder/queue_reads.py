@@ -92,14 +92,16 @@ class SubqueueReader:
     async def onward(
         self, connection: Connection, counts: Mapping[Subqueue, int], part: Part
     ) -> dict[Subqueue, list[DispatchJob]]:
-        return await self._read(connection, _within(part, _ONWARD), counts)
+        reads = {subqueue: (*subqueue.cursor, most) for subqueue, most in counts.items()}
+        return await self._read(connection, _within(part, _ONWARD), reads)
 
     async def gaps(
-        self, connection: Connection, subqueues: Sequence[Subqueue], most: int, part: Part
+        self, connection: Connection, ends: Mapping[Subqueue, Position], most: int, part: Part
     ) -> dict[Subqueue, list[DispatchJob]]:
-        """The waiting jobs before the cursors that are not cached."""
-        cached = [job_id for subqueue in subqueues for job_id in subqueue.cached]
-        return await self._read(connection, _within(part, _GAPS), dict.fromkeys(subqueues, most), cached)
+        """The waiting jobs up to these positions that are not cached."""
+        cached = [job for sub, end in ends.items() for job, place in sub.cached.items() if place <= end[0]]
+        reads = {subqueue: (*end, most) for subqueue, end in ends.items()}
+        return await self._read(connection, _within(part, _GAPS), reads, cached)
 
     async def named(
         self, connection: Connection, job_ids: Mapping[Subqueue, Sequence[int]]
@@ -110,11 +112,16 @@ class SubqueueReader:
         return await self._by_subqueue(connection, rows, job_ids)
 
     async def _read(
-        self, connection: Connection, query: str, counts: Mapping[Subqueue, int], *arguments: object
+        self,
+        connection: Connection,
+        query: str,
+        reads: Mapping[Subqueue, tuple[int, ...]],
+        *arguments: object,
     ) -> dict[Subqueue, list[DispatchJob]]:
-        columns = zip(*((*sub.key, *sub.cursor, most) for sub, most in counts.items()), strict=True)
+        """Each subqueue has a position and a number of jobs."""
+        columns = zip(*((*sub.key, *read) for sub, read in reads.items()), strict=True)
         rows = await connection.fetch(query, *columns, *arguments)
-        return await self._by_subqueue(connection, rows, counts)
+        return await self._by_subqueue(connection, rows, reads)
 
     async def _by_subqueue(
         self, connection: Connection, rows: Sequence[asyncpg.Record], subqueues: Collection[Subqueue]

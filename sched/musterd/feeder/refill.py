@@ -13,6 +13,7 @@ from musterd.feeder.priority_changes import PriorityChanges
 from musterd.feeder.queue_reads import SubqueueReader, find_taken, read_first_jobs, read_job_classes
 from musterd.feeder.refill_requests import RefillServer
 from musterd.jobs.fair_share_usage import load_records
+from musterd.jobs.progress import LAST_ID
 from musterd.jobs.queues import load_queues, load_running
 from musterd.jobs.waiting import JobReader
 from musterd.queues.limits import Tally
@@ -164,10 +165,16 @@ class Feeder:
     async def _fill_gaps(self, connection: Connection, thorough: bool) -> None:
         waiting = [subqueue for subqueue in self._subqueues.by_key.values() if subqueue.waiting]
         rewinding = thorough or self._rewinds.is_due(REWIND_SECONDS, 0.005)
-        if not (gapped := waiting if rewinding else [subqueue for subqueue in waiting if subqueue.has_gaps]):
+        # Urgent jobs may keep arriving, so their reads stop short of the many that are cached.
+        gapped = {
+            sub: sub.cursor if rewinding or sub.has_gaps else (sub.cursor[0] - 1, LAST_ID)
+            for sub in waiting
+            if rewinding or sub.has_gaps or sub.has_urgent
+        }
+        if not gapped:
             return
         for subqueue in gapped:
-            subqueue.has_gaps = False
+            subqueue.has_gaps = subqueue.has_urgent = False
         # A rewind evicts all that is cached, so a steady flow of urgent jobs must stay below this.
         most = max(_GAP_JOBS, MOST_PER_READ // len(gapped))
         with self._rewinds if rewinding else _RateLimiter():

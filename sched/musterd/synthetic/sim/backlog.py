@@ -131,7 +131,9 @@ class Backlog:
         subqueues.turn += 1
         first_jobs = {key: _negated(waiting[-1]) for key, waiting in self._waiting.items() if waiting}
         subqueues.apply_scan(first_jobs, self._classes, self._accounts.conditions(now))
-        subqueues.load({sub: self._gaps(sub) for sub in subqueues.by_key.values() if sub.has_gaps})
+        subqueues.load(
+            {sub: self._gaps(sub) for sub in subqueues.by_key.values() if sub.has_gaps or sub.has_urgent}
+        )
         found = {}
         for subqueue, count in subqueues.shortfalls().items():
             waiting = self._waiting[subqueue.key]
@@ -146,7 +148,8 @@ class Backlog:
         subqueues.slot_writer.end_pass(now)
 
     def _gaps(self, subqueue: Subqueue) -> list[DispatchJob]:
-        waiting, subqueue.has_gaps = self._waiting[subqueue.key], False
+        waiting = self._waiting[subqueue.key]
+        subqueue.has_gaps = subqueue.has_urgent = False
         behind = waiting[bisect_left(waiting, _negated(subqueue.cursor)) :]
         return self._read([entry for entry in behind if -entry[1] not in subqueue.cached])
 
