@@ -97,10 +97,11 @@ async def test_what_could_not_be_submitted_or_run_here_is_refused(musterd):
 async def test_scripts_that_were_saved_on_windows_run(musterd, start):
     Path("main.sh").write_bytes(f"{start}./helper.sh\r\ncat table > copy\r\n".encode())
     Path("helper.sh").write_bytes(b"#!/bin/sh\r\necho helped > out\r\n")
-    Path("table").write_bytes(b"a\r\n")
+    Path("table").write_bytes(b"#! a\r\n")
     await musterd("app", "add", "crlf", "main.sh", "--file", "helper.sh", "--file", "table")
     await musterd("app", "try", "crlf", "--output", "out", "--output", "copy", "--keep", "kept")
-    assert (Path("kept/out").read_bytes(), Path("kept/copy").read_bytes()) == (b"helped\n", b"a\r\n")
+    assert Path("kept/out").read_bytes() == b"helped\n"
+    assert Path("kept/copy").read_bytes() == b"#! a\r\n"
 
 
 async def test_an_output_that_the_server_would_refuse_is_named(musterd):

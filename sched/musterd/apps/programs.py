@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -35,6 +36,7 @@ from musterd.text_files import read_text
 
 _FIRST_VERSION = 100
 _BATCH_FILES = (".bat", ".cmd")
+_SHEBANG = re.compile(rb"(\xef\xbb\xbf)?#! */")  # some tables start with #! too
 
 
 class ProgramStore:
@@ -81,7 +83,9 @@ class ProgramStore:
 
     def add_further(self, file: ProgramFile) -> InputFile:
         """One that comes with an ordinary program, which may run it if it is a script."""
-        is_script = file.path.suffix.lower() in _BATCH_FILES or read_interpreter(file.path)
+        suffix = file.path.suffix.lower()
+        with file.path.open("rb") as source:
+            is_script = suffix in _BATCH_FILES or (suffix != ".ps1" and _SHEBANG.match(source.read(16)))
         return self.add_ordinary(file.path) if is_script else self.add(file)
 
     def add_launcher(self, platform: str, launch: Launch) -> list[InputFile]:
