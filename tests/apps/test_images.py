@@ -31,7 +31,7 @@ def repacked(content, command=PYTHON, shipped=()):
 def test_however_it_was_saved_the_copy_is_the_same_and_has_only_our_name():
     image, copy = repacked(tar(FILES))
     dotted = tar({f"./{name}": content for name, content in FILES.items()})
-    for same in (gzip.compress(tar(FILES)), lzma.compress(tar(FILES)), dotted, copy):
+    for same in (gzip.compress(tar(FILES), mtime=0), lzma.compress(tar(FILES)), dotted, copy):
         assert repacked(same)[1] == copy
     assert b"python:3.12" not in copy and copy.startswith(b"manifest.json")  # not compressed whole
     for other, content in ((image, copy), repacked(tar(image_files(*LAYERS, oci=True, WorkingDir="/app")))):
@@ -64,7 +64,7 @@ def test_its_processor_decides_the_platforms():
         (b"FROM python\n", PYTHON, "docker save -o"),
         (tar(LAYERS[0]), PYTHON, "an archive of files, not a saved image"),
         (tar(FILES)[:15000], PYTHON, "is not a whole image"),
-        (gzip.compress(tar(FILES))[:-40], PYTHON, "is not a whole image"),
+        (gzip.compress(tar(FILES), mtime=0)[:-40], PYTHON, "is not a whole image"),
         (tar(FILES).replace(b"print(1)", b"print(2)"), PYTHON, "is not a whole image"),
         (tar(dict(list(FILES.items())[1:])), PYTHON, "is not a whole image"),
         (tar(FILES | {"manifest.json": b"[" * 10**5}), PYTHON, "is not a whole image"),

@@ -43,8 +43,13 @@ def test_the_first_byte_that_differs(length, one, other):
         ),
         (b"1.0\n", b"1.00001\n", {"tolerances": CLOSE}, None),
         (gzip.compress(b"a", mtime=1), gzip.compress(b"a", mtime=2), {"packed": True}, None),
-        (gzip.compress(b"ab"), gzip.compress(b"ac"), {"packed": True}, ("line 1, byte 2", ("ab", "ac"))),
-        (gzip.compress(b"a"), b"junk", {"packed": True}, ("that of replica 1 cannot be read", None)),
+        (
+            gzip.compress(b"ab", mtime=0),
+            gzip.compress(b"ac", mtime=0),
+            {"packed": True},
+            ("line 1, byte 2", ("ab", "ac")),
+        ),
+        (gzip.compress(b"a", mtime=0), b"junk", {"packed": True}, ("that of replica 1 cannot be read", None)),
     ],
 )
 def test_examples(a, b, options, found):

@@ -31,7 +31,7 @@ def image_files(*layers, oci=False, architecture="amd64", os="linux", **defaults
         names = [f"{digest(one)}/layer.tar" for one in tars]
         manifest = [{"Config": "config.json", "RepoTags": ["python:3.12"], "Layers": names}]
         return blobs | {"config.json": config, "manifest.json": json.dumps(manifest).encode()}
-    packed = [gzip.compress(one) for one in tars]
+    packed = [gzip.compress(one, mtime=0) for one in tars]
     config_entry, *entries = ({"digest": f"sha256:{digest(one)}"} for one in (config, *packed))
     manifest = json.dumps({"config": config_entry, "layers": entries}).encode()
     index = json.dumps({"manifests": [{"digest": f"sha256:{digest(manifest)}"}]}).encode()
