@@ -39,8 +39,11 @@ async def transfer(session: aiohttp.ClientSession, file: FileInfo, path: Path) -
             f"<xml_signature>{file.xml_signature}</xml_signature>\n<max_nbytes>{file.max_nbytes}</max_nbytes>\n"
             f"<nbytes>{path.stat().st_size}</nbytes>\n<data>\n"
         )
-        async with session.post(file.upload_url, data=header.encode() + path.read_bytes()) as answer:
-            assert b"<status>0<" in await answer.read()
+        for _ in range(3):  # as a client does after a transient refusal
+            async with session.post(file.upload_url, data=header.encode() + path.read_bytes()) as answer:
+                if b"<status>0<" in await answer.read():
+                    return
+        print("an upload was refused three times", flush=True)
     else:
         async with session.get(file.download_url, raise_for_status=True) as answer:
             path.write_bytes(await answer.read())

@@ -26,6 +26,8 @@ async def serve_transfer(services: Services, transfer_id: int, body: Body) -> by
         return await _serve(services, transfer_id, body)
     except (UploadRefused, TooManyVersions) as error:
         raise UploadRefused(str(error) or "this file came too many times", permanent=False) from None
+    except FileNotFoundError:  # it was cancelled and cleaned up meanwhile, which the next attempt learns
+        raise UploadRefused("the upload was interrupted", permanent=False) from None
 
 
 async def _serve(services: Services, transfer_id: int, body: Body) -> bytes:
