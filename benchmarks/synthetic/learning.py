@@ -24,6 +24,11 @@ def batch(jobs: int, hours: float = 2, quorum: int | None = 1, **fields: float) 
     return Work((Stream(app="app", jobs=jobs, hours=hours, quorum=quorum, **fields),))
 
 
+def or_end(hours: float | None) -> float:
+    """A batch that has not ended counts as ending when the simulation does."""
+    return 24 * BATCH_DAYS if hours is None else hours
+
+
 USUAL = {"3,000 jobs": batch(3000), "300 jobs": batch(300), "default mix": load_work(None)}
 OTHER_MIX = (
     Stream(app="short", jobs_per_host=4, every_hours=12, hours=0.75, deadline_days=1, quorum=1, spread=0.3),
@@ -50,10 +55,9 @@ ALWAYS: dict[str, Figure] = {
     "wasted tasks, %": lambda run: run.wasted_task_percent or 0,
     "wrong answers": lambda run: run.wrong_answers,
 }
-# A batch that has not ended counts as ending when the simulation does.
 OF_A_BATCH: dict[str, Figure] = {
-    "hours to 90%": lambda run: run.streams[0].hours_to_90_percent or 24 * BATCH_DAYS,
-    "hours to all": lambda run: run.streams[0].hours_to_finish or 24 * BATCH_DAYS,
+    "hours to 90%": lambda run: or_end(run.streams[0].hours_to_90_percent),
+    "hours to all": lambda run: or_end(run.streams[0].hours_to_finish),
 }
 OF_A_MIX: dict[str, Figure] = {
     "jobs done": lambda run: run.jobs_done,

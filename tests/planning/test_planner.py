@@ -138,6 +138,21 @@ async def test_a_silent_hosts_tasks_are_copied_and_the_loser_is_aborted_or_credi
     assert winner["credit"] > 0
 
 
+async def test_copies_that_are_lost_are_copied_again_ever_more_slowly(crowd):
+    [job, *_], waits = await crowd.submit(4, fpops=AN_HOUR, quorum=1), []
+    hosts = await join(crowd, 7)
+    await hosts[0].call(1)
+    await run(crowd, hosts[4:], HOUR)
+    for host in hosts[1:5]:
+        waits.append(0)
+        while not (await crowd.backend.open_job(job))["unsent"]:
+            assert waits[-1] < DAY
+            waits[-1] += 2 * HOUR
+            await crowd.wait(2 * HOUR)
+        assert jobs(await host.call(1))
+    assert waits[-1] > waits[-2]
+
+
 async def test_no_copy_exceeds_a_jobs_limit_and_none_is_made_without_learning(crowd):
     [silent] = await join(crowd, 1)
     [limited] = await crowd.submit(1, quorum=1, max_tasks=1)

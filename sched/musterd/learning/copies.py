@@ -14,9 +14,7 @@ from musterd.learning.run_times import ENOUGH_RESULTS, ratios_for, run_time
 LAST_SHARE = 0.04
 """Of a batch: its last jobs, whose tasks are copied for being slow. No more copies than this are made so."""
 LAST_SHARE_IF_BUSY = 0.01
-_NEARLY_SENT = 0.05
 _RUNS_IF_SLOW, _RUNS_IF_LATE = 2.0, 0.2  # how far off a report must be, or how late, to be worth a copy
-_MOST_EXTRA = 2  # running tasks of a job, beyond those that it needs
 _LEAST_AT_ONCE, _SHARE_AT_ONCE = 20, 0.1
 
 
@@ -27,6 +25,9 @@ class Outlook(Struct, gc=False):
     expected_at: float
     lost_at: float
     """Past this, it most likely never will be."""
+
+    def is_awaited(self, now: float, patience: float = 1.0) -> bool:
+        return now - self.task.sent_at < patience * (self.lost_at - self.task.sent_at)
 
     def seconds_left(self, now: float) -> float:
         """A task that is late is likely to be as late again."""
@@ -57,7 +58,7 @@ def outlooks(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, l
 def is_in_tail(batch: BatchView, plan: Plan) -> bool:
     """Until then, a copy would not bring the batch's end forward."""
     is_draining = plan.taken >= 1 and plan.drain <= plan.pace.typical * batch.fpops
-    return batch.for_any_host and (is_draining or batch.waiting <= _NEARLY_SENT * batch.size)
+    return batch.for_any_host and (is_draining or batch.is_nearly_sent)
 
 
 def _slow_copies_left(batch: BatchView, plan: Plan) -> int:
@@ -72,7 +73,9 @@ def suspects(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, l
     by_job = outlooks(batch, plan, app, now)
     if _slow_copies_left(batch, plan):
         return by_job
-    return {job_id: tasks for job_id, tasks in by_job.items() if any(now >= each.lost_at for each in tasks)}
+    return {
+        job_id: tasks for job_id, tasks in by_job.items() if not all(each.is_awaited(now) for each in tasks)
+    }
 
 
 def choose_copies(
@@ -85,9 +88,11 @@ def choose_copies(
     longest_run = plan.pace.typical * batch.fpops * plan.spread
     lost, slow = [], []
     for job_id, tasks in jobs.items():
-        if not (needed := needs.get(job_id)) or not 0 <= len(tasks) - needed < _MOST_EXTRA:
+        if not (needed := needs.get(job_id)) or len(tasks) < needed:
             continue
-        if sum(now < each.lost_at for each in tasks) < needed:
+        # A job whose copies do not return either may just be long, so each further one waits twice as long.
+        patience = 2 ** max(len(tasks) - needed - 1, 0)
+        if sum(each.is_awaited(now, patience) for each in tasks) < needed:
             lost.append(min(tasks, key=lambda each: each.lost_at))
         elif len(tasks) == needed:
             last = max(tasks, key=lambda each: each.seconds_left(now))

@@ -68,6 +68,14 @@ class BatchView(Struct, kw_only=True):
     active_hosts: int
     """Up to `MOST_HOSTS`."""
 
+    @property
+    def ended(self) -> int:
+        return self.size - self.open_jobs
+
+    @property
+    def is_nearly_sent(self) -> bool:
+        return 20 * self.waiting <= self.size
+
 
 class Pace(Struct, frozen=True):
     """How long the jobs of an app, or of one batch, really take."""

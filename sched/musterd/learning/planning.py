@@ -4,7 +4,7 @@ from math import exp, inf
 from statistics import median
 
 from musterd.clock import HOUR
-from musterd.learning.model import USUAL_PROCESSORS, BatchView, Pace, Plan
+from musterd.learning.model import USUAL_PROCESSORS, BatchView, Pace, Plan, Result, Running
 from musterd.learning.run_times import (
     allow_for_unfinished,
     is_credible,
@@ -26,20 +26,13 @@ _MOST_OFF_PENALTY, _USUAL_TIME_OFF = 8.0, 10 * HOUR
 
 def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) -> Plan:
     results = [result for result in batch.results if is_credible(result)]
-    own, ended = earlier.pace.ratios if earlier else {}, batch.size - batch.open_jobs
-    if (
-        not own or 2 * ended < batch.size or 20 * batch.waiting > batch.size
-    ):  # the last results are the longest
-        own = own | allow_for_unfinished(measure_ratios(results), results, batch.running, ended, now)
+    own = earlier.pace.ratios if earlier else {}
+    # A batch's last results are those of its longest jobs, and come too late to matter.
+    if not own or 2 * batch.ended < batch.size or not batch.is_nearly_sent:
+        own = own | allow_for_unfinished(measure_ratios(results), results, batch.running, batch.ended, now)
     ratios = ratios_for(Pace(own), app)
-    by_host = {
-        each.host_id: run_time(each, ratios) / each.availability / each.fpops for each in batch.running
-    }
-    for result in results:
-        if result.plan_class in ratios:
-            by_host[result.host_id] = ratios[result.plan_class] / result.peak_flops / result.availability
-    paces = list(by_host.values())
-    if len(paces) < _FEW_HOSTS and not own:
+    paces = _host_paces(batch.running, results, ratios)
+    if not own:
         paces += [app.typical or 1 / _USUAL_FLOPS] * (_FEW_HOSTS - len(paces))
     pace = median(paces or [earlier.pace.typical if earlier else 1 / _USUAL_FLOPS])
 
@@ -56,21 +49,33 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
     )
     if earlier:
         _follow_uptake(plan, earlier, batch, window=2 * typical + LEAST_SPARE)
-    # The longer no host takes a job, the less is asked of one. So no job waits for hosts that do not exist.
-    stalled = now - plan.moved_at
-    is_choosy = batch.for_any_host and stalled < batch.deadline / 2
+    _set_terms(plan, batch, typical)
+    return plan
+
+
+def _host_paces(running: list[Running], results: list[Result], ratios: dict[str, float]) -> list[float]:
+    """Seconds for each fpop, for each host that has had a task."""
+    by_host = {each.host_id: run_time(each, ratios) / each.availability / each.fpops for each in running}
+    for result in results:
+        if result.plan_class in ratios:
+            by_host[result.host_id] = ratios[result.plan_class] / result.peak_flops / result.availability
+    return [pace for pace in by_host.values() if pace > 0]  # an imported task may have no estimate
+
+
+def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
     drain = plan.drain
     if batch.others_wait:
         # A host that is refused takes jobs that should have come after these. The first burst of requests
         # overstates the fleet, so the batch is not counted as short unless the fleet could run it so soon.
-        processors = USUAL_PROCESSORS * max(batch.active_hosts, 1)
-        drain = max(drain, batch.waiting * typical / processors)
+        drain = max(drain, batch.waiting * typical / (USUAL_PROCESSORS * max(batch.active_hosts, 1)))
     spare = LEAST_SPARE + drain
-    if len(batch.results) < _RESULTS_TO_RELY_ON and ended <= len(batch.running) and not batch.others_wait:
+    is_unsure = len(batch.results) < _RESULTS_TO_RELY_ON and batch.ended <= len(batch.running)
+    if is_unsure and not batch.others_wait:
         spare = min(spare, 2 * typical)  # the estimate may be far too low, so hosts queue only a few
-    plan.spare = spare + 2 * stalled if is_choosy else inf
+    # The longer no host takes a job, the less is asked of one. So no job waits for hosts that do not exist.
+    stalled = plan.made_at - plan.moved_at
+    plan.spare = spare + 2 * stalled if batch.for_any_host and stalled < batch.deadline / 2 else inf
     plan.off_penalty = _off_penalty(typical, sending=plan.span + drain)
-    return plan
 
 
 def _off_penalty(typical: float, sending: float) -> float:

@@ -48,7 +48,7 @@ SELECT (SELECT count(*) FROM running_task WHERE job_id BETWEEN $1 AND $2 AND NOT
 """
 _JOB = "LATERAL (SELECT spec_id, batch_id FROM job WHERE id = t.job_id OFFSET 0) j"
 _PLAN_CLASS = "(SELECT plan_class FROM app_version WHERE id = t.version_id)"
-_AVAILABILITY = "coalesce((SELECT availability FROM host_state WHERE host_id = t.host_id), 1)"
+_AVAILABILITY = "coalesce((SELECT greatest(availability, 0.1) FROM host_state WHERE host_id = t.host_id), 1)"
 _RUNNING = f"""
 SELECT spec_id, job_id, host_id, user_id, {_PLAN_CLASS}, peak_flops, sent_at, deadline, wait, estimate,
     {_AVAILABILITY},

@@ -95,7 +95,7 @@ def results(
     time_limit: Annotated[Number, Option(metavar="SECONDS", help="For one call of your code.")] = None,
     adaptive_quorum: Annotated[int | None, Option(metavar="Q", help="For untrusted hosts; 0 is off.")] = None,
     credit: Annotated[Text, Option(metavar="SCHEME", help="fixed or runtime.")] = None,
-    accelerate: Annotated[bool | None, Option(help="Send a batch's last jobs to fast hosts too.")] = None,
+    accelerate: Annotated[bool | None, Option(help="Copy all of a batch's last jobs, as BOINC does.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show or change how an app's results are validated, credited and delivered."""

@@ -49,7 +49,7 @@ FROM running_task WHERE host_id = $1 ORDER BY sent_at DESC, job_id LIMIT {TASKS_
 """
 _HOST_RECORDS = """
 SELECT app.name AS app, platform, version_num, plan_class, quota, streak, speed_samples, seconds_per_fpop,
-       turnaround_samples, turnaround
+       turnaround_samples, turnaround, failure_rate, computed, held
 FROM host_version LEFT JOIN app_version v ON v.id = version_id
 JOIN app ON app.id = coalesce(v.app_id, -version_id / 16)
 WHERE host_id = $1 ORDER BY version_id DESC LIMIT 100
