@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 # Many tests only wait, for a client or a server, so more of them run at once than there are cores.
 TEST_JOBS ?= 5
+# Tests start hundreds of commands, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo docs test test-slow test-installs lint clean
 

@@ -59,7 +59,7 @@ def test_an_override_may_be_any_toml_value(load):
         ("gpu_multiplier = 1\ncuda_multiplier = 2", "musterd.toml:2: .*the same setting"),
         ("port = 1\nlong_name = My project", "not valid TOML.*line 2"),
         ("master_url = 'example.org'", "musterd.toml:1: bad value for master_url: it must be an address"),
-        ("database = 'host=db'", "bad value for database: it must be a DSN"),
+        ("database = 'db.example.org'", "bad value for database: it must be a DSN"),
         ("port = 1".encode("utf-16")[:-1], "save it as UTF-8"),
         pytest.param("port = " + "[" * 5000, "too deeply", id="deep"),
         pytest.param("#" * (MAX_FILE_BYTES + 1), "the limit", id="large"),

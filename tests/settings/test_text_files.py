@@ -27,7 +27,7 @@ def test_xml(encoding, prolog):
     text = f"{prolog}<project_preferences><colour>grün</colour></project_preferences>"
     assert "grün" in read_preferences(text.encode(encoding), "file", 0)[1]
     text = f"{prolog}<plan_classes><!-- für alle --><plan_class><name>a</name></plan_class></plan_classes>"
-    assert list(read_plan_classes(text.encode(encoding), "file")[0]) == ["a"]
+    assert list(read_plan_classes(text.encode(encoding), "file").classes) == ["a"]
 
 
 def test_keys(tmp_path, encoding):
