@@ -41,7 +41,7 @@ class DispatchSettings(Struct, frozen=True, kw_only=True):
     max_wus_to_send: Count = 10  # Tasks per reply, times (usable CPUs + `gpu_multiplier` x GPUs).
     max_wus_in_progress: Count = 0  # CPU tasks that a host may hold, per usable CPU.
     max_wus_in_progress_gpu: Count = 0  # GPU tasks that a host may hold, per GPU.
-    max_jobs_in_progress: tuple[JobLimit, ...] = ()  # Further limits on the tasks held: see below.
+    max_jobs_in_progress: tuple[JobLimit, ...] = ()  # Further limits on the tasks held, by app or resource.
     daily_result_quota: Count = 500  # Tasks per day, version and processor. A host's results change its own.
     gpu_multiplier: Count = 0  # How many CPUs a GPU counts for. 0 is none per reply, and one per day.
     max_ncpus: Annotated[int, Meta(ge=1, le=4096)] = 64  # The most usable CPUs of one host.
