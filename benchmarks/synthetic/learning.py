@@ -1,6 +1,6 @@
 """Compares dispatch that learns with BOINC's rules: the tables in docs/guides/learning.md.
 
-python benchmarks/synthetic/learning.py [--hosts 300] [--seeds 5] [--only volunteers|hostile|campus|estimates]
+python benchmarks/synthetic/learning.py [--hosts 300] [--seeds 5] [--only CASE]...
 
 Each cell is the median over the seeds with `learn = false`, then with `learn = true`.
 """
@@ -17,7 +17,7 @@ from musterd.synthetic.sim.simulation import Scenario, Summary
 from musterd.synthetic.sim.work import Stream, Work, load_work
 
 BATCH_DAYS, MIX_DAYS = 21, 7
-CAMPUS = str(Path(__file__).with_name("campus.toml"))
+CAMPUS, HOUSEHOLDS = (str(Path(__file__).with_name(f"{name}.toml")) for name in ("campus", "households"))
 
 
 def batch(jobs: int, hours: float = 2, quorum: int | None = 1, **fields: float) -> Work:
@@ -47,6 +47,7 @@ CASES = {
     "volunteers": ("volunteers", USUAL),
     "hostile": ("hostile", USUAL),
     "campus": (CAMPUS, USUAL | UNTUNED),
+    "households": (HOUSEHOLDS, USUAL | UNTUNED),
     "estimates": ("volunteers", ESTIMATES),
 }
 
