@@ -51,7 +51,7 @@ def _driver(code: Code) -> "ECDriver":
     try:
         from pyeclib.ec_iface import ECDriver
     except ImportError:
-        raise MusterdError("the archive needs pyeclib: install musterd with the extra [archive]") from None
+        raise MusterdError("the archive needs the extra [archive]; run `pip install pyeclib`") from None
     return ECDriver(k=code.needed, m=code.chunks - code.needed, ec_type=_BACKEND)
 
 
