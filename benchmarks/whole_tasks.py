@@ -20,13 +20,13 @@ from rig import BATCH, MUSTERD, Rig, json_of, options, scratch_rig, spread
 
 SETTINGS = {"purge_after_days": 0, "purge_unfetched": True}
 WARM_UP_SECONDS = 4
-MOST_TASKS_PER_SECOND = 4000
+MOST_TASKS_PER_SECOND = 6000
 PERIODS = 10
 
 parser = options(__doc__)
 parser.add_argument("--connections", nargs="+", choices=("turn", "call"), default=["turn", "call"])
 parser.add_argument("--driver", type=Path, help="an independent load driver, in place of `musterd loadtest`")
-parser.add_argument("--concurrency", type=int, default=128)
+parser.add_argument("--concurrency", type=int, default=384)
 parser.add_argument("--workers", type=int, default=0, help="0: the server's default")
 parser.add_argument("--sustained", action="store_true", help="one long run, with jobs submitted meanwhile")
 parser.add_argument("--peer", metavar="URL", help="the other server's master URL, on this machine")
