@@ -328,6 +328,7 @@ async def test_a_merged_hosts_chunks_go_on_counting(fleet):
     assert await look(fleet) == (Health.DURABLE, 2, "dropped")
 
 
+@pytest.mark.slow
 async def test_files_move_to_a_bucket_and_are_archived_from_there(
     project, http, services, connection, tmp_path, request
 ):

@@ -100,6 +100,7 @@ def test_no_tolerance_loosens_whole_numbers_and_none_rounds_decimals(agree):
     assert not agree("1e-400", "2e-400", (1e-6, 0))
 
 
+@pytest.mark.slow
 def test_a_long_line_is_read_alike_wherever_its_chunks_end(agree):
     padding = "#" * (MEGABYTE - 12)
     for shift in range(0, 14, 4):
