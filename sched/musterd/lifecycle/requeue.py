@@ -35,8 +35,8 @@ def requeue(job: JobState, fleet: Fleet, records: Records, settings: Settings) -
         # Hosts that hoard call most often, so they would get the job again, for another deadline.
         if reserved_for is not None and any(t.outcome == Outcome.NO_REPLY for t in job.tasks.values()):
             stage, reserved_for = Stage.SECOND_OPINION, min(reserved_for, job.spec.deadline)
-        elif job.needs_trust and undecided:
-            stage, reserved_for = Stage.SECOND_OPINION, rules.second_opinion_seconds
+        elif job.needs_trust and undecided:  # the few trusted hosts may have left
+            stage, reserved_for = Stage.SECOND_OPINION, min(rules.second_opinion_seconds, job.spec.deadline)
     boost = _boost(job, rules) if stage in _RETRIES and job.stage not in _RETRIES else 0
     job.stage = stage
     from_scratch = not (job.outstanding or undecided or job.judged(Verdict.PENDING))
