@@ -35,7 +35,9 @@ ctypedef struct BatchTerms:
     int64_t id
     double scale
     double pace
+    double factor
     double spare
+    bint careful
 
 
 cdef class BatchTable:
@@ -53,7 +55,7 @@ cdef class Candidate:
     cdef readonly bint pinned_only, reliable
     cdef readonly double memory, seconds_per_fpop
     cdef readonly int64_t min_job, max_job, min_batch, max_batch
-    cdef public bint fast, reserved_too, trusted, throttled
+    cdef public bint fast, proven, reserved_too, trusted, throttled
     cdef public double score, delay
     cdef public Workload workload
     cdef readonly BatchTable batches

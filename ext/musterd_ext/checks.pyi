@@ -3,6 +3,8 @@ from enum import IntEnum
 
 from musterd_ext.edf import Workload
 
+_Terms = tuple[int, float, float, float, float, bool]
+
 class Refusal(IntEnum):
     NONE = 0
     PINNED_VERSION = 1
@@ -22,9 +24,7 @@ class Refusal(IntEnum):
 
 class BatchTable:
     least_scale: float
-    def __init__(
-        self, batches: Iterable[tuple[int, float, float, float]], newer: tuple[int, float, float, float] = ...
-    ) -> None: ...
+    def __init__(self, batches: Iterable[_Terms], newer: _Terms = ...) -> None: ...
 
 class Candidate:
     app_id: int
@@ -37,6 +37,7 @@ class Candidate:
     memory: float
     seconds_per_fpop: float
     fast: bool
+    proven: bool
     reserved_too: bool
     trusted: bool
     throttled: bool

@@ -8,22 +8,23 @@ from musterd_ext.layout cimport Detail, Needs, Room, Traits
 
 
 cdef class BatchTable:
-    """What has been learned of an app's batches: for each, (id, scale, pace, spare).
+    """What has been learned of an app's batches: for each, (id, scale, pace, factor, spare, careful).
 
     Its jobs run `scale` times as long as the app's usual ones of the same fpops, and a typical host returns
-    one in `pace` seconds for each fpop. A host may take twice that, and `spare` seconds more.
+    one in `pace` seconds for each fpop. A host may take `factor` times that, and `spare` seconds more.
+    If it is `careful`, its retries are for `proven` hosts.
     `newer` stands for the batches past its id that are not listed.
     """
 
-    def __cinit__(self, batches, newer=(INT64_MAX, 1.0, 0.0, INFINITY)):
+    def __cinit__(self, batches, newer=(INT64_MAX, 1.0, 0.0, 0.0, INFINITY, False)):
         ordered = sorted(batches)
         self.terms = <BatchTerms *>PyMem_Malloc((len(ordered) or 1) * sizeof(BatchTerms))
         if self.terms == NULL:
             raise MemoryError
-        self.newer = BatchTerms(newer[0], newer[1], newer[2], newer[3])
+        self.newer = BatchTerms(newer[0], newer[1], newer[2], newer[3], newer[4], newer[5])
         self.least_scale = min(1.0, self.newer.scale)
         for batch in ordered:
-            self.terms[self.count] = BatchTerms(batch[0], batch[1], batch[2], batch[3])
+            self.terms[self.count] = BatchTerms(batch[0], batch[1], batch[2], batch[3], batch[4], batch[5])
             self.least_scale = min(self.least_scale, self.terms[self.count].scale)
             self.count += 1
 
@@ -65,9 +66,9 @@ cdef class Candidate:
         self.caution = self.doubt = 1
 
     def keep_pace(self, BatchTable batches not None, double caution, double doubt, bint even_if_idle):
-        """Holds the host to the batches' terms, and to deadlines, at `caution` times its estimated times.
+        """Holds the host to the batches' terms, and to deadlines, at `caution` times its estimated run times.
 
-        For a batch's terms they are multiplied by `doubt` too. A free resource is checked `even_if_idle`.
+        For a batch's terms its whole time is multiplied by `doubt`. A free resource is checked `even_if_idle`.
         """
         self.batches, self.caution, self.doubt, self.even_if_idle = batches, caution, doubt, even_if_idle
 
@@ -94,7 +95,7 @@ cdef void measure_room(Requester requester, Candidate candidate, Room *room) noe
     if candidate.delay <= 0:
         room.delay = -INFINITY
     else:
-        room.delay = candidate.delay * candidate.caution if candidate.workload is None else 0
+        room.delay = candidate.delay if candidate.workload is None else 0
 
 
 cdef Refusal check_traits(Requester requester, Candidate candidate, const Traits *traits) noexcept:
@@ -158,7 +159,7 @@ cdef inline Refusal _check_times(Candidate candidate, int64_t batch_id, double f
         batch = candidate.batches.find(batch_id)
     if batch:
         run *= batch.scale
-    turnaround = candidate.delay * candidate.caution + run
+    turnaround = candidate.delay + run
     if candidate.delay > 0:
         if candidate.workload is not None:
             if not candidate.workload.admits(run, deadline):
@@ -172,4 +173,6 @@ cdef inline Refusal _check_times(Candidate candidate, int64_t batch_id, double f
     typical = fpops * batch.pace
     if candidate.delay <= 0 and turnaround > deadline >= typical:  # others can meet it
         return DEADLINE
-    return TOO_SLOW if turnaround * candidate.doubt > 2 * typical + batch.spare else NONE
+    if stage == RETRY and batch.careful and not candidate.proven:
+        return TOO_SLOW
+    return TOO_SLOW if turnaround * candidate.doubt > batch.factor * typical + batch.spare else NONE

@@ -51,12 +51,13 @@ def refusal(host, candidate, job):
     reserved = host.reliable_priority and job.priority >= host.reliable_priority
     first_job, last_job, first_batch, last_batch = candidate.job_range or (0, 2**62, 0, 2**62)
     batches, caution, doubt, even_if_idle = getattr(candidate, "pace", None) or ([], 1, 1, False)
-    scales = [scale for _, scale, _, _ in batches]
-    _, scale, pace, spare = next((each for each in batches if each[0] == job.batch_id), (0, 1, 0, math.inf))
+    scales = [each[1] for each in batches]
+    unplanned = 0, 1, 0, 0, math.inf, False
+    _, scale, pace, factor, spare, careful = next((b for b in batches if b[0] == job.batch_id), unplanned)
     is_choosy = (candidate.delay or even_if_idle) and spare < math.inf and job.stage != 5
 
     def turnaround(scale):
-        return caution * (candidate.delay + scale * job.fpops * candidate.seconds_per_fpop)
+        return candidate.delay + caution * scale * job.fpops * candidate.seconds_per_fpop
 
     rules = [
         (job.version_id not in (0, candidate.version_id), Refusal.PINNED_VERSION),
@@ -81,7 +82,8 @@ def refusal(host, candidate, job):
         ),
         (candidate.delay and turnaround(scale) > job.deadline, Refusal.DEADLINE),
         (is_choosy and turnaround(scale) > job.deadline >= job.fpops * pace, Refusal.DEADLINE),
-        (is_choosy and turnaround(scale) * doubt > 2 * job.fpops * pace + spare, Refusal.TOO_SLOW),
+        (is_choosy and job.stage == 2 and careful and not candidate.proven, Refusal.TOO_SLOW),
+        (is_choosy and turnaround(scale) * doubt > factor * job.fpops * pace + spare, Refusal.TOO_SLOW),
     ]
     return next((reason for broken, reason in rules if broken), Refusal.NONE)
 

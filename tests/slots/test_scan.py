@@ -69,12 +69,16 @@ def random_candidate(rng):
         "job_range": rarely(rng, (20, 200, 1, 3), (0, 1000, 2, 2), usually=None),
     }
     attributes = {"score": rng.randrange(3), "delay": rng.choice((0, 4, 12)), "fast": rng.random() < 0.5}
-    attributes |= {"trusted": rng.random() < 0.5, "throttled": rng.random() < 0.1}
+    attributes |= {
+        "trusted": rng.random() < 0.5,
+        "throttled": rng.random() < 0.1,
+        "proven": rng.random() < 0.5,
+    }
     candidate = Candidate(**arguments)
     for name, value in attributes.items():
         setattr(candidate, name, value)
     if rng.random() < 0.5:
-        terms = (0.25, 1, 4), (0.5, 2), (0, 8, float("inf"))
+        terms = (0.25, 1, 4), (0.5, 2), (1.5, 4), (0, 8, float("inf")), (False, True)
         batches = [(batch, *map(rng.choice, terms)) for batch in rng.sample(range(1, 5), 3)]
         attributes["pace"] = batches, rng.choice((1, 1.5)), rng.choice((0, 1, 2)), rng.random() < 0.5
         candidate.keep_pace(BatchTable(batches), *attributes["pace"][1:])

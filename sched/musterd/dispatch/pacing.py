@@ -6,7 +6,7 @@ from math import inf
 from msgspec import Struct
 
 from musterd.learning.model import Pace, Plan
-from musterd.learning.planning import LEAST_SPARE
+from musterd.learning.planning import LEAST_SPARE, USUAL_FACTOR
 from musterd.learning.run_times import scale_of
 from musterd_ext.checks import BatchTable
 
@@ -36,8 +36,9 @@ def pacing_of(
             batch_id, scale = plan.pace.batch_id, scale_of(plan.pace, app)
             if not 1 / _ALIKE < scale < _ALIKE:
                 scales[batch_id] = scale
-            terms.append((batch_id, scales.get(batch_id, 1.0), plan.pace.typical, plan.spare))
+            allowance = plan.factor, plan.spare, plan.careful
+            terms.append((batch_id, scales.get(batch_id, 1.0), plan.pace.typical, *allowance))
         penalty = min((plan.off_penalty for plan in plans.get(app_id, ())), default=0.0)
-        newer = newest, 1.0, app.typical, LEAST_SPARE if app.typical else inf
+        newer = newest, 1.0, app.typical, USUAL_FACTOR, LEAST_SPARE if app.typical else inf, False
         pacing[app_id] = AppPacing(app.ratios, scales, BatchTable(terms, newer), many_hosts, penalty)
     return pacing

@@ -29,7 +29,7 @@ _FIXED_REASONS = {
     Refusal.HAS_REPLICA: "has only jobs of which you already had a task; their other tasks go to others",
     Refusal.FAILED_HERE: "has only jobs that failed on this computer; others get a turn first",
     Refusal.STORAGE: "has only jobs with output files, and the project cannot store files just now",
-    Refusal.TOO_SLOW: "has only the last jobs of a batch, which other computers will return sooner",
+    Refusal.TOO_SLOW: "has only jobs that other computers will return sooner",
     Refusal.JOB_RANGE: "is limited to other jobs than the waiting ones",
 }
 _CAUSES = {
@@ -74,10 +74,14 @@ def _reason(selection: Selection, choice: Choice, refusal: Refusal, needs: dict[
             f"would miss a deadline: a task takes {_hours(run)} here, behind {_hours(wait)} of other work, "
             f"and is due in {_hours(due)}"
         )
+    pause = choice.record.resume_at - requester.now
     if refusal == Refusal.THROTTLED and choice.record.strikes < STRIKES_TO_THROTTLE:
+        if pause > 0 and candidate.batches and not selection.chooser.host.account.vouched:
+            return (
+                f"sends nothing here for {_hours(pause)}, since results came sooner than they could have run"
+            )
         return "has no more tasks for this computer until it reports some of those that it holds"
     if refusal == Refusal.THROTTLED:
-        pause = choice.record.resume_at - requester.now
         return (
             "runs one task at a time here until one is found valid, since this computer's last tasks failed "
             "or wait for another volunteer's result"

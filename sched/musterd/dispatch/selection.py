@@ -28,6 +28,7 @@ MAX_REPLY_BYTES = 8 * 2**20
 """Counts job descriptions. The task that crosses the limit is the reply's last."""
 
 _NO_FLOOR = float("-inf")
+_MOMENT = 1e-3  # as a delay: not 0, at which a task may miss its deadline
 # Looking up a member of an enum costs as much as a call, and these are needed for every task.
 _NONE, _NOT_REQUESTED = Cause.NONE, Cause.NOT_REQUESTED
 
@@ -294,6 +295,7 @@ class Selection:
             job = with_time_limits(choice, job)
         if choice.launched:
             job = for_launcher(job)
+        instances = usage.ngpus or usage.ncpus
         task = Task(
             job,
             choice.program,
@@ -305,20 +307,21 @@ class Selection:
             usage.peak_flops,
             job.bounds,
             job.report_immediately,
-            min(demand.delay, bound),
+            0.0 if demand.idle >= instances else min(demand.delay, bound),
         )
         self.tasks.append(task)
         self._bytes += len(job.description)
         requester.passed_over.add(job.id)
         requester.disk -= job.disk
         if not choice.app.non_cpu_intensive:
-            duration, instances = job.fpops * candidate.seconds_per_fpop, usage.ngpus or usage.ncpus
+            duration = job.fpops * candidate.seconds_per_fpop
             work = duration * instances
             demand.seconds -= work
             demand.idle -= instances
             demand.delay += work / demand.processors
             if candidate.workload is not None:
                 candidate.workload.add(duration, bound)
-            for other in self._queued:
-                other.candidate.delay = other.demand.delay
+            for other in self._queued:  # BOINC's rules take the mean delay even while a processor is free
+                starts_now = other.candidate.batches is not None and other.demand.idle >= 1
+                other.candidate.delay = min(other.demand.delay, _MOMENT) if starts_now else other.demand.delay
         return task

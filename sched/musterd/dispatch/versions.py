@@ -18,7 +18,7 @@ from musterd.dispatch.launcher_flags import class_arguments
 from musterd.dispatch.limits import daily_limit
 from musterd.dispatch.pacing import AppPacing
 from musterd.dispatch.usage import Usage, resource_of
-from musterd.learning.hosts import MEMORY, doubt, is_dependable, stretch
+from musterd.learning.hosts import MEMORY, doubt, is_dependable, is_proven, stretch
 from musterd.learning.run_times import MOST_SPEED_UP
 from musterd.lifecycle.reputation import (
     CONFIRMED_FOR_TRUST,
@@ -34,8 +34,8 @@ from musterd.settings.dispatch import DispatchSettings
 from musterd_ext.checks import Candidate
 
 RELIABLE_STREAK = 10
-CAUTION, CAUTION_IF_OFF = 1.05, 0.2
-"""Times are taken to be this much longer than expected, and more for the share of time that a host is off."""
+CAUTION, CAUTION_IF_OFF = 1.1, 0.3
+"""Run times are taken to be this much longer than expected, and more for the share of time that a host is off."""
 
 _ENOUGH_HOST_SAMPLES = 10
 _ENOUGH_VERSION_SAMPLES = 100
@@ -300,7 +300,12 @@ class VersionChooser(Struct, gc=False):
             candidate.fast = is_dependable(record)
         else:
             candidate.fast = host.account.vouched or any(map(is_dependable, host.records.values()))
-        if not (record.computed or self.request.reports or host.account.vouched or host.node):
+        candidate.proven = candidate.fast or not many or is_proven(record)
+        if host.account.vouched or host.node:
+            return
+        if self.now < record.resume_at:
+            candidate.throttled = True
+        elif not record.computed and all(report.exit_status for report in self.request.reports):
             self._put_on_trial(candidate, many)
 
     def _put_on_trial(self, candidate: Candidate, many_hosts: bool) -> None:

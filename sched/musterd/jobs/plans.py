@@ -30,6 +30,11 @@ async def load_plans(connection: Connection, batch_ids: Collection[int]) -> dict
     return {batch_id: decode_plan(plan) for batch_id, plan in await connection.fetch(query, list(batch_ids))}
 
 
+async def load_paces(connection: Connection, app_ids: Collection[int]) -> dict[int, Pace]:
+    query = "SELECT app_id, pace FROM app_pace WHERE app_id = ANY ($1)"
+    return {app_id: decode_pace(pace) for app_id, pace in await connection.fetch(query, list(app_ids))}
+
+
 async def load_pacing(connection: Connection, now: float, many_hosts: bool) -> dict[int, AppPacing]:
     [(paces, plans, newest)] = await connection.fetch(_PACING, now - _NEW_BATCH_SECONDS)
     by_app = defaultdict(list)

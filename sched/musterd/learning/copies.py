@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from math import ceil
+from math import ceil, floor
 
 from msgspec import Struct
 
@@ -11,11 +11,12 @@ from musterd.learning.hosts import REPORT_LAG, stretch
 from musterd.learning.model import USUAL_PROCESSORS, BatchView, Pace, Plan, Running
 from musterd.learning.run_times import ENOUGH_RESULTS, ratios_for, run_time
 
-LAST_SHARE = 0.04
-"""Of a batch: its last jobs, whose tasks are copied for being slow. No more copies than this are made so."""
+LAST_SHARE = 0.025
+"""Of a batch: its last jobs, whose tasks are copied for being slow. As many again may be copied earlier."""
 LAST_SHARE_IF_BUSY = 0.01
 _RUNS_IF_SLOW, _RUNS_IF_LATE = 2.0, 0.2  # how far off a report must be, or how late, to be worth a copy
 _LEAST_AT_ONCE, _SHARE_AT_ONCE = 20, 0.1
+_RUN_MARGIN = 1.2
 
 
 class Outlook(Struct, gc=False):
@@ -29,9 +30,10 @@ class Outlook(Struct, gc=False):
     def is_awaited(self, now: float, patience: float = 1.0) -> bool:
         return now - self.task.sent_at < patience * (self.lost_at - self.task.sent_at)
 
-    def seconds_left(self, now: float) -> float:
-        """A task that is late is likely to be as late again."""
-        return abs(self.expected_at - now)
+    def is_slow(self, now: float, longest_run: float) -> bool:
+        """Whether another host would return it much sooner. A task that is late is likely to be so again."""
+        worth = longest_run * (_RUNS_IF_LATE if self.expected_at < now else _RUNS_IF_SLOW)
+        return abs(self.expected_at - now) > worth + REPORT_LAG
 
 
 def outlooks(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, list[Outlook]]:
@@ -46,13 +48,29 @@ def outlooks(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, l
         if task.estimate > 0 and not 0.5 < run / task.estimate < 2:  # the tasks ahead were misjudged too
             wait = min(wait * run / task.estimate, wait + run * held[task.host_id] / USUAL_PROCESSORS)
         factor, allowed = stretch(task.record, task.availability, now), task.deadline - task.sent_at
-        wait, run = wait * factor, run * factor / task.availability
+        wait, run = wait * factor, run * factor
         away = min((1 - task.availability) * DAY + lag, allowed / 4)
-        patience = 1.5 * (wait + run * plan.spread) + away
+        patience = 1.5 * (wait + run / task.availability * plan.spread) + away
         if not is_known:  # the estimate may be far too low
             patience = max(patience, allowed / 4)
-        by_job[task.job_id].append(Outlook(task, task.sent_at + wait + run, task.sent_at + patience))
+        starts_at = task.sent_at + wait
+        expected_at = starts_at + run + _time_off(run, task.availability, now - starts_at - lag)
+        by_job[task.job_id].append(Outlook(task, expected_at, task.sent_at + patience))
     return by_job
+
+
+def _time_off(run: float, availability: float, passed: float) -> float:
+    """How long a host will be off during a run that has not ended after `passed` seconds.
+
+    Hosts are mostly off for one stretch a day. A run that has outlasted its time has met one more of those.
+    """
+    stretches, each = run / (availability * DAY), (1 - availability) * DAY
+    return each * (ceil(stretches) if passed > _RUN_MARGIN * run + floor(stretches) * each else stretches)
+
+
+def longest_run(batch: BatchView, plan: Plan) -> float:
+    """On the median host."""
+    return plan.pace.typical * batch.fpops * plan.spread
 
 
 def is_in_tail(batch: BatchView, plan: Plan) -> bool:
@@ -61,32 +79,33 @@ def is_in_tail(batch: BatchView, plan: Plan) -> bool:
     return batch.for_any_host and (is_draining or batch.is_nearly_sent)
 
 
-def _slow_copies_left(batch: BatchView, plan: Plan) -> int:
-    budget = ceil((LAST_SHARE_IF_BUSY if batch.others_wait else LAST_SHARE) * batch.size)
-    return max(0, budget - plan.copies) if batch.open_jobs <= budget and plan.pace.ratios else 0
+def _slow_copies_allowed(batch: BatchView, plan: Plan) -> int:
+    if not plan.pace.ratios:
+        return 0
+    last = ceil((LAST_SHARE_IF_BUSY if batch.others_wait else LAST_SHARE) * batch.size)
+    return last if batch.open_jobs <= last else max(0, last - plan.copies)
 
 
 def suspects(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, list[Outlook]]:
     """The jobs for `choose_copies` to choose from."""
     if not is_in_tail(batch, plan):
         return {}
-    by_job = outlooks(batch, plan, app, now)
-    if _slow_copies_left(batch, plan):
-        return by_job
+    slow_too, run = _slow_copies_allowed(batch, plan) > 0, longest_run(batch, plan)
     return {
-        job_id: tasks for job_id, tasks in by_job.items() if not all(each.is_awaited(now) for each in tasks)
+        job_id: tasks
+        for job_id, tasks in outlooks(batch, plan, app, now).items()
+        if any(not each.is_awaited(now) or (slow_too and each.is_slow(now, run)) for each in tasks)
     }
 
 
 def choose_copies(
     batch: BatchView, plan: Plan, jobs: Mapping[int, list[Outlook]], needs: Mapping[int, int], now: float
 ) -> list[Running]:
-    """One task of each job that should get a copy. It counts them in `plan.copies`.
+    """One task of each job that should get a copy. It counts those for slow tasks in `plan.copies`.
 
     `needs` says how many of its running tasks each job is waiting for, if it may get a copy.
     """
-    longest_run = plan.pace.typical * batch.fpops * plan.spread
-    lost, slow = [], []
+    lost, slow, run = [], [], longest_run(batch, plan)
     for job_id, tasks in jobs.items():
         if not (needed := needs.get(job_id)) or len(tasks) < needed:
             continue
@@ -95,12 +114,10 @@ def choose_copies(
         if sum(each.is_awaited(now, patience) for each in tasks) < needed:
             lost.append(min(tasks, key=lambda each: each.lost_at))
         elif len(tasks) == needed:
-            last = max(tasks, key=lambda each: each.seconds_left(now))
-            worth = longest_run * (_RUNS_IF_LATE if last.expected_at < now else _RUNS_IF_SLOW)
-            if last.seconds_left(now) > worth + REPORT_LAG:
-                slow.append(last)
+            slow += [each for each in tasks if each.is_slow(now, run)][:1]
     lost.sort(key=lambda each: each.lost_at)
-    slow.sort(key=lambda each: -each.seconds_left(now))
-    del lost[max(_LEAST_AT_ONCE, int(_SHARE_AT_ONCE * batch.size)) :], slow[_slow_copies_left(batch, plan) :]
+    del lost[max(_LEAST_AT_ONCE, int(_SHARE_AT_ONCE * batch.size)) :]
+    if len(slow) > _slow_copies_allowed(batch, plan):
+        slow = []  # the batch would still wait for the others
     plan.copies += len(slow)
     return [each.task for each in lost + slow]

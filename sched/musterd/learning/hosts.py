@@ -1,6 +1,8 @@
 """What a host has shown: its speed, how much of the time it computes, and its chance of returning a task."""
 
 from musterd.clock import DAY, HOUR
+from musterd.learning.model import USUAL_PROCESSORS
+from musterd.learning.run_times import was_cut
 from musterd.model.tasks import TrackRecord
 
 REPORT_LAG = HOUR
@@ -14,8 +16,9 @@ _MOST_STRETCH = 10.0
 _SPEED_WEIGHT, _MOST_SPEED_STEP = 0.3, 4.0
 _MOST_SLOWNESS = 20.0
 _NEWCOMER_CHANCE = 0.9
-_MOST_DOUBT = 3.0
+_MOST_DOUBT, _DOUBT_GROWTH = 10.0, 40.0
 _DEPENDABLE_CHANCE = 0.8
+_TOO_QUICK, _LEAST_TIME_SKIPPED = 10.0, 600.0
 
 
 def note_report(
@@ -29,10 +32,24 @@ def note_report(
     held = turnaround - wait - REPORT_LAG
     record.computed = _KEPT * record.computed + elapsed
     record.held = _KEPT * record.held + (held if held > elapsed else elapsed)
-    if usual and elapsed:
+    if usual and elapsed and not was_cut(elapsed, turnaround):
         step = min(max(elapsed / usual / record.slowness, 1 / _MOST_SPEED_STEP), _MOST_SPEED_STEP)
         moved = record.slowness * (1 + _SPEED_WEIGHT * (step - 1) / (spread * spread))
         record.slowness = min(max(moved, 1 / _MOST_SLOWNESS), _MOST_SLOWNESS)
+
+
+def pause_if_false(
+    record: TrackRecord, sent_at: float, ended_at: float, elapsed: float, usual: float
+) -> None:
+    """A host that claims more run time than has passed, and took far less than others, did not run its task.
+
+    It waits about as long as an honest host would have needed. Otherwise it would take every job that
+    honest hosts have no room for yet.
+    """
+    turnaround = ended_at - sent_at
+    is_too_quick = usual > max(_TOO_QUICK * turnaround, turnaround + _LEAST_TIME_SKIPPED)
+    if is_too_quick and was_cut(elapsed, turnaround):
+        record.resume_at = min(max(record.resume_at, ended_at) + usual / USUAL_PROCESSORS, ended_at + DAY)
 
 
 def stretch(record: TrackRecord, claimed_availability: float, now: float) -> float:
@@ -49,9 +66,15 @@ def chance_of_return(record: TrackRecord) -> float:
 
 
 def doubt(record: TrackRecord) -> float:
-    """How many times longer a job is likely to take for the tasks that this host will not return."""
-    chance = chance_of_return(record)
-    return 1 / chance if chance * _MOST_DOUBT > 1.0 else _MOST_DOUBT
+    """How many times a host's time counts for the tasks that it will not return. One mishap adds little."""
+    risk = 1.0 - chance_of_return(record)
+    found = 1.0 + risk + _DOUBT_GROWTH * risk * risk * risk
+    return found if found < _MOST_DOUBT else _MOST_DOUBT
+
+
+def is_proven(record: TrackRecord) -> bool:
+    """It has returned a result, which may not be confirmed yet, and seldom fails."""
+    return record.computed > 0 and 1.0 - record.failure_rate >= _DEPENDABLE_CHANCE
 
 
 def is_dependable(record: TrackRecord) -> bool:

@@ -54,6 +54,10 @@ class BatchView(Struct, kw_only=True):
     open_jobs: int
     waiting: int
     """Jobs with a task on offer that is no copy."""
+    retries: int = 0
+    """Those of them that are retries."""
+    copies: int = 0
+    """Jobs with a copy on offer."""
     paused: int = 0
     """Jobs that are held, or wait for other jobs."""
     fpops: float
@@ -96,10 +100,13 @@ class Plan(Struct, kw_only=True):
     pace: Pace
     spread: float = 1.0
     """How many times the mean its longest jobs take."""
+    factor: float = 2.0
     spare: float = inf
-    """A host gets a job if it should return it in twice the typical time, and these seconds."""
+    """A host gets a job if it should return it in `factor` times the typical time, and these seconds."""
     off_penalty: float = 0.0
     """For that, a host's time grows by this many times the share of the day that it is off."""
+    careful: bool = False
+    """Its retries are kept for hosts that have returned a result and seldom fail."""
     copies: int = 0
     """Those made so far for tasks that were only slow."""
 
@@ -108,7 +115,12 @@ class Plan(Struct, kw_only=True):
     taken: float = 0.0
     span: float = 0.0
     moved_at: float = 0.0
-    """When a task was last sent, or none was waiting."""
+    """When a task was last sent, or none was on offer."""
+    offered: int = 0
+    """Jobs that wait, or have a copy on offer."""
+    retries: int = 0
+    retried_at: float = 0.0
+    """When fewer retries were waiting than before, or none."""
 
     @property
     def drain(self) -> float:

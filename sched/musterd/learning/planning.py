@@ -17,11 +17,13 @@ from musterd.learning.run_times import (
 LEAST_SPARE = HOUR / 2
 """A host that is refused stays away for ten minutes or more, so a shorter queue would leave it idle."""
 LEAST_PERIOD, LONGEST_PERIOD = 3.0, HOUR
+USUAL_FACTOR = 2.5
 
+_FACTOR_IF_BUSY, _FACTOR_FOR_COPIES = 4.0, 1.3
 _USUAL_FLOPS = 2e9  # of a core, with the time that it is off
 _FEW_HOSTS = 5
 _RESULTS_TO_RELY_ON = 50
-_MOST_OFF_PENALTY, _USUAL_TIME_OFF = 8.0, 10 * HOUR
+_MOST_OFF_PENALTY, _USUAL_TIME_OFF = 6.0, 10 * HOUR
 
 
 def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) -> Plan:
@@ -46,8 +48,13 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
         copies=earlier.copies if earlier else 0,
         waiting=batch.waiting,
         moved_at=now,
+        offered=batch.waiting + batch.copies,
+        retries=batch.retries,
+        retried_at=earlier.retried_at if earlier and 0 < earlier.retries <= batch.retries else now,
     )
     if earlier:
+        if 0 < earlier.offered <= plan.offered:
+            plan.moved_at = max([earlier.moved_at, *(task.sent_at for task in batch.running)])
         _follow_uptake(plan, earlier, batch, window=2 * typical + LEAST_SPARE)
     _set_terms(plan, batch, typical)
     return plan
@@ -75,16 +82,16 @@ def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
     # The longer no host takes a job, the less is asked of one. So no job waits for hosts that do not exist.
     stalled = plan.made_at - plan.moved_at
     plan.spare = spare + 2 * stalled if batch.for_any_host and stalled < batch.deadline / 2 else inf
-    plan.off_penalty = _off_penalty(typical, sending=plan.span + drain)
+    plan.careful = plan.made_at - plan.retried_at < min(max(typical, LEAST_SPARE), batch.deadline / 2)
 
-
-def _off_penalty(typical: float, sending: float) -> float:
-    """A host that is switched off in the middle of a short job holds it up for many times its length.
-
-    That counts against such hosts only while the others can take the whole batch in about one round.
-    """
-    weight = min(max(2 - sending / typical, 0.0), 1.0)
-    return weight * min(_MOST_OFF_PENALTY, (_USUAL_TIME_OFF / typical) ** 2)
+    # From 1 if hosts can take the whole batch in one round, to 0 if they need two.
+    smallness = min(max(2 - (plan.span + drain) / typical, 0.0), 1.0)
+    if batch.others_wait:
+        plan.factor = _FACTOR_IF_BUSY
+    else:
+        plan.factor = USUAL_FACTOR - smallness if batch.waiting else _FACTOR_FOR_COPIES
+    # A host that is switched off in the middle of a short job holds it up for many times its length.
+    plan.off_penalty = smallness * min(_MOST_OFF_PENALTY, (_USUAL_TIME_OFF / typical) ** 2)
 
 
 def _follow_uptake(plan: Plan, earlier: Plan, batch: BatchView, window: float) -> None:
@@ -94,5 +101,3 @@ def _follow_uptake(plan: Plan, earlier: Plan, batch: BatchView, window: float) -
     seconds = max(plan.made_at - earlier.made_at, 0.0)
     taken, kept = max(earlier.waiting - batch.waiting, 0), exp(-seconds / window)
     plan.taken, plan.span = kept * plan.taken + taken, kept * plan.span + seconds
-    if batch.waiting and not taken:
-        plan.moved_at = max([earlier.moved_at, *(task.sent_at for task in batch.running)])

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from statistics import fmean, median
 
-from musterd.learning.model import Pace, Result, Running
+from msgspec import Struct
+
+from musterd.learning.model import Pace, Plan, Result, Running
 
 ENOUGH_RESULTS = 3
 MOST_SPEED_UP = 250
@@ -16,9 +18,13 @@ _OUTLIER = 30.0  # times the median host's mean
 _WEIGHT_PER_RESULT = 0.3
 
 
-def is_credible(result: Result) -> bool:
+def was_cut(elapsed: float, turnaround: float) -> bool:
     """A host that claims more run time than has passed is cut to that time, which then says nothing."""
-    return 0 < result.elapsed < result.turnaround * (1 - 1e-6) - 0.002 and result.peak_flops > 0
+    return elapsed >= turnaround * (1 - 1e-6) - 0.002
+
+
+def is_credible(result: Result) -> bool:
+    return result.elapsed > 0 and result.peak_flops > 0 and not was_cut(result.elapsed, result.turnaround)
 
 
 def measure_ratios(results: Sequence[Result], least: int = ENOUGH_RESULTS) -> dict[str, float]:
@@ -91,6 +97,23 @@ def ratios_for(batch: Pace, app: Pace) -> dict[str, float]:
     """The batch's own ratios, and the app's for the plan classes that it has not tried."""
     scale = scale_of(batch, app)
     return {name: ratio * scale for name, ratio in app.ratios.items()} | batch.ratios
+
+
+class Usual(Struct, frozen=True, gc=False):
+    """What a report is compared with, as ratios like those of `Pace`. 0: not known."""
+
+    measured: float = 0.0
+    """In its own batch."""
+    likely: float = 0.0
+    """Or else in its app's other batches."""
+    spread: float = 1.0
+
+
+def usual_ratios(plan: Plan | None, app: Pace, plan_class: str | None) -> Usual:
+    if plan_class is None:
+        return Usual()
+    own, spread = (plan.pace, plan.spread) if plan else (Pace(), 1.0)
+    return Usual(own.ratios.get(plan_class, 0.0), ratios_for(own, app).get(plan_class, 0.0), spread)
 
 
 def run_time(task: Running, ratios: dict[str, float]) -> float:

@@ -41,6 +41,8 @@ def note_failure(record: TrackRecord, full_quota: int) -> None:
 def note_valid(record: TrackRecord, full_quota: int, reported_at: float, *, compared: bool) -> None:
     """Any valid result wins back lost quota. Only a compared one adds to it, or earns trust."""
     record.streak += 1
+    if record.strikes >= STRIKES_TO_THROTTLE:
+        record.resume_at = 0.0
     record.strikes = 0
     record.failure_rate *= 1 - _OUTCOME_WEIGHT
     if reported_at > record.succeeded_at:

@@ -98,7 +98,7 @@ class TrackRecord(Struct, gc=False):
     strikes: int = 0
     """Failures and unconfirmed results since its last valid result."""
     resume_at: float = 0.0
-    """While it is throttled, when it may have its next task."""
+    """While it is throttled, or paused for false run times: when it may have its next task."""
     succeeded_at: float = 0.0
     """When its last valid result was reported. 0: it has had none."""
     failure_rate: float = 0.0

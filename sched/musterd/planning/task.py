@@ -8,7 +8,7 @@ import msgspec
 from musterd.background import BackgroundTask
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
-from musterd.jobs.plans import count_active_hosts, decode_pace, load_plans
+from musterd.jobs.plans import count_active_hosts, load_paces, load_plans
 from musterd.learning.forecast import forecast
 from musterd.learning.model import MOST_HOSTS, Pace
 from musterd.learning.planning import LEAST_PERIOD, plan_batch
@@ -89,5 +89,4 @@ class PlanningTask(BackgroundTask):
 
 
 async def _load_pace(connection: Connection, app_id: int) -> Pace:
-    stored = await connection.fetchval("SELECT pace FROM app_pace WHERE app_id = $1", app_id)
-    return decode_pace(stored) if stored else Pace()
+    return (await load_paces(connection, [app_id])).get(app_id, Pace())

@@ -39,6 +39,8 @@ _OF_BATCH = "BETWEEN $2 AND $3 AND (SELECT batch_id = $1 FROM job WHERE id = {})
 _IS_PAUSED = f"held OR stage = {Stage.BLOCKED}"
 _COUNTS = f"""
 SELECT count(*) FILTER (WHERE unsent > 0 AND NOT held AND stage <> {Stage.URGENT}),
+    count(*) FILTER (WHERE unsent > 0 AND NOT held AND stage = {Stage.RETRY}),
+    count(*) FILTER (WHERE unsent > 0 AND NOT held AND stage = {Stage.URGENT}),
     count(*) FILTER (WHERE unsent > 0 AND held OR stage = {Stage.BLOCKED})
 FROM open_job o WHERE id {_OF_BATCH("o.id")}
 """
@@ -80,10 +82,10 @@ async def read_view(connection: Connection, batch_id: int, active_hosts: int) ->
         return None
     open_jobs = batch.size - batch.ended
     if open_jobs <= _MOST_COUNTED:
-        [(waiting, paused)] = await connection.fetch(_COUNTS, *batch[:3])
+        [(waiting, retries, copies, paused)] = await connection.fetch(_COUNTS, *batch[:3])
     else:
         [(sent, is_paused)] = await connection.fetch(_ROUGH_COUNTS, batch.first_job, batch.last_job)
-        unsent = max(0, open_jobs - sent)
+        unsent, retries, copies = max(0, open_jobs - sent), 0, 0
         waiting, paused = (0, unsent) if is_paused else (unsent, 0)
     rows = await connection.fetch(_RUNNING, *batch[:3])
     specs = await load_specs(connection, [batch.spec_id, *(row[0] for row in rows)])
@@ -94,6 +96,8 @@ async def read_view(connection: Connection, batch_id: int, active_hosts: int) ->
         size=batch.size,
         open_jobs=open_jobs,
         waiting=waiting,
+        retries=retries,
+        copies=copies,
         paused=paused,
         fpops=spec.fpops,
         deadline=spec.deadline,

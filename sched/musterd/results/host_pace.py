@@ -3,31 +3,46 @@
 from collections.abc import Sequence
 
 from musterd.db.connections import Connection
-from musterd.jobs.plans import load_plans
-from musterd.learning.hosts import note_report
+from musterd.jobs.plans import load_paces, load_plans
+from musterd.learning.hosts import note_report, pause_if_false
+from musterd.learning.model import Pace
+from musterd.learning.run_times import Usual, usual_ratios
 from musterd.lifecycle.host_records import HostRecords
 from musterd.lifecycle.model import Task
 from musterd.results.repository import StoredJob
 
+Successes = Sequence[tuple[StoredJob, Task, float]]
+"""Each comes with how long it was expected to queue."""
+
 _PLAN_CLASSES = "SELECT id, plan_class FROM app_version WHERE id = ANY ($1)"
+_UNKNOWN = Usual()
 
 
-async def learn_pace(
-    connection: Connection, hosts: HostRecords, successes: Sequence[tuple[StoredJob, Task, float]]
-) -> None:
-    """Each comes with how long it was expected to queue."""
+async def learn_pace(connection: Connection, hosts: HostRecords, successes: Successes) -> None:
     if not successes:
         return
-    ratios: dict[tuple[int, int], tuple[float, float]] = {}
-    plans = await load_plans(connection, {job.batch_id for job, _, _ in successes})
-    if any(plan.pace.ratios for plan in plans.values()):
-        versions = await connection.fetch(_PLAN_CLASSES, list({task.version_id for _, task, _ in successes}))
-        ratios = {
-            (batch_id, version_id): (plan.pace.ratios.get(plan_class, 0.0), plan.spread)
-            for batch_id, plan in plans.items()
-            for version_id, plan_class in versions
-        }
+    usuals = await _load_usuals(connection, successes)
     for job, task, wait in successes:
-        ratio, spread = ratios.get((job.batch_id, task.version_id), (0.0, 1.0))
-        usual = job.spec.fpops * ratio / task.peak_flops if task.peak_flops else 0.0
-        note_report(hosts.of(task), task.ended_at - task.sent_at, task.elapsed, wait, usual, spread)
+        record, usual = hosts.of(task), usuals.get((job.batch_id, task.version_id), _UNKNOWN)
+        work = job.spec.fpops / task.peak_flops if task.peak_flops else 0.0
+        turnaround = task.ended_at - task.sent_at
+        note_report(record, turnaround, task.elapsed, wait, usual.measured * work, usual.spread)
+        if usual.likely:
+            pause_if_false(record, task.sent_at, task.ended_at, task.elapsed, usual.likely * work)
+
+
+async def _load_usuals(connection: Connection, successes: Successes) -> dict[tuple[int, int], Usual]:
+    """By batch and version."""
+    kinds = {(job.batch_id, job.spec.app_id, task.version_id) for job, task, _ in successes}
+    batch_ids, app_ids, version_ids = map(set, zip(*kinds, strict=True))
+    apps = await load_paces(connection, app_ids)
+    if not apps:  # an app has a pace as soon as any of its batches has
+        return {}
+    plans = await load_plans(connection, batch_ids)
+    classes = dict(map(tuple, await connection.fetch(_PLAN_CLASSES, list(version_ids))))
+    return {
+        (batch_id, version_id): usual_ratios(
+            plans.get(batch_id), apps.get(app_id, Pace()), classes.get(version_id)
+        )
+        for batch_id, app_id, version_id in kinds
+    }

@@ -30,6 +30,8 @@ class Batch(Struct, eq=False):
     size: int
     ended_at: list[float] = []
     waiting: set[int] = set()
+    retries: set[int] = set()
+    copies: set[int] = set()
     running: dict[str, Running] = {}
     """By name, but for those that are overdue or whose job has ended."""
     results: deque[Result] = field(default_factory=lambda: deque(maxlen=MOST_RESULTS))
@@ -109,6 +111,11 @@ class Backlog:
             job.batch.waiting.add(job.id)
         else:
             job.batch.waiting.discard(job.id)
+        for jobs, stage in (job.batch.retries, Stage.RETRY), (job.batch.copies, Stage.URGENT):
+            if job.unsent and job.stage == stage:
+                jobs.add(job.id)
+            else:
+                jobs.discard(job.id)
         if filed == job.filed and not claimed:
             return
         if job.filed:

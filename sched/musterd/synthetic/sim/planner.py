@@ -7,7 +7,7 @@ from musterd.dispatch.catalog import Catalog
 from musterd.dispatch.pacing import pacing_of
 from musterd.learning.copies import choose_copies, suspects
 from musterd.learning.forecast import forecast
-from musterd.learning.hosts import note_report
+from musterd.learning.hosts import note_report, pause_if_false
 from musterd.learning.model import (
     MANY_HOSTS,
     MOST_HOSTS,
@@ -19,7 +19,7 @@ from musterd.learning.model import (
     Running,
 )
 from musterd.learning.planning import plan_batch
-from musterd.learning.run_times import follow, nudge
+from musterd.learning.run_times import follow, nudge, usual_ratios
 from musterd.lifecycle.copies import one_result_settles, results_awaited
 from musterd.lifecycle.host_records import HostRecords
 from musterd.model.tasks import Stage
@@ -41,10 +41,10 @@ class Planner:
 
     def learn(self, batch: Batch, task: Running, elapsed: float, turnaround: float) -> None:
         """From a task that succeeded."""
-        usual, spread = 0.0, 1.0
-        if (plan := self._plans.get(batch.id)) and task.plan_class in plan.pace.ratios:
-            usual, spread = task.fpops * plan.pace.ratios[task.plan_class] / task.peak_flops, plan.spread
-        note_report(task.record, turnaround, elapsed, task.wait, usual, spread)
+        plan, app = self._plans.get(batch.id), self._paces[batch.job_class.app_id]
+        usual, work = usual_ratios(plan, app, task.plan_class), task.fpops / task.peak_flops
+        note_report(task.record, turnaround, elapsed, task.wait, usual.measured * work, usual.spread)
+        pause_if_false(task.record, task.sent_at, task.sent_at + turnaround, elapsed, usual.likely * work)
         facts = task.host_id, task.plan_class, task.fpops, task.peak_flops
         batch.results.append(Result(*facts, elapsed, turnaround, task.availability))
 
@@ -93,6 +93,8 @@ class Planner:
             size=batch.size,
             open_jobs=batch.size - len(batch.ended_at),
             waiting=len(batch.waiting),
+            retries=len(batch.retries),
+            copies=len(batch.copies),
             fpops=needs.fpops,
             deadline=needs.deadline,
             running=running,
