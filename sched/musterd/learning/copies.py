@@ -17,6 +17,7 @@ LAST_SHARE_IF_BUSY = 0.01
 _RUNS_IF_SLOW, _RUNS_IF_LATE = 2.0, 0.2  # how far off a report must be, or how late, to be worth a copy
 _LEAST_AT_ONCE, _SHARE_AT_ONCE = 20, 0.1
 _RUN_MARGIN = 1.2
+_PATIENCE_PER_COPY, _PATIENCE_IF_HELD = 1.2, 1.6
 
 
 class Outlook(Struct, gc=False):
@@ -98,6 +99,14 @@ def suspects(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, l
     }
 
 
+def _patience(tasks: list[Outlook], needed: int) -> float:
+    """A job whose copies do not return either may just be long, above all if their hosts still call."""
+    if len(tasks) == needed:
+        return 1.0
+    still_held = sum(each.task.called_at > each.lost_at for each in tasks)
+    return float(_PATIENCE_PER_COPY ** (len(tasks) - needed - 1) * _PATIENCE_IF_HELD**still_held)
+
+
 def choose_copies(
     batch: BatchView, plan: Plan, jobs: Mapping[int, list[Outlook]], needs: Mapping[int, int], now: float
 ) -> list[Running]:
@@ -109,12 +118,12 @@ def choose_copies(
     for job_id, tasks in jobs.items():
         if not (needed := needs.get(job_id)) or len(tasks) < needed:
             continue
-        # A job whose copies do not return either may just be long, so each further one waits twice as long.
-        patience = 2 ** max(len(tasks) - needed - 1, 0)
-        if sum(each.is_awaited(now, patience) for each in tasks) < needed:
+        patience = _patience(tasks, needed)
+        awaited = [each for each in tasks if each.is_awaited(now, patience)]
+        if len(awaited) < needed:
             lost.append(min(tasks, key=lambda each: each.lost_at))
-        elif len(tasks) == needed:
-            slow += [each for each in tasks if each.is_slow(now, run)][:1]
+        elif len(awaited) == needed and len(tasks) <= needed + 1:
+            slow += [each for each in awaited if each.is_slow(now, run)][:1]
     lost.sort(key=lambda each: each.lost_at)
     del lost[max(_LEAST_AT_ONCE, int(_SHARE_AT_ONCE * batch.size)) :]
     if len(slow) > _slow_copies_allowed(batch, plan):

@@ -45,6 +45,8 @@ class Running(Struct, gc=False):
     """Like `wait`, as it seemed when the task was sent."""
     availability: float
     record: TrackRecord
+    called_at: float = 0.0
+    """When its host last called."""
 
 
 class BatchView(Struct, kw_only=True):

@@ -55,7 +55,8 @@ _RUNNING = f"""
 SELECT spec_id, job_id, host_id, user_id, {_PLAN_CLASS}, peak_flops, sent_at, deadline, wait, estimate,
     {_AVAILABILITY},
     (SELECT ({", ".join(TrackRecord.__struct_fields__)}) FROM host_version
-     WHERE host_id = t.host_id AND version_id = t.version_id)
+     WHERE host_id = t.host_id AND version_id = t.version_id),
+    coalesce((SELECT rpc_at FROM host_state WHERE host_id = t.host_id), 0)
 FROM running_task t, {_JOB}
 WHERE job_id BETWEEN $2 AND $3 AND batch_id = $1 AND NOT overdue AND abort = 0
 ORDER BY job_id LIMIT {MOST_RUNNING}
@@ -104,7 +105,7 @@ async def read_view(connection: Connection, batch_id: int, active_hosts: int) ->
         for_any_host=spec.target is None
         and not (batch.non_cpu_intensive or await _is_placed(connection, spec)),
         running=[
-            Running(*row[1:5], specs[row[0]].fpops, *row[5:11], TrackRecord(*row[11] or ()))  # type: ignore[call-arg]
+            Running(*row[1:5], specs[row[0]].fpops, *row[5:11], TrackRecord(*row[11] or ()), row[12])  # type: ignore[call-arg]
             for row in rows
         ],
         results=await _read_results(connection, batch),

@@ -87,6 +87,8 @@ class Planner:
         needs, running = batch.job_class.easiest, list(batch.running.values())
         if len(running) > MOST_RUNNING:
             running = sorted(running, key=lambda task: task.job_id)[:MOST_RUNNING]
+        for task in running:
+            task.called_at = self._hosts[task.host_id].rpc_at
         return BatchView(
             id=batch.id,
             created_at=batch.submitted_at,
