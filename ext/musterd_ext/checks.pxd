@@ -59,7 +59,7 @@ cdef class Candidate:
     cdef public double score, delay
     cdef public Workload workload
     cdef readonly BatchTable batches
-    cdef readonly double caution, doubt
+    cdef readonly double caution, queue_caution, doubt
     cdef readonly bint even_if_idle
 
 

@@ -46,6 +46,7 @@ class Candidate:
     workload: Workload | None
     batches: BatchTable | None
     caution: float
+    queue_caution: float
     doubt: float
     even_if_idle: bool
     def __init__(
@@ -61,7 +62,9 @@ class Candidate:
         size_class: int = -1,
         job_range: tuple[int, int, int, int] | None = None,
     ) -> None: ...
-    def keep_pace(self, batches: BatchTable, caution: float, doubt: float, even_if_idle: bool) -> None: ...
+    def keep_pace(
+        self, batches: BatchTable, caution: float, queue_caution: float, doubt: float, even_if_idle: bool
+    ) -> None: ...
 
 class Requester:
     host_id: int

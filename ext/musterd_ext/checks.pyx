@@ -63,14 +63,17 @@ cdef class Candidate:
             self.min_job, self.max_job, self.min_batch, self.max_batch = job_range
         self.max_job = self.max_job or INT64_MAX
         self.max_batch = self.max_batch or INT64_MAX
-        self.caution = self.doubt = 1
+        self.caution = self.queue_caution = self.doubt = 1
 
-    def keep_pace(self, BatchTable batches not None, double caution, double doubt, bint even_if_idle):
+    def keep_pace(self, BatchTable batches not None, double caution, double queue_caution, double doubt,
+                  bint even_if_idle):
         """Holds the host to the batches' terms, and to deadlines, at `caution` times its estimated run times.
 
-        For a batch's terms its whole time is multiplied by `doubt`. A free resource is checked `even_if_idle`.
+        Its delay is multiplied by `queue_caution`, and for a batch's terms its whole time by `doubt`.
+        A free resource is checked `even_if_idle`.
         """
-        self.batches, self.caution, self.doubt, self.even_if_idle = batches, caution, doubt, even_if_idle
+        self.batches, self.caution, self.queue_caution = batches, caution, queue_caution
+        self.doubt, self.even_if_idle = doubt, even_if_idle
 
 
 cdef class Requester:
@@ -95,7 +98,7 @@ cdef void measure_room(Requester requester, Candidate candidate, Room *room) noe
     if candidate.delay <= 0:
         room.delay = -INFINITY
     else:
-        room.delay = candidate.delay if candidate.workload is None else 0
+        room.delay = candidate.delay * candidate.queue_caution if candidate.workload is None else 0
 
 
 cdef Refusal check_traits(Requester requester, Candidate candidate, const Traits *traits) noexcept:
@@ -159,7 +162,7 @@ cdef inline Refusal _check_times(Candidate candidate, int64_t batch_id, double f
         batch = candidate.batches.find(batch_id)
     if batch:
         run *= batch.scale
-    turnaround = candidate.delay + run
+    turnaround = candidate.delay * candidate.queue_caution + run
     if candidate.delay > 0:
         if candidate.workload is not None:
             if not candidate.workload.admits(run, deadline):

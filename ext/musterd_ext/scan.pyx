@@ -226,7 +226,7 @@ cdef class Scan:
                     posted += 1
                     if candidate.workload is not None and candidate.delay > 0:
                         # The feeder cannot run the EDF simulation, so also ask for jobs that can wait.
-                        refill.room.delay = candidate.delay
+                        refill.room.delay = candidate.delay * candidate.queue_caution
                         self.array.post(&refill)
                         refill.room.delay = 0
                     if candidate.batches is not None:

@@ -27,10 +27,10 @@ def test_hosts_that_are_too_slow_for_a_deadline_are_left_out_even_when_idle():
     assert learning.jobs_done >= baseline.jobs_done
 
 
-def test_a_fleet_without_faults_gets_hardly_any_copies_and_loses_no_time():
+def test_a_fleet_without_faults_gets_few_copies_and_gains_time():
     baseline, learning = both(Fleet(groups=(Group(),)), 30, 7, jobs=1500)
-    assert learning.tasks < 1510
-    assert learning.streams[0].hours_to_finish <= baseline.streams[0].hours_to_finish
+    assert learning.tasks < 1.02 * baseline.tasks
+    assert learning.streams[0].hours_to_finish < 0.9 * baseline.streams[0].hours_to_finish
 
 
 def test_only_the_misses_of_hosts_that_left_are_put_down_to_that():

@@ -89,11 +89,14 @@ async def test_a_trusted_host_gives_the_second_opinion_if_there_is_one(crowd):
     assert await crowd.backend.verdicts(job) == [INVALID, VALID]
 
 
-async def test_a_trusted_host_that_stays_away_holds_nothing_up_for_long(crowd):
-    await crowd.submit()
+@pytest.mark.parametrize(("deadline", "wait"), [(100 * HOUR, 6 * HOUR), (2 * HOUR, 2 * HOUR)])
+async def test_a_trusted_host_that_stays_away_holds_nothing_up_for_long(crowd, deadline, wait):
+    await crowd.submit(deadline=deadline)
     first, second, _ = await crowd.join(), await crowd.join(), await crowd.join(vouched=True)
     await crowd.work(first)
-    await crowd.wait(6 * HOUR)
+    await crowd.wait(wait - 60)
+    assert await crowd.work(second) == 0
+    await crowd.wait(60)
     await crowd.work(second)
     assert await crowd.endings() == {DONE: 1}
 

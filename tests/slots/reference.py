@@ -50,14 +50,14 @@ def refusal(host, candidate, job):
     pinned = job.version_id or job.version_num
     reserved = host.reliable_priority and job.priority >= host.reliable_priority
     first_job, last_job, first_batch, last_batch = candidate.job_range or (0, 2**62, 0, 2**62)
-    batches, caution, doubt, even_if_idle = getattr(candidate, "pace", None) or ([], 1, 1, False)
+    batches, caution, for_queue, doubt, even_if_idle = getattr(candidate, "pace", ([], 1, 1, 1, False))
     scales = [each[1] for each in batches]
     unplanned = 0, 1, 0, 0, math.inf, False
     _, scale, pace, factor, spare, careful = next((b for b in batches if b[0] == job.batch_id), unplanned)
     is_choosy = (candidate.delay or even_if_idle) and spare < math.inf and job.stage != 5
 
     def turnaround(scale):
-        return candidate.delay + caution * scale * job.fpops * candidate.seconds_per_fpop
+        return for_queue * candidate.delay + caution * scale * job.fpops * candidate.seconds_per_fpop
 
     rules = [
         (job.version_id not in (0, candidate.version_id), Refusal.PINNED_VERSION),

@@ -80,7 +80,7 @@ def random_candidate(rng):
     if rng.random() < 0.5:
         terms = (0.25, 1, 4), (0.5, 2), (1.5, 4), (0, 8, float("inf")), (False, True)
         batches = [(batch, *map(rng.choice, terms)) for batch in rng.sample(range(1, 5), 3)]
-        attributes["pace"] = batches, rng.choice((1, 1.5)), rng.choice((0, 1, 2)), rng.random() < 0.5
+        attributes["pace"] = batches, *map(rng.choice, ((1, 1.5), (1, 2), (0, 1, 2), (False, True)))
         candidate.keep_pace(BatchTable(batches), *attributes["pace"][1:])
     return SimpleNamespace(**arguments, **attributes), candidate
 

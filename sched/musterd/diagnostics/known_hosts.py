@@ -57,7 +57,7 @@ _REFUSALS = {
     Refusal.HAS_REPLICA: "the user has had a task of it, and the others must go to other users",
     Refusal.FAILED_HERE: "the host has had a task of it",
     Refusal.JOB_RANGE: "the plan class is limited to other jobs",
-    Refusal.TOO_SLOW: "it is kept for a quicker host",
+    Refusal.TOO_SLOW: "it is kept for a quicker or more dependable host",
     Refusal.STORAGE: "the project cannot store uploads",
 }
 _THROTTLED = "the host gets no more tasks until those that it has are found valid"

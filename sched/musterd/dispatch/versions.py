@@ -35,8 +35,9 @@ from musterd_ext.checks import Candidate
 
 RELIABLE_STREAK = 10
 CAUTION, CAUTION_IF_OFF = 1.1, 0.3
-"""Run times are taken to be this much longer than expected, and more for the share of time that a host is off."""
+"""Runs are taken to be this much longer than expected, and more for the share of time that a host is off."""
 
+_QUEUE_SLACK = 1.5  # a client runs an urgent task ahead of its queue, which makes up for some slowness
 _ENOUGH_HOST_SAMPLES = 10
 _ENOUGH_VERSION_SAMPLES = 100
 _MAX_FLOPS = 1e15
@@ -289,10 +290,11 @@ class VersionChooser(Struct, gc=False):
 
     def _keep_pace(self, candidate: Candidate, pacing: AppPacing, record: TrackRecord, share: float) -> None:
         """Among few hosts there may be no better one, so none is rationed, and an idle one gets a job."""
-        host, many = self.host, pacing.many_hosts
+        host, many, shown = self.host, pacing.many_hosts, stretch(record, share, self.now)
         candidate.keep_pace(
             pacing.batches,
-            (CAUTION + CAUTION_IF_OFF * (1.0 - share)) * stretch(record, share, self.now),
+            (CAUTION + CAUTION_IF_OFF * (1.0 - share)) * shown,
+            shown / _QUEUE_SLACK if shown > _QUEUE_SLACK else 1.0,
             doubt(record) * (1.0 + (1.0 - share) * pacing.off_penalty) if many else 0.0,
             many and not self.settings.ignore_delay_bound,
         )

@@ -120,9 +120,8 @@ class Plan(Struct, kw_only=True):
     """When a task was last sent, or none was on offer."""
     offered: int = 0
     """Jobs that wait, or have a copy on offer."""
-    retries: int = 0
     retried_at: float = 0.0
-    """When fewer retries were waiting than before, or none."""
+    """When no retry was waiting."""
 
     @property
     def drain(self) -> float:

@@ -6,6 +6,7 @@ from statistics import median
 from musterd.clock import HOUR
 from musterd.learning.model import USUAL_PROCESSORS, BatchView, Pace, Plan, Result, Running
 from musterd.learning.run_times import (
+    ENOUGH_RESULTS,
     allow_for_unfinished,
     is_credible,
     measure_ratios,
@@ -19,7 +20,7 @@ LEAST_SPARE = HOUR / 2
 LEAST_PERIOD, LONGEST_PERIOD = 3.0, HOUR
 USUAL_FACTOR = 2.5
 
-_FACTOR_IF_BUSY, _FACTOR_FOR_COPIES = 4.0, 1.3
+_LOOSE_FACTOR, _FACTOR_FOR_COPIES = 4.0, 1.3
 _USUAL_FLOPS = 2e9  # of a core, with the time that it is off
 _FEW_HOSTS = 5
 _RESULTS_TO_RELY_ON = 50
@@ -34,6 +35,7 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
         own = own | allow_for_unfinished(measure_ratios(results), results, batch.running, batch.ended, now)
     ratios = ratios_for(Pace(own), app)
     paces = _host_paces(batch.running, results, ratios)
+    is_guess = not (own or app.typical) and len(paces) < _FEW_HOSTS
     if not own:
         paces += [app.typical or 1 / _USUAL_FLOPS] * (_FEW_HOSTS - len(paces))
     pace = median(paces or [earlier.pace.typical if earlier else 1 / _USUAL_FLOPS])
@@ -49,14 +51,15 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
         waiting=batch.waiting,
         moved_at=now,
         offered=batch.waiting + batch.copies,
-        retries=batch.retries,
-        retried_at=earlier.retried_at if earlier and 0 < earlier.retries <= batch.retries else now,
+        retried_at=earlier.retried_at if earlier and batch.retries else now,
     )
     if earlier:
         if 0 < earlier.offered <= plan.offered:
             plan.moved_at = max([earlier.moved_at, *(task.sent_at for task in batch.running)])
         _follow_uptake(plan, earlier, batch, window=2 * typical + LEAST_SPARE)
     _set_terms(plan, batch, typical)
+    if is_guess:  # the whole fleet may be slow
+        plan.factor, plan.off_penalty = _LOOSE_FACTOR, 0.0
     return plan
 
 
@@ -82,12 +85,15 @@ def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
     # The longer no host takes a job, the less is asked of one. So no job waits for hosts that do not exist.
     stalled = plan.made_at - plan.moved_at
     plan.spare = spare + 2 * stalled if batch.for_any_host and stalled < batch.deadline / 2 else inf
-    plan.careful = plan.made_at - plan.retried_at < min(max(typical, LEAST_SPARE), batch.deadline / 2)
+    # Hosts that fail or hoard call most often, so they would get most retries.
+    has_succeeded = sum(not result.stopped_at for result in batch.results) >= ENOUGH_RESULTS
+    retries_waited = plan.made_at - plan.retried_at
+    plan.careful = has_succeeded and retries_waited < min(max(typical, LEAST_SPARE), batch.deadline / 2)
 
     # From 1 if hosts can take the whole batch in one round, to 0 if they need two.
     smallness = min(max(2 - (plan.span + drain) / typical, 0.0), 1.0)
     if batch.others_wait:
-        plan.factor = _FACTOR_IF_BUSY
+        plan.factor = _LOOSE_FACTOR
     else:
         plan.factor = USUAL_FACTOR - smallness if batch.waiting else _FACTOR_FOR_COPIES
     # A host that is switched off in the middle of a short job holds it up for many times its length.

@@ -1,0 +1,110 @@
+"""Which hosts get a batch's jobs, and how many."""
+
+import pytest
+from msgspec.structs import replace
+
+from musterd.clock import DAY, HOUR
+from tests.planning.rounds import AN_HOUR, PLENTY, estimates, finish, join, run
+from tests.support.replies import jobs, said
+from tests.support.scheduler import report
+
+
+async def test_a_small_batch_is_shared_out_and_a_slow_host_gets_the_next(crowd):
+    quick, slow = await join(crowd, 10), await crowd.join(vouched=True, info={"p_fpops": 1e8})
+    await crowd.submit(10, fpops=AN_HOUR, quorum=1)
+    await run(crowd, quick, HOUR)
+    await crowd.submit(40, fpops=AN_HOUR, quorum=1)
+    await crowd.wait(10)
+    assert 4 <= len((await quick[0].call(4, **PLENTY)).results) <= 8
+    assert "other computers will return sooner" in said(await slow.call(1))
+    await crowd.submit(1, fpops=AN_HOUR / 100, quorum=1)
+    await crowd.wait(10)
+    assert estimates(await slow.call(2)) == [pytest.approx(HOUR / 10, rel=0.01)]
+
+    await crowd.wait(DAY)
+    await crowd.wait(HOUR)
+    assert jobs(await slow.call(1)), "jobs that no quicker host has come for go to any"
+
+
+async def test_a_stranger_gets_a_task_for_each_processor_until_it_returns_one(crowd):
+    await join(crowd, 10)
+    stranger = await crowd.join(info={"p_fpops": 3e9})
+    await crowd.submit(100, fpops=AN_HOUR / 60, quorum=1)
+    await crowd.wait(60)
+    assert len((await stranger.call(4, **PLENTY)).results) == 4
+    assert "until it reports" in said(await stranger.call(4, **PLENTY))
+    await finish(crowd, [stranger], 60)
+    assert len((await stranger.call(4, **PLENTY)).results) > 20
+
+
+async def test_a_host_is_held_to_the_pace_that_it_has_shown(crowd):
+    """Both claim to be always on. One takes ten times as long to return a task as to run it."""
+    prompt, tardy = await join(crowd, 2)
+    await crowd.submit(20, fpops=4 * AN_HOUR, quorum=1, deadline=2 * DAY)
+    await run(crowd, [prompt], 4 * HOUR)
+    for _ in range(2):
+        await run(crowd, [tardy], 4 * HOUR, after=40 * HOUR)
+    assert "miss a deadline" in said(await tardy.call(1, estimated_delay=12 * HOUR))
+    assert jobs(await prompt.call(1, estimated_delay=12 * HOUR))
+
+
+async def test_a_failure_does_not_end_a_strangers_trial(crowd):
+    await join(crowd, 10)
+    stranger = await crowd.join(info={"p_fpops": 3e9})
+    await crowd.submit(100, fpops=AN_HOUR / 60, quorum=1)
+    await crowd.wait(60)
+    await stranger.call(4, **PLENTY)
+    failure = report(next(iter(stranger.held)), 1)
+    assert len((await stranger.call(4, [failure], **PLENTY)).results) <= 1
+
+
+async def test_free_processors_do_not_count_as_a_queue(crowd):
+    hosts = await join(crowd, 10)
+    await crowd.submit(10, fpops=AN_HOUR, quorum=1)
+    await run(crowd, hosts, HOUR)
+    await crowd.submit(40, fpops=AN_HOUR, quorum=1, deadline=1.2 * HOUR)
+    await crowd.wait(10)
+    assert len((await hosts[0].call(4, **PLENTY)).results) == 4
+    assert await crowd.connection.fetchval("SELECT max(wait) FROM running_task") == 0
+
+
+@pytest.mark.parametrize("comes", [True, False])
+async def test_a_retry_waits_a_while_for_a_host_that_has_returned_a_result(crowd, comes):
+    crasher, *proven = await join(crowd, 10)
+    stranger = await crowd.join()
+    await crowd.submit(10, fpops=AN_HOUR, quorum=1)
+    await crasher.call(1)
+    await run(crowd, proven, HOUR)
+    await crasher.call(0, [report(name, 1) for name in crasher.held])
+    await crowd.wait()
+    assert "other computers will return sooner" in said(await stranger.call(1))
+    if not comes:
+        await crowd.wait(2 * HOUR)
+    assert jobs(await (proven[0] if comes else stranger).call(1))
+
+
+async def test_retries_wait_for_nobody_while_no_task_has_succeeded(crowd):
+    hosts = [await crowd.join() for _ in range(10)]
+    await crowd.submit(1, fpops=AN_HOUR, quorum=1)
+    await crowd.wait(60)
+    assert [await crowd.crash(host) for host in hosts[:3]] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("vouched", "claimed", "is_paused"), [(False, HOUR, True), (False, 20, False), (True, HOUR, False)]
+)
+async def test_a_stranger_that_claims_an_hour_after_seconds_must_wait(crowd, vouched, claimed, is_paused):
+    honest, quick = await join(crowd, 3), await crowd.join(vouched=vouched)
+    await crowd.submit(3, fpops=AN_HOUR, quorum=1)
+    await run(crowd, honest, HOUR)
+    await crowd.submit(20, fpops=AN_HOUR, quorum=1)
+    await crowd.wait(60)
+    await quick.call(4)
+    await crowd.wait(30)
+    times = {"final_elapsed_time": claimed, "final_cpu_time": claimed}
+    await quick.call(0, [replace(await crowd.upload(name), **times) for name in quick.held])
+    await crowd.wait()
+    reply = await quick.call(1)
+    assert ("sooner than they could have run" in said(reply), not jobs(reply)) == (is_paused, is_paused)
+    await crowd.wait(HOUR + 60)
+    assert jobs(await quick.call(1))
