@@ -59,7 +59,7 @@ def embedded(tmp_path):
 async def test_a_move_that_is_interrupted_at_every_step_loses_nothing(
     embedded, databases, monkeypatch, capsys
 ):
-    musterd, files = QuickCli(embedded.folder, capsys), FileStore(embedded.files_folder)
+    musterd, files = QuickCli(capsys, "-C", embedded.folder), FileStore(embedded.files_folder)
 
     async def submit(name):
         async with connect(Project.open(embedded.folder)) as connection:

@@ -70,10 +70,10 @@ async def test_a_program_that_we_never_signed_stops_it(keys, connection):
 
 
 @pytest.fixture
-def offline(keys, musterd, tmp_path):
+def offline(keys, musterd, capsys, tmp_path):
     """Takes the private key away. Its commands run where there is no project."""
     (keys.folder / "code_sign_private").rename("first")
-    return lambda *arguments: QuickCli(tmp_path, musterd._capsys)("keys", "sign", *arguments)
+    return QuickCli(capsys, "-C", tmp_path, "keys", "sign")
 
 
 async def test_a_key_that_is_kept_offline_is_changed_twice(keys, connection, musterd, offline):

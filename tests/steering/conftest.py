@@ -1,19 +1,16 @@
-import asyncio
 from types import SimpleNamespace
 
-import msgspec
 import pytest
-import typer.main
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from musterd import Client, MusterdError
-from musterd import cli as root
+from musterd import Client
 from musterd.accounts.api_tokens import add_token
 from musterd.model.jobs import OutputFile
 from musterd.project.keys import Keys
 from musterd.web.routes import api
 from musterd.web.services import SERVICES, Services
+from tests.fixtures.commands import QuickCli
 from tests.support.catalog import add_app
 
 
@@ -40,32 +37,10 @@ def client(server):
         yield client
 
 
-class Commands:
-    """Runs commands in this process, each after the same first words."""
-
-    def __init__(self, capsys, *first):
-        self._capsys, self._first = capsys, first
-
-    async def __call__(self, *arguments):
-        self._capsys.readouterr()
-        words = [*map(str, (*self._first, *arguments))]
-        status = await asyncio.to_thread(typer.main.get_command(root._app).main, words, standalone_mode=False)
-        out, err = self._capsys.readouterr()
-        return SimpleNamespace(status=status or 0, out=out, err=err)
-
-    async def json(self, *arguments):
-        return msgspec.json.decode((await self(*arguments, "--json")).out)
-
-    async def refused(self, *arguments):
-        with pytest.raises(MusterdError) as refusal:
-            await self(*arguments)
-        return str(refusal.value)
-
-
 @pytest.fixture
 def local(project, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return Commands(capsys, "-C", project.folder)
+    return QuickCli(capsys, "-C", project.folder)
 
 
 @pytest.fixture
@@ -73,7 +48,7 @@ def remote(server, capsys, tmp_path, monkeypatch):
     """With the operator's token, in a folder that is no project."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MUSTERD_TOKEN", server.tokens["operator"])
-    return Commands(capsys, "--server", server.url)
+    return QuickCli(capsys, "--server", server.url)
 
 
 @pytest.fixture(params=["local", "remote"])
