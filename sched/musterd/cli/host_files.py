@@ -14,7 +14,14 @@ from musterd.cli import common
 from musterd.cli.arguments import HostArgument
 from musterd.cli.common import JsonOption, in_project, open_project, with_connection
 from musterd.cli.listing import MAX_ID, PAGE, AfterOption, LimitOption, moment, print_page
-from musterd.cli.waiting import POLL_SECONDS, OverwriteOption, TimeoutOption, deadline_of, new_file
+from musterd.cli.waiting import (
+    POLL_SECONDS,
+    DestArgument,
+    OverwriteOption,
+    TimeoutOption,
+    deadline_of,
+    new_file,
+)
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.local_inputs import local_inputs
@@ -135,7 +142,7 @@ def put(
 def get(
     host: HostArgument,
     name: NameArgument,
-    dest: Annotated[Path, typer.Argument(help="The file to write, or a folder for it.")],
+    dest: DestArgument,
     overwrite: OverwriteOption = False,
     timeout: TimeoutOption = None,
 ) -> None:

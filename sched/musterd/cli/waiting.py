@@ -16,6 +16,7 @@ from musterd.fsync import sync_folder
 
 POLL_SECONDS = 0.5
 
+DestArgument = Annotated[Path, typer.Argument(help="The file to write, or a folder for it.")]
 TimeoutOption = Annotated[
     float | None, typer.Option(metavar="SECONDS", min=0, help="Stop waiting after this.")
 ]

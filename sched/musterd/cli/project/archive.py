@@ -16,7 +16,14 @@ from musterd.archive.stripes import StoredStripe
 from musterd.cli import common
 from musterd.cli.common import JsonOption, in_project, open_project, printable, with_connection
 from musterd.cli.listing import moment
-from musterd.cli.waiting import POLL_SECONDS, OverwriteOption, TimeoutOption, deadline_of, new_file
+from musterd.cli.waiting import (
+    POLL_SECONDS,
+    DestArgument,
+    OverwriteOption,
+    TimeoutOption,
+    deadline_of,
+    new_file,
+)
 from musterd.db.connections import Connection
 from musterd.errors import MusterdError
 from musterd.files.open import open_files
@@ -132,7 +139,7 @@ def show_status(
 @command.command()
 def get(
     name: NameArgument,
-    dest: Annotated[Path, typer.Argument(help="The file to write, or a folder for it.")],
+    dest: DestArgument,
     overwrite: OverwriteOption = False,
     timeout: TimeoutOption = None,
 ) -> None:
