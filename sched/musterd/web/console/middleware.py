@@ -9,7 +9,6 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from yarl import URL
 
 from musterd.accounts.api_tokens import Token
@@ -22,6 +21,7 @@ from musterd.web.console.access import csrf_token, token_of
 from musterd.web.console.formatting import FILTERS
 from musterd.web.live_state import LIVE
 from musterd.web.services import SERVICES, DatabaseAway
+from musterd.web.templating import templates_of
 
 PREFIX = "/console/"
 HEADERS = {
@@ -37,14 +37,7 @@ PAGE_ROWS = 50
 MAX_FORM_BYTES = 8192
 FORM_SECONDS = 30
 
-_TEMPLATES = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    undefined=StrictUndefined,
-    auto_reload=False,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = templates_of(__package__)
 _TEMPLATES.filters.update(FILTERS)
 
 

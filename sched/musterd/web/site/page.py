@@ -17,7 +17,6 @@ from urllib.parse import urlencode
 import asyncpg
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from multidict import MultiDict
 
 from musterd.accounts import web_sessions
@@ -32,6 +31,7 @@ from musterd.project.keys import Keys
 from musterd.web.console.formatting import size
 from musterd.web.forms import read_form, read_query
 from musterd.web.services import DatabaseAway
+from musterd.web.templating import templates_of
 from musterd.web.xml_calls import CALLS_PER_MINUTE, Call
 
 SESSION_SECONDS = int(30 * DAY)
@@ -64,14 +64,7 @@ _DONE = {
     "deleted": "Your account has been deleted. Remove the project from BOINC on your computers too.",
 }
 
-_TEMPLATES = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    undefined=StrictUndefined,
-    auto_reload=False,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = templates_of(__package__)
 _TEMPLATES.globals.clear()  # each render copies them
 _TEMPLATES.filters.update(
     duration=duration,
