@@ -80,7 +80,7 @@ async def test_a_transfer_that_cannot_be_done_ends_with_the_cause(fleet):
     assert stuck.host.held and b"result_abort" not in stuck.host.text
     assert await states(fleet, ids[:3]) == [rules.NOT_THERE, rules.NOT_THERE, rules.NO_ROOM]
     await fleet.run(seconds=transfers.EXPIRY)
-    assert await states(fleet, ids[3:]) == [clean_up.SILENT, clean_up.UNFINISHED]
+    assert await states(fleet, ids[3:]) == [rules.SILENT, rules.UNFINISHED]
     assert not stuck.host.held
 
 

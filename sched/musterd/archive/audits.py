@@ -4,8 +4,6 @@ import asyncio
 import logging
 from random import Random
 
-import asyncpg
-
 from musterd.archive import planning
 from musterd.archive.coding import has_digest
 from musterd.archive.stripes import lock_stripe, mark_on_server
@@ -13,8 +11,6 @@ from musterd.background import BackendContext
 from musterd.clock import DAY
 from musterd.db.connections import Connection
 from musterd.files.store import FileStore, OutputKey
-from musterd.host_files.clean_up import SILENT, UNFINISHED
-from musterd.host_files.rules import GAVE_UP
 from musterd.host_files.transfers import DAMAGED, WRONG_SIZE, NewTransfer, add_transfers, upload_key
 from musterd.model.transfers import CHUNK_PREFIX, Kind, Purpose, State
 
@@ -93,18 +89,10 @@ async def judge_transfers(backend: BackendContext, stripe_id: int, now: float) -
                 await add_transfers(
                     connection, [NewTransfer(host, Kind.DELETE, name, purpose=Purpose.AUDIT)], now
                 )
-            elif is_get and _has_refused(row, now):
+            elif is_get and planning.has_refused(row["purpose"], row["state"], reason, row["rpc_at"], now):
                 log.warning("host %d claims a chunk but does not send it", host)
                 await connection.execute(_DISTRUST, host, now + planning.DISTRUST_FOR_REFUSAL)
             await connection.execute(_SEEN, row["id"])
-
-
-def _has_refused(get: asyncpg.Record, now: float) -> bool:
-    """A host cannot get out of an audit by hiding the chunk, or by staying away once it has been asked."""
-    is_calling: bool = now - get["rpc_at"] < DAY
-    if get["purpose"] == Purpose.AUDIT and get["state"] == State.FAILED:
-        return is_calling or get["reason"] != SILENT
-    return is_calling and get["reason"] in (GAVE_UP, UNFINISHED)
 
 
 def _keep_if_right(files: FileStore, key: OutputKey, digest: str) -> bool | None:

@@ -1,4 +1,4 @@
-"""What a stripe needs next: placement, repair and retrieval. The server and the simulator both call it."""
+"""What a stripe needs next, and how hosts are audited. The server and the simulator both call it."""
 
 from collections.abc import Iterable, Sequence
 from random import Random
@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from musterd.archive.durability import Code
 from musterd.clock import DAY
+from musterd.host_files.rules import GAVE_UP, SILENT, UNFINISHED
+from musterd.model.transfers import Purpose, State
 
 SLOW_ANSWER = DAY
 """A host that has not sent a chunk by then is no longer waited for, and another is asked too."""
@@ -158,3 +160,14 @@ def _place(stripe: Stripe, candidates: Sequence[Candidate], rng: Random) -> list
 def next_audit(now: float, mean_days: float, rng: Random) -> float:
     """At random, so that a host cannot prepare."""
     return now + rng.uniform(0, 2 * mean_days * DAY)
+
+
+def has_refused(purpose: Purpose, state: State, reason: str, seen_at: float, now: float) -> bool:
+    """Whether a get that ended this way counts against its host, which last called at `seen_at`.
+
+    A host cannot get out of an audit by hiding the chunk, or by staying away once it has been asked.
+    """
+    is_calling = now - seen_at < DAY
+    if purpose == Purpose.AUDIT and state == State.FAILED:
+        return is_calling or reason != SILENT
+    return is_calling and reason in (GAVE_UP, UNFINISHED)

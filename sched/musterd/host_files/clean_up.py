@@ -6,14 +6,13 @@ from collections import Counter
 from musterd.background import BackgroundTask
 from musterd.clock import DAY
 from musterd.files.input_uses import drop_uses
+from musterd.host_files.rules import SILENT, UNFINISHED
 from musterd.host_files.transfers import ENDED, TELL_IF_NONE_WATCHED, upload_key
 from musterd.model.transfers import Kind, State
 
 KEPT = 30 * DAY
 """An ended transfer, the file that it fetched, and the list of a host's files that nobody has asked for."""
 BATCH = 1000
-SILENT = "the host did not call in time"
-UNFINISHED = "the host did not finish it in time"
 
 _DUE = f"SELECT id FROM host_transfer WHERE due_at <= $1 AND {{}} ORDER BY due_at LIMIT {BATCH}"
 _EXPIRE = f"""

@@ -25,6 +25,8 @@ NO_ARCHIVE = "the host's preferences leave the archive no room"
 OWN_PROGRAMS = "the host runs its own programs, and its client then takes no transfers"
 GAVE_UP = f"the host failed {MAX_ATTEMPTS} times to transfer it"
 TOO_LARGE = f"the file has more than {MAX_GET_BYTES:,} bytes"
+SILENT = "the host did not call in time"
+UNFINISHED = "the host did not finish it in time"
 
 Listing = dict[str, tuple[int, bool]]
 """By name: a file's size, and whether the host has all of it."""

@@ -9,7 +9,9 @@ from musterd.archive.durability import CHUNK_BYTES, Code
 from musterd.archive.fleet import PROVEN_AFTER, RECENT
 from musterd.archive.planning import Candidate, Copy, Stripe
 from musterd.clock import DAY
+from musterd.host_files.rules import SILENT, UNFINISHED
 from musterd.host_files.transfers import ARCHIVE_EXPIRY
+from musterd.model.transfers import Purpose, State
 from musterd.settings.archive import ArchiveSettings
 
 CALLS_A_DAY = 0.8
@@ -172,11 +174,15 @@ class ArchiveSimulation:
                 if host.lies:
                     host.distrusted_until = now + planning.DISTRUST_FOR_DAMAGE
                     stripe.copies = [copy for copy in stripe.copies if copy.host != host_id]
+                    # The server has the wrong chunk deleted, and audits it no more.
+                    host.chunks = [each for each in host.chunks if each[0] is not stripe]
                 else:
                     stripe.on_server.add(number)
             elif now - asked_at >= ARCHIVE_EXPIRY:
                 stripe.failed_hosts.add(host_id)
-                if now - host.seen_at < DAY:
+                purpose = Purpose.AUDIT if key in self._audits else Purpose.REPAIR
+                reason = UNFINISHED if host.seen_at > asked_at else SILENT
+                if planning.has_refused(purpose, State.FAILED, reason, host.seen_at, now):
                     host.distrusted_until = now + planning.DISTRUST_FOR_REFUSAL
             else:
                 continue
