@@ -1,6 +1,7 @@
 """The commands about jobs do the same on the project's machine and with --server."""
 
 import asyncio
+import json
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -38,6 +39,14 @@ async def test_a_batch_is_steered_from_start_to_end(run, backend, connection, ap
     assert "--yes" in await run.refused("delete", "--batch", "j")
     assert await run.json("delete", "--batch", "j", "--yes") == {"deleted": 3}
     assert "there is no batch 'j'" in await run.refused("wait", "--batch", "j")
+
+
+async def test_hold_and_release_give_their_counts_as_json(run, connection, app):
+    await add_jobs(connection, app, 3, name="j")
+    assert await run.json("hold", "j_0", "j_1") == {"changed": 2}
+    assert await run.json("release", "j_0") == {"changed": 1}
+    released = await run("release", "--batch", "j", "--json")
+    assert (json.loads(released.out), released.err) == ({"changed": 1}, "")
 
 
 async def test_wait_returns_once_its_batch_is_done(remote, backend, connection, app):
