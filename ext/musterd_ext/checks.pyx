@@ -7,6 +7,10 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t
 from musterd_ext.layout cimport Detail, Needs, Room, Traits
 
 
+# The median host's time gets the margin of the host that asks, but not its slowness.
+cdef double MOST_MARGIN = 1.4
+
+
 cdef class BatchTable:
     """What has been learned of an app's batches: for each, (id, scale, pace, factor, spare, careful).
 
@@ -174,8 +178,8 @@ cdef inline Refusal _check_times(Candidate candidate, int64_t batch_id, double f
     if not batch or batch.spare == INFINITY or stage == LAST_RESORT:
         return NONE
     typical = fpops * batch.pace
-    if candidate.delay <= 0 and turnaround > deadline >= typical:  # others can meet it
-        return DEADLINE
+    if candidate.delay <= 0 and turnaround > deadline >= typical * min(candidate.caution, MOST_MARGIN):
+        return DEADLINE  # others can meet it
     if stage == RETRY and batch.careful and not candidate.proven:
         return TOO_SLOW
     return TOO_SLOW if turnaround * candidate.doubt > batch.factor * typical + batch.spare else NONE

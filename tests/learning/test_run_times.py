@@ -7,6 +7,7 @@ import pytest
 from musterd.learning.model import Pace, Result, Running
 from musterd.learning.run_times import (
     allow_for_unfinished,
+    believed,
     follow,
     is_credible,
     measure_ratios,
@@ -34,6 +35,19 @@ def test_each_plan_class_needs_three_results():
 def test_one_host_cannot_move_the_estimate_far(seconds, bound):
     results = [result(n, 1000) for n in range(9)] + [result(9, seconds)] * 190
     assert min(1, bound) <= measure_ratios(results)[""] <= max(1, bound)
+
+
+def test_a_stranger_that_floods_the_results_changes_neither_the_mean_nor_the_spread():
+    honest = [result(n, 1000, stranger=n) for n in range(1, 11)]
+    flood = [result(n, 1, stranger=99) for n in range(20, 210)]
+    assert believed(flood + honest, many_hosts=True) == honest
+    assert believed(flood, many_hosts=True) == []
+    assert believed(flood, many_hosts=False) == flood
+
+
+@pytest.mark.parametrize("odd", [1, 20_000])
+def test_one_odd_result_does_not_widen_the_spread(odd):
+    assert measure_spread([result(n, 1000) for n in range(10)] + [result(10, odd)], {"": 1.0}) == 1
 
 
 def test_a_run_time_that_was_cut_to_the_time_that_had_passed_is_not_believed():

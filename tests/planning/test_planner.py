@@ -1,11 +1,14 @@
 """What the planner learns, with the real scheduler and backend, on the test's clock."""
 
+import math
 import time
 
 import pytest
 
 from musterd.clock import DAY, HOUR
+from musterd.jobs.plans import load_plans
 from musterd.jobs.progress import list_batches
+from musterd.learning.planning import plan_batch
 from musterd.web.console.queries import batch_progress
 from tests.planning.rounds import AN_HOUR, estimates, join, run
 from tests.support.scheduler import report
@@ -57,3 +60,25 @@ async def test_status_and_the_console_give_the_end_as_a_range(crowd, cli):
     assert (await list_batches(connection))[0].ends_by is None
     await crowd.wait()
     assert not await connection.fetch("TABLE batch_plan")
+
+
+@pytest.mark.parametrize(("strangers", "told"), [(1, HOUR), (3, HOUR / 100)])
+async def test_among_many_hosts_it_takes_three_strangers_to_change_an_estimate(crowd, strangers, told):
+    [honest, *_], first = await join(crowd, 10), await crowd.join()
+    hosts = [first] + [await crowd.join(like=first if strangers == 1 else None) for _ in range(2)]
+    await crowd.submit(100, fpops=AN_HOUR)
+    await run(crowd, hosts, HOUR / 100)
+    assert estimates(await honest.call(1)) == [pytest.approx(told, rel=0.01)]
+
+
+async def test_a_batch_that_cannot_be_planned_does_not_stop_the_others(crowd, monkeypatch, caplog):
+    def fail_for_the_first(batch, *rest):
+        return plan_batch(batch, *rest) if batch.id > 1 else 1 / 0
+
+    monkeypatch.setattr("musterd.planning.task.plan_batch", fail_for_the_first)
+    for _ in range(2):
+        await crowd.submit(1)
+    await crowd.wait(60)
+    plans = await load_plans(crowd.connection, [1, 2])
+    assert plans[1].spare == math.inf > plans[2].spare
+    assert caplog.text.count("batch 1 could not be planned") == 1

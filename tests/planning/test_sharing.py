@@ -3,7 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from musterd.boinc.request import TimeStats
 from musterd.clock import DAY, HOUR
+from musterd.jobs.queues import set_held
 from tests.planning.rounds import AN_HOUR, PLENTY, estimates, finish, join, run
 from tests.support.replies import jobs, said
 from tests.support.scheduler import report
@@ -108,3 +110,65 @@ async def test_a_stranger_that_claims_an_hour_after_seconds_must_wait(crowd, vou
     assert ("sooner than they could have run" in said(reply), not jobs(reply)) == (is_paused, is_paused)
     await crowd.wait(HOUR + 60)
     assert jobs(await quick.call(1))
+
+
+async def test_a_made_up_report_does_not_end_a_strangers_trial(crowd):
+    await join(crowd, 10)
+    stranger = await crowd.join(info={"p_fpops": 3e9})
+    await crowd.submit(100, fpops=AN_HOUR / 60, quorum=1)
+    await crowd.wait(60)
+    assert len((await stranger.call(4, [report("nothing_0")], **PLENTY)).results) == 4
+
+
+async def test_a_large_batch_goes_on_while_its_last_job_is_held(crowd, monkeypatch):
+    monkeypatch.setattr("musterd.planning.views._MOST_COUNTED", 50)
+    hosts = await join(crowd, 10, time_stats=TimeStats(on_frac=0.7, active_frac=1.0))
+    ids = await crowd.submit(100, fpops=AN_HOUR, quorum=1)
+    async with crowd.connection.transaction():
+        await set_held(crowd.connection, ids[-1:], True)
+    await crowd.wait(60)
+    for _ in range(2):
+        await run(crowd, hosts, HOUR)
+
+
+async def test_like_hosts_all_get_jobs_whose_deadline_leaves_no_margin(crowd):
+    hosts = await join(crowd, 10)
+    await crowd.submit(10, fpops=AN_HOUR, quorum=1)
+    await run(crowd, hosts, HOUR)
+    await crowd.submit(200, fpops=10 * AN_HOUR, quorum=1, deadline=10.8 * HOUR)
+    for host in hosts:
+        await crowd.wait(60)
+        assert len((await host.call(1)).results) == 1
+
+
+async def test_once_the_quick_hosts_have_stayed_away_slow_ones_do_not_wait_again_after_each_task(crowd):
+    quick, slow = await join(crowd, 10), [await crowd.join(info={"p_fpops": 1e8}) for _ in range(3)]
+    await crowd.submit(30, fpops=AN_HOUR, quorum=1, deadline=8 * HOUR)
+    await run(crowd, quick, HOUR)
+    assert "miss a deadline" in said(await slow[0].call(1))
+    await crowd.wait(4 * HOUR)
+    for host in slow:
+        await crowd.wait(HOUR / 2)
+        assert jobs(await host.call(1))
+
+
+async def test_a_job_that_no_host_can_run_soon_stops_counting_as_other_work(crowd):
+    hosts = await join(crowd, 10)
+    await crowd.submit(10, fpops=AN_HOUR, quorum=1)
+    await run(crowd, hosts, HOUR)
+    await crowd.submit(1, fpops=AN_HOUR, quorum=1, memory=1e13)
+    for seconds in 60, 7 * HOUR:
+        await crowd.wait(seconds)
+    await crowd.submit(40, fpops=AN_HOUR, quorum=1)
+    await crowd.wait(60)
+    assert 4 <= len((await hosts[0].call(4, **PLENTY)).results) <= 8
+
+
+async def test_plans_that_are_no_longer_kept_up_refuse_no_host(crowd):
+    quick, slow = await join(crowd, 10), await crowd.join(vouched=True, info={"p_fpops": 2e7})
+    await crowd.submit(20, fpops=AN_HOUR, quorum=1)
+    await run(crowd, quick, HOUR)
+    assert not jobs(await slow.call(1))
+    crowd.site.now += 3 * HOUR
+    await crowd.site.feed()
+    assert jobs(await slow.call(1))

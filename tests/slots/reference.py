@@ -81,7 +81,10 @@ def refusal(host, candidate, job):
             Refusal.JOB_RANGE,
         ),
         (candidate.delay and turnaround(scale) > job.deadline, Refusal.DEADLINE),
-        (is_choosy and turnaround(scale) > job.deadline >= job.fpops * pace, Refusal.DEADLINE),
+        (
+            is_choosy and turnaround(scale) > job.deadline >= job.fpops * pace * min(caution, 1.4),
+            Refusal.DEADLINE,
+        ),
         (is_choosy and job.stage == 2 and careful and not candidate.proven, Refusal.TOO_SLOW),
         (is_choosy and turnaround(scale) * doubt > factor * job.fpops * pace + spare, Refusal.TOO_SLOW),
     ]

@@ -18,7 +18,7 @@ from musterd.dispatch.launcher_flags import class_arguments
 from musterd.dispatch.limits import daily_limit
 from musterd.dispatch.pacing import AppPacing
 from musterd.dispatch.usage import Usage, resource_of
-from musterd.learning.hosts import MEMORY, doubt, is_dependable, is_proven, stretch
+from musterd.learning.hosts import MEMORY, caution, doubt, is_dependable, is_proven, stretch
 from musterd.learning.run_times import MOST_SPEED_UP
 from musterd.lifecycle.reputation import (
     CONFIRMED_FOR_TRUST,
@@ -34,8 +34,6 @@ from musterd.settings.dispatch import DispatchSettings
 from musterd_ext.checks import Candidate
 
 RELIABLE_STREAK = 10
-CAUTION, CAUTION_IF_OFF = 1.1, 0.3
-"""Runs are taken to be this much longer than expected, and more for the share of time that a host is off."""
 
 _QUEUE_SLACK = 1.5  # a client runs an urgent task ahead of its queue, which makes up for some slowness
 _ENOUGH_HOST_SAMPLES = 10
@@ -293,7 +291,7 @@ class VersionChooser(Struct, gc=False):
         host, many, shown = self.host, pacing.many_hosts, stretch(record, share, self.now)
         candidate.keep_pace(
             pacing.batches,
-            (CAUTION + CAUTION_IF_OFF * (1.0 - share)) * shown,
+            caution(share) * shown,
             shown / _QUEUE_SLACK if shown > _QUEUE_SLACK else 1.0,
             doubt(record) * (1.0 + (1.0 - share) * pacing.off_penalty) if many else 0.0,
             many and not self.settings.ignore_delay_bound,
@@ -307,8 +305,11 @@ class VersionChooser(Struct, gc=False):
             return
         if self.now < record.resume_at:
             candidate.throttled = True
-        elif not record.computed and all(report.exit_status for report in self.request.reports):
+        elif not (record.computed or self._reports_a_success()):
             self._put_on_trial(candidate, many)
+
+    def _reports_a_success(self) -> bool:
+        return any(not each.exit_status and each.name in self.host.running for each in self.request.reports)
 
     def _put_on_trial(self, candidate: Candidate, many_hosts: bool) -> None:
         """A stranger gets one task for each processor until it returns one, since it may never come back."""

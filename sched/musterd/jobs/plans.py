@@ -13,10 +13,12 @@ from musterd.lifecycle.model import ACTIVE_HOST_SECONDS
 MOST_PLANS = 1000
 """Requests heed the plans of so many batches, the oldest."""
 _NEW_BATCH_SECONDS = 30.0
+_STALE_SECONDS = 3600  # a plan that is so far overdue would never ease its terms
 
 _PACING = f"""
 SELECT ARRAY(SELECT (app_id, pace) FROM app_pace),
-    ARRAY(SELECT (app_id, plan) FROM batch_plan ORDER BY batch_id LIMIT {MOST_PLANS}),
+    ARRAY(SELECT (app_id, plan) FROM batch_plan WHERE due_at > $1 - {_STALE_SECONDS}::float8
+          ORDER BY batch_id LIMIT {MOST_PLANS}),
     coalesce((SELECT id FROM batch WHERE created_at < $1 ORDER BY id DESC LIMIT 1), 0)
 """
 _ACTIVE_HOSTS = "SELECT count(*) FROM (SELECT FROM host_state WHERE rpc_at > $1 LIMIT $2) active"

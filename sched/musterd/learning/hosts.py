@@ -13,6 +13,7 @@ MEMORY = 30 * DAY
 _KEPT = 0.9  # of the sums, at each report
 _CLAIM_WEIGHT = 12 * HOUR  # a host's claim counts like this much time in which it held tasks
 _MOST_STRETCH = 10.0
+_CAUTION, _CAUTION_IF_OFF = 1.1, 0.3
 _SPEED_WEIGHT, _MOST_SPEED_STEP = 0.3, 4.0
 _MOST_SLOWNESS = 20.0
 _NEWCOMER_CHANCE = 0.9
@@ -58,6 +59,11 @@ def stretch(record: TrackRecord, claimed_availability: float, now: float) -> flo
         return 1.0
     shown = (record.held + _CLAIM_WEIGHT) / (record.computed / claimed_availability + _CLAIM_WEIGHT)
     return 1.0 if shown < 1.0 else shown if shown < _MOST_STRETCH else _MOST_STRETCH
+
+
+def caution(availability: float) -> float:
+    """A run is taken to be this many times longer than expected."""
+    return _CAUTION + _CAUTION_IF_OFF * (1.0 - availability)
 
 
 def chance_of_return(record: TrackRecord) -> float:

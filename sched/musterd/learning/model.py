@@ -29,6 +29,13 @@ class Result(Struct, gc=False):
     """As the host claims it."""
     stopped_at: float = 0.0
     """For a task that was stopped: its bound over its fpops."""
+    stranger: int = 0
+    """Its user's id, unless the operator vouches for the user."""
+
+    @property
+    def source(self) -> int:
+        """A stranger's hosts count as one."""
+        return self.stranger or -self.host_id
 
 
 class Running(Struct, gc=False):
@@ -66,6 +73,7 @@ class BatchView(Struct, kw_only=True):
     deadline: float
     """Like `fpops`, of a job that stands for all."""
     for_any_host: bool = True
+    """Otherwise it is not shared out, and gets no copies."""
     running: list[Running]
     results: list[Result]
     """The latest."""
@@ -107,6 +115,8 @@ class Plan(Struct, kw_only=True):
     """A host gets a job if it should return it in `factor` times the typical time, and these seconds."""
     off_penalty: float = 0.0
     """For that, a host's time grows by this many times the share of the day that it is off."""
+    competes: bool = False
+    """Jobs of it wait for any host, and have not waited in vain for long."""
     careful: bool = False
     """Its retries are kept for hosts that have returned a result and seldom fail."""
     copies: int = 0
@@ -117,7 +127,7 @@ class Plan(Struct, kw_only=True):
     taken: float = 0.0
     span: float = 0.0
     moved_at: float = 0.0
-    """When a task was last sent, or none was on offer."""
+    """When a task was last sent that should meet its deadline, or none was on offer."""
     offered: int = 0
     """Jobs that wait, or have a copy on offer."""
     retried_at: float = 0.0

@@ -4,11 +4,12 @@ from math import exp, inf
 from statistics import median
 
 from musterd.clock import HOUR
-from musterd.learning.model import USUAL_PROCESSORS, BatchView, Pace, Plan, Result, Running
+from musterd.learning.hosts import caution, stretch
+from musterd.learning.model import MANY_HOSTS, USUAL_PROCESSORS, BatchView, Pace, Plan, Result, Running
 from musterd.learning.run_times import (
     ENOUGH_RESULTS,
     allow_for_unfinished,
-    is_credible,
+    believed,
     measure_ratios,
     measure_spread,
     ratios_for,
@@ -23,12 +24,13 @@ USUAL_FACTOR = 2.5
 _LOOSE_FACTOR, _FACTOR_FOR_COPIES = 4.0, 1.3
 _USUAL_FLOPS = 2e9  # of a core, with the time that it is off
 _FEW_HOSTS = 5
+_LONGEST_WAIT_IN_TURN = 6 * HOUR
 _RESULTS_TO_RELY_ON = 50
 _MOST_OFF_PENALTY, _USUAL_TIME_OFF = 6.0, 10 * HOUR
 
 
 def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) -> Plan:
-    results = [result for result in batch.results if is_credible(result)]
+    results = believed(batch.results, batch.active_hosts >= MANY_HOSTS)
     own = earlier.pace.ratios if earlier else {}
     # A batch's last results are those of its longest jobs, and come too late to matter.
     if not own or 2 * batch.ended < batch.size or not batch.is_nearly_sent:
@@ -54,8 +56,7 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
         retried_at=earlier.retried_at if earlier and batch.retries else now,
     )
     if earlier:
-        if 0 < earlier.offered <= plan.offered:
-            plan.moved_at = max([earlier.moved_at, *(task.sent_at for task in batch.running)])
+        plan.moved_at = _moved_at(plan, earlier, batch.running, ratios)
         _follow_uptake(plan, earlier, batch, window=2 * typical + LEAST_SPARE)
     _set_terms(plan, batch, typical)
     if is_guess:  # the whole fleet may be slow
@@ -72,6 +73,19 @@ def _host_paces(running: list[Running], results: list[Result], ratios: dict[str,
     return [pace for pace in by_host.values() if pace > 0]  # an imported task may have no estimate
 
 
+def _moved_at(plan: Plan, earlier: Plan, running: list[Running], ratios: dict[str, float]) -> float:
+    """A task that only went out because its deadline was waived does not show that better hosts exist."""
+    now, moved_at, waived = plan.made_at, earlier.moved_at, 0
+    for task in running:
+        if task.sent_at >= earlier.made_at:
+            slowness = caution(task.availability) * stretch(task.record, task.availability, now)
+            if slowness * run_time(task, ratios) / task.availability > task.deadline - task.sent_at:
+                waived += 1
+            else:
+                moved_at = max(moved_at, task.sent_at)
+    return moved_at if earlier.offered and plan.offered > max(earlier.offered - waived - 1, 0) else now
+
+
 def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
     drain = plan.drain
     if batch.others_wait:
@@ -85,6 +99,7 @@ def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
     # The longer no host takes a job, the less is asked of one. So no job waits for hosts that do not exist.
     stalled = plan.made_at - plan.moved_at
     plan.spare = spare + 2 * stalled if batch.for_any_host and stalled < batch.deadline / 2 else inf
+    plan.competes = batch.waiting > 0 and plan.spare < inf and stalled < _LONGEST_WAIT_IN_TURN
     # Hosts that fail or hoard call most often, so they would get most retries.
     has_succeeded = sum(not result.stopped_at for result in batch.results) >= ENOUGH_RESULTS
     retries_waited = plan.made_at - plan.retried_at

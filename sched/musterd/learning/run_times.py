@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from statistics import fmean, median
+from statistics import fmean, median, median_high
 
 from msgspec import Struct
 
@@ -13,8 +13,9 @@ MOST_SPEED_UP = 250
 """The most that a job may be taken to be shorter than it declares, whatever hosts report."""
 
 _MOST_RATIO = 1e4
-_MOST_SPREAD = 20.0
-_OUTLIER = 30.0  # times the median host's mean
+_MOST_SPREAD, _ENOUGH_TO_TRIM = 20.0, 6
+_OUTLIER = 30.0  # times the median source's mean
+_MOST_FROM_A_STRANGER = 15
 _WEIGHT_PER_RESULT = 0.3
 
 
@@ -27,8 +28,29 @@ def is_credible(result: Result) -> bool:
     return result.elapsed > 0 and result.peak_flops > 0 and not was_cut(result.elapsed, result.turnaround)
 
 
+def believed(results: Sequence[Result], many_hosts: bool) -> list[Result]:
+    """The results to learn from. Among many hosts, no one stranger may decide what the others are told."""
+    credible = [result for result in results if is_credible(result)]
+    if not many_hosts:
+        return credible
+    by_class: defaultdict[str | None, defaultdict[int, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in credible:
+        if (
+            len(own := by_class[result.plan_class][result.source]) < _MOST_FROM_A_STRANGER
+            or not result.stranger
+        ):
+            own.append(result)
+    kept = []
+    for by_source in by_class.values():
+        if len(by_source) >= ENOUGH_RESULTS or not all(own[0].stranger for own in by_source.values()):
+            means = {source: fmean(map(_ratio, own)) for source, own in by_source.items()}
+            least = median_high(means.values()) / _OUTLIER
+            kept += [result for source, own in by_source.items() if means[source] >= least for result in own]
+    return kept
+
+
 def measure_ratios(results: Sequence[Result], least: int = ENOUGH_RESULTS) -> dict[str, float]:
-    """For each plan class with enough results. Each host counts once, however many it returns.
+    """For each plan class with enough results. Each source counts once, however many it returns.
 
     Tasks that were stopped count only while too few succeed, and never for more than their bound. So a bound
     that is too short grows once, and a program that never ends is still stopped.
@@ -42,10 +64,10 @@ def measure_ratios(results: Sequence[Result], least: int = ENOUGH_RESULTS) -> di
         finished = [result for result in own if not result.stopped_at]
         if len(counted := finished if len(finished) >= least else own) < least:
             continue
-        by_host: defaultdict[int, list[float]] = defaultdict(list)
+        by_source: defaultdict[int, list[float]] = defaultdict(list)
         for result in counted:
-            by_host[result.host_id].append(min(_ratio(result), result.stopped_at or _MOST_RATIO))
-        means = [fmean(each) for each in by_host.values()]
+            by_source[result.source].append(min(_ratio(result), result.stopped_at or _MOST_RATIO))
+        means = [fmean(each) for each in by_source.values()]
         most = _OUTLIER * median(means)
         ratios[plan_class] = max(fmean(min(mean, most) for mean in means), 1 / MOST_SPEED_UP)
     return ratios
@@ -84,7 +106,9 @@ def measure_spread(results: Sequence[Result], ratios: dict[str, float]) -> float
     times = sorted(_ratio(each) / ratios[each.plan_class] for each in results if each.plan_class in ratios)
     if not times:
         return 1.0
-    return min(max(times[len(times) * 98 // 100], times[len(times) // 20] ** -0.6, 1.0), _MOST_SPREAD)
+    odd = len(times) >= _ENOUGH_TO_TRIM  # one result at either end may be anything
+    long, short = times[-1 - max(len(times) // 50, odd)], times[max(len(times) // 20, odd)]
+    return min(max(long, float(short**-0.6), 1.0), _MOST_SPREAD)
 
 
 def scale_of(batch: Pace, app: Pace) -> float:

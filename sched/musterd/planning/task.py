@@ -1,5 +1,6 @@
 """Plans the batches that are due. Any number of machines may run it, and one at a time plans."""
 
+import logging
 import time
 from collections.abc import Container
 
@@ -10,8 +11,8 @@ from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.jobs.plans import count_active_hosts, load_paces, load_plans
 from musterd.learning.forecast import forecast
-from musterd.learning.model import MOST_HOSTS, Pace
-from musterd.learning.planning import LEAST_PERIOD, plan_batch
+from musterd.learning.model import MOST_HOSTS, Pace, Plan
+from musterd.learning.planning import LEAST_PERIOD, LONGEST_PERIOD, plan_batch
 from musterd.learning.run_times import follow, nudge
 from musterd.planning.copies import offer_copies
 from musterd.planning.views import read_results, read_view
@@ -40,6 +41,7 @@ WITH paces AS (DELETE FROM app_pace WHERE app_id NOT IN (SELECT id FROM app))
 DELETE FROM batch_plan WHERE batch_id = ANY ($1)
 """
 
+log = logging.getLogger(__name__)
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -54,9 +56,13 @@ class PlanningTask(BackgroundTask):
             open_batches = set(open_ids)
             hosts = await count_active_hosts(connection, self.backend.clock(), MOST_HOSTS) if due else 0
             for batch_id, app_id in due:
-                async with keyed_transaction(connection):
-                    if await connection.fetchval(_TAKE_TURN):
-                        await self._plan(connection, batch_id, app_id, open_batches, hosts)
+                try:
+                    async with keyed_transaction(connection):
+                        if await connection.fetchval(_TAKE_TURN):
+                            await self._plan(connection, batch_id, app_id, open_batches, hosts)
+                except Exception:  # it would stay first in line, and no other batch would be planned
+                    await _postpone(connection, batch_id, app_id, self.backend.clock())
+                    log.exception("batch %d could not be planned, so it goes by BOINC's rules", batch_id)
         return min(max(LEAST_PERIOD, _REST_FACTOR * (time.monotonic() - began)), _LONGEST_REST)
 
     async def _plan(
@@ -72,9 +78,7 @@ class PlanningTask(BackgroundTask):
         if (app := follow(before, plan.pace, open_batches)) != before:
             await connection.execute(_SAVE_PACE, app_id, _encode(app))
         await offer_copies(connection, batch, plan, app, self.backend.random, now)
-        ends = forecast(batch, plan, app, now) or (None, None)
-        waits = batch.for_any_host and batch.waiting > 0
-        await connection.execute(_SAVE_PLAN, batch_id, app_id, plan.due_at, *ends, waits, _encode(plan))
+        await _save_plan(connection, app_id, plan, forecast(batch, plan, app, now))
 
     async def _close(self, connection: Connection, closed: list[tuple[int, int]]) -> None:
         async with keyed_transaction(connection):
@@ -86,6 +90,18 @@ class PlanningTask(BackgroundTask):
                     app = nudge(await _load_pace(connection, latest[batch_id]), results)
                     await connection.execute(_SAVE_PACE, latest[batch_id], _encode(app))
             await connection.execute(_DELETE_PLANS, [batch_id for batch_id, _ in closed])
+
+
+async def _save_plan(
+    connection: Connection, app_id: int, plan: Plan, ends: tuple[float, float] | None
+) -> None:
+    row = plan.pace.batch_id, app_id, plan.due_at, *(ends or (None, None)), plan.competes, _encode(plan)
+    await connection.execute(_SAVE_PLAN, *row)
+
+
+async def _postpone(connection: Connection, batch_id: int, app_id: int, now: float) -> None:
+    empty = Plan(made_at=now, due_at=now + LONGEST_PERIOD, pace=Pace(batch_id=batch_id), moved_at=now)
+    await _save_plan(connection, app_id, empty, None)
 
 
 async def _load_pace(connection: Connection, app_id: int) -> Pace:

@@ -62,14 +62,18 @@ WHERE job_id BETWEEN $2 AND $3 AND batch_id = $1 AND NOT overdue AND abort = 0
 ORDER BY job_id LIMIT {MOST_RUNNING}
 """
 _RESULTS = f"""
-SELECT spec_id, outcome, host_id, {_PLAN_CLASS}, peak_flops, elapsed, ended_at - sent_at, {_AVAILABILITY}
+SELECT spec_id, outcome, coalesce((SELECT id FROM account WHERE id = t.user_id AND NOT vouched), 0),
+    host_id, {_PLAN_CLASS}, peak_flops, elapsed, ended_at - sent_at, {_AVAILABILITY}
 FROM ({{}}) t, {_JOB}
 WHERE batch_id = $1 AND peak_flops > 0
   AND (outcome = {Outcome.SUCCESS} AND verdict <> {Verdict.INVALID} OR exit_status = {_TIME_LIMIT_EXCEEDED})
 LIMIT {MOST_RESULTS}
 """.format
 # Before many jobs have ended, tasks that wait for a second result are news too.
-_FIRST_RESULTS = _RESULTS(f"SELECT * FROM task WHERE job_id BETWEEN $2 AND $3 LIMIT {10 * MOST_RESULTS}")
+_FIRST_RESULTS = _RESULTS(f"""
+    SELECT * FROM (SELECT * FROM task WHERE job_id BETWEEN $2 AND $3 LIMIT {10 * MOST_RESULTS}) first
+    ORDER BY ended_at DESC
+""")
 _LATEST_RESULTS = _RESULTS(f"""
     SELECT task.* FROM ended_job e, LATERAL (SELECT * FROM task WHERE job_id = e.job_id OFFSET 0) task
     WHERE e.batch_id = $1 ORDER BY position DESC LIMIT {2 * MOST_RESULTS}
@@ -82,12 +86,14 @@ async def read_view(connection: Connection, batch_id: int, active_hosts: int) ->
     if batch is None or batch.spec_id is None:
         return None
     open_jobs = batch.size - batch.ended
+    for_any_host = not batch.non_cpu_intensive
     if open_jobs <= _MOST_COUNTED:
         [(waiting, retries, copies, paused)] = await connection.fetch(_COUNTS, *batch[:3])
     else:
         [(sent, is_paused)] = await connection.fetch(_ROUGH_COUNTS, batch.first_job, batch.last_job)
         unsent, retries, copies = max(0, open_jobs - sent), 0, 0
         waiting, paused = (0, unsent) if is_paused else (unsent, 0)
+        for_any_host &= not is_paused  # any number of the others may be waiting
     rows = await connection.fetch(_RUNNING, *batch[:3])
     specs = await load_specs(connection, [batch.spec_id, *(row[0] for row in rows)])
     spec = specs[batch.spec_id]
@@ -102,8 +108,7 @@ async def read_view(connection: Connection, batch_id: int, active_hosts: int) ->
         paused=paused,
         fpops=spec.fpops,
         deadline=spec.deadline,
-        for_any_host=spec.target is None
-        and not (batch.non_cpu_intensive or await _is_placed(connection, spec)),
+        for_any_host=for_any_host and spec.target is None and not await _is_placed(connection, spec),
         running=[
             Running(*row[1:5], specs[row[0]].fpops, *row[5:11], TrackRecord(*row[11] or ()), row[12])  # type: ignore[call-arg]
             for row in rows
@@ -134,9 +139,10 @@ async def _read_results(connection: Connection, batch: _Batch) -> list[Result]:
     else:
         rows = await connection.fetch(_LATEST_RESULTS, batch.id)
     specs, results = await load_specs(connection, (row[0] for row in rows)), []
-    for spec_id, outcome, host_id, plan_class, *figures in rows:
+    for spec_id, outcome, stranger, host_id, plan_class, *figures in rows:
         spec = specs[spec_id]
         result = Result(host_id, plan_class, spec.fpops, *figures)
+        result.stranger = stranger
         if outcome != Outcome.SUCCESS:
             result.stopped_at = spec.fpops_bound / spec.fpops
             if spec.walltime or round(result.stopped_at) != BOUND_PER_ESTIMATE:  # the submitter's own limit

@@ -12,7 +12,7 @@ from musterd.dispatch.feeder_state import JobClass, Needs, Position, Subqueue, S
 from musterd.learning.model import MOST_RESULTS, Result, Running
 from musterd.lifecycle import model
 from musterd.model.jobs import JobSpec
-from musterd.model.tasks import Stage
+from musterd.model.tasks import Stage, Verdict
 from musterd.queues.ranking import follows_priority
 from musterd.settings import Settings
 from musterd.synthetic.sim.accounts import Accounts
@@ -34,9 +34,14 @@ class Batch(Struct, eq=False):
     copies: set[int] = set()
     running: dict[str, Running] = {}
     """By name, but for those that are overdue or whose job has ended."""
-    results: deque[Result] = field(default_factory=lambda: deque(maxlen=MOST_RESULTS))
+    results: deque[tuple[Result, model.Task]] = field(default_factory=lambda: deque(maxlen=2 * MOST_RESULTS))
+    """The latest first."""
     forecasts: list[tuple[float, int, tuple[float, float] | None]] = []
     """When each was made, how many jobs had ended, and its range."""
+
+    @property
+    def not_invalid(self) -> list[Result]:
+        return [result for result, task in self.results if task.verdict != Verdict.INVALID][:MOST_RESULTS]
 
     @property
     def wants_forecast(self) -> bool:

@@ -22,6 +22,7 @@ from musterd.learning.planning import plan_batch
 from musterd.learning.run_times import follow, nudge, usual_ratios
 from musterd.lifecycle.copies import one_result_settles, results_awaited
 from musterd.lifecycle.host_records import HostRecords
+from musterd.lifecycle.model import Task
 from musterd.model.tasks import Stage
 from musterd.synthetic.sim.backlog import Backlog, Batch
 from musterd.synthetic.sim.hosts import Hosts
@@ -39,14 +40,18 @@ class Planner:
     def add(self, batch: Batch) -> None:
         self._batches[batch.id], self.due_at = batch, batch.submitted_at
 
-    def learn(self, batch: Batch, task: Running, elapsed: float, turnaround: float) -> None:
+    def learn(self, batch: Batch, task: Running, ended: Task) -> None:
         """From a task that succeeded."""
+        elapsed, turnaround = ended.elapsed, ended.ended_at - ended.sent_at
         plan, app = self._plans.get(batch.id), self._paces[batch.job_class.app_id]
         usual, work = usual_ratios(plan, app, task.plan_class), task.fpops / task.peak_flops
         note_report(task.record, turnaround, elapsed, task.wait, usual.measured * work, usual.spread)
-        pause_if_false(task.record, task.sent_at, task.sent_at + turnaround, elapsed, usual.likely * work)
+        pause_if_false(task.record, ended.sent_at, ended.ended_at, elapsed, usual.likely * work)
         facts = task.host_id, task.plan_class, task.fpops, task.peak_flops
-        batch.results.append(Result(*facts, elapsed, turnaround, task.availability))
+        stranger = 0 if task.user_id in self._records.vouched else task.user_id
+        batch.results.appendleft(
+            (Result(*facts, elapsed, turnaround, task.availability, 0.0, stranger), ended)
+        )
 
     def step(self, now: float) -> None:
         hosts = self._hosts.count_active(now, MOST_HOSTS)
@@ -66,7 +71,7 @@ class Planner:
         del self._batches[batch.id]
         if (plan := self._plans.pop(batch.id, None)) and not plan.pace.ratios:
             app_id = batch.job_class.app_id
-            self._paces[app_id] = nudge(self._paces[app_id], batch.results)
+            self._paces[app_id] = nudge(self._paces[app_id], batch.not_invalid)
 
     def _plan(self, batch: Batch, earlier: Plan | None, hosts: int, now: float) -> None:
         view, app_id, jobs = self._view(batch, hosts), batch.job_class.app_id, self._backlog.jobs
@@ -100,7 +105,7 @@ class Planner:
             fpops=needs.fpops,
             deadline=needs.deadline,
             running=running,
-            results=list(batch.results),
-            others_wait=any(other.waiting for other in self._batches.values() if other is not batch),
+            results=batch.not_invalid,
+            others_wait=any(plan.competes for other, plan in self._plans.items() if other != batch.id),
             active_hosts=hosts,
         )

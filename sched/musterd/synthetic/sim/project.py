@@ -205,7 +205,7 @@ class SimulatedProject:
             lifecycle.hosts.vouched.add(host.account.id)
         self._refresh_fleet(job, now)
         if ended.outcome == Outcome.SUCCESS:
-            self._planner.learn(job.batch, sent, task.elapsed, now - task.sent_at)
+            self._planner.learn(job.batch, sent, task)
             job.answers[task.replica] = ended.report.files[0].md5_cksum
             pairs = combinations(sorted(job.answers), 2)
             differing = {(one, other) for one, other in pairs if job.answers[one] != job.answers[other]}
