@@ -17,7 +17,9 @@ from musterd.synthetic.sim.simulation import Scenario, Summary
 from musterd.synthetic.sim.work import Stream, Work, load_work
 
 BATCH_DAYS, MIX_DAYS = 21, 7
-CAMPUS, HOUSEHOLDS = (str(Path(__file__).with_name(f"{name}.toml")) for name in ("campus", "households"))
+CAMPUS, HOUSEHOLDS, OFFICES = (
+    str(Path(__file__).with_name(f"{name}.toml")) for name in ("campus", "households", "offices")
+)
 
 
 def batch(jobs: int, hours: float = 2, quorum: int | None = 1, **fields: float) -> Work:
@@ -34,7 +36,17 @@ OTHER_MIX = (
     Stream(app="short", jobs_per_host=4, every_hours=12, hours=0.75, deadline_days=1, quorum=1, spread=0.3),
     Stream(app="long", jobs_per_host=0.8, every_hours=48, hours=20, deadline_days=4, quorum=2),
 )
+THIRD_MIX = (
+    Stream(app="daily", jobs_per_host=2.5, every_hours=24, hours=3, deadline_days=2, spread=0.4),
+    Stream(app="bulk", jobs_per_host=3, every_hours=72, hours=8, deadline_days=5, quorum=1, fpops_factor=0.2),
+    Stream(app="small", jobs=40, every_hours=8, hours=1, deadline_days=1, quorum=2),
+)
 UNTUNED = {
+    "5,000 twenty-minute jobs, due in 2 days": batch(5000, 1 / 3, deadline_days=2),
+    "800 uneven four-hour jobs, quorum 2, due in 5 days": batch(800, 4, 2, deadline_days=5, spread=0.5),
+    "a third mix": Work(THIRD_MIX),
+}
+OTHERS = {
     "1,500 half-hour jobs, no quorum named, due in 3 days": batch(1500, 0.5, None, deadline_days=3),
     "400 ten-hour jobs, quorum 2, due in 10 days": batch(400, 10, 2, deadline_days=10),
     "another mix": Work(OTHER_MIX),
@@ -46,8 +58,9 @@ ESTIMATES = {
 CASES = {
     "volunteers": ("volunteers", USUAL),
     "hostile": ("hostile", USUAL),
-    "campus": (CAMPUS, USUAL | UNTUNED),
-    "households": (HOUSEHOLDS, USUAL | UNTUNED),
+    "campus": (CAMPUS, USUAL | OTHERS),
+    "households": (HOUSEHOLDS, USUAL | OTHERS),
+    "offices": (OFFICES, USUAL | UNTUNED),
     "estimates": ("volunteers", ESTIMATES),
 }
 

@@ -110,7 +110,7 @@ def _patience(tasks: list[Outlook], needed: int) -> float:
 def choose_copies(
     batch: BatchView, plan: Plan, jobs: Mapping[int, list[Outlook]], needs: Mapping[int, int], now: float
 ) -> list[Running]:
-    """One task of each job that should get a copy. It counts those for slow tasks in `plan.copies`.
+    """One task of each job that should get a copy. It counts them in the plan.
 
     `needs` says how many of its running tasks each job is waiting for, if it may get a copy.
     """
@@ -128,5 +128,5 @@ def choose_copies(
     del lost[max(_LEAST_AT_ONCE, int(_SHARE_AT_ONCE * batch.size)) :]
     if len(slow) > _slow_copies_allowed(batch, plan):
         slow = []  # the batch would still wait for the others
-    plan.copies += len(slow)
+    plan.copies, plan.lost = plan.copies + len(slow), plan.lost + len(lost)
     return [each.task for each in lost + slow]

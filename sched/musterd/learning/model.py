@@ -100,6 +100,8 @@ class Pace(Struct, frozen=True):
     """Seconds for each fpop on the median host, with the time that it is off. 0: not known."""
     batch_id: int = 0
     """Whose results these are."""
+    loss: float = 0.0
+    """The share of its tasks that had to be copied because they seemed lost."""
 
 
 class Plan(Struct, kw_only=True):
@@ -120,7 +122,8 @@ class Plan(Struct, kw_only=True):
     careful: bool = False
     """Its retries are kept for hosts that have returned a result and seldom fail."""
     copies: int = 0
-    """Those made so far for tasks that were only slow."""
+    lost: int = 0
+    """The copies made so far for tasks that were only slow, and for those that seemed lost."""
 
     # How fast hosts take its jobs: `taken` jobs in `span` seconds, of which the older count less.
     waiting: int = 0

@@ -24,6 +24,7 @@ USUAL_FACTOR = 2.5
 _LOOSE_FACTOR, _FACTOR_FOR_COPIES = 4.0, 1.3
 _USUAL_FLOPS = 2e9  # of a core, with the time that it is off
 _FEW_HOSTS = 5
+_PRIOR_TASKS = 10  # that were not lost, so that one loss does not pass for a rate
 _LONGEST_WAIT_IN_TURN = 6 * HOUR
 _RESULTS_TO_RELY_ON = 50
 _MOST_OFF_PENALTY, _USUAL_TIME_OFF = 6.0, 10 * HOUR
@@ -42,14 +43,15 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
         paces += [app.typical or 1 / _USUAL_FLOPS] * (_FEW_HOSTS - len(paces))
     pace = median(paces or [earlier.pace.typical if earlier else 1 / _USUAL_FLOPS])
 
-    typical = pace * batch.fpops
+    typical, lost = pace * batch.fpops, earlier.lost if earlier else 0
     period = min((now - batch.created_at) / 10, max(typical, LEAST_SPARE) / 4, batch.deadline / 50)
     plan = Plan(
         made_at=now,
         due_at=now + min(max(period, LEAST_PERIOD), LONGEST_PERIOD),
-        pace=Pace(own, pace, batch.id),
+        pace=Pace(own, pace, batch.id, lost / (batch.ended + lost + _PRIOR_TASKS)),
         spread=measure_spread(results, ratios),
         copies=earlier.copies if earlier else 0,
+        lost=lost,
         waiting=batch.waiting,
         moved_at=now,
         offered=batch.waiting + batch.copies,

@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 from statistics import fmean, median, median_high
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from musterd.learning.model import Pace, Plan, Result, Running
 
@@ -156,8 +157,8 @@ def follow(app: Pace, batch: Pace, open_batches: Container[int]) -> Pace:
     if app.ratios and app.batch_id != batch.batch_id and app.batch_id in open_batches:
         scale = scale_of(batch, app)
         untried = {name: ratio / scale for name, ratio in batch.ratios.items()}
-        return Pace(untried | app.ratios, app.typical, app.batch_id)
-    return Pace(ratios_for(batch, app), batch.typical, batch.batch_id)
+        return replace(app, ratios=untried | app.ratios)
+    return replace(batch, ratios=ratios_for(batch, app))
 
 
 def nudge(app: Pace, results: Sequence[Result]) -> Pace:
@@ -168,4 +169,4 @@ def nudge(app: Pace, results: Sequence[Result]) -> Pace:
     step = scale_of(Pace(ratios), app) ** min(_WEIGHT_PER_RESULT * len(finished), 1.0)
     moved = {name: ratio * step for name, ratio in app.ratios.items()}
     typical = app.typical * step or median(each.elapsed / each.availability / each.fpops for each in finished)
-    return Pace(ratios | moved, typical, app.batch_id)
+    return replace(app, ratios=ratios | moved, typical=typical)
