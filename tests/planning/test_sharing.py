@@ -172,3 +172,14 @@ async def test_plans_that_are_no_longer_kept_up_refuse_no_host(crowd):
     crowd.site.now += 3 * HOUR
     await crowd.site.feed()
     assert jobs(await slow.call(1))
+
+
+async def test_a_batch_that_came_with_another_keeps_its_turn_from_its_first_plan(crowd):
+    hosts = await join(crowd, 10)
+    await crowd.submit(10, fpops=AN_HOUR, quorum=1)
+    await run(crowd, hosts, HOUR)
+    await crowd.submit(2000, fpops=AN_HOUR, quorum=1)
+    later = await crowd.submit(100, fpops=AN_HOUR / 100, quorum=1)
+    await crowd.wait()
+    assert len((await hosts[0].call(4, cpu_req_secs=40 * HOUR)).results) >= 20
+    assert await crowd.connection.fetchval("SELECT max(job_id) FROM running_task") < later[0]

@@ -121,7 +121,6 @@ def test_under_load_aborters_call_often_and_hoarders_report_nothing():
     assert calls[0] > 3 * calls[1]
 
 
-@pytest.mark.slow
 def test_the_hostile_fleet_spoils_no_job_on_a_server():
     flags = (
         "--only=server",

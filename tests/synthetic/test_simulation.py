@@ -42,7 +42,8 @@ def test_a_small_batch_leaves_cores_idle_and_ends():
 
 def test_a_quorum_stops_cheats_and_costs_tasks():
     fleet = [Group(weight=3), Group(cheat=1)]
-    alone, paired = (run(fleet, [Stream(app="a", jobs=200, quorum=n)], hosts=20, days=4) for n in (1, 2))
+    works = ([Stream(app="a", jobs=200, quorum=n)] for n in (1, 2))
+    alone, paired = (run(fleet, work, "learn=false", hosts=20, days=4) for work in works)
     assert alone.wrong_answers > 0 == paired.wrong_answers
     assert paired.jobs_done > 190
     assert paired.wasted_task_percent > 0 == alone.wasted_task_percent

@@ -28,8 +28,8 @@ def forecast(batch: BatchView, plan: Plan, app: Pace, now: float) -> tuple[float
     unseen = len(batch.running) / (len(batch.running) + batch.ended + 1)
     typical, loss = plan.pace.typical * batch.fpops, max(plan.pace.loss, app.loss)
     terms = (
-        (0.9, 1.3, plan.drain),
-        (0.7, 0.7, min(plan.drain, 3 * typical)),  # hosts take jobs faster at first, to fill their buffers
+        (0.85, 1.3, plan.drain),
+        (0.6, 0.7, min(plan.drain, 3 * typical)),  # hosts take jobs faster at first, to fill their buffers
         (0.03, 0.55, last_report),
         (0.49, 0.87, last_report * unseen),
         (0.21, 0.28, longest_run(batch, plan) * log(last_jobs)),

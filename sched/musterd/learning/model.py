@@ -78,7 +78,8 @@ class BatchView(Struct, kw_only=True):
     results: list[Result]
     """The latest."""
     others_wait: bool
-    """Jobs of other batches wait for hosts."""
+    is_behind: bool
+    """Jobs of other batches wait for hosts, and those of earlier ones."""
     active_hosts: int
     """Up to `MOST_HOSTS`."""
 

@@ -25,7 +25,7 @@ _LOOSE_FACTOR, _FACTOR_FOR_COPIES = 4.0, 1.3
 _USUAL_FLOPS = 2e9  # of a core, with the time that it is off
 _FEW_HOSTS = 5
 _PRIOR_TASKS = 10  # that were not lost, so that one loss does not pass for a rate
-_LONGEST_WAIT_IN_TURN = 6 * HOUR
+_UNWANTED_AFTER = 6 * HOUR
 _RESULTS_TO_RELY_ON = 50
 _MOST_OFF_PENALTY, _USUAL_TIME_OFF = 6.0, 10 * HOUR
 
@@ -101,7 +101,8 @@ def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
     # The longer no host takes a job, the less is asked of one. So no job waits for hosts that do not exist.
     stalled = plan.made_at - plan.moved_at
     plan.spare = spare + 2 * stalled if batch.for_any_host and stalled < batch.deadline / 2 else inf
-    plan.competes = batch.waiting > 0 and plan.spare < inf and stalled < _LONGEST_WAIT_IN_TURN
+    is_unwanted = stalled >= _UNWANTED_AFTER and not batch.is_behind
+    plan.competes = batch.waiting > 0 and plan.spare < inf and not is_unwanted
     # Hosts that fail or hoard call most often, so they would get most retries.
     has_succeeded = sum(not result.stopped_at for result in batch.results) >= ENOUGH_RESULTS
     retries_waited = plan.made_at - plan.retried_at

@@ -28,6 +28,7 @@ WITH open AS (
 SELECT ARRAY(SELECT id FROM open),
     ARRAY(SELECT (id, open.app_id) FROM open LEFT JOIN batch_plan ON batch_id = id
           WHERE (due_at > $1) IS NOT TRUE ORDER BY coalesce(due_at, $1), id LIMIT {_BATCHES_PER_STEP}),
+    ARRAY(SELECT id FROM open WHERE NOT EXISTS (SELECT FROM batch_plan WHERE batch_id = id)),
     ARRAY(SELECT (batch_id, app_id) FROM batch_plan WHERE NOT EXISTS (SELECT FROM open WHERE id = batch_id))
 """
 _TAKE_TURN = "SELECT pg_try_advisory_xact_lock('batch_plan'::regclass::oid::integer, 0)"
@@ -50,29 +51,39 @@ class PlanningTask(BackgroundTask):
         began = time.monotonic()
         async with self.backend.connection() as connection:
             arguments = self.backend.clock(), self.settings.dispatch.learn
-            [(open_ids, due, closed)] = await connection.fetch(_BATCHES, *arguments)
+            [(open_ids, due, new_ids, closed)] = await connection.fetch(_BATCHES, *arguments)
             if closed:
                 await self._close(connection, closed)
-            open_batches = set(open_ids)
+            open_batches, unplanned = set(open_ids), set(new_ids)
             hosts = await count_active_hosts(connection, self.backend.clock(), MOST_HOSTS) if due else 0
             for batch_id, app_id in due:
+                unplanned.discard(batch_id)
                 try:
                     async with keyed_transaction(connection):
                         if await connection.fetchval(_TAKE_TURN):
-                            await self._plan(connection, batch_id, app_id, open_batches, hosts)
+                            await self._plan(
+                                connection, batch_id, app_id, open_batches, hosts, bool(unplanned)
+                            )
                 except Exception:  # it would stay first in line, and no other batch would be planned
                     await _postpone(connection, batch_id, app_id, self.backend.clock())
                     log.exception("batch %d could not be planned, so it goes by BOINC's rules", batch_id)
         return min(max(LEAST_PERIOD, _REST_FACTOR * (time.monotonic() - began)), _LONGEST_REST)
 
     async def _plan(
-        self, connection: Connection, batch_id: int, app_id: int, open_batches: Container[int], hosts: int
+        self,
+        connection: Connection,
+        batch_id: int,
+        app_id: int,
+        open_batches: Container[int],
+        hosts: int,
+        others_are_new: bool,
     ) -> None:
         now, earlier = self.backend.clock(), (await load_plans(connection, [batch_id])).get(batch_id)
         if (earlier and earlier.due_at > now) or (
             batch := await read_view(connection, batch_id, hosts)
         ) is None:
             return
+        batch.others_wait |= others_are_new
         before = await _load_pace(connection, app_id)
         plan = plan_batch(batch, earlier, before, now)
         if (app := follow(before, plan.pace, open_batches)) != before:

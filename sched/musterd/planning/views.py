@@ -23,7 +23,8 @@ class _Batch(NamedTuple):
     spec_id: int | None
     """Of its first open job."""
     non_cpu_intensive: bool
-    others_wait: bool
+    first_other: int | None
+    """The first of the other batches whose jobs wait."""
 
 
 _BATCH = """
@@ -31,7 +32,7 @@ SELECT b.id, first_job, last_job, created_at, jobs, coalesce(done + failed + can
     (SELECT j.spec_id FROM open_job o, LATERAL (SELECT * FROM job WHERE id = o.id OFFSET 0) j
      WHERE o.id BETWEEN first_job AND last_job AND j.batch_id = b.id ORDER BY o.id LIMIT 1),
     (SELECT definition -> 'non_cpu_intensive' IS NOT DISTINCT FROM 'true' FROM app WHERE id = app_id),
-    EXISTS (SELECT FROM batch_plan p WHERE p.batch_id <> b.id AND waits)
+    (SELECT batch_id FROM batch_plan p WHERE p.batch_id <> b.id AND waits ORDER BY batch_id LIMIT 1)
 FROM batch b LEFT JOIN batch_progress ON batch_id = b.id WHERE b.id = $1
 """
 # In these, $1 is the batch, and $2 and $3 are its first job and its last.
@@ -114,7 +115,8 @@ async def read_view(connection: Connection, batch_id: int, active_hosts: int) ->
             for row in rows
         ],
         results=await _read_results(connection, batch),
-        others_wait=batch.others_wait,
+        others_wait=batch.first_other is not None,
+        is_behind=(batch.first_other or batch.id) < batch.id,
         active_hosts=active_hosts,
     )
 

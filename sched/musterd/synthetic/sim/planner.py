@@ -92,6 +92,8 @@ class Planner:
         needs, running = batch.job_class.easiest, list(batch.running.values())
         if len(running) > MOST_RUNNING:
             running = sorted(running, key=lambda task: task.job_id)[:MOST_RUNNING]
+        plans = self._plans
+        others = [n for n in self._batches if n != batch.id and (n not in plans or plans[n].competes)]
         for task in running:
             task.called_at = self._hosts[task.host_id].rpc_at
         return BatchView(
@@ -106,6 +108,7 @@ class Planner:
             deadline=needs.deadline,
             running=running,
             results=batch.not_invalid,
-            others_wait=any(plan.competes for other, plan in self._plans.items() if other != batch.id),
+            others_wait=bool(others),
+            is_behind=min(others, default=batch.id) < batch.id,
             active_hosts=hosts,
         )
