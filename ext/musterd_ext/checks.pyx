@@ -74,7 +74,7 @@ cdef class Candidate:
         """Holds the host to the batches' terms, and to deadlines, at `caution` times its estimated run times.
 
         Its delay is multiplied by `queue_caution`, and for a batch's terms its whole time by `doubt`.
-        A free resource is checked `even_if_idle`.
+        With a `doubt` of 0, only its delay counts there. A free resource is checked `even_if_idle`.
         """
         self.batches, self.caution, self.queue_caution = batches, caution, queue_caution
         self.doubt, self.even_if_idle = doubt, even_if_idle
@@ -182,4 +182,5 @@ cdef inline Refusal _check_times(Candidate candidate, int64_t batch_id, double f
         return DEADLINE  # others can meet it
     if stage == RETRY and batch.careful and not candidate.proven:
         return TOO_SLOW
-    return TOO_SLOW if turnaround * candidate.doubt > batch.factor * typical + batch.spare else NONE
+    turnaround = turnaround * candidate.doubt if candidate.doubt else candidate.delay
+    return TOO_SLOW if turnaround > batch.factor * typical + batch.spare else NONE

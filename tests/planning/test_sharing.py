@@ -183,3 +183,21 @@ async def test_a_batch_that_came_with_another_keeps_its_turn_from_its_first_plan
     await crowd.wait()
     assert len((await hosts[0].call(4, cpu_req_secs=40 * HOUR)).results) >= 20
     assert await crowd.connection.fetchval("SELECT max(job_id) FROM running_task") < later[0]
+
+
+@pytest.mark.parametrize(("count", "fewest", "most"), [(1, 40, 40), (3, 8, 16)])
+async def test_among_few_hosts_none_queues_a_whole_batch_unless_it_is_alone(crowd, count, fewest, most):
+    hosts = await join(crowd, count)
+    for _ in range(3 // count):
+        await crowd.submit(count, fpops=AN_HOUR, quorum=1)
+        await run(crowd, hosts, HOUR)
+    await crowd.submit(40, fpops=AN_HOUR, quorum=1)
+    await crowd.wait(10)
+    assert fewest <= len((await hosts[0].call(4, **PLENTY)).results) <= most
+
+
+async def test_among_few_hosts_an_idle_one_gets_a_job_however_slow_it_is(crowd):
+    quick, slow = await join(crowd, 3), await crowd.join(vouched=True, info={"p_fpops": 2e7})
+    await crowd.submit(5, fpops=AN_HOUR, quorum=1)
+    await run(crowd, quick, HOUR)
+    assert jobs(await slow.call(1))

@@ -86,7 +86,11 @@ def refusal(host, candidate, job):
             Refusal.DEADLINE,
         ),
         (is_choosy and job.stage == 2 and careful and not candidate.proven, Refusal.TOO_SLOW),
-        (is_choosy and turnaround(scale) * doubt > factor * job.fpops * pace + spare, Refusal.TOO_SLOW),
+        (
+            is_choosy
+            and (turnaround(scale) * doubt if doubt else candidate.delay) > factor * job.fpops * pace + spare,
+            Refusal.TOO_SLOW,
+        ),
     ]
     return next((reason for broken, reason in rules if broken), Refusal.NONE)
 

@@ -287,7 +287,7 @@ class VersionChooser(Struct, gc=False):
         )
 
     def _keep_pace(self, candidate: Candidate, pacing: AppPacing, record: TrackRecord, share: float) -> None:
-        """Among few hosts there may be no better one, so none is rationed, and an idle one gets a job."""
+        """Among few hosts there may be no better one, so only queues are limited. An idle one gets a job."""
         host, many, shown = self.host, pacing.many_hosts, stretch(record, share, self.now)
         candidate.keep_pace(
             pacing.batches,

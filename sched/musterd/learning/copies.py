@@ -14,6 +14,7 @@ from musterd.learning.run_times import ENOUGH_RESULTS, ratios_for, run_time
 LAST_SHARE = 0.025
 """Of a batch: its last jobs, whose tasks are copied for being slow. As many again may be copied earlier."""
 LAST_SHARE_IF_BUSY = 0.01
+_LEAST_LAST = 6  # while no other jobs wait
 _RUNS_IF_SLOW, _RUNS_IF_LATE = 2.0, 0.2  # how far off a report must be, or how late, to be worth a copy
 _LEAST_AT_ONCE, _SHARE_AT_ONCE = 20, 0.1
 _RUN_MARGIN = 1.2
@@ -83,7 +84,10 @@ def is_in_tail(batch: BatchView, plan: Plan) -> bool:
 def _slow_copies_allowed(batch: BatchView, plan: Plan) -> int:
     if not plan.pace.ratios:
         return 0
-    last = ceil((LAST_SHARE_IF_BUSY if batch.others_wait else LAST_SHARE) * batch.size)
+    share = (
+        LAST_SHARE_IF_BUSY * batch.size if batch.others_wait else max(LAST_SHARE * batch.size, _LEAST_LAST)
+    )
+    last = ceil(share)
     return last if batch.open_jobs <= last else max(0, last - plan.copies)
 
 

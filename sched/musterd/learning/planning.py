@@ -100,7 +100,8 @@ def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
         spare = min(spare, 2 * typical)  # the estimate may be far too low, so hosts queue only a few
     # The longer no host takes a job, the less is asked of one. So no job waits for hosts that do not exist.
     stalled = plan.made_at - plan.moved_at
-    plan.spare = spare + 2 * stalled if batch.for_any_host and stalled < batch.deadline / 2 else inf
+    is_shared = batch.for_any_host and batch.active_hosts != 1
+    plan.spare = spare + 2 * stalled if is_shared and stalled < batch.deadline / 2 else inf
     is_unwanted = stalled >= _UNWANTED_AFTER and not batch.is_behind
     plan.competes = batch.waiting > 0 and plan.spare < inf and not is_unwanted
     # Hosts that fail or hoard call most often, so they would get most retries.
