@@ -14,7 +14,7 @@ class LifecycleSettings(Struct, frozen=True, kw_only=True):
     reliable_priority_on_over_except_error: _Boost = 0  # Used if that is 0 and no task of the job failed.
     hr_class_static: bool = False  # Keep a job's HR class and version even if all its tasks came to nothing.
     retry_elsewhere_seconds: Amount = 86400.0  # How long a retry is kept for hosts that did not fail the job.
-    second_opinion_seconds: Amount = 21600.0  # How long a second opinion is kept for a trusted host.
+    second_opinion_seconds: Amount = 21600.0  # The longest that a second opinion waits for a trusted host.
     batch_accel_fraction: Fraction = 0.9  # The share of a batch that must end before `--accelerate` acts.
 
     project_code_processes: Annotated[int, Meta(ge=1, le=256)] = 4
