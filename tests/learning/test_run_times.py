@@ -8,6 +8,7 @@ from musterd.learning.model import Pace, Result, Running
 from musterd.learning.run_times import (
     allow_for_unfinished,
     believed,
+    correction,
     follow,
     is_credible,
     measure_ratios,
@@ -80,6 +81,22 @@ def test_an_app_keeps_to_one_batchs_pace_while_that_is_open():
     app, other = Pace({"": 1.0}, 1e-9, batch_id=1), Pace({"": 100.0, "cuda": 500.0}, 1e-7, batch_id=2)
     assert follow(app, other, {1, 2}) == Pace({"": 1.0, "cuda": 5.0}, 1e-9, 1)
     assert follow(app, other, {2}) == other
+
+
+@pytest.mark.parametrize(
+    ("ratio", "change", "scale"),
+    [
+        (100, 100, 0.01),
+        (100, 20, 0.05),
+        (100, 1e4, 0.01),
+        (100, 3, 1),
+        (100, 0.01, 1),
+        (3, 100, 1),
+        (0.01, 0.01, 100),
+    ],
+)
+def test_only_a_big_change_towards_the_truth_counts_as_a_correction(ratio, change, scale):
+    assert correction(1e12 * change, Pace({"": ratio}, fpops=1e12)) == pytest.approx(scale)
 
 
 def test_batches_of_one_job_teach_their_app():

@@ -1,15 +1,17 @@
 """Copies of the tasks that hold a batch up."""
 
 import pytest
+from msgspec.structs import replace
 
 from musterd.boinc.request import TimeStats
 from musterd.clock import DAY, HOUR
 from musterd.model.tasks import Ending, Stage, Verdict
-from tests.planning.rounds import AN_HOUR, finish, join, run
+from tests.planning.rounds import AN_HOUR, PLENTY, finish, join, run
 from tests.support.replies import jobs
 
 
 async def test_a_silent_hosts_tasks_are_copied_and_the_loser_is_aborted_or_credited(crowd):
+    await crowd.backend.restart(max_polls_per_second=0)
     silent = await crowd.join(vouched=True)
     others = [await crowd.join(like=silent) for _ in range(3)]
     ids = await crowd.submit(5, fpops=AN_HOUR)
@@ -67,6 +69,7 @@ async def test_no_copy_exceeds_a_jobs_limit_and_none_is_made_without_learning(cr
 
 async def test_the_task_of_a_host_that_seems_to_be_off_is_copied_long_before_it_counts_as_lost(crowd):
     """It would take four hours on average. But either it is done in one, or it is off for 18."""
+    await crowd.backend.restart(max_polls_per_second=0)
     laptop = await crowd.join(vouched=True, time_stats=TimeStats(on_frac=0.25, active_frac=1.0))
     others = await join(crowd, 3)
     [job, *_] = await crowd.submit(4, fpops=AN_HOUR, quorum=1)
@@ -89,3 +92,20 @@ async def test_a_copy_that_no_quick_host_comes_for_goes_to_a_slower_one(crowd):
     for _ in range(5):
         await crowd.wait(HOUR)
     assert jobs(await slow.call(1))
+
+
+async def test_in_a_small_fleet_the_end_of_a_long_queue_moves_to_an_idle_host(crowd):
+    greedy = await crowd.join(vouched=True)
+    await crowd.submit(40, fpops=AN_HOUR / 60, quorum=1)
+    await crowd.wait()
+    held = jobs(await greedy.call(4, **PLENTY))
+    assert len(held) == 40
+    idle = await crowd.join(like=greedy)
+    await crowd.wait(70)
+    times = {"final_elapsed_time": 60, "final_cpu_time": 60}
+    await greedy.call(0, [replace(await crowd.upload(name), **times) for name in list(greedy.held)[:4]])
+    for _ in range(2):
+        await crowd.wait(10)
+    moved = jobs(await idle.call(4))
+    assert len(moved) == 4
+    assert set(moved) <= set(held[-16:])

@@ -82,3 +82,17 @@ async def test_a_batch_that_cannot_be_planned_does_not_stop_the_others(crowd, mo
     plans = await load_plans(crowd.connection, [1, 2])
     assert plans[1].spare == math.inf > plans[2].spare
     assert caplog.text.count("batch 1 could not be planned") == 1
+
+
+@pytest.mark.parametrize("factor", [0.01, 100])
+@pytest.mark.parametrize("has_plan", [False, True])
+async def test_an_estimate_that_was_put_right_is_not_corrected_again(crowd, factor, has_plan):
+    hosts = await join(crowd, 3)
+    await crowd.submit(6, fpops=AN_HOUR * factor, quorum=1, deadline=30 * DAY)
+    for _ in range(2):
+        await run(crowd, hosts, HOUR)
+    await crowd.submit(6, fpops=AN_HOUR, quorum=1)
+    await (crowd.wait(10) if has_plan else crowd.site.feed())
+    assert estimates(await hosts[0].call(1)) == [pytest.approx(HOUR, rel=0.01)]
+    await crowd.wait(10)
+    assert [batch.ends_by for batch in await list_batches(crowd.connection)] == [None, None]

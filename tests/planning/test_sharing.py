@@ -19,9 +19,9 @@ async def test_a_small_batch_is_shared_out_and_a_slow_host_gets_the_next(crowd):
     await crowd.wait(10)
     assert 4 <= len((await quick[0].call(4, **PLENTY)).results) <= 8
     assert "other computers will return sooner" in said(await slow.call(1))
-    await crowd.submit(1, fpops=AN_HOUR / 100, quorum=1)
+    await crowd.submit(1, fpops=AN_HOUR / 3600, quorum=1)
     await crowd.wait(10)
-    assert estimates(await slow.call(2)) == [pytest.approx(HOUR / 10, rel=0.01)]
+    assert estimates(await slow.call(2)) == [pytest.approx(10, rel=0.01)]
 
     await crowd.wait(DAY)
     await crowd.wait(HOUR)
@@ -185,7 +185,7 @@ async def test_a_batch_that_came_with_another_keeps_its_turn_from_its_first_plan
     assert await crowd.connection.fetchval("SELECT max(job_id) FROM running_task") < later[0]
 
 
-@pytest.mark.parametrize(("count", "fewest", "most"), [(1, 40, 40), (3, 8, 16)])
+@pytest.mark.parametrize(("count", "fewest", "most"), [(1, 40, 40), (3, 5, 12)])
 async def test_among_few_hosts_none_queues_a_whole_batch_unless_it_is_alone(crowd, count, fewest, most):
     hosts = await join(crowd, count)
     for _ in range(3 // count):
@@ -201,3 +201,14 @@ async def test_among_few_hosts_an_idle_one_gets_a_job_however_slow_it_is(crowd):
     await crowd.submit(5, fpops=AN_HOUR, quorum=1)
     await run(crowd, quick, HOUR)
     assert jobs(await slow.call(1))
+
+
+@pytest.mark.parametrize(("polls", "fewest", "most"), [(50, 8, 20), (0, 40, 40)])
+async def test_short_jobs_are_shared_out_too_where_hosts_poll(crowd, polls, fewest, most):
+    await crowd.backend.restart(max_polls_per_second=polls)
+    hosts = await join(crowd, 3)
+    await crowd.submit(3, fpops=AN_HOUR / 100, quorum=1)
+    await run(crowd, hosts, HOUR / 100)
+    await crowd.submit(100, fpops=AN_HOUR / 100, quorum=1)
+    await crowd.wait(10)
+    assert fewest <= len((await hosts[0].call(4, **PLENTY)).results) <= most

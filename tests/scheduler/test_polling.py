@@ -3,7 +3,8 @@
 import pytest
 
 from musterd.clock import DAY, HOUR
-from musterd.scheduler.polling import REFRESH_SECONDS, poll_interval
+from musterd.dispatch.polls import poll_interval
+from musterd.scheduler.polling import REFRESH_SECONDS
 from tests.support.catalog import add_app, add_jobs
 
 

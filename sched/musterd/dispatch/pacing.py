@@ -5,28 +5,37 @@ from math import inf
 
 from msgspec import Struct
 
+from musterd.boinc.workunits import DispatchJob
 from musterd.learning.model import Pace, Plan
 from musterd.learning.planning import LEAST_SPARE, USUAL_FACTOR
-from musterd.learning.run_times import scale_of
+from musterd.learning.run_times import correction, misjudgment, scale_of
 from musterd_ext.checks import BatchTable
 
 _ALIKE = 1.5  # a batch within this factor of its app's pace gets no estimates of its own
 _NO_BATCH = 2**63 - 1
 
 
-class AppPacing(Struct, frozen=True, gc=False):
-    ratios: dict[str, float]
-    """As in `Pace`."""
+class AppPacing(Struct, frozen=True):
+    pace: Pace
     scales: dict[int, float]
-    """By batch, for those whose jobs take longer or shorter than `ratios` say."""
+    """By batch: how many times longer its jobs take than `pace` says."""
+    is_even: bool
+    """No job has another scale than 1."""
     batches: BatchTable
     many_hosts: bool
     off_penalty: float
     """The least of its batches' plans."""
 
+    def scale(self, job: DispatchJob) -> float:
+        return self.scales.get(job.batch_id) or correction(job.fpops, self.pace)
+
 
 def pacing_of(
-    paces: Mapping[int, Pace], plans: Mapping[int, Sequence[Plan]], many_hosts: bool, newest: int = _NO_BATCH
+    paces: Mapping[int, Pace],
+    plans: Mapping[int, Sequence[Plan]],
+    many_hosts: bool,
+    newest: int = _NO_BATCH,
+    absence: float = inf,
 ) -> dict[int, AppPacing]:
     """All by app id. Batches past `newest` are too new to have a plan, and are shared out like small ones."""
     pacing = {}
@@ -34,11 +43,18 @@ def pacing_of(
         app, scales, terms = paces.get(app_id, Pace()), {}, []
         for plan in plans.get(app_id, ()):
             batch_id, scale = plan.pace.batch_id, scale_of(plan.pace, app)
-            if not 1 / _ALIKE < scale < _ALIKE:
-                scales[batch_id] = scale
+            scales[batch_id] = 1.0 if 1 / _ALIKE < scale < _ALIKE else scale
             allowance = plan.factor, plan.spare, plan.careful
-            terms.append((batch_id, scales.get(batch_id, 1.0), plan.pace.typical, *allowance))
+            terms.append((batch_id, scales[batch_id], plan.pace.typical, *allowance))
         penalty = min((plan.off_penalty for plan in plans.get(app_id, ())), default=0.0)
-        newer = newest, 1.0, app.typical, USUAL_FACTOR, LEAST_SPARE if app.typical else inf, False
-        pacing[app_id] = AppPacing(app.ratios, scales, BatchTable(terms, newer), many_hosts, penalty)
+        is_even = misjudgment(app) == 1 and set(scales.values()) <= {1.0}
+        newer = (
+            newest,
+            1.0,
+            app.typical,
+            USUAL_FACTOR,
+            min(LEAST_SPARE, absence) if app.typical else inf,
+            False,
+        )
+        pacing[app_id] = AppPacing(app, scales, is_even, BatchTable(terms, newer), many_hosts, penalty)
     return pacing

@@ -34,7 +34,7 @@ _NONE, _NOT_REQUESTED = Cause.NONE, Cause.NOT_REQUESTED
 
 
 def _duration(choice: Choice, job: DispatchJob) -> float:
-    scale = choice.scales.get(job.batch_id, 1.0) if choice.scales else 1.0
+    scale = choice.uneven.scale(job) if choice.uneven else 1.0
     return job.fpops * scale * choice.candidate.seconds_per_fpop
 
 
@@ -288,7 +288,7 @@ class Selection:
     def _add(self, choice: Choice, job: DispatchJob, bound: float) -> Task:
         candidate, usage, demand, requester = choice.candidate, choice.usage, choice.demand, self.requester
         is_plain = choice.flops == usage.flops and not usage.memory and not job.walltime
-        if choice.scales and (scale := choice.scales.get(job.batch_id)):
+        if choice.uneven and (scale := choice.uneven.scale(job)) != 1.0:
             job = replace(job, fpops=job.fpops * scale, fpops_bound=job.fpops_bound * max(scale, 1.0))
             is_plain = False
         if not is_plain or job.fpops_bound < MIN_CLIENT_LIMIT * usage.flops:

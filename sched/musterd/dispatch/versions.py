@@ -59,8 +59,8 @@ class Choice(Struct, gc=False):
     """0: none."""
     launched: bool = False
     """Its version has the current kind of launcher."""
-    scales: dict[int, float] | None = None
-    """As in `AppPacing`."""
+    uneven: AppPacing | None = None
+    """Its app's, if some jobs take longer or shorter than `flops` says."""
 
 
 class Rejection(Struct, gc=False):
@@ -229,7 +229,7 @@ class VersionChooser(Struct, gc=False):
         if (
             pacing
             and isinstance(source, Version)
-            and (ratio := pacing.ratios.get(source.definition.plan_class))
+            and (ratio := pacing.pace.ratios.get(source.definition.plan_class))
         ):
             if self.now - record.succeeded_at <= MEMORY:
                 ratio *= record.slowness
@@ -283,7 +283,7 @@ class VersionChooser(Struct, gc=False):
             flops,
             limit,
             launch is not None,
-            pacing.scales if pacing else None,
+            pacing if pacing and not pacing.is_even else None,
         )
 
     def _keep_pace(self, candidate: Candidate, pacing: AppPacing, record: TrackRecord, share: float) -> None:

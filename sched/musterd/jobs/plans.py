@@ -37,12 +37,16 @@ async def load_paces(connection: Connection, app_ids: Collection[int]) -> dict[i
     return {app_id: decode_pace(pace) for app_id, pace in await connection.fetch(query, list(app_ids))}
 
 
-async def load_pacing(connection: Connection, now: float, many_hosts: bool) -> dict[int, AppPacing]:
+async def load_pacing(
+    connection: Connection, now: float, many_hosts: bool, absence: float
+) -> dict[int, AppPacing]:
     [(paces, plans, newest)] = await connection.fetch(_PACING, now - _NEW_BATCH_SECONDS)
     by_app = defaultdict(list)
     for app_id, plan in plans:
         by_app[app_id].append(decode_plan(plan))
-    return pacing_of({app_id: decode_pace(pace) for app_id, pace in paces}, by_app, many_hosts, newest)
+    return pacing_of(
+        {app_id: decode_pace(pace) for app_id, pace in paces}, by_app, many_hosts, newest, absence
+    )
 
 
 async def count_active_hosts(connection: Connection, now: float, most: int) -> int:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from musterd.clock import DAY
 from musterd.learning.hosts import REPORT_LAG, stretch
-from musterd.learning.model import USUAL_PROCESSORS, BatchView, Pace, Plan, Running
+from musterd.learning.model import MANY_HOSTS, USUAL_PROCESSORS, BatchView, Pace, Plan, Running
 from musterd.learning.run_times import ENOUGH_RESULTS, ratios_for, run_time
 
 LAST_SHARE = 0.025
@@ -18,6 +18,7 @@ _LEAST_LAST = 6  # while no other jobs wait
 _RUNS_IF_SLOW, _RUNS_IF_LATE = 2.0, 0.2  # how far off a report must be, or how late, to be worth a copy
 _LEAST_AT_ONCE, _SHARE_AT_ONCE = 20, 0.1
 _RUN_MARGIN = 1.2
+_LEAST_LAG = 75.0  # a host that has enough work polls about once a minute
 _PATIENCE_PER_COPY, _PATIENCE_IF_HELD = 1.2, 1.6
 
 
@@ -28,6 +29,9 @@ class Outlook(Struct, gc=False):
     expected_at: float
     lost_at: float
     """Past this, it most likely never will be."""
+    starts_at: float
+    lag: float
+    """How long its host may keep it once it has ended."""
 
     def is_awaited(self, now: float, patience: float = 1.0) -> bool:
         return now - self.task.sent_at < patience * (self.lost_at - self.task.sent_at)
@@ -35,7 +39,7 @@ class Outlook(Struct, gc=False):
     def is_slow(self, now: float, longest_run: float) -> bool:
         """Whether another host would return it much sooner. A task that is late is likely to be so again."""
         worth = longest_run * (_RUNS_IF_LATE if self.expected_at < now else _RUNS_IF_SLOW)
-        return abs(self.expected_at - now) > worth + REPORT_LAG
+        return abs(self.expected_at - now) > worth + self.lag
 
 
 def outlooks(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, list[Outlook]]:
@@ -43,7 +47,8 @@ def outlooks(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, l
     ratios, by_job = ratios_for(plan.pace, app), defaultdict(list)
     turnarounds = sorted(result.turnaround for result in batch.results)
     is_known = len(turnarounds) >= ENOUGH_RESULTS
-    lag = min(REPORT_LAG, 2 * turnarounds[len(turnarounds) * 9 // 10]) if is_known else REPORT_LAG
+    poll_lag = min(REPORT_LAG, max(batch.absence, _LEAST_LAG))  # a poll reports too; a silent host is gone
+    usual_lag = min(REPORT_LAG, 2 * turnarounds[len(turnarounds) * 9 // 10]) if is_known else REPORT_LAG
     held = Counter(task.host_id for task in batch.running)
     for task in batch.running:
         run, wait = run_time(task, ratios), task.wait
@@ -51,13 +56,14 @@ def outlooks(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, l
             wait = min(wait * run / task.estimate, wait + run * held[task.host_id] / USUAL_PROCESSORS)
         factor, allowed = stretch(task.record, task.availability, now), task.deadline - task.sent_at
         wait, run = wait * factor, run * factor
+        lag = min(usual_lag, poll_lag) if now - task.called_at > 2 * poll_lag else usual_lag
         away = min((1 - task.availability) * DAY + lag, allowed / 4)
         patience = 1.5 * (wait + run / task.availability * plan.spread) + away
         if not is_known:  # the estimate may be far too low
             patience = max(patience, allowed / 4)
         starts_at = task.sent_at + wait
         expected_at = starts_at + run + _time_off(run, task.availability, now - starts_at - lag)
-        by_job[task.job_id].append(Outlook(task, expected_at, task.sent_at + patience))
+        by_job[task.job_id].append(Outlook(task, expected_at, task.sent_at + patience, starts_at, poll_lag))
     return by_job
 
 
@@ -91,11 +97,17 @@ def _slow_copies_allowed(batch: BatchView, plan: Plan) -> int:
     return last if batch.open_jobs <= last else max(0, last - plan.copies)
 
 
+def _evens_out_queues(batch: BatchView, plan: Plan) -> bool:
+    """In a small fleet, one long queue is much of the batch. Its tasks cost nothing if they never start."""
+    return 1 < batch.active_hosts < MANY_HOSTS and bool(plan.pace.ratios) and not batch.others_wait
+
+
 def suspects(batch: BatchView, plan: Plan, app: Pace, now: float) -> dict[int, list[Outlook]]:
     """The jobs for `choose_copies` to choose from."""
     if not is_in_tail(batch, plan):
         return {}
-    slow_too, run = _slow_copies_allowed(batch, plan) > 0, longest_run(batch, plan)
+    slow_too = _slow_copies_allowed(batch, plan) > 0 or _evens_out_queues(batch, plan)
+    run = longest_run(batch, plan)
     return {
         job_id: tasks
         for job_id, tasks in outlooks(batch, plan, app, now).items()
@@ -131,6 +143,9 @@ def choose_copies(
     lost.sort(key=lambda each: each.lost_at)
     del lost[max(_LEAST_AT_ONCE, int(_SHARE_AT_ONCE * batch.size)) :]
     if len(slow) > _slow_copies_allowed(batch, plan):
-        slow = []  # the batch would still wait for the others
+        # The batch would still wait for the others, unless they are only queued.
+        queued = [each for each in slow if each.starts_at > now + run and _evens_out_queues(batch, plan)]
+        room = max(USUAL_PROCESSORS * batch.active_hosts - batch.copies, 0)
+        slow = sorted(queued, key=lambda each: -each.starts_at)[:room]
     plan.copies, plan.lost = plan.copies + len(slow), plan.lost + len(lost)
     return [each.task for each in lost + slow]

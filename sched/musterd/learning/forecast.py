@@ -10,14 +10,14 @@ from math import log
 from musterd.learning.copies import longest_run, outlooks
 from musterd.learning.model import BatchView, Pace, Plan
 from musterd.learning.planning import LEAST_PERIOD
-from musterd.learning.run_times import ENOUGH_RESULTS, is_credible
+from musterd.learning.run_times import ENOUGH_RESULTS, is_credible, is_far_from, misjudgment
 
 _NARROW_SPREAD = 1.5
 
 
 def forecast(batch: BatchView, plan: Plan, app: Pace, now: float) -> tuple[float, float] | None:
     """None while nothing shows how long its jobs take, or while some of them are not moving."""
-    if not _is_measured(batch, app) or batch.paused:
+    if not _is_measured(batch, plan, app) or batch.paused:
         return None
     if batch.waiting and plan.taken < 1 and not batch.running:
         return None
@@ -44,8 +44,10 @@ def forecast(batch: BatchView, plan: Plan, app: Pace, now: float) -> tuple[float
     )
 
 
-def _is_measured(batch: BatchView, app: Pace) -> bool:
-    """Hosts that give no credible run times, such as the load tester's, leave only the declared ones."""
-    return bool(app.ratios) or (
-        len(batch.results) >= ENOUGH_RESULTS and not any(map(is_credible, batch.results))
-    )
+def _is_measured(batch: BatchView, plan: Plan, app: Pace) -> bool:
+    if plan.pace.ratios:
+        return True
+    if app.ratios:  # after a wrong estimate, another one may mean anything
+        return misjudgment(app) == 1 or not is_far_from(batch.fpops, app.fpops or batch.fpops)
+    # Hosts that give no credible run times, such as the load tester's, leave only the declared ones.
+    return len(batch.results) >= ENOUGH_RESULTS and not any(map(is_credible, batch.results))

@@ -82,6 +82,8 @@ class BatchView(Struct, kw_only=True):
     """Jobs of other batches wait for hosts, and those of earlier ones."""
     active_hosts: int
     """Up to `MOST_HOSTS`."""
+    absence: float = inf
+    """Where hosts poll: how long one that wants work may stay away."""
 
     @property
     def ended(self) -> int:
@@ -103,6 +105,8 @@ class Pace(Struct, frozen=True):
     """Whose results these are."""
     loss: float = 0.0
     """The share of its tasks that had to be copied because they seemed lost."""
+    fpops: float = 0.0
+    """What its jobs declare."""
 
 
 class Plan(Struct, kw_only=True):

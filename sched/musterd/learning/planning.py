@@ -10,6 +10,7 @@ from musterd.learning.run_times import (
     ENOUGH_RESULTS,
     allow_for_unfinished,
     believed,
+    correction,
     measure_ratios,
     measure_spread,
     ratios_for,
@@ -17,7 +18,7 @@ from musterd.learning.run_times import (
 )
 
 LEAST_SPARE = HOUR / 2
-"""A host that is refused stays away for ten minutes or more, so a shorter queue would leave it idle."""
+"""Unless hosts poll, one that is refused stays away for ten minutes. A shorter queue would leave it idle."""
 LEAST_PERIOD, LONGEST_PERIOD = 3.0, HOUR
 USUAL_FACTOR = 2.5
 
@@ -36,19 +37,19 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
     # A batch's last results are those of its longest jobs, and come too late to matter.
     if not own or 2 * batch.ended < batch.size or not batch.is_nearly_sent:
         own = own | allow_for_unfinished(measure_ratios(results), results, batch.running, batch.ended, now)
-    ratios = ratios_for(Pace(own), app)
+    ratios = ratios_for(Pace(own, fpops=batch.fpops), app)
     paces = _host_paces(batch.running, results, ratios)
     is_guess = not (own or app.typical) and len(paces) < _FEW_HOSTS
     if not own:
-        paces += [app.typical or 1 / _USUAL_FLOPS] * (_FEW_HOSTS - len(paces))
+        paces += [app.typical * correction(batch.fpops, app) or 1 / _USUAL_FLOPS] * (_FEW_HOSTS - len(paces))
     pace = median(paces or [earlier.pace.typical if earlier else 1 / _USUAL_FLOPS])
 
     typical, lost = pace * batch.fpops, earlier.lost if earlier else 0
-    period = min((now - batch.created_at) / 10, max(typical, LEAST_SPARE) / 4, batch.deadline / 50)
+    period = min((now - batch.created_at) / 10, max(typical, _least_spare(batch)) / 4, batch.deadline / 50)
     plan = Plan(
         made_at=now,
         due_at=now + min(max(period, LEAST_PERIOD), LONGEST_PERIOD),
-        pace=Pace(own, pace, batch.id, lost / (batch.ended + lost + _PRIOR_TASKS)),
+        pace=Pace(own, pace, batch.id, lost / (batch.ended + lost + _PRIOR_TASKS), batch.fpops),
         spread=measure_spread(results, ratios),
         copies=earlier.copies if earlier else 0,
         lost=lost,
@@ -59,11 +60,15 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
     )
     if earlier:
         plan.moved_at = _moved_at(plan, earlier, batch.running, ratios)
-        _follow_uptake(plan, earlier, batch, window=2 * typical + LEAST_SPARE)
+        _follow_uptake(plan, earlier, batch, window=2 * typical + _least_spare(batch))
     _set_terms(plan, batch, typical)
     if is_guess:  # the whole fleet may be slow
         plan.factor, plan.off_penalty = _LOOSE_FACTOR, 0.0
     return plan
+
+
+def _least_spare(batch: BatchView) -> float:
+    return min(LEAST_SPARE, batch.absence)
 
 
 def _host_paces(running: list[Running], results: list[Result], ratios: dict[str, float]) -> list[float]:
@@ -94,7 +99,7 @@ def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
         # A host that is refused takes jobs that should have come after these. The first burst of requests
         # overstates the fleet, so the batch is not counted as short unless the fleet could run it so soon.
         drain = max(drain, batch.waiting * typical / (USUAL_PROCESSORS * max(batch.active_hosts, 1)))
-    spare = LEAST_SPARE + drain
+    spare = _least_spare(batch) + drain
     is_unsure = len(batch.results) < _RESULTS_TO_RELY_ON and batch.ended <= len(batch.running)
     if is_unsure and not batch.others_wait:
         spare = min(spare, 2 * typical)  # the estimate may be far too low, so hosts queue only a few
@@ -107,7 +112,9 @@ def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
     # Hosts that fail or hoard call most often, so they would get most retries.
     has_succeeded = sum(not result.stopped_at for result in batch.results) >= ENOUGH_RESULTS
     retries_waited = plan.made_at - plan.retried_at
-    plan.careful = has_succeeded and retries_waited < min(max(typical, LEAST_SPARE), batch.deadline / 2)
+    plan.careful = has_succeeded and retries_waited < min(
+        max(typical, _least_spare(batch)), batch.deadline / 2
+    )
 
     # From 1 if hosts can take the whole batch in one round, to 0 if they need two.
     smallness = min(max(2 - (plan.span + drain) / typical, 0.0), 1.0)

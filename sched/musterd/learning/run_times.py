@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
+from math import log
 from statistics import fmean, median, median_high
 
 from msgspec import Struct
@@ -17,6 +18,7 @@ _MOST_RATIO = 1e4
 _MOST_SPREAD, _ENOUGH_TO_TRIM = 20.0, 6
 _OUTLIER = 30.0  # times the median source's mean
 _MOST_FROM_A_STRANGER = 15
+_FAR = 8.0
 _WEIGHT_PER_RESULT = 0.3
 
 
@@ -115,7 +117,25 @@ def measure_spread(results: Sequence[Result], ratios: dict[str, float]) -> float
 def scale_of(batch: Pace, app: Pace) -> float:
     """How many times longer a batch's jobs take than the app's usual ones of the same fpops."""
     shared = [ratio / app.ratios[name] for name, ratio in batch.ratios.items() if name in app.ratios]
-    return median(shared) if shared else 1.0
+    return median(shared) if shared else correction(batch.fpops, app)
+
+
+def misjudgment(app: Pace) -> float:
+    """How many times longer the app's jobs run than they declare, if that is far from 1. Otherwise 1."""
+    ratio = min(app.ratios.values(), key=lambda each: abs(log(each)), default=1.0)
+    return ratio if is_far_from(ratio, 1.0) else 1.0
+
+
+def is_far_from(one: float, other: float) -> bool:
+    return not other / _FAR < one < other * _FAR
+
+
+def correction(fpops: float, app: Pace) -> float:
+    """The scale for jobs with no results. After a wrong estimate, a big change is taken to put it right."""
+    if not (fpops and app.fpops and is_far_from(fpops, app.fpops)):
+        return 1.0
+    least, most = sorted((1.0, 1 / misjudgment(app)))
+    return min(max(app.fpops / fpops, least), most)
 
 
 def ratios_for(batch: Pace, app: Pace) -> dict[str, float]:
@@ -166,7 +186,11 @@ def nudge(app: Pace, results: Sequence[Result]) -> Pace:
     finished = [result for result in results if is_credible(result) and not result.stopped_at]
     if not (ratios := measure_ratios(finished, 1)):
         return app
-    step = scale_of(Pace(ratios), app) ** min(_WEIGHT_PER_RESULT * len(finished), 1.0)
+    fpops = median(result.fpops for result in finished)
+    guess = correction(fpops, app)
+    step = guess * (scale_of(Pace(ratios, fpops=fpops), app) / guess) ** min(
+        _WEIGHT_PER_RESULT * len(finished), 1.0
+    )
     moved = {name: ratio * step for name, ratio in app.ratios.items()}
     typical = app.typical * step or median(each.elapsed / each.availability / each.fpops for each in finished)
-    return replace(app, ratios=ratios | moved, typical=typical)
+    return replace(app, ratios=ratios | moved, typical=typical, fpops=fpops)

@@ -1,5 +1,6 @@
 """Offers copies of the tasks that hold up a batch."""
 
+import logging
 from random import Random
 
 from musterd.db.connections import Connection
@@ -13,6 +14,8 @@ from musterd.results.credit import load_records, load_vouched
 from musterd.results.repository import JobRepository
 
 _MOST_JOBS = 500
+
+log = logging.getLogger(__name__)
 
 # The job was read without a lock, so it is left alone if it has changed.
 _OFFER = f"""
@@ -42,3 +45,5 @@ async def offer_copies(
         bar = -task.host_id if one_result_settles(job, task.user_id in hosts.vouched) else task.user_id
         offers.append((job.id, job.sent + job.first_replica, task.user_id, bar))
     await execute_each(connection, _OFFER, offers)
+    if offers:
+        log.info("batch %d: offering copies of %d tasks that are slow or seem lost", batch.id, len(offers))

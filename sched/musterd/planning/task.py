@@ -9,6 +9,7 @@ import msgspec
 from musterd.background import BackgroundTask
 from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
+from musterd.dispatch.polls import longest_absence
 from musterd.jobs.plans import count_active_hosts, load_paces, load_plans
 from musterd.learning.forecast import forecast
 from musterd.learning.model import MOST_HOSTS, Pace, Plan
@@ -84,6 +85,8 @@ class PlanningTask(BackgroundTask):
         ) is None:
             return
         batch.others_wait |= others_are_new
+        if hosts < MOST_HOSTS:
+            batch.absence = longest_absence(self.settings.dispatch, hosts)
         before = await _load_pace(connection, app_id)
         plan = plan_batch(batch, earlier, before, now)
         if (app := follow(before, plan.pace, open_batches)) != before:

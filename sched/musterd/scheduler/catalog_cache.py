@@ -1,6 +1,7 @@
 """Keeps a Catalog in step with the database and with plan_class_spec.xml."""
 
 import logging
+from math import inf
 from pathlib import Path
 
 from musterd.apps.catalog import load_apps, load_versions
@@ -8,6 +9,7 @@ from musterd.db.connections import Connection
 from musterd.dispatch.catalog import Catalog, HostStats, summarise_hosts
 from musterd.dispatch.plan_classes import PlanClasses
 from musterd.dispatch.plan_classes.reading import MAX_FILE_BYTES
+from musterd.dispatch.polls import longest_absence
 from musterd.errors import MusterdError
 from musterd.files.faults import list_faults
 from musterd.jobs.plans import count_active_hosts, load_pacing
@@ -85,6 +87,7 @@ class CatalogCache:
         self._policy = PolicyWatch(project)
         self._queues: list[Queue] = []
         self._learns, self._many_hosts = project.settings.dispatch.learn, False
+        self._absence_if_few = longest_absence(project.settings.dispatch, MANY_HOSTS)
         self._host_stats_at = self._pacing_at = self._file_at = float("-inf")
 
     async def refresh(self, connection: Connection, now: float, revision: int | None = None) -> Catalog:
@@ -115,7 +118,8 @@ class CatalogCache:
             if self._learns:
                 self._many_hosts = await count_active_hosts(connection, now, MANY_HOSTS) == MANY_HOSTS
         if self._learns and abs(now - self._pacing_at) >= PACING_SECONDS:
-            self.catalog.pacing = await load_pacing(connection, now, self._many_hosts)
+            absence = inf if self._many_hosts else self._absence_if_few
+            self.catalog.pacing = await load_pacing(connection, now, self._many_hosts, absence)
             self._pacing_at = now
         return self.catalog
 

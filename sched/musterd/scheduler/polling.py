@@ -4,12 +4,11 @@ import random
 
 from musterd.clock import DAY
 from musterd.db.connections import Connection
+from musterd.dispatch.polls import poll_interval
 from musterd.settings.dispatch import DispatchSettings
 
-SHORTEST = 3.0  # a client looks at its timers every 5 s, and this is due at the next look
 WHILE_BUSY = 60.0  # a host with enough work asks by itself, unless a task fails
 REFRESH_SECONDS = 10.0
-MOST_STRETCH = 10.0
 
 _SPREAD = 0.25  # so that hosts which came back together after an outage do not stay together
 _SAMPLED_PAGES = 128
@@ -24,12 +23,6 @@ WITH sample AS MATERIALIZED (
 )
 SELECT coalesce(max(hosts), 0) FROM ranked WHERE $3 OR age <= 600 + 3 * hosts / $2::float8
 """
-
-
-def poll_interval(hosts: float, polls_per_second: float, load: float) -> float:
-    """`load` is the share of the time that a worker is busy. Past a half, polls give way."""
-    stretch = 1 / min(1, max(1 / MOST_STRETCH, 2 * (1 - load)))
-    return max(SHORTEST, hosts / polls_per_second) * stretch
 
 
 class Polling:
