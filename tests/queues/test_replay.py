@@ -55,6 +55,31 @@ def test_the_command_replays_a_gzipped_trace_without_a_project(tmp_path):
     ]
 
 
+def test_policies_stand_side_by_side_and_backfill_needs_no_other_setting(tmp_path):
+    (tmp_path / "trace").write_text(TRACE)
+    cli, command = Cli(tmp_path), ("simulate", "--swf", tmp_path / "trace", "--cpus", 4)
+    compared = cli.json(*command, "--compare", "backfill=false,true")
+    assert compared == [
+        {"settings": [setting], **cli.json(*command, "--set", setting)}
+        for setting in ("backfill=false", "backfill=true")
+    ]
+    lines = [line.split() for line in cli(*command, "--compare", "backfill=false,true").stdout.splitlines()]
+    assert lines[2] == ["backfill", "false", "true"]
+    assert ["longest", "wait", "(s)", "210", "130"] in lines
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--compare backfill=false,true", "--swf needs --cpus"),
+        ("--cpus 4 --jobs 5", "--jobs is for a fleet"),
+        ("--cpus 4 --compare backfill=false,true --starts out.csv", "--starts is for one replay"),
+    ],
+)
+def test_a_refusal_names_its_cause(tmp_path, flags, message):
+    assert message in Cli(tmp_path).refused("simulate", "--swf", "trace", *flags.split())
+
+
 def test_without_strict_order_small_jobs_pass_until_a_large_one_starves(tmp_path):
     assert starts(replay(tmp_path, TRACE, 4, policy())) == {1: 0, 2: 220, 3: 20, 6: 100, 8: 400}
     helping = policy("help_starving_jobs true; max_starve 5")

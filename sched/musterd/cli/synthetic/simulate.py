@@ -14,12 +14,12 @@ from musterd.cli.common import (
     JsonOption,
     SetOption,
     print_json,
-    print_table,
     progress,
     project_folder,
     settings_or_defaults,
 )
-from musterd.cli.synthetic.swf_replay import replay_trace
+from musterd.cli.synthetic.side_by_side import print_side_by_side
+from musterd.cli.synthetic.swf_replay import compare_replays, replay_trace
 from musterd.clock import DAY
 from musterd.errors import MusterdError
 from musterd.project.queue_policy import load_policy
@@ -68,11 +68,19 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Try settings in virtual time, on a synthetic fleet or on a cluster's trace."""
-    if swf and cpus and not (work or jobs or vouched or compare):
-        replay_trace(swf, cpus, starts, overrides or [], as_json)
-        return
     if swf:
-        raise MusterdError("--swf needs --cpus, and takes no --work, --jobs, --vouched or --compare")
+        if not cpus:
+            raise MusterdError("--swf needs --cpus, the size of the node that runs the trace")
+        for flag, value in ("--work", work), ("--jobs", jobs), ("--vouched", vouched):
+            if value:
+                raise MusterdError(f"{flag} is for a fleet, and --swf replays a trace: choose one")
+        if compare and starts:
+            raise MusterdError("--starts is for one replay, and --compare makes several: use --set instead")
+        if compare:
+            compare_replays(swf, cpus, overrides or [], _columns(compare), as_json)
+        else:
+            replay_trace(swf, cpus, starts, overrides or [], as_json)
+        return
     if cpus or starts:
         raise MusterdError("--cpus and --starts are for a trace: name one with --swf")
     if work and jobs:
@@ -95,7 +103,7 @@ def command(
         print_json([{"settings": c, **asdict(s)} for c, s in zip(columns, summaries, strict=True)])
     else:
         print(f"{hosts:,} hosts for {max(summary.days for summary in summaries):g} days, seed {seed}\n")
-        _print_side_by_side(columns, summaries)
+        print_side_by_side(columns, map(_figures, summaries))
 
 
 def _columns(comparisons: list[str]) -> list[tuple[str, ...]]:
@@ -108,15 +116,6 @@ def _columns(comparisons: list[str]) -> list[tuple[str, ...]]:
     if (count := prod(map(len, choices))) > MAX_COLUMNS:
         raise MusterdError(f"--compare makes {count} simulations, and the limit is {MAX_COLUMNS}")
     return list(product(*choices))
-
-
-def _print_side_by_side(columns: list[tuple[str, ...]], summaries: list[Summary]) -> None:
-    tables = [
-        [*((setting.partition("=")[::2]) for setting in column), *_figures(summary)]
-        for column, summary in zip(columns, summaries, strict=True)
-    ]
-    rows = [[cells[0][0], *(value for _, value in cells)] for cells in zip(*tables, strict=True)]
-    print_table([str(cell) for cell in rows[0]], rows[1:])
 
 
 def _figures(summary: Summary) -> Iterator[tuple[str, object]]:
