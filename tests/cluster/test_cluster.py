@@ -370,3 +370,19 @@ async def test_backfill_keeps_a_reservation_over_a_restart_and_tells_its_time(cl
         Reason.NODES_BUSY,
     ]
     assert await cluster.places(long + short) == [None, 0]
+
+
+async def test_a_job_names_the_reservation_also_once_a_short_one_has_taken_the_room(cluster):
+    await cluster.backend.restart(backfill=True)
+    await nodes.remove_node(cluster.connection, "n1")
+    await cluster.submit(walltime=3600)
+    await cluster.run()
+    await cluster.submit(ncpus=2)
+    long = await cluster.submit(walltime=7200)
+    await cluster.run()
+    assert await cluster.comments(long) == [Reason.RESERVED]
+    short = await cluster.submit(2, walltime=600)
+    await cluster.run()
+    await cluster.run()
+    assert await cluster.places(short) == [0, None]
+    assert await cluster.comments(long + short[1:]) == [Reason.RESERVED, Reason.NODES_BUSY]

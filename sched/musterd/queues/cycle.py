@@ -226,7 +226,9 @@ class _Cycle:
         avoid = outlasted.nodes_to_avoid(job) if outlasted else 0
         chosen = pool.choose(job, avoid) if pool else ()
         if pool and not chosen:
-            return Reason.RESERVED if avoid and pool.choose(job) else self._no_node(job, pool)
+            # Backfilled jobs may have taken the room since, but their end would not let this one start.
+            held_back = avoid and (pool.needs_any_of(job, avoid) or pool.choose(job))
+            return Reason.RESERVED if held_back else self._no_node(job, pool)
         if tally.limited:
             if reason := tally.resource_refusal(job):
                 return reason

@@ -117,6 +117,11 @@ class NodePool:
             self._most_memory_idle[key] = _enough_for(job, sizes)
         return job.mem <= self._most_memory_idle[key]
 
+    def needs_any_of(self, job: QueuedJob, nodes: int) -> bool:
+        """Whether the job could run on an idle cluster, but not without some of these nodes."""
+        able = self._could_hold(job)
+        return (able & ~nodes).bit_count() < (job.nodes or 1) <= able.bit_count()
+
     def reserve(self, job: QueuedJob) -> bool:
         """Keeps later jobs off the nodes that could hold this one. False if others have reserved too many."""
         nodes = self._could_hold(job) & self._unreserved
