@@ -104,6 +104,21 @@ def test_a_bad_work_file_names_the_field(tmp_path):
         load_work(path)
 
 
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ('[[batch]]\napp = "a"\nsprad = 1', "[[batch]] 1: there is no field 'sprad'; did you mean spread?"),
+        ('[batch]\napp = "a"\njobs = 1', "write [[batch]], with double brackets"),
+        ('[[batches]]\napp = "a"\njobs = 1', "did you mean batch?"),
+    ],
+)
+def test_a_bad_work_file_says_what_to_write(tmp_path, text, remedy):
+    (tmp_path / "work.toml").write_text(text)
+    with pytest.raises(MusterdError) as error:
+        load_work(tmp_path / "work.toml")
+    assert remedy in str(error.value)
+
+
 def test_too_many_jobs_are_refused():
     with pytest.raises(MusterdError, match="the limit is 5,000,000"):
         run([Group()], [Stream(app="a", jobs=10**6, every_hours=1)])

@@ -1,7 +1,6 @@
 """Reads musterd.toml and `--set KEY=VALUE`. A name goes to the group of `Settings` that has such a field."""
 
 import datetime
-import difflib
 import re
 import tomllib
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ import msgspec
 
 from musterd.errors import MusterdError
 from musterd.settings import Settings
-from musterd.settings.toml_files import read_toml
+from musterd.settings.toml_files import read_toml, suggestion
 
 ALIASES = {"cuda_multiplier": "gpu_multiplier"}
 """Older names that BOINC and PBS still accept."""
@@ -115,8 +114,7 @@ def _resolve(key: str, place: str) -> str:
     name = plain_name(key)
     if name in SETTINGS:
         return name
-    nearest = difflib.get_close_matches(name, SETTINGS, n=1)
-    remedy = f"did you mean {nearest[0]}?" if nearest else "docs/reference/settings.md lists them all"
+    remedy = suggestion(name, SETTINGS, "docs/reference/settings.md lists them all")
     raise MusterdError(f"{place}: there is no setting {key!r}; {remedy}")
 
 

@@ -1,6 +1,8 @@
 """Reads the TOML files that people write."""
 
+import difflib
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,3 +23,9 @@ def read_toml(path: Path) -> tuple[dict[str, Any], str]:
         ) from None
     except RecursionError:
         raise MusterdError(f"{path} nests its values too deeply") from None
+
+
+def suggestion(key: str, known: Iterable[str], otherwise: str) -> str:
+    """What to tell someone who wrote an unknown key."""
+    nearest = difflib.get_close_matches(key, known, n=1)
+    return f"did you mean {nearest[0]}?" if nearest else otherwise
