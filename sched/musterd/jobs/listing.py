@@ -57,15 +57,15 @@ WITH wanted AS (
 )
 SELECT DISTINCT ON (job_id, replica) * FROM (
     SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, verdict, remark, exit_status,
-           elapsed, cpu_time, credit, right(stderr, $2) AS stderr, name, version_id
+           elapsed, cpu_time, credit, right(stderr, $2) AS stderr, name, version_id, false AS aborting
     FROM task JOIN wanted USING (job_id) WHERE job_id = ANY ($1) AND replica >= oldest
     UNION ALL
     SELECT job_id, replica, host_id, user_id, sent_at, ended_at, outcome, NULL, NULL, exit_status,
-           elapsed, cpu_time, 0, right(stderr, $2), name, version_id
+           elapsed, cpu_time, 0, right(stderr, $2), name, version_id, false
     FROM ended_task JOIN wanted USING (job_id) WHERE replica >= oldest
     UNION ALL
     SELECT job_id, replica, host_id, user_id, sent_at, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, '',
-           name, version_id
+           name, version_id, abort > 0
     FROM running_task JOIN wanted USING (job_id) WHERE job_id = ANY ($1) AND replica >= oldest
 ) news ORDER BY job_id, replica, ended_at DESC NULLS LAST
 """
@@ -167,6 +167,7 @@ async def _history(connection: Connection, job_id: int, job_name: str) -> list[T
             outcome=Outcome(task["outcome"]).name.lower() if task["outcome"] else "running",
             verdict=Verdict(task["verdict"]).name.lower() if task["verdict"] else "",
             remark=task["remark"] or "",
+            aborting=task["aborting"],
             **{field: task[field] for field in copied},
         )
         for task in tasks

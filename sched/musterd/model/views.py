@@ -90,6 +90,11 @@ class TaskDetail(Struct, frozen=True, kw_only=True):
     platform: str
     plan_class: str
     outputs: Annotated[list[Output], Meta(description="Those that the project has checked and keeps.")] = []
+    aborting: Annotated[bool, Meta(description="It is running, but its host is asked to abort it.")] = False
+
+    @property
+    def shown_outcome(self) -> str:
+        return "aborting" if self.aborting else self.outcome
 
 
 class Difference(Struct, frozen=True):

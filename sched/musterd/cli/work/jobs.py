@@ -63,7 +63,7 @@ def _print_task(task: TaskDetail) -> None:
     print(f"\ntask {task.name}, sent {sent} to host {task.host} of user {task.user}")
     if version := " ".join(filter(None, (task.version, task.platform, task.plan_class))):
         print(f"  replica {task.replica}, version {version}")
-    facts = [task.outcome.replace("_", " "), task.verdict, printable(task.remark)]
+    facts = [task.shown_outcome.replace("_", " "), task.verdict, printable(task.remark)]
     if task.outcome in ("success", "error"):
         facts += [f"exit status {task.exit_status}", f"{task.elapsed:.1f} s", f"credit {task.credit:.2f}"]
     print("  " + ", ".join(filter(None, facts)))

@@ -102,6 +102,7 @@ class PageRequest:
             "root": self.root,
             "project": self.project.settings.server.long_name,
             "now": self.now,
+            "learns": self.project.settings.dispatch.learn,
             "token": self.token,
             "is_operator": self.token is not None and self.token.owner is None,
             "csrf": csrf_token(self.request),
