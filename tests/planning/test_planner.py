@@ -10,7 +10,7 @@ from musterd.jobs.plans import load_plans
 from musterd.jobs.progress import list_batches
 from musterd.learning.planning import plan_batch
 from musterd.web.console.queries import batch_progress
-from tests.planning.rounds import AN_HOUR, estimates, join, run
+from tests.planning.rounds import AN_HOUR, PLENTY, estimates, join, run
 from tests.support.scheduler import report
 
 
@@ -91,8 +91,10 @@ async def test_an_estimate_that_was_put_right_is_not_corrected_again(crowd, fact
     await crowd.submit(6, fpops=AN_HOUR * factor, quorum=1, deadline=30 * DAY)
     for _ in range(2):
         await run(crowd, hosts, HOUR)
-    await crowd.submit(6, fpops=AN_HOUR, quorum=1)
+    await crowd.submit(60, fpops=AN_HOUR, quorum=1)
     await (crowd.wait(10) if has_plan else crowd.site.feed())
-    assert estimates(await hosts[0].call(1)) == [pytest.approx(HOUR, rel=0.01)]
+    told = estimates(await hosts[0].call(4, **PLENTY))
+    assert 4 <= len(told) <= 12
+    assert told == [pytest.approx(HOUR, rel=0.01)] * len(told)
     await crowd.wait(10)
     assert [batch.ends_by for batch in await list_batches(crowd.connection)] == [None, None]

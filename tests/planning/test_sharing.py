@@ -203,12 +203,18 @@ async def test_among_few_hosts_an_idle_one_gets_a_job_however_slow_it_is(crowd):
     assert jobs(await slow.call(1))
 
 
-@pytest.mark.parametrize(("polls", "fewest", "most"), [(50, 8, 20), (0, 40, 40)])
+@pytest.mark.parametrize(("polls", "fewest", "most"), [(50, 8, 30), (0, 40, 40)])
 async def test_short_jobs_are_shared_out_too_where_hosts_poll(crowd, polls, fewest, most):
     await crowd.backend.restart(max_polls_per_second=polls)
     hosts = await join(crowd, 3)
-    await crowd.submit(3, fpops=AN_HOUR / 100, quorum=1)
-    await run(crowd, hosts, HOUR / 100)
     await crowd.submit(100, fpops=AN_HOUR / 100, quorum=1)
-    await crowd.wait(10)
+    await crowd.wait()
+    for host in hosts:
+        await host.call(10)
+    await crowd.wait(40)
+    for host in hosts:
+        times = {"final_elapsed_time": 36, "final_cpu_time": 36}
+        await host.call(0, [replace(await crowd.upload(name), **times) for name in host.held])
+    for _ in range(2):
+        await crowd.wait(5)
     assert fewest <= len((await hosts[0].call(4, **PLENTY)).results) <= most

@@ -48,13 +48,8 @@ def pacing_of(
             terms.append((batch_id, scales[batch_id], plan.pace.typical, *allowance))
         penalty = min((plan.off_penalty for plan in plans.get(app_id, ())), default=0.0)
         is_even = misjudgment(app) == 1 and set(scales.values()) <= {1.0}
-        newer = (
-            newest,
-            1.0,
-            app.typical,
-            USUAL_FACTOR,
-            min(LEAST_SPARE, absence) if app.typical else inf,
-            False,
-        )
+        least = min(1.0, 1 / misjudgment(app))  # a new batch's estimate may have been put right
+        spare = min(LEAST_SPARE, absence) if app.typical else inf
+        newer = newest, least, least * app.typical, USUAL_FACTOR, spare, False
         pacing[app_id] = AppPacing(app, scales, is_even, BatchTable(terms, newer), many_hosts, penalty)
     return pacing
