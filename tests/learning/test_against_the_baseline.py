@@ -38,3 +38,10 @@ def test_only_the_misses_of_hosts_that_left_are_put_down_to_that():
     [slow, _] = both(Fleet(groups=(Group(gflops=0.05),)), 10, 4, False, jobs=100, deadline_days=2)
     assert gone.vanished_miss_percent == gone.deadline_miss_percent > 0
     assert slow.vanished_miss_percent == 0 < slow.deadline_miss_percent
+
+
+def test_liars_that_answer_at_once_get_less_of_a_first_batch_and_do_not_slow_it():
+    fleet = Fleet(groups=(Group(cpus=2, weight=9), Group(cpus=2, cheat=1, call_seconds=31)))
+    baseline, learning = both(fleet, 80, 7, jobs=2000, hours=2)
+    assert learning.wrong_answers < baseline.wrong_answers / 2
+    assert learning.streams[0].hours_to_finish < 1.5 * 2000 * 2 / (72 * 2)

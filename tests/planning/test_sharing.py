@@ -218,3 +218,21 @@ async def test_short_jobs_are_shared_out_too_where_hosts_poll(crowd, polls, fewe
     for _ in range(2):
         await crowd.wait(5)
     assert fewest <= len((await hosts[0].call(4, **PLENTY)).results) <= most
+
+
+@pytest.mark.parametrize("others_work", [True, False])
+async def test_before_any_true_result_false_claims_are_paused_unless_all_hosts_make_them(crowd, others_work):
+    others, liar = [await crowd.join() for _ in range(4)], await crowd.join()
+    await crowd.submit(50, fpops=AN_HOUR, quorum=1)
+    await crowd.wait()
+    for host in others:
+        await host.call(1)
+    await crowd.wait(120)
+    await liar.call(4)
+    times = {"final_elapsed_time": HOUR, "final_cpu_time": HOUR}
+    for hosts in [] if others_work else others, [liar]:
+        for host in hosts:
+            await host.call(0, [replace(await crowd.upload(name), **times) for name in host.held])
+        await crowd.wait()
+        await crowd.wait(30)
+    assert bool(jobs(await liar.call(1))) != others_work

@@ -25,6 +25,8 @@ class AppPacing(Struct, frozen=True):
     many_hosts: bool
     off_penalty: float
     """The least of its batches' plans."""
+    as_declared: bool
+    """In any of them."""
 
     def scale(self, job: DispatchJob) -> float:
         return self.scales.get(job.batch_id) or correction(job.fpops, self.pace)
@@ -51,5 +53,6 @@ def pacing_of(
         least = min(1.0, 1 / misjudgment(app))  # a new batch's estimate may have been put right
         spare = min(LEAST_SPARE, absence) if app.typical else inf
         newer = newest, least, least * app.typical, USUAL_FACTOR, spare, False
-        pacing[app_id] = AppPacing(app, scales, is_even, BatchTable(terms, newer), many_hosts, penalty)
+        table, as_declared = BatchTable(terms, newer), any(plan.as_declared for plan in plans.get(app_id, ()))
+        pacing[app_id] = AppPacing(app, scales, is_even, table, many_hosts, penalty, as_declared)
     return pacing

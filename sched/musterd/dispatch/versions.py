@@ -234,6 +234,8 @@ class VersionChooser(Struct, gc=False):
             if self.now - record.succeeded_at <= MEMORY:
                 ratio *= record.slowness
             flops = min(usage.peak_flops / ratio, MOST_SPEED_UP * usage.flops)
+        elif pacing and pacing.as_declared and not record.speed_samples:
+            flops = usage.flops  # the version's mean can only be that of hosts which answer too soon
         else:
             flops = self._projected_flops(version_id, usage, record)
         hr_type = app.hr_type or settings.homogeneous_redundancy

@@ -122,6 +122,8 @@ class Plan(Struct, kw_only=True):
     """A host gets a job if it should return it in `factor` times the typical time, and these seconds."""
     off_penalty: float = 0.0
     """For that, a host's time grows by this many times the share of the day that it is off."""
+    as_declared: bool = False
+    """Its run time is not measured yet, but most hosts are still at their first task, as they should be."""
     competes: bool = False
     """Jobs of it wait for any host, and have not waited in vain for long."""
     careful: bool = False

@@ -52,6 +52,7 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
         pace=Pace(own, pace, batch.id, lost / (batch.ended + lost + _PRIOR_TASKS), batch.fpops),
         spread=measure_spread(results, ratios),
         copies=earlier.copies if earlier else 0,
+        as_declared=not ratios and _most_are_at_work(batch, now),
         lost=lost,
         waiting=batch.waiting,
         moved_at=now,
@@ -65,6 +66,13 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
     if is_guess:  # the whole fleet may be slow
         plan.factor, plan.off_penalty = _LOOSE_FACTOR, 0.0
     return plan
+
+
+def _most_are_at_work(batch: BatchView, now: float) -> bool:
+    """Under a load test all hosts answer at once, and none should be paused for it."""
+    answered = {result.host_id for result in batch.results}
+    at_work = {task.host_id for task in batch.running if not task.record.computed and now - task.sent_at > 60}
+    return len(at_work) >= max(ENOUGH_RESULTS, 2 * len(answered))
 
 
 def _least_spare(batch: BatchView) -> float:

@@ -150,7 +150,7 @@ class Usual(Struct, frozen=True, gc=False):
     measured: float = 0.0
     """In its own batch."""
     likely: float = 0.0
-    """Or else in its app's other batches."""
+    """Or else in its app's other batches, or as declared."""
     spread: float = 1.0
 
 
@@ -158,7 +158,8 @@ def usual_ratios(plan: Plan | None, app: Pace, plan_class: str | None) -> Usual:
     if plan_class is None:
         return Usual()
     own, spread = (plan.pace, plan.spread) if plan else (Pace(), 1.0)
-    return Usual(own.ratios.get(plan_class, 0.0), ratios_for(own, app).get(plan_class, 0.0), spread)
+    likely = ratios_for(own, app).get(plan_class, 1.0 if plan and plan.as_declared else 0.0)
+    return Usual(own.ratios.get(plan_class, 0.0), likely, spread)
 
 
 def run_time(task: Running, ratios: dict[str, float]) -> float:

@@ -35,10 +35,9 @@ async def _load_usuals(connection: Connection, successes: Successes) -> dict[tup
     """By batch and version."""
     kinds = {(job.batch_id, job.spec.app_id, task.version_id) for job, task, _ in successes}
     batch_ids, app_ids, version_ids = map(set, zip(*kinds, strict=True))
-    apps = await load_paces(connection, app_ids)
-    if not apps:  # an app has a pace as soon as any of its batches has
+    apps, plans = await load_paces(connection, app_ids), await load_plans(connection, batch_ids)
+    if not (apps or any(plan.as_declared for plan in plans.values())):
         return {}
-    plans = await load_plans(connection, batch_ids)
     classes = dict(map(tuple, await connection.fetch(_PLAN_CLASSES, list(version_ids))))
     return {
         (batch_id, version_id): usual_ratios(
