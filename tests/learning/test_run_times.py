@@ -4,16 +4,14 @@ from random import Random
 
 import pytest
 
+from musterd.learning.app_pace import correction, follow, nudge
 from musterd.learning.model import Pace, Result, Running
 from musterd.learning.run_times import (
     allow_for_unfinished,
     believed,
-    correction,
-    follow,
     is_credible,
     measure_ratios,
     measure_spread,
-    nudge,
 )
 from musterd.model.tasks import TrackRecord
 

@@ -6,9 +6,9 @@ from math import inf
 from msgspec import Struct
 
 from musterd.boinc.workunits import DispatchJob
+from musterd.learning.app_pace import correction, misjudgment, scale_of
 from musterd.learning.model import Pace, Plan
 from musterd.learning.planning import LEAST_SPARE, USUAL_FACTOR
-from musterd.learning.run_times import correction, misjudgment, scale_of
 from musterd_ext.checks import BatchTable
 
 _ALIKE = 1.5  # a batch within this factor of its app's pace gets no estimates of its own

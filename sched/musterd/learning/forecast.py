@@ -7,10 +7,11 @@ copies need other weights.
 
 from math import log
 
-from musterd.learning.copies import longest_run, outlooks
+from musterd.learning.app_pace import is_far_from, misjudgment
 from musterd.learning.model import BatchView, Pace, Plan
+from musterd.learning.outlooks import longest_run, outlooks
 from musterd.learning.planning import LEAST_PERIOD
-from musterd.learning.run_times import ENOUGH_RESULTS, is_credible, is_far_from, misjudgment
+from musterd.learning.run_times import ENOUGH_RESULTS, is_credible
 
 _NARROW_SPREAD = 1.5
 

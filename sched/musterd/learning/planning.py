@@ -4,16 +4,15 @@ from math import exp, inf
 from statistics import median
 
 from musterd.clock import HOUR
+from musterd.learning.app_pace import correction, ratios_for
 from musterd.learning.hosts import caution, stretch
 from musterd.learning.model import MANY_HOSTS, USUAL_PROCESSORS, BatchView, Pace, Plan, Result, Running
 from musterd.learning.run_times import (
     ENOUGH_RESULTS,
     allow_for_unfinished,
     believed,
-    correction,
     measure_ratios,
     measure_spread,
-    ratios_for,
     run_time,
 )
 
@@ -120,9 +119,8 @@ def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
     # Hosts that fail or hoard call most often, so they would get most retries.
     has_succeeded = sum(not result.stopped_at for result in batch.results) >= ENOUGH_RESULTS
     retries_waited = plan.made_at - plan.retried_at
-    plan.careful = has_succeeded and retries_waited < min(
-        max(typical, _least_spare(batch)), batch.deadline / 2
-    )
+    longest_wait = min(max(typical, _least_spare(batch)), batch.deadline / 2)
+    plan.careful = has_succeeded and retries_waited < longest_wait
 
     # From 1 if hosts can take the whole batch in one round, to 0 if they need two.
     smallness = min(max(2 - (plan.span + drain) / typical, 0.0), 1.0)

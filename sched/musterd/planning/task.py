@@ -11,10 +11,10 @@ from musterd.db.connections import Connection
 from musterd.db.transactions import keyed_transaction
 from musterd.dispatch.polls import longest_absence
 from musterd.jobs.plans import count_active_hosts, load_paces, load_plans
+from musterd.learning.app_pace import follow, nudge
 from musterd.learning.forecast import forecast
 from musterd.learning.model import MOST_HOSTS, Pace, Plan
 from musterd.learning.planning import LEAST_PERIOD, LONGEST_PERIOD, plan_batch
-from musterd.learning.run_times import follow, nudge
 from musterd.planning.copies import offer_copies
 from musterd.planning.views import read_results, read_view
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from musterd.db.connections import Connection
 from musterd.jobs.plans import load_paces, load_plans
+from musterd.learning.app_pace import Usual, usual_ratios
 from musterd.learning.hosts import note_report, pause_if_false
 from musterd.learning.model import Pace
-from musterd.learning.run_times import Usual, usual_ratios
 from musterd.lifecycle.host_records import HostRecords
 from musterd.lifecycle.model import Task
 from musterd.results.repository import StoredJob

@@ -5,6 +5,7 @@ from math import inf
 
 from musterd.dispatch.catalog import Catalog
 from musterd.dispatch.pacing import pacing_of
+from musterd.learning.app_pace import follow, nudge, usual_ratios
 from musterd.learning.copies import choose_copies, suspects
 from musterd.learning.forecast import forecast
 from musterd.learning.hosts import note_report, pause_if_false
@@ -19,7 +20,6 @@ from musterd.learning.model import (
     Running,
 )
 from musterd.learning.planning import plan_batch
-from musterd.learning.run_times import follow, nudge, usual_ratios
 from musterd.lifecycle.copies import one_result_settles, results_awaited
 from musterd.lifecycle.host_records import HostRecords
 from musterd.lifecycle.model import Task
