@@ -62,9 +62,9 @@ class StatisticsTask(BackgroundTask):
         return min(interval, MAX_INTERVAL)
 
     async def _export(self, draft: Path, now: float) -> None:
+        await self._export_totals(now, draft / "tables.xml")  # first, so that the lists hold all it counts
         for table in get_args(Table):
             await self._export_table(table, draft / f"{table}.gz")
-        await self._export_totals(now, draft / "tables.xml")
         os.utime(draft / "tables.xml", (int(now), int(now)))
 
     async def _export_table(self, table: Table, path: Path) -> None:
