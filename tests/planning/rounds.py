@@ -13,12 +13,17 @@ async def join(crowd, count, **fields):
     return [await crowd.join(vouched=True, **fields) for _ in range(count)]
 
 
+async def hand_in(crowd, host, names, seconds, answer=b"right"):
+    """The host reports these tasks as having run for `seconds`."""
+    times = {"final_elapsed_time": seconds, "final_cpu_time": seconds}
+    await host.call(0, [replace(await crowd.upload(name, answer), **times) for name in names])
+
+
 async def finish(crowd, hosts, seconds, answer=b"right", after=None):
     """The hosts report all that they hold as having run for `seconds`, and the planner hears of it."""
     await crowd.wait(after or seconds + 10)
     for host in hosts:
-        times = {"final_elapsed_time": seconds, "final_cpu_time": seconds}
-        await host.call(0, [replace(await crowd.upload(name, answer), **times) for name in host.held])
+        await hand_in(crowd, host, host.held, seconds, answer)
     await crowd.wait()
     await crowd.wait(HOUR)
 

@@ -1,12 +1,11 @@
 """Copies of the tasks that hold a batch up."""
 
 import pytest
-from msgspec.structs import replace
 
 from musterd.boinc.request import TimeStats
 from musterd.clock import DAY, HOUR
 from musterd.model.tasks import Ending, Stage, Verdict
-from tests.planning.rounds import AN_HOUR, PLENTY, finish, join, run
+from tests.planning.rounds import AN_HOUR, PLENTY, finish, hand_in, join, run
 from tests.support.replies import jobs
 
 
@@ -102,8 +101,7 @@ async def test_in_a_small_fleet_the_end_of_a_long_queue_moves_to_an_idle_host(cr
     assert len(held) == 40
     idle = await crowd.join(like=greedy)
     await crowd.wait(70)
-    times = {"final_elapsed_time": 60, "final_cpu_time": 60}
-    await greedy.call(0, [replace(await crowd.upload(name), **times) for name in list(greedy.held)[:4]])
+    await hand_in(crowd, greedy, list(greedy.held)[:4], 60)
     for _ in range(2):
         await crowd.wait(10)
     moved = jobs(await idle.call(4))

@@ -1,12 +1,11 @@
 """Which hosts get a batch's jobs, and how many."""
 
 import pytest
-from msgspec.structs import replace
 
 from musterd.boinc.request import TimeStats
 from musterd.clock import DAY, HOUR
 from musterd.jobs.queues import set_held
-from tests.planning.rounds import AN_HOUR, PLENTY, estimates, finish, join, run
+from tests.planning.rounds import AN_HOUR, PLENTY, estimates, finish, hand_in, join, run
 from tests.support.replies import jobs, said
 from tests.support.scheduler import report
 
@@ -103,8 +102,7 @@ async def test_a_stranger_that_claims_an_hour_after_seconds_must_wait(crowd, vou
     await crowd.wait(60)
     await quick.call(4)
     await crowd.wait(30)
-    times = {"final_elapsed_time": claimed, "final_cpu_time": claimed}
-    await quick.call(0, [replace(await crowd.upload(name), **times) for name in quick.held])
+    await hand_in(crowd, quick, quick.held, claimed)
     await crowd.wait()
     reply = await quick.call(1)
     assert ("sooner than they could have run" in said(reply), not jobs(reply)) == (is_paused, is_paused)
@@ -213,8 +211,7 @@ async def test_short_jobs_are_shared_out_too_where_hosts_poll(crowd, polls, fewe
         await host.call(10)
     await crowd.wait(40)
     for host in hosts:
-        times = {"final_elapsed_time": 36, "final_cpu_time": 36}
-        await host.call(0, [replace(await crowd.upload(name), **times) for name in host.held])
+        await hand_in(crowd, host, host.held, 36)
     for _ in range(2):
         await crowd.wait(5)
     assert fewest <= len((await hosts[0].call(4, **PLENTY)).results) <= most
@@ -229,10 +226,9 @@ async def test_before_any_true_result_false_claims_are_paused_unless_all_hosts_m
         await host.call(1)
     await crowd.wait(120)
     await liar.call(4)
-    times = {"final_elapsed_time": HOUR, "final_cpu_time": HOUR}
     for hosts in [] if others_work else others, [liar]:
         for host in hosts:
-            await host.call(0, [replace(await crowd.upload(name), **times) for name in host.held])
+            await hand_in(crowd, host, host.held, HOUR)
         await crowd.wait()
         await crowd.wait(30)
     assert bool(jobs(await liar.call(1))) != others_work

@@ -8,7 +8,7 @@ from msgspec import Struct
 from musterd.boinc.workunits import DispatchJob
 from musterd.learning.app_pace import correction, misjudgment, scale_of
 from musterd.learning.model import Pace, Plan
-from musterd.learning.planning import LEAST_SPARE, USUAL_FACTOR
+from musterd.learning.planning import USUAL_FACTOR, least_spare
 from musterd_ext.checks import BatchTable
 
 _ALIKE = 1.5  # a batch within this factor of its app's pace gets no estimates of its own
@@ -49,9 +49,10 @@ def pacing_of(
             allowance = plan.factor, plan.spare, plan.careful
             terms.append((batch_id, scales[batch_id], plan.pace.typical, *allowance))
         penalty = min((plan.off_penalty for plan in plans.get(app_id, ())), default=0.0)
-        is_even = misjudgment(app) == 1 and set(scales.values()) <= {1.0}
-        least = min(1.0, 1 / misjudgment(app))  # a new batch's estimate may have been put right
-        spare = min(LEAST_SPARE, absence) if app.typical else inf
+        misjudged = misjudgment(app)
+        is_even = misjudged == 1 and set(scales.values()) <= {1.0}
+        least = min(1.0, 1 / misjudged)  # a new batch's estimate may have been put right
+        spare = least_spare(absence) if app.typical else inf
         newer = newest, least, least * app.typical, USUAL_FACTOR, spare, False
         table, as_declared = BatchTable(terms, newer), any(plan.as_declared for plan in plans.get(app_id, ()))
         pacing[app_id] = AppPacing(app, scales, is_even, table, many_hosts, penalty, as_declared)

@@ -1,6 +1,7 @@
 """What a host has shown: its speed, how much of the time it computes, and its chance of returning a task."""
 
 from musterd.clock import DAY, HOUR
+from musterd.learning.app_pace import Usual
 from musterd.learning.model import USUAL_PROCESSORS
 from musterd.learning.run_times import was_cut
 from musterd.model.tasks import TrackRecord
@@ -22,12 +23,27 @@ _DEPENDABLE_CHANCE = 0.8
 _TOO_QUICK, _LEAST_TIME_SKIPPED = 10.0, 600.0
 
 
-def note_report(
+def note_success(
+    record: TrackRecord,
+    sent_at: float,
+    ended_at: float,
+    elapsed: float,
+    wait: float,
+    work: float,
+    usual: Usual,
+) -> None:
+    """`work` is the job's fpops over the host's peak FLOPS."""
+    _note_pace(record, ended_at - sent_at, elapsed, wait, usual.measured * work, usual.spread)
+    if usual.likely:
+        _pause_if_false(record, sent_at, ended_at, elapsed, usual.likely * work)
+
+
+def _note_pace(
     record: TrackRecord, turnaround: float, elapsed: float, wait: float, usual: float, spread: float
 ) -> None:
-    """Learns from a task that succeeded.
+    """Learns the host's speed, and how much of the time it computes.
 
-    `wait` is how long it was expected to queue on the host. `usual` is how long its batch's jobs take at the
+    `wait` is how long the task was to queue on the host. `usual` is how long its batch's jobs take at the
     speed that the host claims, or 0 if that is not known yet. The wider their `spread`, the less one says.
     """
     held = turnaround - wait - REPORT_LAG
@@ -39,7 +55,7 @@ def note_report(
         record.slowness = min(max(moved, 1 / _MOST_SLOWNESS), _MOST_SLOWNESS)
 
 
-def pause_if_false(
+def _pause_if_false(
     record: TrackRecord, sent_at: float, ended_at: float, elapsed: float, usual: float
 ) -> None:
     """A host that claims more run time than has passed, and took far less than others, did not run its task.

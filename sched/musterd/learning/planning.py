@@ -16,7 +16,7 @@ from musterd.learning.run_times import (
     run_time,
 )
 
-LEAST_SPARE = HOUR / 2
+_LEAST_SPARE = HOUR / 2
 """Unless hosts poll, one that is refused stays away for ten minutes. A shorter queue would leave it idle."""
 LEAST_PERIOD, LONGEST_PERIOD = 3.0, HOUR
 USUAL_FACTOR = 2.5
@@ -44,7 +44,9 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
     pace = median(paces or [earlier.pace.typical if earlier else 1 / _USUAL_FLOPS])
 
     typical, lost = pace * batch.fpops, earlier.lost if earlier else 0
-    period = min((now - batch.created_at) / 10, max(typical, _least_spare(batch)) / 4, batch.deadline / 50)
+    period = min(
+        (now - batch.created_at) / 10, max(typical, least_spare(batch.absence)) / 4, batch.deadline / 50
+    )
     plan = Plan(
         made_at=now,
         due_at=now + min(max(period, LEAST_PERIOD), LONGEST_PERIOD),
@@ -60,7 +62,7 @@ def plan_batch(batch: BatchView, earlier: Plan | None, app: Pace, now: float) ->
     )
     if earlier:
         plan.moved_at = _moved_at(plan, earlier, batch.running, ratios)
-        _follow_uptake(plan, earlier, batch, window=2 * typical + _least_spare(batch))
+        _follow_uptake(plan, earlier, batch, window=2 * typical + least_spare(batch.absence))
     _set_terms(plan, batch, typical)
     if is_guess:  # the whole fleet may be slow
         plan.factor, plan.off_penalty = _LOOSE_FACTOR, 0.0
@@ -74,8 +76,8 @@ def _most_are_at_work(batch: BatchView, now: float) -> bool:
     return len(at_work) >= max(ENOUGH_RESULTS, 2 * len(answered))
 
 
-def _least_spare(batch: BatchView) -> float:
-    return min(LEAST_SPARE, batch.absence)
+def least_spare(absence: float) -> float:
+    return min(_LEAST_SPARE, absence)
 
 
 def _host_paces(running: list[Running], results: list[Result], ratios: dict[str, float]) -> list[float]:
@@ -106,7 +108,7 @@ def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
         # A host that is refused takes jobs that should have come after these. The first burst of requests
         # overstates the fleet, so the batch is not counted as short unless the fleet could run it so soon.
         drain = max(drain, batch.waiting * typical / (USUAL_PROCESSORS * max(batch.active_hosts, 1)))
-    spare = _least_spare(batch) + drain
+    spare = least_spare(batch.absence) + drain
     is_unsure = len(batch.results) < _RESULTS_TO_RELY_ON and batch.ended <= len(batch.running)
     if is_unsure and not batch.others_wait:
         spare = min(spare, 2 * typical)  # the estimate may be far too low, so hosts queue only a few
@@ -119,7 +121,7 @@ def _set_terms(plan: Plan, batch: BatchView, typical: float) -> None:
     # Hosts that fail or hoard call most often, so they would get most retries.
     has_succeeded = sum(not result.stopped_at for result in batch.results) >= ENOUGH_RESULTS
     retries_waited = plan.made_at - plan.retried_at
-    longest_wait = min(max(typical, _least_spare(batch)), batch.deadline / 2)
+    longest_wait = min(max(typical, least_spare(batch.absence)), batch.deadline / 2)
     plan.careful = has_succeeded and retries_waited < longest_wait
 
     # From 1 if hosts can take the whole batch in one round, to 0 if they need two.

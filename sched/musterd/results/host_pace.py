@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from musterd.db.connections import Connection
 from musterd.jobs.plans import load_paces, load_plans
 from musterd.learning.app_pace import Usual, usual_ratios
-from musterd.learning.hosts import note_report, pause_if_false
+from musterd.learning.hosts import note_success
 from musterd.learning.model import Pace
 from musterd.lifecycle.host_records import HostRecords
 from musterd.lifecycle.model import Task
@@ -25,10 +25,7 @@ async def learn_pace(connection: Connection, hosts: HostRecords, successes: Succ
     for job, task, wait in successes:
         record, usual = hosts.of(task), usuals.get((job.batch_id, task.version_id), _UNKNOWN)
         work = job.spec.fpops / task.peak_flops if task.peak_flops else 0.0
-        turnaround = task.ended_at - task.sent_at
-        note_report(record, turnaround, task.elapsed, wait, usual.measured * work, usual.spread)
-        if usual.likely:
-            pause_if_false(record, task.sent_at, task.ended_at, task.elapsed, usual.likely * work)
+        note_success(record, task.sent_at, task.ended_at, task.elapsed, wait, work, usual)
 
 
 async def _load_usuals(connection: Connection, successes: Successes) -> dict[tuple[int, int], Usual]:

@@ -8,7 +8,7 @@ from musterd.dispatch.pacing import pacing_of
 from musterd.learning.app_pace import follow, nudge, usual_ratios
 from musterd.learning.copies import choose_copies, suspects
 from musterd.learning.forecast import forecast
-from musterd.learning.hosts import note_report, pause_if_false
+from musterd.learning.hosts import note_success
 from musterd.learning.model import (
     MANY_HOSTS,
     MOST_HOSTS,
@@ -45,8 +45,7 @@ class Planner:
         elapsed, turnaround = ended.elapsed, ended.ended_at - ended.sent_at
         plan, app = self._plans.get(batch.id), self._paces[batch.job_class.app_id]
         usual, work = usual_ratios(plan, app, task.plan_class), task.fpops / task.peak_flops
-        note_report(task.record, turnaround, elapsed, task.wait, usual.measured * work, usual.spread)
-        pause_if_false(task.record, ended.sent_at, ended.ended_at, elapsed, usual.likely * work)
+        note_success(task.record, ended.sent_at, ended.ended_at, elapsed, task.wait, work, usual)
         facts = task.host_id, task.plan_class, task.fpops, task.peak_flops
         stranger = 0 if task.user_id in self._records.vouched else task.user_id
         batch.results.appendleft(
